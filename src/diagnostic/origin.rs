@@ -1,0 +1,86 @@
+//! Places in the user's own files.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A file, or a flag, as the user wrote it.
+#[derive(Debug, PartialEq)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+    /// Decrypted text, which no snippet may show.
+    pub confidential: bool,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), text: text.into(), confidential: false })
+    }
+
+    pub fn confidential(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), text: text.into(), confidential: true })
+    }
+}
+
+/// A byte position in a source. The default is an unknown place.
+#[derive(Clone, Default, PartialEq)]
+pub struct Origin {
+    source: Option<Arc<Source>>,
+    offset: usize,
+}
+
+impl Origin {
+    pub fn new(source: &Arc<Source>, offset: usize) -> Self {
+        Self { source: Some(source.clone()), offset }
+    }
+
+    /// A place that has a name and no lines, such as a flag.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self::new(&Source::new(name, ""), 0)
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.source.is_some()
+    }
+
+    pub fn source(&self) -> Option<&Arc<Source>> {
+        self.source.as_ref()
+    }
+
+    pub fn advanced(&self, bytes: usize) -> Self {
+        Self { source: self.source.clone(), offset: self.offset + bytes }
+    }
+
+    /// The text before this place and from it on.
+    pub(super) fn split(&self) -> (&str, &str) {
+        let text = self.source.as_ref().map_or("", |source| source.text.as_str());
+        text.split_at(text.floor_char_boundary(self.offset))
+    }
+
+    /// The line, counted from 1.
+    pub fn line(&self) -> usize {
+        self.split().0.bytes().filter(|byte| *byte == b'\n').count() + 1
+    }
+
+    /// The column in characters, counted from 1.
+    pub fn column(&self) -> usize {
+        self.split().0.chars().rev().take_while(|c| *c != '\n').count() + 1
+    }
+}
+
+/// `file:line`.
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.source {
+            None => out.write_str("(unknown)"),
+            Some(source) if source.text.is_empty() => out.write_str(&source.name),
+            Some(source) => write!(out, "{}:{}", source.name, self.line()),
+        }
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}

@@ -1,0 +1,25 @@
+//! The identity of a release.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// An empty context or namespace stands for the kubeconfig's default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReleaseId {
+    pub kube_context: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// `name`, `namespace/name` or `context/namespace/name`, as `needs` spells it.
+impl fmt::Display for ReleaseId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kube_context.as_str(), self.namespace.as_str()) {
+            ("", "") => out.write_str(&self.name),
+            ("", namespace) => write!(out, "{namespace}/{}", self.name),
+            (context, namespace) => write!(out, "{context}/{namespace}/{}", self.name),
+        }
+    }
+}

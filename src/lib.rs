@@ -1,0 +1,37 @@
+//! The implementation of the `orch` program. Its interface is the command line, not this crate.
+//!
+//! A module uses only those that are declared in an earlier group.
+
+mod diagnostic;
+
+mod value;
+
+mod yaml;
+
+mod template;
+
+mod state;
+
+mod graph;
+
+mod manifest;
+
+mod plan;
+
+mod process;
+
+mod cluster;
+mod helm;
+mod hook;
+
+mod secret;
+mod source;
+
+mod run;
+
+mod report;
+
+mod cli;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,171 @@
+//! Configuration values that know the file and line they came from.
+//!
+//! Lists and maps are shared, so a clone is cheap and a change copies only the path to it.
+
+mod convert;
+pub mod merge;
+
+use std::borrow::{Borrow, Cow};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+pub use convert::format_float;
+
+use crate::diagnostic::Origin;
+
+pub type Map = IndexMap<Key, Value>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Value {
+    pub kind: Kind,
+    pub origin: Origin,
+    /// How a scalar that is not a string was written, such as `1.10` or `0755`.
+    pub spelling: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Null,
+    Bool(bool),
+    Int(i64),
+    /// Only numbers above `i64::MAX`.
+    Uint(u64),
+    Float(f64),
+    Str(Arc<str>),
+    /// A Go string that is not UTF-8.
+    Bytes(Arc<[u8]>),
+    /// A timestamp in Go's RFC3339Nano form.
+    Time(Arc<str>),
+    List(Arc<Vec<Value>>),
+    Map(Arc<Map>),
+}
+
+/// A map key. Keys are equal when their text is.
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub text: Arc<str>,
+    pub origin: Origin,
+    /// Written as a number, boolean or null rather than as a string.
+    pub non_string: bool,
+}
+
+impl Value {
+    pub fn new(kind: Kind, origin: Origin) -> Self {
+        Self { kind, origin, spelling: None }
+    }
+
+    pub fn empty_map() -> Self {
+        Map::new().into()
+    }
+
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin = origin.clone();
+        self
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.kind, Kind::Null)
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Str(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_list(&self) -> Option<&[Value]> {
+        match &self.kind {
+            Kind::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn as_map(&self) -> Option<&Map> {
+        match &self.kind {
+            Kind::Map(map) => Some(map),
+            _ => None,
+        }
+    }
+
+    pub fn as_map_mut(&mut self) -> Option<&mut Map> {
+        match &mut self.kind {
+            Kind::Map(map) => Some(Arc::make_mut(map)),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.as_map()?.get(key)
+    }
+
+    /// A scalar as it was written. Null, lists and maps have no text.
+    pub fn text(&self) -> Option<Cow<'_, str>> {
+        Some(match (&self.kind, &self.spelling) {
+            (Kind::Null | Kind::List(_) | Kind::Map(_), _) => return None,
+            (_, Some(text)) | (Kind::Str(text) | Kind::Time(text), _) => Cow::Borrowed(&**text),
+            (Kind::Bytes(bytes), _) => String::from_utf8_lossy(bytes),
+            (Kind::Bool(flag), _) => flag.to_string().into(),
+            (Kind::Int(number), _) => number.to_string().into(),
+            (Kind::Uint(number), _) => number.to_string().into(),
+            (Kind::Float(number), _) => format_float(*number).into(),
+        })
+    }
+
+    /// The kind of value, for messages.
+    pub fn describe(&self) -> &'static str {
+        match self.kind {
+            Kind::Null => "null",
+            Kind::Bool(_) => "a boolean",
+            Kind::Int(_) | Kind::Uint(_) | Kind::Float(_) => "a number",
+            Kind::Str(_) | Kind::Bytes(_) => "a string",
+            Kind::Time(_) => "a date",
+            Kind::List(_) => "a list",
+            Kind::Map(_) => "a map",
+        }
+    }
+
+    /// Calls `visit` for every scalar, at any depth.
+    pub fn for_each_scalar<'a>(&'a self, visit: &mut impl FnMut(&'a Value)) {
+        match &self.kind {
+            Kind::List(items) => items.iter().for_each(|item| item.for_each_scalar(visit)),
+            Kind::Map(map) => map.values().for_each(|item| item.for_each_scalar(visit)),
+            _ => visit(self),
+        }
+    }
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind == other.kind
+    }
+}
+
+impl Key {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_str().hash(state);
+    }
+}
+
+impl Borrow<str> for Key {
+    fn borrow(&self) -> &str {
+        &self.text
+    }
+}
