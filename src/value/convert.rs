@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::{Key, Kind, Map, Value};
 use crate::diagnostic::Origin;
 
-/// A float as Go's `%v` prints it: the shortest digits, with an exponent outside 1e-4 to 1e21.
+/// A float as Go's `%v` prints it: the shortest digits, with an exponent below 1e-4 and from 1e6 on.
 pub fn format_float(number: f64) -> String {
     if number.is_nan() {
         return "NaN".to_owned();
@@ -18,7 +18,7 @@ pub fn format_float(number: f64) -> String {
     let scientific = format!("{number:e}");
     let (digits, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
     match exponent.parse::<i32>().unwrap_or(0) {
-        -4..21 => number.to_string(),
+        -4..6 => number.to_string(),
         exponent => format!("{digits}e{exponent:+03}"),
     }
 }
