@@ -136,6 +136,29 @@ impl Value {
             _ => visit(self),
         }
     }
+
+    /// A copy in which `change` has replaced scalars, or nothing if it replaced none.
+    /// Untouched parts stay shared.
+    pub fn replace_scalars(&self, change: &impl Fn(&Value) -> Option<Value>) -> Option<Value> {
+        let mut copy: Option<Value> = None;
+        match &self.kind {
+            Kind::List(items) => {
+                for (index, new) in items.iter().enumerate().filter_map(|(i, v)| Some((i, v.replace_scalars(change)?)))
+                {
+                    if let Kind::List(items) = &mut copy.get_or_insert_with(|| self.clone()).kind {
+                        Arc::make_mut(items)[index] = new;
+                    }
+                }
+            }
+            Kind::Map(map) => {
+                for (key, new) in map.iter().filter_map(|(key, v)| Some((key, v.replace_scalars(change)?))) {
+                    copy.get_or_insert_with(|| self.clone()).as_map_mut()?.insert(key.clone(), new);
+                }
+            }
+            _ => return change(self),
+        }
+        copy
+    }
 }
 
 impl PartialEq for Value {

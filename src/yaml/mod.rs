@@ -1,35 +1,39 @@
 //! Reads and writes YAML as the Go library in helmfile does.
 
+mod emit;
+mod encoding;
+mod events;
+mod key_order;
+mod load;
+mod resolve;
+mod scalar_style;
+#[cfg(test)]
+pub mod tests;
+
+pub use emit::emit;
+pub use encoding::decode;
+pub use resolve::{old_boolean, plain_scalar};
+
 use crate::diagnostic::{Result, Text};
 use crate::value::Value;
 
-/// Which Go library to behave like.
+/// Which Go library to read like.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Dialect {
-    /// helmfile's default: `yes` is a string, and a duplicate key is an error.
+    /// helmfile's: `yes` is a string, a date is a time, and a duplicate key is an error.
     #[default]
     V3,
-    /// Helm's and Kubernetes' own, and helmfile's under `HELMFILE_GO_YAML_V3=false`:
-    /// `yes` is a boolean, and the last duplicate key wins.
+    /// Helm's and Kubernetes': `yes` is a boolean, a date is a string, and the last duplicate key wins.
     V2,
 }
 
 /// Every document of `text`. An empty document is null.
 pub fn parse_all(text: &Text, dialect: Dialect) -> Result<Vec<Value>> {
-    todo!()
+    let mut loader = load::Loader::new(text, dialect);
+    std::iter::from_fn(|| loader.next_document().transpose()).collect()
 }
 
 /// The first document of `text`, or null. Later documents are not read.
 pub fn parse(text: &Text, dialect: Dialect) -> Result<Value> {
-    todo!()
-}
-
-/// The bytes that helmfile's `toYaml` gives: sorted keys, and a final newline.
-pub fn emit(value: &Value, dialect: Dialect) -> String {
-    todo!()
-}
-
-/// A file's bytes as text: UTF-8, or UTF-16 with a byte order mark. The mark is dropped, and CRLF becomes LF.
-pub fn decode(name: &str, bytes: &[u8]) -> Result<std::sync::Arc<crate::diagnostic::Source>> {
-    todo!()
+    Ok(load::Loader::new(text, dialect).next_document()?.unwrap_or_default())
 }

@@ -1,0 +1,177 @@
+//! Writes values byte for byte as helmfile's `toYaml` does, since people hash that output.
+
+use std::fmt::Write;
+
+use base64::Engine;
+
+use super::scalar_style::{self, Style, is_break, is_printable};
+use super::{Dialect, key_order, resolve};
+use crate::value::{Key, Kind, Map, Value, format_float};
+
+const INDENT: usize = 2;
+/// A longer key is written in the `? key` form.
+const LONGEST_SIMPLE_KEY: usize = 128;
+const BASE64_LINE: usize = 70;
+
+/// The value with sorted keys and a final newline. Both dialects read it back the same, dates aside.
+pub fn emit(value: &Value, _dialect: Dialect) -> String {
+    let mut writer = Writer { out: String::new() };
+    match &value.kind {
+        Kind::List(_) | Kind::Map(_) => writer.node(&value.kind, 0),
+        scalar => writer.node(scalar, INDENT),
+    }
+    writer.start_line(0);
+    writer.out
+}
+
+struct Writer {
+    out: String,
+}
+
+impl Writer {
+    /// Writes from the current position. Further lines begin at `indent`.
+    fn node(&mut self, kind: &Kind, indent: usize) {
+        match kind {
+            Kind::Null => self.out.push_str("null"),
+            Kind::Bool(flag) => self.out.push_str(&flag.to_string()),
+            Kind::Int(number) => self.out.push_str(&number.to_string()),
+            Kind::Uint(number) => self.out.push_str(&number.to_string()),
+            Kind::Float(number) => self.out.push_str(match format_float(*number).as_str() {
+                "NaN" => ".nan",
+                "+Inf" => ".inf",
+                "-Inf" => "-.inf",
+                finite => finite,
+            }),
+            Kind::Time(time) => self.out.push_str(time),
+            Kind::Str(text) => self.string(text, indent),
+            Kind::Bytes(bytes) => self.binary(bytes, indent),
+            Kind::List(items) if items.is_empty() => self.out.push_str("[]"),
+            Kind::Map(map) if map.is_empty() => self.out.push_str("{}"),
+            Kind::List(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    if index > 0 {
+                        self.start_line(indent);
+                    }
+                    self.out.push_str("- ");
+                    self.node(&item.kind, indent + INDENT);
+                }
+            }
+            Kind::Map(map) => self.map(map, indent),
+        }
+    }
+
+    fn map(&mut self, map: &Map, indent: usize) {
+        for (index, (key, value)) in key_order::sorted(map).into_iter().enumerate() {
+            if index > 0 {
+                self.start_line(indent);
+            }
+            if key.text.len() > LONGEST_SIMPLE_KEY || key.text.contains(is_break) {
+                self.out.push_str("? ");
+                self.key(key, indent + INDENT);
+                self.start_line(indent);
+                self.out.push_str(": ");
+            } else {
+                self.key(key, indent + INDENT);
+                self.out.push(':');
+                let is_block = value.as_list().is_some_and(|items| !items.is_empty())
+                    || value.as_map().is_some_and(|entries| !entries.is_empty());
+                if is_block { self.start_line(indent + INDENT) } else { self.out.push(' ') }
+            }
+            self.node(&value.kind, indent + INDENT);
+        }
+    }
+
+    fn key(&mut self, key: &Key, indent: usize) {
+        match key.non_string.then(|| resolve::non_string(&key.text, Dialect::V3)).flatten() {
+            Some(kind) => self.node(&kind, indent),
+            None => self.string(&key.text, indent),
+        }
+    }
+
+    fn start_line(&mut self, indent: usize) {
+        if !self.out.ends_with(is_break) {
+            self.out.push('\n');
+        }
+        self.out.extend(std::iter::repeat_n(' ', indent));
+    }
+
+    fn string(&mut self, text: &str, indent: usize) {
+        match scalar_style::choose(text) {
+            Style::Plain => self.out.push_str(text),
+            Style::SingleQuoted => {
+                self.out.push('\'');
+                self.lines(&text.replace('\'', "''"), indent);
+                self.out.push('\'');
+            }
+            Style::DoubleQuoted => self.double_quoted(text),
+            Style::Literal => {
+                let mut from_end = text.chars().rev().map(is_break);
+                let chomping = match (from_end.next(), from_end.next()) {
+                    (Some(true), Some(false)) => "",
+                    (Some(true), _) => "+",
+                    _ => "-",
+                };
+                // Go gives no width before a tab, and then cannot read its own output.
+                let width = if text.starts_with(|c| c == ' ' || c == '\t' || is_break(c)) { "2" } else { "" };
+                let _ = writeln!(self.out, "|{width}{chomping}");
+                self.lines(text, indent);
+            }
+        }
+    }
+
+    fn lines(&mut self, text: &str, indent: usize) {
+        for line in text.split_inclusive(is_break) {
+            if self.out.ends_with(is_break) && !line.starts_with(is_break) {
+                self.start_line(indent);
+            }
+            self.out.push_str(line);
+        }
+    }
+
+    fn double_quoted(&mut self, text: &str) {
+        const SHORT: [(char, char); 15] = [
+            ('\0', '0'),
+            ('\x07', 'a'),
+            ('\x08', 'b'),
+            ('\t', 't'),
+            ('\n', 'n'),
+            ('\x0b', 'v'),
+            ('\x0c', 'f'),
+            ('\r', 'r'),
+            ('\x1b', 'e'),
+            ('"', '"'),
+            ('\\', '\\'),
+            ('\u{85}', 'N'),
+            ('\u{a0}', '_'),
+            ('\u{2028}', 'L'),
+            ('\u{2029}', 'P'),
+        ];
+        // Go looks for a byte order mark at the start of the text, whichever character it is writing.
+        let escape_all = text.starts_with('\u{feff}');
+        self.out.push('"');
+        for c in text.chars() {
+            if is_printable(c) && !is_break(c) && c != '"' && c != '\\' && !escape_all {
+                self.out.push(c);
+                continue;
+            }
+            let _ = match (SHORT.iter().find(|(raw, _)| *raw == c), u32::from(c)) {
+                (Some((_, letter)), _) => write!(self.out, "\\{letter}"),
+                (None, code @ ..=0xff) => write!(self.out, "\\x{code:02X}"),
+                (None, code @ ..=0xffff) => write!(self.out, "\\u{code:04X}"),
+                (None, code) => write!(self.out, "\\U{code:08X}"),
+            };
+        }
+        self.out.push('"');
+    }
+
+    fn binary(&mut self, bytes: &[u8], indent: usize) {
+        let encoded = base64::engine::general_purpose::STANDARD.encode(bytes);
+        self.out.push_str("!!binary ");
+        if encoded.len() < BASE64_LINE {
+            self.out.push_str(&encoded);
+        } else {
+            let lines = encoded.as_bytes().chunks(BASE64_LINE).map(|line| String::from_utf8_lossy(line) + "\n");
+            self.string(&lines.collect::<String>(), indent);
+        }
+    }
+}

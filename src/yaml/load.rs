@@ -1,0 +1,197 @@
+//! Builds values from parser events, with anchors, merge keys and limits.
+
+use std::collections::HashMap;
+
+use super::events::{Event, Parser, SyntaxError};
+use super::{Dialect, resolve};
+use crate::diagnostic::{Diagnostic, Origin, Result, Text, limits};
+use crate::value::{Key, Kind, Map, Value};
+
+/// A long scalar counts as several nodes, so that aliases cannot multiply bytes either.
+const BYTES_PER_NODE: usize = 32;
+
+struct Anchor {
+    value: Value,
+    nodes: usize,
+    height: usize,
+}
+
+pub struct Loader<'a> {
+    text: &'a Text,
+    dialect: Dialect,
+    parser: Parser<'a>,
+    anchors: HashMap<String, Anchor>,
+    nodes: usize,
+    /// The greatest depth reached inside the node that is being read.
+    deepest: usize,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(text: &'a Text, dialect: Dialect) -> Self {
+        Self { text, dialect, parser: Parser::new(text.as_str()), anchors: HashMap::new(), nodes: 0, deepest: 0 }
+    }
+
+    pub fn next_document(&mut self) -> Result<Option<Value>> {
+        loop {
+            match self.next_event()? {
+                (Event::Boundary, _) => {}
+                (Event::StreamEnd, _) => return Ok(None),
+                (event, origin) => return self.node(event, origin, 0).map(Some),
+            }
+        }
+    }
+
+    fn next_event(&mut self) -> Result<(Event, Origin)> {
+        match self.parser.next_event() {
+            Ok((event, offset)) => Ok((event, self.text.origin_at(offset))),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    fn node(&mut self, event: Event, origin: Origin, depth: usize) -> Result<Value> {
+        let (nodes_before, deepest_before) = (self.nodes, std::mem::replace(&mut self.deepest, depth));
+        self.count(1, depth, &origin)?;
+        let (anchor, value) = match event {
+            Event::Alias(name) => (None, self.alias(&name, &origin, depth)?),
+            Event::Scalar { anchor, tag, text, plain } => {
+                self.count(text.len() / BYTES_PER_NODE, depth, &origin)?;
+                let kind = resolve::scalar(&text, tag.as_deref(), plain, self.dialect).map_err(|e| e.at(&origin))?;
+                let spelling = (!matches!(kind, Kind::Str(_) | Kind::Bytes(_))).then(|| text.into());
+                (anchor, Value { kind, origin, spelling })
+            }
+            Event::SequenceStart { anchor } => (anchor, Value::from(self.sequence(depth + 1)?).at(&origin)),
+            Event::MappingStart { anchor } => (anchor, Value::from(self.mapping(depth + 1)?).at(&origin)),
+            _ => return Err(Diagnostic::new("invalid YAML: a value is missing").at(&origin)),
+        };
+        if let Some(name) = anchor {
+            let (nodes, height) = (self.nodes - nodes_before, self.deepest - depth);
+            self.anchors.insert(name, Anchor { value: value.clone(), nodes, height });
+        }
+        self.deepest = self.deepest.max(deepest_before);
+        Ok(value)
+    }
+
+    fn count(&mut self, nodes: usize, depth: usize, origin: &Origin) -> Result<()> {
+        self.nodes += nodes;
+        self.deepest = self.deepest.max(depth);
+        if self.nodes > limits::YAML_NODES {
+            let message = format!("with every alias expanded, this passes the limit of {} nodes", limits::YAML_NODES);
+            return Err(Diagnostic::new(message).at(origin).hint("look for aliases that refer to lists of aliases"));
+        }
+        if depth > limits::NESTING {
+            let message = format!("lists and maps are nested beyond the limit of {} levels", limits::NESTING);
+            return Err(Diagnostic::new(message).at(origin).hint("look for an unclosed bracket"));
+        }
+        Ok(())
+    }
+
+    fn alias(&mut self, name: &str, origin: &Origin, depth: usize) -> Result<Value> {
+        let Some(anchor) = self.anchors.get(name) else {
+            return Err(Diagnostic::new(format!("unknown anchor `{name}`"))
+                .at(origin)
+                .hint("define an anchor above its use; it does not reach across `---` or into another file")
+                .suggest(name, self.anchors.keys()));
+        };
+        let (value, nodes, height) = (anchor.value.clone(), anchor.nodes, anchor.height);
+        self.count(nodes, depth + height, origin)?;
+        Ok(value)
+    }
+
+    fn sequence(&mut self, depth: usize) -> Result<Vec<Value>> {
+        let mut items = Vec::new();
+        loop {
+            match self.next_event()? {
+                (Event::CollectionEnd, _) => return Ok(items),
+                (event, origin) => items.push(self.node(event, origin, depth)?),
+            }
+        }
+    }
+
+    fn mapping(&mut self, depth: usize) -> Result<Map> {
+        let (mut map, mut merged) = (Map::new(), None::<Origin>);
+        let mut inherited = Map::new();
+        loop {
+            let (event, origin) = self.next_event()?;
+            let is_merge = match &event {
+                Event::CollectionEnd => break,
+                Event::Scalar { text, plain, tag, .. } => {
+                    text == "<<" && tag.as_ref().map_or(*plain, |tag| tag.ends_with(":merge"))
+                }
+                _ => false,
+            };
+            let key = key_of(self.node(event, origin.clone(), depth)?, origin)?;
+            let (event, origin) = self.next_event()?;
+            let value = self.node(event, origin, depth)?;
+            if self.dialect == Dialect::V3 {
+                let own = map.get_key_value(&key).map(|(earlier, _)| &earlier.origin);
+                if let Some(earlier) = if is_merge { merged.as_ref() } else { own } {
+                    return Err(Diagnostic::new(format!("the key `{}` is already set at {earlier}", key.text))
+                        .at(&key.origin)
+                        .hint("remove one of the two, or join their content"));
+                }
+            }
+            match (is_merge, self.dialect) {
+                (false, _) => drop(map.insert(key, value)),
+                // The older library applies a merge where it stands, over the keys above it.
+                (true, Dialect::V2) => map.extend(merge_sources(&value)?),
+                (true, Dialect::V3) => (inherited, merged) = (merge_sources(&value)?, Some(key.origin)),
+            }
+        }
+        for (key, value) in inherited {
+            map.entry(key).or_insert(value);
+        }
+        Ok(map)
+    }
+
+    fn explain(&self, error: SyntaxError) -> Diagnostic {
+        let content = self.text.as_str();
+        // At the end of the text, the place where the unfinished thing began is the useful one.
+        let unfinished = error.offset >= content.trim_end().len() || error.problem.contains("expected ':'");
+        let offset = match &error.context {
+            Some((_, began)) if unfinished => *began,
+            _ => error.offset,
+        };
+        let (before, after) = content.split_at(content.floor_char_boundary(offset.min(content.trim_end().len())));
+        let line = [before.rsplit('\n').next(), after.lines().next()].map(Option::unwrap_or_default).concat();
+        let origin = self.text.origin_at(before.len());
+        if line.trim_start_matches(' ').starts_with('\t') {
+            return Diagnostic::new("invalid YAML: this line is indented with a tab").at(&origin).hint("use spaces");
+        }
+        let context = error.context.map(|(context, _)| format!(" {context}")).unwrap_or_default();
+        let diagnostic = Diagnostic::new(format!("invalid YAML: {}{context}", error.problem)).at(&origin);
+        if line.contains("{{") {
+            diagnostic.hint(UNRENDERED)
+        } else if error.problem.starts_with("mapping values") {
+            diagnostic.hint("check the indentation, and quote a value that contains `: `")
+        } else {
+            diagnostic.hint("check the indentation, quotes and brackets here and just above")
+        }
+    }
+}
+
+const UNRENDERED: &str = "`{{ }}` is rendered only in a file whose name ends in .gotmpl: rename it, or quote the text";
+
+fn key_of(value: Value, origin: Origin) -> Result<Key> {
+    match (value.kind, value.spelling) {
+        (Kind::Str(text), _) => Ok(Key { text, origin, non_string: false }),
+        (Kind::Bytes(bytes), _) => Ok(Key { text: String::from_utf8_lossy(&bytes).into(), origin, non_string: false }),
+        (_, Some(text)) => Ok(Key { text, origin, non_string: true }),
+        (Kind::Map(_), _) => Err(Diagnostic::new("invalid YAML: a map cannot be a key").at(&origin).hint(UNRENDERED)),
+        _ => Err(Diagnostic::new("invalid YAML: a list cannot be a key").at(&origin).hint("quote the key")),
+    }
+}
+
+/// The entries that `<<` brings in. Among several maps, the first wins.
+fn merge_sources(value: &Value) -> Result<Map> {
+    let mut entries = Map::new();
+    for source in value.as_list().unwrap_or(std::slice::from_ref(value)) {
+        let Some(map) = source.as_map() else {
+            return Err(Diagnostic::new(format!("`<<` needs a map or a list of maps, not {}", source.describe()))
+                .at(&source.origin));
+        };
+        for (key, item) in map {
+            entries.entry(key.clone()).or_insert_with(|| item.clone());
+        }
+    }
+    Ok(entries)
+}
