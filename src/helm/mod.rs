@@ -1,1 +1,179 @@
+//! Runs the `helm` program.
 
+mod arguments;
+mod settings;
+mod values;
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use semver::Version;
+pub use settings::{Settings, Verb};
+pub use values::{Layer, Set, Values};
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::ReleaseId;
+use crate::process::{Cancel, Launch, Output, Surroundings};
+
+/// The first Helm with `--take-ownership`.
+pub const OLDEST: Version = Version::new(3, 17, 0);
+
+/// One helm binary, of a known version.
+#[derive(Clone, Debug)]
+pub struct Helm {
+    binary: String,
+    pub version: Version,
+    /// As helm prints it, with its commit.
+    pub build: String,
+}
+
+/// What one helm command is about.
+pub struct Call<'a> {
+    pub verb: Verb,
+    pub release: &'a ReleaseId,
+    pub chart: Option<&'a Path>,
+    pub values: &'a Values,
+    pub settings: &'a Settings,
+    /// Further flags, or a rollback's revision.
+    pub extra: &'a [String],
+}
+
+/// A helm command that is ready to start.
+pub struct Invocation {
+    pub launch: Launch,
+    /// The private path of each values layer, and its name.
+    layers: Vec<(String, String)>,
+}
+
+/// What helm printed.
+#[derive(Clone, Debug, Default)]
+pub struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Helm {
+    pub async fn detect(binary: &str, surroundings: &Surroundings, cancel: &Cancel) -> Result<Self> {
+        let mut command = surroundings.command(binary);
+        command.args(["version", "--short"]);
+        let printed = Invocation { launch: Launch::new(command), layers: Vec::new() }.run(cancel).await?;
+        let (version, build) = parse_version(&printed.stdout).ok_or_else(|| {
+            Diagnostic::new(format!("`{binary} version --short` printed no version"))
+                .note(printed.stdout.as_str())
+                .hint("point --helm-binary at Helm 3 or 4")
+        })?;
+        if version < OLDEST {
+            let message = format!("`{binary}` is Helm {version}, and orch needs {OLDEST} or later");
+            return Err(Diagnostic::new(message).hint("install a newer Helm, or choose one with --helm-binary"));
+        }
+        Ok(Self { binary: binary.to_owned(), version, build })
+    }
+
+    pub fn is_v4(&self) -> bool {
+        self.version.major >= 4
+    }
+
+    pub fn prepare(&self, call: &Call, surroundings: &Surroundings) -> Result<Invocation> {
+        let name = call.release.name.as_str();
+        let words: &[&str] = match call.verb {
+            Verb::Upgrade => &["upgrade", "--install", name],
+            Verb::Render | Verb::Template => &["template", name],
+            Verb::Uninstall => &["uninstall", name],
+            Verb::Rollback => &["rollback", name],
+            Verb::Status => &["status", name],
+            Verb::Test => &["test", name],
+            Verb::Lint => &["lint"],
+            Verb::Unittest => &["unittest"],
+        };
+        let mut invocation = self.about(call.release, words, surroundings);
+        if matches!(call.verb, Verb::Upgrade | Verb::Render | Verb::Template | Verb::Lint | Verb::Unittest) {
+            let chart = call.chart.ok_or_else(|| Diagnostic::new(format!("release `{name}` has no chart")))?;
+            invocation.launch.command.arg(chart);
+            invocation.layers = call.values.attach(&mut invocation.launch)?;
+        }
+        invocation.launch.command.args(call.extra).args(call.settings.flags(call.verb, self.version.major)?);
+        Ok(invocation)
+    }
+
+    /// Any helm command, aimed at the cluster and namespace of `release`.
+    pub fn about(&self, release: &ReleaseId, words: &[&str], surroundings: &Surroundings) -> Invocation {
+        let mut command = surroundings.command(&self.binary);
+        command.args(words);
+        for (flag, value) in [("--kube-context", &release.kube_context), ("--namespace", &release.namespace)] {
+            if !value.is_empty() {
+                command.args([flag, value]);
+            }
+        }
+        Invocation { launch: Launch::new(command), layers: Vec::new() }
+    }
+}
+
+impl Invocation {
+    /// The command line, for debug output.
+    pub fn describe(&self) -> String {
+        let command = &self.launch.command;
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// A failure carries helm's own message.
+    pub async fn run(self, cancel: &Cancel) -> Result<Printed> {
+        let Output { status, stdout, stderr } = self.launch.run(cancel).await?;
+        let text =
+            |bytes| String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+        let mut printed = Printed { stdout: text(stdout), stderr: text(stderr) };
+        // Longest first, or /dev/fd/1 would match within /dev/fd/12.
+        let mut layers = self.layers;
+        layers.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
+        for (path, name) in &layers {
+            printed.stderr = printed.stderr.replace(path, name);
+        }
+        if status.success() { Ok(printed) } else { Err(failure(&printed, &status.to_string())) }
+    }
+}
+
+fn parse_version(text: &str) -> Option<(Version, String)> {
+    static VERSION: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"v?([0-9]+)\.([0-9]+)(?:\.([0-9]+))?[!-~]*").ok());
+    let found = VERSION.as_ref()?.captures(text)?;
+    let part = |index| found.get(index).map_or(Some(0), |digits| digits.as_str().parse().ok());
+    Some((Version::new(part(1)?, part(2)?, part(3)?), found[0].to_owned()))
+}
+
+/// Helm's last error as the message, and whatever else it said as notes.
+fn failure(printed: &Printed, status: &str) -> Diagnostic {
+    let stderr = printed.stderr.replace("Use --debug flag to render out invalid YAML", "");
+    let start = if stderr.starts_with("Error: ") { Some(0) } else { stderr.find("\nError: ").map(|place| place + 1) };
+    let Some((before, error)) = start.map(|start| stderr.split_at(start)) else {
+        return Diagnostic::new(format!("helm ended with {status}"))
+            .note(stderr.as_str())
+            .note(printed.stdout.as_str());
+    };
+    let error = error.trim_start_matches("Error: ").trim();
+    let (first, rest) = error.split_once('\n').unwrap_or((error, ""));
+    // Helm 4 logs the same error once more.
+    let others: Vec<&str> = before.lines().filter(|line| !line.contains(" error=")).collect();
+    Diagnostic::new(format!("helm: {first}")).note(rest).note(others.join("\n")).note(printed.stdout.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_from_every_kind_of_build() {
+        let version = |text| parse_version(text).map(|(version, _)| version.to_string());
+        assert_eq!(version("v3.19.0+g3d8990f\n").as_deref(), Some("3.19.0"));
+        assert_eq!(version("Client: v2.17.0+ga690bad").as_deref(), Some("2.17.0"));
+        assert_eq!(version("v4.2+unreleased").as_deref(), Some("4.2.0"));
+        assert_eq!(version("hello"), None);
+    }
+
+    #[test]
+    fn a_failure_leads_with_helms_own_error() {
+        let stderr = "WARNING: insecure\nError: UPGRADE FAILED: no luck\n- a detail\n".to_owned();
+        let error = failure(&Printed { stdout: String::new(), stderr }, "exit status: 1");
+        assert_eq!(error.to_string(), "helm: UPGRADE FAILED: no luck\n- a detail\nWARNING: insecure");
+    }
+}

@@ -1,0 +1,300 @@
+//! A release's settings, and the one table that turns them into helm's flags.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use super::arguments::{self, Argument};
+use crate::diagnostic::{Diagnostic, Result};
+
+/// Every setting that reaches helm, already resolved from defaults, the release and the command line.
+///
+/// `version`, `devel`, `verify`, `keyring`, `plainHttp` and `insecureSkipTLSVerify` are not here: they
+/// govern the download, and helm only ever sees a chart on disk.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub wait: bool,
+    /// `trackMode: helm-legacy`.
+    pub legacy_wait: bool,
+    pub wait_for_jobs: bool,
+    /// Seconds. Zero leaves helm's default.
+    pub timeout: u64,
+    /// `atomic` or `rollbackOnFailure`.
+    pub atomic: bool,
+    pub cleanup_on_fail: bool,
+    pub force: bool,
+    pub force_conflicts: bool,
+    pub recreate_pods: bool,
+    pub history_max: u32,
+    pub create_namespace: bool,
+    pub take_ownership: bool,
+    /// `true`, `false` or `auto`.
+    pub server_side: Option<String>,
+    pub reuse_values: bool,
+    pub enable_dns: bool,
+    pub skip_schema_validation: bool,
+    pub disable_openapi_validation: bool,
+    pub skip_crds: bool,
+    pub no_hooks: bool,
+    pub hide_notes: bool,
+    pub description: Option<String>,
+    /// The release's labels, under `syncReleaseLabels`.
+    pub labels: BTreeMap<String, String>,
+    pub adopt: Vec<String>,
+    pub post_renderer: Option<String>,
+    pub post_renderer_args: Vec<String>,
+    pub kube_version: Option<String>,
+    pub api_versions: Vec<String>,
+    pub disable_validation: bool,
+    pub disable_validation_on_install: bool,
+    pub disable_auto_detected_kube_version: bool,
+    pub cascade: Option<String>,
+    pub delete_wait: bool,
+    /// Seconds. Zero leaves helm's default.
+    pub delete_timeout: u64,
+    /// `helmDefaults.args` and `--args`, already split.
+    pub args: Vec<String>,
+    pub sync_args: Vec<String>,
+    pub template_args: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            wait: false,
+            legacy_wait: false,
+            wait_for_jobs: false,
+            timeout: 0,
+            atomic: false,
+            cleanup_on_fail: false,
+            force: false,
+            force_conflicts: false,
+            recreate_pods: false,
+            history_max: 10,
+            create_namespace: true,
+            take_ownership: false,
+            server_side: None,
+            reuse_values: false,
+            enable_dns: false,
+            skip_schema_validation: false,
+            disable_openapi_validation: false,
+            skip_crds: false,
+            no_hooks: false,
+            hide_notes: false,
+            description: None,
+            labels: BTreeMap::new(),
+            adopt: Vec::new(),
+            post_renderer: None,
+            post_renderer_args: Vec::new(),
+            kube_version: None,
+            api_versions: Vec::new(),
+            disable_validation: false,
+            disable_validation_on_install: false,
+            disable_auto_detected_kube_version: false,
+            cascade: None,
+            delete_wait: false,
+            delete_timeout: 0,
+            args: Vec::new(),
+            sync_args: Vec::new(),
+            template_args: Vec::new(),
+        }
+    }
+}
+
+/// What helm is asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Upgrade,
+    /// `helm template` for a plan: what an upgrade would send.
+    Render,
+    /// `helm template` for the user.
+    Template,
+    Uninstall,
+    Rollback,
+    Status,
+    Test,
+    Lint,
+    Unittest,
+}
+
+/// Labels that Helm keeps for itself.
+const SYSTEM_LABELS: [&str; 6] = ["name", "owner", "status", "version", "createdAt", "modifiedAt"];
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+impl Settings {
+    /// The flags for `verb` under Helm `major`, with the user's own arguments last.
+    pub fn flags(&self, verb: Verb, major: u64) -> Result<Vec<String>> {
+        use Verb::{Lint, Render, Rollback, Template, Test, Uninstall, Upgrade};
+        self.check(verb, major)?;
+        let helm4 = major >= 4;
+        let on = |set: bool, flag: &str| if set { vec![flag.to_owned()] } else { Vec::new() };
+        let each = |flag: &str, values: &[String]| -> Vec<String> {
+            values.iter().filter(|value| !value.is_empty()).map(|value| format!("{flag}={value}")).collect()
+        };
+        let seconds = |timeout: u64| on(timeout > 0, &format!("--timeout={timeout}s"));
+        let labels = self.labels.iter().filter(|(key, _)| !key.is_empty() && !SYSTEM_LABELS.contains(&key.as_str()));
+        let labels = labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+        let renderer = self.post_renderer.as_deref().map(|path| post_renderer(path, helm4));
+        let values = if self.reuse_values { "--reuse-values" } else { "--reset-values" };
+        let rendering: &[Verb] = &[Upgrade, Render, Template];
+        let deploying: &[Verb] = &[Upgrade, Rollback];
+        #[rustfmt::skip]
+        let table: [(&[Verb], Vec<String>); _] = [
+            (deploying, on(self.wait, if helm4 && self.legacy_wait { "--wait=legacy" } else { "--wait" })),
+            (deploying, on(self.wait_for_jobs, "--wait-for-jobs")),
+            (&[Upgrade, Rollback, Test], seconds(self.timeout)),
+            (&[Upgrade], on(self.atomic, if helm4 { "--rollback-on-failure" } else { "--atomic" })),
+            (deploying, on(self.cleanup_on_fail, "--cleanup-on-fail")),
+            (deploying, on(self.force, if helm4 { "--force-replace" } else { "--force" })),
+            (deploying, on(self.force_conflicts, "--force-conflicts")),
+            (deploying, on(self.recreate_pods, "--recreate-pods")),
+            (deploying, vec![format!("--history-max={}", self.history_max)]),
+            (deploying, each("--server-side", self.server_side.as_slice())),
+            (&[Upgrade], on(self.create_namespace, "--create-namespace")),
+            (&[Upgrade], on(self.take_ownership, "--take-ownership")),
+            (&[Upgrade], vec![values.to_owned()]),
+            (&[Upgrade], on(self.skip_crds, "--skip-crds")),
+            (&[Upgrade], on(self.hide_notes, "--hide-notes")),
+            (&[Upgrade], each("--description", self.description.as_slice())),
+            (&[Upgrade], each("--labels", &[labels])),
+            (&[Upgrade, Template, Rollback, Uninstall], on(self.no_hooks, "--no-hooks")),
+            (&[Upgrade, Render], on(self.disable_openapi_validation, "--disable-openapi-validation")),
+            (rendering, on(self.enable_dns, "--enable-dns")),
+            (rendering, each("--adopt", &self.adopt)),
+            (rendering, each("--post-renderer", renderer.as_slice())),
+            (rendering, each("--post-renderer-args", &self.post_renderer_args)),
+            (&[Upgrade, Render, Template, Lint], on(self.skip_schema_validation, "--skip-schema-validation")),
+            (&[Template], each("--kube-version", self.kube_version.as_slice())),
+            (&[Template], each("--api-versions", &self.api_versions)),
+            (&[Uninstall], each("--cascade", self.cascade.as_slice())),
+            (&[Uninstall], on(self.delete_wait, "--wait")),
+            (&[Uninstall], seconds(if self.delete_wait { self.delete_timeout } else { 0 })),
+        ];
+        let flags = table.into_iter().filter(|(verbs, _)| verbs.contains(&verb)).flat_map(|(_, flags)| flags);
+        Ok(flags.chain(self.own_arguments(verb)).collect())
+    }
+
+    fn check(&self, verb: Verb, major: u64) -> Result<()> {
+        let refuse = |message: &str, hint: &str| Err(Diagnostic::new(message).hint(hint));
+        match verb {
+            Verb::Upgrade | Verb::Rollback if self.force && self.force_conflicts => {
+                refuse("`force` and `forceConflicts` exclude each other", "set one, in the release and in helmDefaults")
+            }
+            Verb::Upgrade | Verb::Rollback if major < 4 && self.force_conflicts => {
+                refuse("`forceConflicts` needs Helm 4", "remove it: Helm 3 overwrites other managers' fields anyway")
+            }
+            Verb::Upgrade | Verb::Rollback if major < 4 && self.server_side.is_some() => {
+                refuse("`serverSide` needs Helm 4", "remove it, or use Helm 4")
+            }
+            Verb::Upgrade | Verb::Rollback if major >= 4 && self.recreate_pods => refuse(
+                "Helm 4 has no `recreatePods`",
+                "remove it, and roll pods with a checksum annotation on the pod template",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn own_arguments(&self, verb: Verb) -> Vec<String> {
+        let passing = |words: &[String], keep: fn(&Argument, Verb) -> bool| -> Vec<String> {
+            let kept = arguments::parse(words).into_iter().filter(|argument| keep(argument, verb));
+            kept.flat_map(|argument| argument.words).collect()
+        };
+        let general = passing(&self.args, Argument::suits);
+        match verb {
+            Verb::Upgrade => [self.sync_args.clone(), general].concat(),
+            Verb::Render => [passing(&self.sync_args, |argument, _| argument.shapes_the_manifest()), general].concat(),
+            Verb::Template => [self.template_args.clone(), general].concat(),
+            _ => general,
+        }
+    }
+
+    /// The last value that the user's own arguments give an upgrade's `flag`. A bare switch gives `true`.
+    pub fn argument(&self, flag: &str) -> Option<String> {
+        let all = [&self.sync_args, &self.args].into_iter().flat_map(|words| arguments::parse(words));
+        all.filter(|argument| argument.flag == flag).next_back().map(|argument| argument.value)
+    }
+
+    /// Whether the user's own arguments switch one of `flags` on.
+    pub fn has(&self, flags: &[&str]) -> bool {
+        flags.iter().filter_map(|flag| self.argument(flag)).any(|value| !matches!(&*value, "false" | "none"))
+    }
+
+    pub fn rolls_back(&self) -> bool {
+        self.atomic || self.has(&["--atomic", "--rollback-on-failure"])
+    }
+
+    pub fn waits(&self) -> bool {
+        self.wait || self.rolls_back() || self.argument("--wait").is_some_and(|how| how != "false" && how != "hookOnly")
+    }
+
+    pub fn post_renders(&self) -> bool {
+        self.post_renderer.as_ref().is_some_and(|path| !path.is_empty()) || self.has(&["--post-renderer"])
+    }
+
+    /// How long helm waits for one operation.
+    pub fn patience(&self) -> Duration {
+        let given = self.argument("--timeout").and_then(|text| text.parse::<jiff::SignedDuration>().ok());
+        let set = (self.timeout > 0).then(|| Duration::from_secs(self.timeout.min(u32::MAX.into())));
+        given.map(jiff::SignedDuration::unsigned_abs).or(set).unwrap_or(DEFAULT_TIMEOUT)
+    }
+}
+
+/// Helm 4 knows post-renderers only as plugins, so a script stands for the plugin of its name.
+fn post_renderer(path: &str, helm4: bool) -> String {
+    let is_script = path.ends_with(".sh") || path.ends_with(".bash");
+    let plugin = Path::new(path).file_stem().filter(|_| helm4 && is_script);
+    plugin.map_or_else(|| path.to_owned(), |name| name.to_string_lossy().into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flags(settings: &Settings, verb: Verb, major: u64) -> String {
+        settings.flags(verb, major).unwrap().join(" ")
+    }
+
+    fn words(text: &str) -> Vec<String> {
+        text.split(' ').map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn defaults_are_helmfiles() {
+        assert_eq!(flags(&Settings::default(), Verb::Upgrade, 3), "--history-max=10 --create-namespace --reset-values");
+    }
+
+    #[test]
+    fn each_helm_gets_its_own_spelling() {
+        let post_renderer = Some("./bin/patch.sh".to_owned());
+        let settings =
+            Settings { wait: true, legacy_wait: true, atomic: true, force: true, post_renderer, ..Settings::default() };
+        let rest = "--history-max=10 --create-namespace --reset-values --post-renderer=";
+        assert_eq!(flags(&settings, Verb::Upgrade, 3), format!("--wait --atomic --force {rest}./bin/patch.sh"));
+        assert_eq!(
+            flags(&settings, Verb::Upgrade, 4),
+            format!("--wait=legacy --rollback-on-failure --force-replace {rest}patch")
+        );
+    }
+
+    #[test]
+    fn a_delete_timeout_needs_a_delete_wait() {
+        let settings = Settings { delete_timeout: 9, timeout: 5, ..Settings::default() };
+        assert_eq!(flags(&settings, Verb::Uninstall, 4), "");
+        assert_eq!(flags(&Settings { delete_wait: true, ..settings }, Verb::Uninstall, 4), "--wait --timeout=9s");
+    }
+
+    #[test]
+    fn a_setting_that_this_helm_lacks_is_refused() {
+        assert!(Settings { force_conflicts: true, ..Settings::default() }.flags(Verb::Upgrade, 3).is_err());
+        assert!(Settings { recreate_pods: true, ..Settings::default() }.flags(Verb::Upgrade, 4).is_err());
+    }
+
+    #[test]
+    fn own_arguments_reach_the_commands_that_know_them() {
+        let (args, sync_args) = (words("--history-max 3 --burst-limit 50 --timeout=10m"), words("--set a=b --wait"));
+        let settings = Settings { args, sync_args, ..Settings::default() };
+        assert_eq!(flags(&settings, Verb::Render, 4), "--set a=b --burst-limit 50");
+        assert_eq!(flags(&settings, Verb::Uninstall, 4), "--burst-limit 50 --timeout=10m");
+        assert_eq!((settings.waits(), settings.patience().as_secs()), (true, 600));
+    }
+}

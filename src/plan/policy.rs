@@ -1,0 +1,122 @@
+//! What the user has agreed to.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One value of `--allow`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Consent {
+    /// Take over an object that no release owns.
+    Adopt,
+    /// Take an object from another release.
+    Transfer,
+    /// Delete and create an object whose immutable field changed.
+    Recreate,
+    /// Overwrite a field that someone else manages.
+    Overwrite,
+    /// Update a CRD from the chart's `crds/` folder.
+    UpgradeCrds,
+}
+
+impl Consent {
+    pub const ALL: [Self; 5] = [Self::Adopt, Self::Transfer, Self::Recreate, Self::Overwrite, Self::UpgradeCrds];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Adopt => "adopt",
+            Self::Transfer => "transfer",
+            Self::Recreate => "recreate",
+            Self::Overwrite => "overwrite",
+            Self::UpgradeCrds => "upgrade-crds",
+        }
+    }
+}
+
+impl fmt::Display for Consent {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}
+
+impl FromStr for Consent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|consent| consent.name() == text);
+        found.ok_or_else(|| format!("`{text}` is none of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// An object that must exist after the release is applied: `Kind/name`, or `namespace/Kind/name`.
+/// The kind may carry its group, as in `Certificate.cert-manager.io`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub struct Expected {
+    pub namespace: Option<String>,
+    pub kind: String,
+    pub name: String,
+}
+
+impl FromStr for Expected {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts: Vec<String> = text.split('/').map(str::to_owned).collect();
+        match parts.as_slice() {
+            [namespace @ .., kind, name] if namespace.len() < 2 && parts.iter().all(|part| !part.is_empty()) => {
+                Ok(Self { namespace: namespace.first().cloned(), kind: kind.clone(), name: name.clone() })
+            }
+            _ => Err(format!("`{text}` is not of the form Kind/name, such as Deployment/admission")),
+        }
+    }
+}
+
+impl TryFrom<String> for Expected {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Expected> for String {
+    fn from(expected: Expected) -> Self {
+        expected.to_string()
+    }
+}
+
+impl fmt::Display for Expected {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.namespace.iter().try_for_each(|namespace| write!(out, "{namespace}/"))?;
+        write!(out, "{}/{}", self.kind, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub allow: BTreeSet<Consent>,
+    /// `updateStrategy: reinstallIfForbidden`, which consents to recreating a StatefulSet.
+    pub reinstall_if_forbidden: bool,
+    pub expect: Vec<Expected>,
+    /// By default twice the release's timeout, and at least 30 minutes.
+    pub stale_after: Option<Duration>,
+    /// By default 15 minutes.
+    pub lock_timeout: Option<Duration>,
+}
+
+impl Policy {
+    /// The age at which a pending record that no Lease explains counts as dead.
+    pub fn stale_after(&self, timeout: Duration) -> Duration {
+        self.stale_after.unwrap_or_else(|| timeout.saturating_mul(2).max(Duration::from_mins(30)))
+    }
+
+    pub fn lock_timeout(&self) -> Duration {
+        self.lock_timeout.unwrap_or(Duration::from_mins(15))
+    }
+}
