@@ -1,0 +1,106 @@
+//! A parsed template. Positions are byte offsets into its text, so one tree serves every copy of that text.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Signature;
+use super::builtins::Builtin;
+
+#[derive(Default)]
+pub struct Template {
+    pub(super) body: Vec<Node>,
+    pub(super) definitions: HashMap<String, Definition>,
+    pub(super) calls_templates: bool,
+}
+
+impl Template {
+    /// Whether it uses `template`, `block` or `include`, and so needs the definitions of other templates.
+    pub fn calls_templates(&self) -> bool {
+        self.calls_templates
+    }
+}
+
+pub(super) struct Definition {
+    pub body: Vec<Node>,
+    /// Holds only white space, so it does not replace an earlier definition.
+    pub blank: bool,
+}
+
+pub(super) enum Node {
+    Text(Range<usize>),
+    Action(Pipeline),
+    /// `if` or `with`, followed by its `else if` or `else with` branches.
+    Choice {
+        branches: Vec<Branch>,
+        otherwise: Vec<Node>,
+    },
+    Range {
+        pipeline: Pipeline,
+        body: Vec<Node>,
+        otherwise: Vec<Node>,
+    },
+    Call {
+        at: usize,
+        name: String,
+        argument: Option<Pipeline>,
+    },
+    Break,
+    Continue,
+}
+
+pub(super) struct Branch {
+    pub condition: Pipeline,
+    pub sets_dot: bool,
+    pub body: Vec<Node>,
+}
+
+pub(super) struct Pipeline {
+    pub at: usize,
+    pub variables: Vec<String>,
+    /// `=` rather than `:=`.
+    pub assigns: bool,
+    pub commands: Vec<Command>,
+}
+
+pub(super) struct Command {
+    pub head: Operand,
+    pub arguments: Vec<Operand>,
+}
+
+pub(super) struct Operand {
+    pub at: usize,
+    pub term: Term,
+    pub fields: Vec<Field>,
+}
+
+pub(super) struct Field {
+    pub at: usize,
+    pub name: String,
+}
+
+pub(super) enum Term {
+    Dot,
+    Nil,
+    Constant(Constant),
+    Variable(String),
+    Function { name: &'static str, signature: Signature, callee: Callee },
+    Group(Box<Pipeline>),
+}
+
+pub(super) enum Constant {
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Str(Arc<[u8]>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Callee {
+    /// `and` stops at the first false argument, `or` at the first true one.
+    Logic {
+        stops_at: bool,
+    },
+    Builtin(Builtin),
+    Library(usize),
+}

@@ -1,0 +1,155 @@
+//! Password hashes, derived passwords and AES.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use aes::Aes256;
+use aes::cipher::block_padding::{NoPadding, Pkcs7};
+use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyIvInit};
+use data_encoding::BASE64;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use super::encoding::decode_base64;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::template::functions::{Call, Function, fail, ok};
+use crate::template::go::{Data, budget};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("bcrypt", "s", |a| ok(hash_password(a.bytes(0))?)),
+    ("htpasswd", "ss", htpasswd),
+    ("derivePassword", "ussss", derive_password),
+    ("encryptAES", "ss", encrypt),
+    ("decryptAES", "ss", decrypt),
+];
+
+/// What one deliberately slow operation counts for. A template may hold a few hundred.
+pub(super) const SLOW_STEPS: usize = 100_000;
+
+fn hash_password(password: &[u8]) -> Result<String> {
+    if password.len() > 72 {
+        return fail("bcrypt takes a password of at most 72 bytes");
+    }
+    budget::spend(SLOW_STEPS);
+    let hash =
+        bcrypt::hash_with_salt(password, 10, rand::random()).map_err(|error| Diagnostic::new(error.to_string()))?;
+    Ok(hash.format_for_version(bcrypt::Version::TwoA))
+}
+
+fn htpasswd(call: &Call) -> Result<Data> {
+    let user = call.text(0);
+    ok(if user.contains(':') {
+        format!("invalid username: {user}")
+    } else {
+        format!("{user}:{}", hash_password(call.bytes(1))?)
+    })
+}
+
+type MasterKey = Arc<OnceLock<Option<[u8; 64]>>>;
+
+/// The scrypt keys of a run, by password and salt. Threads that need the same key wait for one derivation.
+#[derive(Default)]
+pub(super) struct MasterKeys(Mutex<HashMap<[Vec<u8>; 2], MasterKey>>);
+
+impl MasterKeys {
+    fn get(&self, password: &[u8], salt: &[u8]) -> Option<[u8; 64]> {
+        let slot = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry([password.into(), salt.into()])
+            .or_default()
+            .clone();
+        *slot.get_or_init(|| {
+            budget::spend(SLOW_STEPS);
+            let mut key = [0; 64];
+            scrypt::scrypt(password, salt, &scrypt::Params::new(15, 8, 2).ok()?, &mut key).ok().map(|()| key)
+        })
+    }
+}
+
+/// The patterns of the Master Password algorithm, in its order.
+fn patterns(kind: &str) -> Option<Vec<String>> {
+    let listed = match kind {
+        "maximum" => "anoxxxxxxxxxxxxxxxxx axxxxxxxxxxxxxxxxxno",
+        "medium" => "CvcnoCvc CvcCvcno",
+        "short" => "Cvcn",
+        "basic" => "aaanaaan aannaaan aaannaaa",
+        "pin" => "nnnn",
+        // Three syllables, each open or closed, with a digit and a sign after one of them.
+        "long" => {
+            let with_extras = |syllables: &str, place| {
+                let syllable = |(index, last)| format!("Cvc{last}{}", if index == place { "no" } else { "" });
+                syllables.chars().enumerate().map(syllable).collect()
+            };
+            let shapes = ["vvv", "cvv", "vcv", "vvc", "ccv", "vcc", "cvc"];
+            return Some(shapes.iter().flat_map(|shape| (0..3).map(|place| with_extras(shape, place))).collect());
+        }
+        _ => return None,
+    };
+    Some(listed.split(' ').map(str::to_owned).collect())
+}
+
+fn alphabet(class: u8) -> &'static [u8] {
+    const ALL: &[u8] = b"AEIOUaeiouBCDFGHJKLMNPQRSTVWXYZbcdfghjklmnpqrstvwxyz0123456789!@#$%^&*()";
+    match class {
+        b'v' => &ALL[5..10],
+        b'C' => &ALL[10..31],
+        b'c' => &ALL[31..52],
+        b'a' => &ALL[..52],
+        b'n' => &ALL[52..62],
+        b'o' => b"@&%?,=[]_:-+*$#!'^~;()/.",
+        _ => ALL,
+    }
+}
+
+fn derive_password(call: &Call) -> Result<Data> {
+    let Some(patterns) = patterns(&call.text(1)) else {
+        return ok(format!("cannot find password template {}", call.text(1)));
+    };
+    let scoped = |name: &[u8]| [b"com.lyndir.masterpassword", &(name.len() as u32).to_be_bytes()[..], name].concat();
+    let key = call.context.engine.caches.master_keys.get(call.bytes(2), &scoped(call.bytes(3)));
+    let Some(mac) = key.and_then(|key| Hmac::<Sha256>::new_from_slice(&key).ok()) else {
+        return fail("cannot derive the key");
+    };
+    let seed = mac
+        .chain_update(scoped(call.bytes(4)))
+        .chain_update((call.int(0) as u32).to_be_bytes())
+        .finalize()
+        .into_bytes();
+    let pattern = &patterns[usize::from(seed[0]) % patterns.len()];
+    ok(pattern
+        .bytes()
+        .map(alphabet)
+        .zip(&seed[1..])
+        .map(|(choices, byte)| choices[usize::from(*byte) % choices.len()])
+        .collect::<Vec<u8>>())
+}
+
+/// The password itself, cut or padded with zeros.
+fn aes_key(password: &[u8]) -> [u8; 32] {
+    std::array::from_fn(|index| password.get(index).copied().unwrap_or(0))
+}
+
+fn encrypt(call: &Call) -> Result<Data> {
+    if call.bytes(1).is_empty() {
+        return ok("");
+    }
+    let iv: [u8; 16] = rand::random();
+    let cipher = cbc::Encryptor::<Aes256>::new(&aes_key(call.bytes(0)).into(), &iv.into());
+    ok(BASE64.encode(&[&iv[..], &cipher.encrypt_padded_vec::<Pkcs7>(call.bytes(1))].concat()))
+}
+
+fn decrypt(call: &Call) -> Result<Data> {
+    if call.bytes(1).is_empty() {
+        return ok("");
+    }
+    let sealed = decode_base64(call.bytes(1)).map_err(Diagnostic::new)?;
+    let opened = sealed.split_first_chunk::<16>().and_then(|(iv, blocks)| {
+        let cipher = cbc::Decryptor::<Aes256>::new(&aes_key(call.bytes(0)).into(), &(*iv).into());
+        let mut plain = cipher.decrypt_padded_vec::<NoPadding>(blocks).ok()?;
+        plain.truncate(plain.len().checked_sub((*plain.last()?).into())?);
+        Some(plain)
+    });
+    opened.map_or_else(|| fail("the password is wrong, or the text is not from `encryptAES`"), ok)
+}
