@@ -92,7 +92,9 @@ impl SigningKey {
             }
             "EC PRIVATE KEY" => wrap_elliptic(&der)?,
             _ => {
-                return fail(format!("a certificate needs an RSA, ECDSA or Ed25519 private key, but this is `{label}`"));
+                return fail(format!(
+                    "a certificate needs an RSA, ECDSA or Ed25519 private key, but this is `{label}`"
+                ));
             }
         };
         if let Ok(key) = rsa::PrivateKey::from_pkcs8_der(&pkcs8) {

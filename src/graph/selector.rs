@@ -1,0 +1,59 @@
+//! Label selectors, as `-l` and `selectors` spell them.
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::state::{Release, Spanned};
+
+/// Terms that must all hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selector {
+    pub(super) terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Term {
+    pub key: String,
+    pub value: String,
+    pub equal: bool,
+}
+
+impl Selector {
+    pub fn parse(text: &Spanned) -> Result<Self> {
+        let is_word =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_./+-".contains(c));
+        let term = |term: &str| {
+            let (key, value) = term.split_once('=').unwrap_or((term, ""));
+            let (key, equal) = key.strip_suffix('!').map_or((key, true), |key| (key, false));
+            if is_word(key) && is_word(value) {
+                return Ok(Term { key: key.to_owned(), value: value.to_owned(), equal });
+            }
+            Err(Diagnostic::new(format!("`{term}` is not a selector term")).at(&text.origin).hint(
+                "write key=value or key!=value, of letters, digits and _ . / + -, joined by commas without spaces",
+            ))
+        };
+        Ok(Self { terms: text.split(',').map(term).collect::<Result<_>>()? })
+    }
+
+    pub fn parse_all(texts: &[Spanned]) -> Result<Vec<Self>> {
+        texts.iter().map(Self::parse).collect()
+    }
+
+    pub fn matches(&self, release: &Release) -> bool {
+        self.terms.iter().all(|term| (release.label(&term.key) == Some(&term.value)) == term.equal)
+    }
+
+    fn contradicts(&self, other: &Self) -> bool {
+        let conflict = |a: &Term, b: &Term| a.equal && b.equal && a.key == b.key && a.value != b.value;
+        self.terms.iter().any(|a| other.terms.iter().any(|b| conflict(a, b)))
+    }
+}
+
+/// No selector at all selects everything.
+pub fn matches_any(selectors: &[Selector], release: &Release) -> bool {
+    selectors.is_empty() || selectors.iter().any(|selector| selector.matches(release))
+}
+
+/// Whether one release could match both lists. A malformed selector is reported where it is used.
+pub fn compatible(first: &[Spanned], second: &[Spanned]) -> bool {
+    let (Ok(first), Ok(second)) = (Selector::parse_all(first), Selector::parse_all(second)) else { return true };
+    first.is_empty() || second.is_empty() || first.iter().any(|a| second.iter().any(|b| !a.contradicts(b)))
+}

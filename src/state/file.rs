@@ -1,0 +1,207 @@
+//! An evaluated state file, and its releases once every template and override is applied.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use super::environment::Environment;
+use super::field::Spanned;
+use super::inherit::Templates;
+use super::place::Place;
+use super::release_template::{self, Renderer};
+use super::schema::{ReleaseSpec, StateSpec};
+use super::section::Section;
+use super::world::Evaluator;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::template::Data;
+use crate::value::{Kind, Value};
+
+#[derive(Debug)]
+pub struct StateFile {
+    pub path: PathBuf,
+    pub place: Place,
+    /// With `--namespace`, `--kube-context` and `--chart` in place of its top-level keys.
+    pub spec: StateSpec,
+    pub environment: Environment,
+    /// The final state values.
+    pub values: Value,
+    pub selectors: Vec<Spanned>,
+    /// The state values of the file that names this one, which do not reach it.
+    pub(super) withheld: Value,
+}
+
+#[derive(Debug)]
+pub struct Release {
+    /// Its labels include the built-in ones.
+    pub spec: ReleaseSpec,
+    /// Where it is deployed. Unlike `spec`, this falls back on the environment's context.
+    pub kube_context: String,
+    /// Whether its `condition` holds.
+    pub enabled: bool,
+    /// Own labels that lost to the built-in `name`, `namespace` or `chart`.
+    pub shadowed_labels: Vec<(&'static str, Spanned)>,
+}
+
+impl Release {
+    pub fn is_installed(&self) -> bool {
+        self.spec.installed.unwrap_or(true)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.spec.labels.get(key).map(|value| value.text.as_str())
+    }
+
+    /// The whole release under its Go field names, as hooks and output path templates see it.
+    pub fn data(&self) -> Data {
+        static FIELDS: LazyLock<Vec<String>> =
+            LazyLock::new(|| ReleaseSpec::properties().into_iter().map(|(key, _)| go_field_name(key)).collect());
+        let field = |(name, (key, value, _)): (&'static String, (&str, Value, bool))| match key {
+            "labels" => (name.as_str(), labels_data(&self.spec)),
+            _ => (name.as_str(), Data::from_value(&value)),
+        };
+        Data::object("state.ReleaseSpec", FIELDS.iter().zip(self.spec.entries()).map(field).collect())
+    }
+}
+
+fn go_field_name(key: &str) -> String {
+    match key {
+        "set" => "SetValues".to_owned(),
+        "setString" => "SetStringValues".to_owned(),
+        "env" => "EnvValues".to_owned(),
+        "jsonPatches" => "JSONPatches".to_owned(),
+        _ => key[..1].to_uppercase() + &key[1..],
+    }
+}
+
+fn labels_data(release: &ReleaseSpec) -> Data {
+    Data::string_map(release.labels.iter().map(|(key, value)| (key.as_str(), value.text.as_str())))
+}
+
+impl StateFile {
+    /// The context of release templates and release values files.
+    pub fn release_context(&self, release: &ReleaseSpec, values: &Value) -> Data {
+        let summary = vec![
+            ("Name", Data::string(&release.name)),
+            ("Namespace", Data::string(&release.namespace)),
+            ("Labels", labels_data(release)),
+            ("Chart", Data::string(&release.chart)),
+            ("ChartVersion", Data::string(&release.version)),
+            ("KubeContext", Data::string(&release.settings.kube_context)),
+        ];
+        let values = Data::from_value(values);
+        let fields = vec![
+            ("Environment", self.environment.data()),
+            ("Release", Data::object("state.releaseTemplateDataRelease", summary)),
+            ("Values", values.clone()),
+            ("StateValues", values),
+            ("KubeContext", Data::string(&self.spec.kube_context)),
+            ("Namespace", Data::string(&self.spec.namespace)),
+            ("Chart", Data::string(&self.spec.chart)),
+        ];
+        Data::object("state.releaseTemplateData", fields)
+    }
+
+    /// The chart that is deployed: `--chart` and the top-level key win.
+    pub fn chart_of<'a>(&'a self, release: &'a Release) -> &'a Spanned {
+        if self.spec.chart.is_empty() { &release.spec.chart } else { &self.spec.chart }
+    }
+
+    /// The context of releases that name none.
+    pub fn environment_context(&self) -> &str {
+        self.spec.environments.get(&self.environment.name).map_or("", |environment| &environment.kube_context)
+    }
+
+    /// `helmDefaults.postRendererArgs`, which are templates too.
+    pub fn default_post_renderer_args(&self, evaluator: &Evaluator, release: &Release) -> Result<Vec<String>> {
+        let renderer = Renderer::new(evaluator, self, &release.spec);
+        let render = |mut arg: Spanned| renderer.text(&mut arg).map(|()| arg.text);
+        self.spec.helm_defaults.settings.post_renderer_args.iter().cloned().map(render).collect()
+    }
+
+    pub(super) fn releases(&self, evaluator: &Evaluator) -> Result<Vec<Release>> {
+        let mut templates = Templates::of(evaluator, &self.spec);
+        let resolve = |written: &ReleaseSpec| {
+            let release = self.with_defaults(templates.apply(written)?);
+            self.finish(release_template::render(evaluator, self, &release)?)
+        };
+        self.spec
+            .releases
+            .iter()
+            .map(resolve)
+            .collect::<Result<_>>()
+            .map_err(|error| explain_withheld(error, &self.withheld))
+    }
+
+    fn with_defaults(&self, mut release: ReleaseSpec) -> ReleaseSpec {
+        if release.settings.kube_context.is_empty() {
+            release.settings.kube_context.clone_from(&self.spec.helm_defaults.settings.kube_context);
+        }
+        if release.api_versions.is_empty() {
+            release.api_versions.clone_from(&self.spec.api_versions);
+        }
+        if release.kube_version.is_empty() {
+            release.kube_version.clone_from(&self.spec.kube_version);
+        }
+        release.labels.extend(self.spec.common_labels.clone());
+        release
+    }
+
+    fn finish(&self, mut spec: ReleaseSpec) -> Result<Release> {
+        if spec.chart.is_empty() {
+            let error = Diagnostic::new(format!("release `{}` has no chart", spec.name));
+            return Err(error.at(&spec.name.origin).hint("add `chart:`, or inherit a template that has one"));
+        }
+        if !self.spec.kube_context.is_empty() {
+            spec.settings.kube_context.clone_from(&self.spec.kube_context.text);
+        }
+        if !self.spec.namespace.is_empty() {
+            spec.namespace = self.spec.namespace.clone();
+        }
+        let chart = Spanned::new(spec.chart.rsplit('/').next().unwrap_or_default(), &spec.chart.origin);
+        let mut shadowed_labels = Vec::new();
+        for (key, value) in [("name", spec.name.clone()), ("namespace", spec.namespace.clone()), ("chart", chart)] {
+            let own = spec.labels.insert(key.to_owned(), value.clone());
+            shadowed_labels.extend(own.filter(|own| *own != value).map(|own| (key, own)));
+        }
+        let own_context = Some(spec.settings.kube_context.as_str()).filter(|context| !context.is_empty());
+        let kube_context = own_context.unwrap_or(self.environment_context()).to_owned();
+        Ok(Release { enabled: self.holds(&spec.condition)?, spec, kube_context, shadowed_labels })
+    }
+
+    fn holds(&self, condition: &Spanned) -> Result<bool> {
+        let refuse =
+            |cause: String| Diagnostic::new(format!("the condition `{condition}` {cause}")).at(&condition.origin);
+        let mut keys: Vec<&str> = match condition.to_ascii_lowercase().as_str() {
+            "" | "true" => return Ok(true),
+            "false" => return Ok(false),
+            _ => condition.split('.').collect(),
+        };
+        if keys.pop() != Some("enabled") {
+            return Err(refuse("must end in `.enabled`".to_owned()).hint("write it as `name.enabled`, true or false"));
+        }
+        let mut values = &self.values;
+        for key in keys {
+            let known = values.as_map().into_iter().flat_map(|map| map.keys().map(|key| key.as_str()));
+            values = values.get(key).ok_or_else(|| {
+                let error = refuse(format!("names `{key}`, which is not among the state values"));
+                error.hint("give it a default under the top-level `values`").suggest(key, known)
+            })?;
+            if values.as_map().is_none() {
+                return Err(refuse(format!("needs a map, but `{key}` is {} at {}", values.describe(), values.origin)));
+            }
+        }
+        Ok(values.get("enabled").is_some_and(|enabled| enabled.kind == Kind::Bool(true)))
+    }
+}
+
+/// Says so if the value that an error names is one that only the parent file has.
+pub(super) fn explain_withheld(error: Diagnostic, withheld: &Value) -> Diagnostic {
+    let quoted: Vec<&str> = error.message().split(['`', '"']).skip(1).step_by(2).collect();
+    match withheld.as_map().and_then(|map| map.keys().find(|key| quoted.contains(&key.as_str()))) {
+        Some(key) => error.hint(format!(
+            "the parent file has `{}`, but state values and --state-values-set do not reach files under `helmfiles`:\n\
+             pass it down in the `values` of this file's entry",
+            key.text
+        )),
+        None => error,
+    }
+}

@@ -1,0 +1,148 @@
+//! Evaluates one state file: its parts in turn, each over its bases.
+
+use std::path::Path;
+
+use super::environment::{DEFAULT_ENVIRONMENT, Environment};
+use super::field::{Field, Layering, Spanned, read};
+use super::parts;
+use super::place::{IfMissing, Place};
+use super::schema::{MergeStrategy, StateSpec};
+use super::state_values::ValuesList;
+use super::world::{Evaluator, syntax_of};
+use crate::diagnostic::{Diagnostic, Origin, Result, Text};
+use crate::template::Syntax;
+use crate::yaml::{self, Dialect};
+
+pub(super) struct Layers<'a> {
+    pub evaluator: &'a Evaluator,
+    pub place: &'a Place,
+    /// The `--namespace` flag.
+    pub namespace: &'a str,
+    /// Treat `.yaml` files as Go templates.
+    pub render_yaml: bool,
+}
+
+pub(super) enum Evaluated {
+    State(Box<(StateSpec, Environment)>),
+    /// The file lacks the chosen environment. It has these.
+    OtherEnvironments(Vec<String>),
+}
+
+impl Layers<'_> {
+    /// `start` is the environment before the first part, and `overrides` go on top before each.
+    pub fn evaluate(&self, path: &Path, start: Environment, overrides: &Environment) -> Result<Evaluated> {
+        let (mut spec, mut environment) = (StateSpec::default(), start);
+        for part in parts::split(&self.evaluator.world.text(path)?)? {
+            let context = environment.overridden(overrides);
+            let own = self.parse(path, &part, &context)?;
+            let current = self.over_bases(own, &context)?;
+            environment = ValuesList::new(self.evaluator, self.place, &context).environment_after(&current)?;
+            self.add_part(&mut spec, current, &part.origin_at(0));
+            let defined = environment.name == DEFAULT_ENVIRONMENT || spec.environments.contains_key(&environment.name);
+            if !spec.environments.is_empty() && !defined {
+                return Ok(Evaluated::OtherEnvironments(spec.environments.into_keys().collect()));
+            }
+        }
+        Ok(Evaluated::State(Box::new((spec, environment))))
+    }
+
+    fn parse(&self, path: &Path, part: &Text, context: &Environment) -> Result<StateSpec> {
+        let syntax = syntax_of(path).or(self.render_yaml.then_some(Syntax::Go));
+        let documents = match syntax {
+            None => yaml::parse_all(part, Dialect::V3),
+            Some(syntax) => {
+                let data = context.template_data(self.namespace, &context.merged());
+                let rendered =
+                    self.evaluator.render(syntax, part, &data, &self.place.folder, &self.place.working_folder);
+                rendered.and_then(|text| yaml::parse_all(&text, Dialect::V3))
+            }
+        };
+        let mut spec = StateSpec::default();
+        for document in documents.map_err(|error| parts::explain(error, part, syntax.is_some()))? {
+            self.overlay(&mut spec, read(&document)?, Layering::appending(), &document.origin);
+        }
+        Ok(spec)
+    }
+
+    fn over_bases(&self, own: StateSpec, context: &Environment) -> Result<StateSpec> {
+        let Some(first) = own.bases.first().cloned() else { return Ok(own) };
+        let mut merged = StateSpec::default();
+        for name in &own.bases {
+            for file in self.place.find(&*self.evaluator.world, name, "base", IfMissing::default())? {
+                self.add_layer(&mut merged, self.base(&file.path, name, context)?, &name.origin);
+            }
+        }
+        self.add_layer(&mut merged, own, &first.origin);
+        Ok(merged)
+    }
+
+    fn base(&self, path: &Path, name: &Spanned, context: &Environment) -> Result<StateSpec> {
+        let parts = parts::split(&self.evaluator.world.text(path).map_err(|error| error.at(&name.origin))?)?;
+        let (mut spec, mut context) = (StateSpec::default(), context.clone());
+        let nothing = Environment::empty(&context.name);
+        for (index, part) in parts.iter().enumerate() {
+            context = context.overridden(&nothing);
+            let current = self.parse(path, part, &context)?;
+            if let Some(nested) = current.bases.first() {
+                return Err(Diagnostic::new("a base cannot have `bases` of its own")
+                    .at(&nested.origin)
+                    .hint(format!("list `{nested}` before `{name}`, at {}", name.origin)));
+            }
+            // The including file loads the values anew, so only this base's later parts need them now.
+            if index + 1 < parts.len() {
+                context = ValuesList::new(self.evaluator, self.place, &context).environment_after(&current)?;
+            }
+            self.add_part(&mut spec, current, &part.origin_at(0));
+        }
+        Ok(spec)
+    }
+
+    /// Between bases, lists append, and so do those of a shared environment.
+    fn add_layer(&self, merged: &mut StateSpec, mut layer: StateSpec, origin: &Origin) {
+        for (name, environment) in std::mem::take(&mut layer.environments) {
+            let (lower, own_values) = (merged.environments.entry(name).or_default(), environment.values.len());
+            lower.overlay(environment, &mut Layering::appending());
+            if lower.merge_strategy == Some(MergeStrategy::Fallback) {
+                lower.values.rotate_right(own_values);
+            }
+        }
+        self.overlay(merged, layer, Layering::appending(), origin);
+    }
+
+    /// Between parts, lists replace.
+    fn add_part(&self, spec: &mut StateSpec, part: StateSpec, origin: &Origin) {
+        let names = |spec: &StateSpec| -> [(&str, Vec<Spanned>); 4] {
+            [
+                ("releases", spec.releases.iter().map(|release| release.name.clone()).collect()),
+                ("repositories", spec.repositories.iter().map(|repository| repository.name.clone()).collect()),
+                ("helmfiles", spec.helmfiles.iter().map(|child| child.0.path.clone()).collect()),
+                ("hooks", spec.hooks.iter().map(|hook| hook.command.clone()).collect()),
+            ]
+        };
+        for ((key, earlier), (_, later)) in names(spec).into_iter().zip(names(&part)) {
+            let Some(first) = later.first() else { continue };
+            let dropped: Vec<&str> = earlier.iter().filter(|name| !later.contains(name)).map(|name| &**name).collect();
+            if !dropped.is_empty() {
+                let message = format!("this `{key}` list replaces an earlier one, which drops {}", dropped.join(", "));
+                let hint = "as in helmfile, lists do not append across `---`: join them into one";
+                self.evaluator.warn(Diagnostic::new(message).at(&first.origin).hint(hint));
+            }
+        }
+        self.overlay(spec, part, Layering::default(), origin);
+    }
+
+    fn overlay(&self, spec: &mut StateSpec, top: StateSpec, mut layering: Layering, origin: &Origin) {
+        spec.overlay(top, &mut layering);
+        self.evaluator.warn_of_overruled(&layering, origin);
+    }
+}
+
+impl Evaluator {
+    pub(super) fn warn_of_overruled(&self, layering: &Layering, origin: &Origin) {
+        for key in &layering.overruled {
+            let message =
+                format!("`{key}` keeps the value of an earlier layer: as in helmfile, false and 0 never override");
+            self.warn(Diagnostic::new(message).at(origin).hint(format!("remove `{key}` from the earlier layer")));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Opens one state file with what the command line, or the file that names it, hands down.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::environment::{DEFAULT_ENVIRONMENT, Environment, as_copied_through_yaml};
+use super::field::{Field, Layering, Spanned};
+use super::file::{StateFile, explain_withheld};
+use super::layers::{Evaluated, Layers};
+use super::place::{Found, IfMissing, Place};
+use super::project::FileKey;
+use super::schema::{Child, Inheritance, StateSpec};
+use super::state_values::ValuesList;
+use super::world::Evaluator;
+use crate::diagnostic::{Diagnostic, Origin, Result};
+use crate::value::Value;
+
+/// The flags and variables that evaluation depends on.
+#[derive(Clone)]
+pub struct Options {
+    /// Where the run started.
+    pub folder: PathBuf,
+    /// The top state file or folder.
+    pub file: Spanned,
+    pub environment: String,
+    pub namespace: String,
+    pub kube_context: String,
+    pub chart: String,
+    pub values_files: Vec<String>,
+    /// What `--state-values-set` and `--state-values-set-string` give.
+    pub set_values: Value,
+    pub selectors: Vec<Spanned>,
+    /// Whether the selectors of a `helmfiles` entry can match anything that `selectors` asks for.
+    pub compatible: fn(&[Spanned], &[Spanned]) -> bool,
+    pub explicit_selector_inheritance: bool,
+    pub render_yaml: bool,
+    pub sequential: bool,
+}
+
+#[derive(Clone)]
+pub enum Opened {
+    File {
+        file: Arc<StateFile>,
+        children: Arc<Vec<(Child, Found)>>,
+    },
+    /// The file lacks the chosen environment, and has these.
+    Skipped {
+        environments: Vec<String>,
+    },
+}
+
+pub(super) struct Entry<'a> {
+    pub key: FileKey,
+    pub path: PathBuf,
+    pub place: Place,
+    pub child: &'a Child,
+    pub parent: Option<(&'a Entry<'a>, &'a StateFile)>,
+}
+
+impl Entry<'_> {
+    pub fn open(&self, evaluator: &Evaluator, options: &Options) -> Result<Opened> {
+        let withheld = self.parent.map(|(_, parent)| parent.values.clone()).unwrap_or_default();
+        let overrides = self.overrides(evaluator, options)?;
+        let inherits_values = self.child.inherits.contains(&Inheritance::Environments);
+        let any_name_will_do = overrides.is_some() || inherits_values || options.environment == DEFAULT_ENVIRONMENT;
+        let overrides = overrides.unwrap_or_else(|| Environment::empty(&options.environment));
+        let start = match self.parent {
+            Some((_, parent)) if inherits_values => parent.environment.clone(),
+            _ => Environment::empty(&options.environment),
+        };
+        let layers =
+            Layers { evaluator, place: &self.place, namespace: &options.namespace, render_yaml: options.render_yaml };
+        let evaluated = layers.evaluate(&self.path, start, &overrides);
+        let (spec, environment) =
+            match evaluated.map_err(|e| explain_withheld(e.at(&self.child.path.origin), &withheld))? {
+                Evaluated::OtherEnvironments(environments) => return Ok(Opened::Skipped { environments }),
+                Evaluated::State(state) if state.0.environments.is_empty() && !any_name_will_do => {
+                    return Ok(Opened::Skipped { environments: Vec::new() });
+                }
+                Evaluated::State(state) => *state,
+            };
+        let spec = with_flags(self.with_inherited(spec), options)?;
+        if !spec.llm.is_null() {
+            evaluator.warn(Diagnostic::new("`llm` has no effect: orch calls no language model").at(&spec.llm.origin));
+        }
+        let children = Arc::new(self.children(evaluator, options, &spec)?);
+        let (path, place, values, selectors) =
+            (self.path.clone(), self.place.clone(), environment.merged(), self.selectors(options));
+        let file = StateFile { path, place, spec, environment, values, selectors, withheld };
+        Ok(Opened::File { file: Arc::new(file), children })
+    }
+
+    fn overrides(&self, evaluator: &Evaluator, options: &Options) -> Result<Option<Environment>> {
+        let empty = Environment::empty(&options.environment);
+        let (values, flags) = match self.parent {
+            Some(_) if self.child.values.is_empty() => return Ok(None),
+            Some((_, parent)) => {
+                // helmfile shows these templates no values. Only one that fails without them gets the parent's.
+                let load = |context| ValuesList::new(evaluator, &parent.place, context).load(&self.child.values);
+                (load(&empty).or_else(|_| load(&parent.environment))?, Value::empty_map())
+            }
+            None if options.values_files.is_empty() && options.set_values == empty.flags => return Ok(None),
+            None => {
+                let origin = Origin::named("--state-values-file");
+                let files: Vec<_> = options.values_files.iter().map(|name| Value::from(&**name).at(&origin)).collect();
+                let place =
+                    Place { folder: self.place.working_folder.clone(), web_address: None, ..self.place.clone() };
+                (ValuesList::new(evaluator, &place, &empty).load(&files)?, options.set_values.clone())
+            }
+        };
+        Ok(Some(Environment { values: as_copied_through_yaml(&values), flags, ..empty }))
+    }
+
+    fn selectors(&self, options: &Options) -> Vec<Spanned> {
+        let Some((_, parent)) = self.parent else { return options.selectors.clone() };
+        if self.child.selectors_inherited || self.child.selectors.is_none() && !options.explicit_selector_inheritance {
+            return parent.selectors.clone();
+        }
+        self.child.selectors.clone().unwrap_or_default()
+    }
+
+    fn children(&self, evaluator: &Evaluator, options: &Options, spec: &StateSpec) -> Result<Vec<(Child, Found)>> {
+        let if_missing = IfMissing::new(spec.missing_file_handler, spec.missing_file_config.as_ref());
+        let mut children = Vec::new();
+        for child in spec.helmfiles.iter().map(|entry| &entry.0) {
+            if (options.compatible)(&options.selectors, child.selectors.as_deref().unwrap_or_default()) {
+                let found = self.place.find(&*evaluator.world, &child.path, "state file", if_missing)?;
+                children.extend(found.into_iter().map(|found| (child.clone(), found)));
+            }
+        }
+        Ok(children)
+    }
+
+    /// Puts what `inherits` names beneath the file's own keys.
+    fn with_inherited(&self, mut own: StateSpec) -> StateSpec {
+        let Some((_, StateFile { spec: parent, .. })) = self.parent.filter(|_| !self.child.inherits.is_empty()) else {
+            return own;
+        };
+        let mut spec = StateSpec::default();
+        for inheritance in &self.child.inherits {
+            match inheritance {
+                Inheritance::Repositories => {
+                    let is_new = |name: &Spanned| !own.repositories.iter().any(|repository| repository.name == *name);
+                    let inherited: Vec<_> = parent.repositories.iter().filter(|r| is_new(&r.name)).cloned().collect();
+                    own.repositories.splice(..0, inherited);
+                }
+                Inheritance::HelmDefaults => spec.helm_defaults = parent.helm_defaults.clone(),
+                Inheritance::CommonLabels => spec.common_labels = parent.common_labels.clone(),
+                Inheritance::ApiVersions => {
+                    let is_new = |version: &&String| !own.api_versions.contains(version);
+                    let inherited: Vec<_> = parent.api_versions.iter().filter(is_new).cloned().collect();
+                    own.api_versions.splice(..0, inherited);
+                }
+                Inheritance::KubeVersion => spec.kube_version.clone_from(&parent.kube_version),
+                Inheritance::Templates => spec.templates = parent.templates.clone(),
+                Inheritance::Environments => spec.environments = parent.environments.clone(),
+            }
+        }
+        spec.overlay(own, &mut Layering::default());
+        spec
+    }
+}
+
+fn with_flags(mut spec: StateSpec, options: &Options) -> Result<StateSpec> {
+    for (flag, given, key, written) in [
+        ("--namespace", &options.namespace, "namespace", &mut spec.namespace),
+        ("--kube-context", &options.kube_context, "kubeContext", &mut spec.kube_context),
+        ("--chart", &options.chart, "chart", &mut spec.chart),
+    ] {
+        if given.is_empty() {
+            continue;
+        }
+        if !written.is_empty() {
+            return Err(Diagnostic::new(format!("{flag} cannot be combined with a top-level `{key}`"))
+                .at(&written.origin)
+                .hint("remove the flag or the key"));
+        }
+        *written = Spanned::new(given, &Origin::named(flag));
+    }
+    if !options.kube_context.is_empty() {
+        spec.helm_defaults.settings.kube_context.clone_from(&options.kube_context);
+    }
+    Ok(spec)
+}

@@ -1,0 +1,92 @@
+//! Checks the raw text of a state file and splits it into the parts that are rendered in turn.
+
+use std::sync::Arc;
+
+use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text};
+
+const SEPARATOR: &str = "\n---\n";
+
+pub(super) fn split(source: &Arc<Source>) -> Result<Vec<Text>> {
+    check_layout(source)?;
+    let (whole, mut start) = (Text::of(source), 0);
+    let slice = |part: &str| {
+        let range = start..start + part.len();
+        start = range.end + SEPARATOR.len();
+        whole.slice(range)
+    };
+    Ok(source.text.split(SEPARATOR).map(slice).collect())
+}
+
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    text.split('\n').scan(0, |next, line| Some((std::mem::replace(next, *next + line.len() + 1), line)))
+}
+
+/// helmfile judges the order of keys from column 0 of the unrendered text.
+fn check_layout(source: &Arc<Source>) -> Result<()> {
+    let (mut has_keys, mut has_releases, mut has_environments, mut separated) = (false, false, false, false);
+    for (offset, line) in lines(&source.text) {
+        separated |= has_environments && line.trim_end() == "---";
+        let key = line.split_once(':').map(|(key, _)| key);
+        let Some(key) = key.filter(|key| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphabetic())) else {
+            continue;
+        };
+        let refuse = |message: String| Diagnostic::new(message).at(&Origin::new(source, offset));
+        match key {
+            "bases" | "environments" if has_releases => {
+                let hint = format!("move `{key}` to the top of the file, and end it with a `---` line");
+                return Err(refuse(format!("`{key}` must stand above `releases`")).hint(hint));
+            }
+            "releases" if has_environments && !separated => {
+                return Err(refuse("`environments` and `releases` cannot share a part".to_owned())
+                    .hint("put a `---` line between them; helmfile requires that since version 1"));
+            }
+            _ => {}
+        }
+        has_keys = true;
+        has_releases |= key == "releases";
+        has_environments |= key == "environments";
+    }
+    if has_keys {
+        return Ok(());
+    }
+    Err(Diagnostic::new("this state file has no top-level key")
+        .at(&Origin::new(source, 0))
+        .hint("start a line with a key such as `releases:`, without indentation or quotes"))
+}
+
+/// Adds what the layout of the file has to do with an error inside `part`.
+pub(super) fn explain(error: Diagnostic, part: &Text, is_template: bool) -> Diagnostic {
+    if error.origin().source() != part.origin_at(0).source() {
+        return error;
+    }
+    let first = |matches: fn(&str) -> bool| {
+        lines(part.as_str()).find(|(_, line)| matches(line)).map(|(offset, _)| part.origin_at(offset))
+    };
+    if !is_template {
+        let is_action = |line: &str| !line.trim_start().starts_with('#') && line.contains("{{");
+        return match (first(is_action), error.origin().source().cloned()) {
+            (Some(action), Some(source)) if error.message().starts_with("invalid YAML") => error.hint(format!(
+                "{action} uses template syntax, which helmfile 1 and orch render only in .gotmpl files:\n\
+                 rename {0} to {0}.gotmpl, and change the `-f`, `bases` and `helmfiles` that name it",
+                source.name
+            )),
+            _ => error,
+        };
+    }
+    if !error.message().contains("key") {
+        return error;
+    }
+    match first(|line| line.starts_with("--- ") || line.starts_with("---\t")) {
+        Some(near_miss) if near_miss.line() < error.origin().line() => error.note(format!(
+            "{near_miss} has something after `---`, so it does not end the part, and values above it are not known yet"
+        )),
+        _ if first(|line| {
+            line.starts_with("values:") || line.starts_with("environments:") || line.starts_with("bases:")
+        })
+        .is_some() =>
+        {
+            error.note("a part sees only the values of earlier parts: end the part that sets them with a `---` line")
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,176 @@
+//! Evaluates the whole tree of state files, siblings side by side, and lists them in running order.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+
+use super::discover::state_files;
+use super::field::Spanned;
+use super::file::{Release, StateFile};
+use super::opening::{Entry, Opened, Options};
+use super::place::{Found, IfMissing, Place};
+use super::schema::Child;
+use super::world::Evaluator;
+use crate::diagnostic::{Diagnostic, Result, limits};
+
+/// Files that each include the next twice would otherwise never end.
+const MOST_FILES: usize = 100_000;
+
+/// A file's place in the tree: the index and path of each step from the top.
+pub type FileKey = Vec<(usize, PathBuf)>;
+
+/// One use of a state file.
+#[derive(Clone)]
+pub struct Slot {
+    pub key: FileKey,
+    pub name: String,
+    /// The files that helmfile finishes directly before it turns to this one's releases.
+    pub after: Vec<usize>,
+    pub opened: Result<Opened>,
+    pub releases: Result<Arc<Vec<Arc<Release>>>>,
+}
+
+impl Slot {
+    pub fn file(&self) -> Option<&Arc<StateFile>> {
+        match &self.opened {
+            Ok(Opened::File { file, .. }) => Some(file),
+            _ => None,
+        }
+    }
+
+    pub fn error(&self) -> Option<&Diagnostic> {
+        self.opened.as_ref().err().or(self.releases.as_ref().err())
+    }
+
+    pub fn releases(&self) -> &[Arc<Release>] {
+        self.releases.as_ref().map_or(&[], |releases| releases.as_slice())
+    }
+}
+
+/// Every file, each after the files that it names. A file that fails to evaluate keeps its slot.
+#[derive(Default)]
+pub struct Project {
+    pub slots: Vec<Slot>,
+}
+
+/// What to evaluate again. Everything else is kept from the earlier project.
+#[derive(Default)]
+pub struct Stale {
+    /// With all that is beneath them.
+    pub files: HashSet<FileKey>,
+    pub releases: HashSet<FileKey>,
+}
+
+struct Node {
+    slot: Slot,
+    /// The groups run in turn, and the files of one group side by side.
+    children: Vec<Vec<Node>>,
+}
+
+struct Walk<'a> {
+    evaluator: &'a Evaluator,
+    options: &'a Options,
+    kept: HashMap<&'a FileKey, &'a Slot>,
+    stale: &'a Stale,
+    visited: AtomicUsize,
+}
+
+impl Project {
+    pub fn load(evaluator: &Evaluator, options: &Options) -> Result<Self> {
+        Self::default().reload(evaluator, options, &Stale::default())
+    }
+
+    pub fn reload(&self, evaluator: &Evaluator, options: &Options, stale: &Stale) -> Result<Self> {
+        let is_kept = |slot: &&Slot| !(1..=slot.key.len()).any(|depth| stale.files.contains(&slot.key[..depth]));
+        let kept = self.slots.iter().filter(is_kept).map(|slot| (&slot.key, slot)).collect();
+        let walk = Walk { evaluator, options, kept, stale, visited: AtomicUsize::new(0) };
+        let place = Place { folder: options.folder.clone(), working_folder: options.folder.clone(), web_address: None };
+        let top = Child { path: options.file.clone(), ..Child::default() };
+        let found = place.find(&*evaluator.world, &options.file, "state file", IfMissing::default());
+        let found = found.map_err(|error| error.hint("correct the path that --file gives"))?;
+        let groups: Vec<_> = found.into_iter().map(|found| (&top, found)).collect();
+        let mut project = Self::default();
+        project.flatten(walk.groups(&groups, &place, None)?, Vec::new(), options.sequential);
+        Ok(project)
+    }
+
+    /// Adds the files in running order, and returns those that finish last.
+    fn flatten(&mut self, groups: Vec<Vec<Node>>, mut after: Vec<usize>, sequential: bool) -> Vec<usize> {
+        for group in groups.into_iter().filter(|group| !group.is_empty()) {
+            let mut last = Vec::new();
+            for Node { mut slot, children } in group {
+                let before = if sequential && !last.is_empty() { std::mem::take(&mut last) } else { after.clone() };
+                slot.after = self.flatten(children, before, sequential);
+                last.push(self.slots.len());
+                self.slots.push(slot);
+            }
+            after = last;
+        }
+        after
+    }
+}
+
+impl Walk<'_> {
+    fn groups(
+        &self,
+        named: &[(&Child, Found)],
+        place: &Place,
+        parent: Option<(&Entry, &StateFile)>,
+    ) -> Result<Vec<Vec<Node>>> {
+        let group = |(index, (child, found)): (usize, &(&Child, Found))| {
+            let paths = state_files(&*self.evaluator.world, &found.path)?;
+            let node = |path: &PathBuf| {
+                let folder = path.parent().unwrap_or(path).to_owned();
+                // helmfile enters a file's folder only if it has no siblings to run beside it.
+                let working_folder = if paths.len() == 1 { folder.clone() } else { place.working_folder.clone() };
+                let place = Place { folder, working_folder, web_address: found.web_address.clone() };
+                let mut key = parent.map(|(entry, _)| entry.key.clone()).unwrap_or_default();
+                key.push((index, path.clone()));
+                self.node(&Entry { key, path: path.clone(), place, child, parent })
+            };
+            Ok(paths.par_iter().map(node).collect())
+        };
+        named.par_iter().enumerate().map(group).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn node(&self, entry: &Entry) -> Node {
+        let kept = self.kept.get(&entry.key);
+        let mut opened = match kept {
+            Some(slot) => slot.opened.clone(),
+            None => self.check_bounds(entry).and_then(|()| entry.open(self.evaluator, self.options)),
+        };
+        let (mut children, mut releases) = (Vec::new(), Ok(Arc::default()));
+        if let Ok(Opened::File { file, children: named }) = opened.clone() {
+            let named: Vec<_> = named.iter().map(|(child, found)| (child, found.clone())).collect();
+            match self.groups(&named, &file.place, Some((entry, &file))) {
+                Ok(groups) => children = groups,
+                Err(error) => opened = Err(error),
+            }
+            releases = match kept.filter(|_| !self.stale.releases.contains(&entry.key)) {
+                Some(slot) => slot.releases.clone(),
+                None => file.releases(self.evaluator).map(|all| Arc::new(all.into_iter().map(Arc::new).collect())),
+            };
+        }
+        let name = self.evaluator.world.display(&entry.path);
+        Node { slot: Slot { key: entry.key.clone(), name, after: Vec::new(), opened, releases }, children }
+    }
+
+    fn check_bounds(&self, entry: &Entry) -> Result<()> {
+        let Spanned { origin, .. } = &entry.child.path;
+        let mut ancestors = std::iter::successors(entry.parent, |(ancestor, _)| ancestor.parent);
+        // A file may include itself with other values, as long as that ends.
+        let repeats = ancestors.any(|(above, _)| above.path == entry.path && above.child.values == entry.child.values);
+        if repeats || entry.key.len() > limits::FILE_DEPTH {
+            let chain: Vec<_> = entry.key.iter().take(8).map(|(_, path)| self.evaluator.world.display(path)).collect();
+            let message = format!("state files include each other in a circle: {}", chain.join(" → "));
+            return Err(Diagnostic::new(message).at(origin).hint("remove this entry from `helmfiles`"));
+        }
+        if self.visited.fetch_add(1, Ordering::Relaxed) >= MOST_FILES {
+            return Err(Diagnostic::new(format!("the project passes the limit of {MOST_FILES} state files")).at(origin));
+        }
+        Ok(())
+    }
+}

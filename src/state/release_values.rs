@@ -1,0 +1,253 @@
+//! Works out what a release gives its chart: values files, inline values, secrets and `set` entries.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::environment::as_copied_through_yaml;
+use super::field::{Field, Spanned, mismatch};
+use super::file::{Release, StateFile, explain_withheld};
+use super::place::{IfMissing, Place};
+use super::release_template::restore_origins;
+use super::set_entries::{self, Assignment};
+use super::state_values::top_level_map;
+use super::world::{Evaluator, Reading, syntax_of};
+use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text, mask};
+use crate::template::Data;
+use crate::value::merge::{Rule, merge};
+use crate::value::{Key, Kind, Value};
+use crate::yaml::{self, Dialect};
+
+const IN_CHART: &str = "chart://";
+
+/// One values file for helm.
+#[derive(Clone, Debug)]
+pub struct Layer {
+    pub name: String,
+    pub yaml: Arc<str>,
+    /// The same as helm reads it, with origins.
+    pub documents: Arc<Vec<Value>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ReleaseValues {
+    /// Lowest precedence first.
+    pub layers: Vec<Layer>,
+    /// In the order of their precedence, and above every layer.
+    pub assignments: Vec<Assignment>,
+    /// A list index is its decimal number.
+    pub secret_paths: Vec<Vec<String>>,
+}
+
+impl ReleaseValues {
+    /// The layers as helm merges them.
+    pub fn merged(&self) -> Value {
+        let documents = self.layers.iter().flat_map(|layer| layer.documents.iter()).filter(|d| !d.is_null());
+        documents.fold(Value::empty_map(), |merged, document| merge(&merged, document, Rule::Replace))
+    }
+
+    /// The layers as `helmfile write-values` merges them: first documents only, read as YAML 1.2.
+    pub fn as_written(&self) -> Result<Value> {
+        self.layers.iter().try_fold(Value::empty_map(), |merged, layer| {
+            let text = Text::generated(&*layer.yaml, &Origin::named(&*layer.name));
+            let document = yaml::parse(&text, Dialect::V3).or_else(|_| yaml::parse(&text, Dialect::V2))?;
+            Ok(merge(&merged, &top_level_map(document)?, Rule::Replace))
+        })
+    }
+}
+
+/// `--values` and `--set`.
+#[derive(Clone, Debug, Default)]
+pub struct ValueFlags {
+    /// Absolute paths.
+    pub files: Vec<std::path::PathBuf>,
+    pub sets: Vec<String>,
+}
+
+/// Reads a file inside the release's chart.
+pub type ChartFile<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<[u8]>>>;
+
+pub struct ValuesReader<'a> {
+    evaluator: &'a Evaluator,
+    file: &'a StateFile,
+    release: &'a Release,
+    chart_file: ChartFile<'a>,
+    /// One for the whole release, so that a change to `.Values` reaches its later files.
+    data: Data,
+    secret_paths: Vec<Vec<String>>,
+}
+
+impl<'a> ValuesReader<'a> {
+    pub fn new(evaluator: &'a Evaluator, file: &'a StateFile, release: &'a Release, chart_file: ChartFile<'a>) -> Self {
+        let data = file.release_context(&release.spec, &file.values);
+        Self { evaluator, file, release, chart_file, data, secret_paths: Vec::new() }
+    }
+
+    pub fn values(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
+        self.read(flags).map_err(|error| explain_withheld(error, &self.file.withheld))
+    }
+
+    fn read(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
+        let (spec, world) = (&self.release.spec, &*self.evaluator.world);
+        let mut layers = Vec::new();
+        for entry in &spec.values {
+            let entry = self.resolved(&with_string_keys(&as_copied_through_yaml(entry)))?;
+            layers.extend(self.layer(&entry, &spec.values_path_prefix, "values file")?);
+        }
+        for entry in &spec.secrets {
+            layers.extend(self.secret_layer(entry)?);
+        }
+        for path in &flags.files {
+            layers.push(self.plain_layer(&world.text(path).map_err(|error| error.context("--values"))?)?);
+        }
+        let (json_layer, assignments) = set_entries::assignments(self.evaluator, self.file, spec, &flags.sets)?;
+        layers.extend(json_layer.iter().map(inline_layer));
+        let mut secret_paths = std::mem::take(&mut self.secret_paths);
+        for value in
+            layers.iter().flat_map(|layer| layer.documents.iter()).chain(assignments.iter().map(|one| &one.tree))
+        {
+            find_paths(value, &mut Vec::new(), mask::holds_secret, &mut secret_paths);
+        }
+        Ok(ReleaseValues { layers, assignments, secret_paths })
+    }
+
+    /// From here on, templates see the release's own values beneath the state values.
+    pub fn show_release_values(&mut self, values: &ReleaseValues) {
+        let beneath = merge(&values.merged(), &self.file.values, Rule::Replace);
+        self.data = self.file.release_context(&self.release.spec, &beneath);
+    }
+
+    /// The YAML of each entry under `jsonPatches`, `strategicMergePatches` or `transformers`.
+    pub fn patches(&mut self, entries: &[Value]) -> Result<Vec<Layer>> {
+        let layers: Result<Vec<_>> = entries.iter().map(|entry| self.layer(entry, "", "patch file")).collect();
+        Ok(layers?.into_iter().flatten().collect())
+    }
+
+    /// A file's text, rendered if its name makes it a template.
+    pub fn render(&self, path: &Path, source: &Arc<Source>) -> Result<Text> {
+        let Some(syntax) = syntax_of(path) else { return Ok(Text::of(source)) };
+        let Place { folder, working_folder, .. } = &self.file.place;
+        let folder = path.parent().filter(|parent| parent.is_absolute()).unwrap_or(folder);
+        self.evaluator.render(syntax, &Text::of(source), &self.data, folder, working_folder)
+    }
+
+    fn layer(&mut self, entry: &Value, prefix: &str, what: &str) -> Result<Option<Layer>> {
+        let name = match &entry.kind {
+            Kind::Map(_) => return Ok(Some(inline_layer(entry))),
+            Kind::Str(name) => name,
+            _ => return Err(mismatch("a file name or a map", entry)),
+        };
+        if let Some(inner) = name.strip_prefix(IN_CHART) {
+            return self.chart_layer(inner, &entry.origin);
+        }
+        let Some(path) = self.find(&Spanned::new(format!("{prefix}{name}"), &entry.origin), what)? else {
+            return Ok(None);
+        };
+        let source = self.evaluator.world.text(&path).map_err(|error| error.at(&entry.origin))?;
+        self.file_layer(&path, &source).map(Some)
+    }
+
+    fn if_missing(&self) -> IfMissing {
+        let (own, state) = (&self.release.spec, &self.file.spec);
+        let config = own.missing_file_config.as_ref().or(state.missing_file_config.as_ref());
+        IfMissing::new(own.missing_file_handler.or(state.missing_file_handler), config)
+    }
+
+    fn find(&self, name: &Spanned, what: &str) -> Result<Option<std::path::PathBuf>> {
+        let mut found = self.file.place.find(&*self.evaluator.world, name, what, self.if_missing())?;
+        if found.len() > 1 {
+            return Err(Diagnostic::new(format!("`{name}` matches {} files, but may match only one", found.len()))
+                .at(&name.origin)
+                .hint("list the files one by one"));
+        }
+        Ok(found.pop().map(|file| file.path))
+    }
+
+    fn chart_layer(&mut self, inner: &str, origin: &Origin) -> Result<Option<Layer>> {
+        let (inner, name) = (inner.trim_start_matches("./"), format!("{IN_CHART}{inner}"));
+        match (self.chart_file)(inner).map_err(|error| error.at(origin))? {
+            Some(bytes) => self.file_layer(Path::new(inner), &yaml::decode(&name, &bytes)?).map(Some),
+            None => {
+                let error = Diagnostic::new(format!("the chart has no file `{inner}`")).at(origin);
+                self.if_missing().apply(&*self.evaluator.world, &name, "values file", || error).map(|()| None)
+            }
+        }
+    }
+
+    fn secret_layer(&mut self, entry: &Value) -> Result<Option<Layer>> {
+        let world = &*self.evaluator.world;
+        let (path, decrypted) = if entry.as_map().is_some() {
+            (Default::default(), world.decrypt_inline(&yaml::emit(entry, Dialect::V3)))
+        } else {
+            let name = format!("{}{}", self.release.spec.values_path_prefix, Spanned::decode(entry)?);
+            let Some(path) = self.find(&Spanned::new(name, &entry.origin), "secrets file")? else { return Ok(None) };
+            let decrypted = world.decrypt(&path);
+            (path, decrypted)
+        };
+        self.file_layer(&path, &decrypted.map_err(|error| error.at(&entry.origin))?).map(Some)
+    }
+
+    fn file_layer(&mut self, path: &Path, source: &Arc<Source>) -> Result<Layer> {
+        if syntax_of(path).is_none() && !source.text.contains("ref+") {
+            return self.plain_layer(source);
+        }
+        let (text, name) = (self.render(path, source)?, source.name.clone());
+        if !text.as_str().contains("ref+") {
+            return Ok(Layer { name, documents: Arc::new(as_helm_reads(&text)?), yaml: text.as_str().into() });
+        }
+        // helmfile reads such a file and writes it anew, which changes `yes` and dates.
+        let resolved = self.resolved(&with_string_keys(&top_level_map(self.evaluator.first_document(&text)?)?))?;
+        Ok(Layer { name, ..inline_layer(&resolved) })
+    }
+
+    fn plain_layer(&self, source: &Arc<Source>) -> Result<Layer> {
+        let documents = self.evaluator.parse_once(source, Reading::HelmValues, as_helm_reads)?;
+        Ok(Layer { name: source.name.clone(), yaml: source.text.as_str().into(), documents })
+    }
+
+    fn resolved(&mut self, value: &Value) -> Result<Value> {
+        find_paths(value, &mut Vec::new(), |text| text.contains("ref+"), &mut self.secret_paths);
+        self.evaluator.world.resolve_references(&self.file.place.working_folder, value)
+    }
+}
+
+/// Helm would find the same faults, but could name neither the user's file nor the line of a template.
+fn as_helm_reads(text: &Text) -> Result<Vec<Value>> {
+    yaml::parse_all(text, Dialect::V2)
+}
+
+fn inline_layer(values: &Value) -> Layer {
+    let yaml = yaml::emit(values, Dialect::V3);
+    let mut document =
+        yaml::parse(&Text::generated(&yaml, &values.origin), Dialect::V2).unwrap_or_else(|_| values.clone());
+    restore_origins(&mut document, values);
+    Layer { name: format!("the values at {}", values.origin), yaml: yaml.into(), documents: Arc::new(vec![document]) }
+}
+
+/// `0x10: a` becomes `"16": a`.
+fn with_string_keys(value: &Value) -> Value {
+    let key = |key: &Key| match key.non_string.then(|| Value::from(yaml::plain_scalar(&key.text, Dialect::V3))) {
+        Some(typed) => Key { text: typed.text().unwrap_or("null".into()).into(), non_string: false, ..key.clone() },
+        None => key.clone(),
+    };
+    match &value.kind {
+        Kind::List(items) => Value::from(items.iter().map(with_string_keys).collect::<Vec<_>>()).at(&value.origin),
+        Kind::Map(map) => {
+            map.iter().map(|(k, item)| (key(k), with_string_keys(item))).collect::<Value>().at(&value.origin)
+        }
+        _ => value.clone(),
+    }
+}
+
+fn find_paths(value: &Value, path: &mut Vec<String>, wanted: fn(&str) -> bool, found: &mut Vec<Vec<String>>) {
+    let mut descend = |step: String, item: &Value| {
+        path.push(step);
+        find_paths(item, path, wanted, found);
+        path.pop();
+    };
+    match &value.kind {
+        Kind::List(items) => items.iter().enumerate().for_each(|(index, item)| descend(index.to_string(), item)),
+        Kind::Map(map) => map.iter().for_each(|(key, item)| descend(key.as_str().to_owned(), item)),
+        _ if !path.is_empty() && value.text().is_some_and(|text| wanted(&text)) => found.push(path.clone()),
+        _ => {}
+    }
+}

@@ -1,0 +1,133 @@
+//! Turns `set`, `setString` and `env` into arguments in Helm's `--set` syntax.
+
+use super::field::{Field, Spanned};
+use super::file::StateFile;
+use super::overrides::{assign, typed_value};
+use super::place::clean;
+use super::schema::{ReleaseSpec, SetEntry};
+use super::world::Evaluator;
+use crate::diagnostic::{Diagnostic, Origin, Result};
+use crate::value::Value;
+
+/// In the order in which Helm applies them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SetFlag {
+    Typed,
+    String,
+    File,
+}
+
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub flag: SetFlag,
+    /// `name=value`, escaped for Helm.
+    pub argument: String,
+    /// The same as nested values, with their origin.
+    pub tree: Value,
+}
+
+struct Entries<'a> {
+    evaluator: &'a Evaluator,
+    file: &'a StateFile,
+    assignments: Vec<Assignment>,
+    /// Lists of maps, which `--set` cannot spell.
+    structured: Value,
+}
+
+/// A last layer of values if one is needed, and the assignments.
+pub(super) fn assignments(
+    evaluator: &Evaluator,
+    file: &StateFile,
+    release: &ReleaseSpec,
+    flags: &[String],
+) -> Result<(Option<Value>, Vec<Assignment>)> {
+    let mut entries = Entries { evaluator, file, assignments: Vec::new(), structured: Value::default() };
+    release.set.iter().try_for_each(|entry| entries.add(entry, SetFlag::Typed))?;
+    release.set_string.iter().try_for_each(|entry| entries.add(entry, SetFlag::String))?;
+    for SetEntry { name, value: variable, .. } in &release.env {
+        let value = evaluator.world.env(variable).ok_or_else(|| {
+            let error = Diagnostic::new(format!("the environment variable {variable} is not set"));
+            error.at(&variable.origin).hint("set it, or remove this `env` entry")
+        })?;
+        entries.push(SetFlag::Typed, name, escape(&value), typed_value(&value).at(&variable.origin));
+    }
+    entries.assignments.extend(flags.iter().map(|flag| from_command_line(flag)));
+    entries.assignments.sort_by_key(|assignment| assignment.flag);
+    Ok((Some(entries.structured).filter(|layer| !layer.is_null()), entries.assignments))
+}
+
+impl Entries<'_> {
+    fn add(&mut self, entry: &SetEntry, flag: SetFlag) -> Result<()> {
+        let typed = |text: &Spanned| match flag {
+            SetFlag::Typed => typed_value(text).at(&text.origin),
+            _ => text.encode(),
+        };
+        if !entry.value.is_empty() {
+            let text = self.resolved_text(&entry.value.encode())?;
+            self.push(flag, &entry.name, escape(&text), typed(&text));
+        } else if !entry.file.is_empty() && flag == SetFlag::Typed {
+            let path = clean(&self.file.place.folder.join(&entry.file.text));
+            let content = self.evaluator.world.read_file(&path).map_err(|cause| {
+                let error = Diagnostic::new(format!("cannot read {}: {cause}", self.evaluator.world.display(&path)));
+                error.at(&entry.file.origin).volatile()
+            })?;
+            let content = Value::from(String::from_utf8_lossy(&content).as_ref()).at(&entry.file.origin);
+            self.push(SetFlag::File, &entry.name, escape(&path.to_string_lossy()), content);
+        } else if entry.values.iter().any(|item| item.text().is_none()) {
+            let list = self.resolve(&Value::from(entry.values.clone()).at(&entry.name.origin))?;
+            assign(&mut self.structured, &entry.name, list)?;
+        } else if !entry.values.is_empty() {
+            let items = entry.values.iter().map(|item| self.resolved_text(&Spanned::decode(item)?.encode()));
+            let items = items.collect::<Result<Vec<_>>>()?;
+            let list = items.iter().map(|item| escape(item)).collect::<Vec<_>>().join(",");
+            let tree = Value::from(items.iter().map(typed).collect::<Vec<_>>()).at(&entry.name.origin);
+            self.push(flag, &entry.name, format!("{{{list}}}"), tree);
+        } else {
+            let (cause, hint) = match entry.file.is_empty() {
+                true => ("its value is empty", "give an empty value under `values` instead"),
+                false => ("`setString` takes no `file`", "move the entry to `set`"),
+            };
+            let message = format!("`{}` is not set, as in helmfile, because {cause}", entry.name);
+            self.evaluator.warn(Diagnostic::new(message).at(&entry.name.origin).hint(hint));
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, flag: SetFlag, name: &str, escaped: String, value: Value) {
+        let mut tree = Value::empty_map();
+        // The tree only explains. Helm is the judge of a name.
+        let _ = assign(&mut tree, name, value);
+        self.assignments.push(Assignment { flag, argument: format!("{}={escaped}", escape(name)), tree });
+    }
+
+    fn resolve(&self, value: &Value) -> Result<Value> {
+        self.evaluator.world.resolve_references(&self.file.place.working_folder, value)
+    }
+
+    fn resolved_text(&self, value: &Value) -> Result<Spanned> {
+        Spanned::decode(&self.resolve(value)?.at(&value.origin))
+    }
+}
+
+/// helmfile leaves backslashes alone, so Helm reads them as escapes.
+fn escape(text: &str) -> String {
+    text.replace('{', "\\{").replace('}', "\\}").replace(',', "\\,")
+}
+
+fn from_command_line(argument: &str) -> Assignment {
+    const ESCAPED_COMMA: &str = "\0";
+    let (mut tree, origin) = (Value::empty_map(), Origin::named("--set"));
+    let mut rest = &*argument.replace("\\,", ESCAPED_COMMA);
+    while let Some((name, after)) = rest.split_once('=') {
+        let scalar = |text: &str| typed_value(&text.replace(ESCAPED_COMMA, ",")).at(&origin);
+        let value;
+        (value, rest) = match after.strip_prefix('{').and_then(|list| list.split_once('}')) {
+            Some((list, after)) => {
+                (list.split(',').map(scalar).collect::<Vec<_>>().into(), after.trim_start_matches(','))
+            }
+            None => after.split_once(',').map_or_else(|| (scalar(after), ""), |(text, after)| (scalar(text), after)),
+        };
+        let _ = assign(&mut tree, name, value.at(&origin));
+    }
+    Assignment { flag: SetFlag::Typed, argument: argument.to_owned(), tree }
+}
