@@ -1,5 +1,16 @@
 //! Kubernetes objects: parse, compare, diff, readiness.
 
 mod changes;
+mod diff;
+pub mod drift;
+mod object;
+pub mod patch;
+mod quantity;
+mod readiness;
+mod redact;
+pub mod rewrite;
 
 pub use changes::{Change, DiffOptions, Line, ObjectDiff};
+pub use diff::{diff, diff_live};
+pub use object::{Manifest, Object, ObjectRef, Owner, group_of, is_kept, items, owner_of, text};
+pub use readiness::{Readiness, pod_troubles, readiness, selects};

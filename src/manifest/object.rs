@@ -1,0 +1,279 @@
+//! The objects in a rendered or stored manifest.
+
+use std::fmt;
+
+use serde_json::Value as Json;
+
+use crate::diagnostic::{Diagnostic, Origin, Result, Text};
+use crate::value::Value;
+use crate::yaml::{self, Dialect};
+
+const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+/// Names an object, whichever version of its API is used.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectRef {
+    pub namespace: String,
+    pub name: String,
+    pub kind: String,
+    pub group: String,
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.kind, self.name)
+    }
+}
+
+impl ObjectRef {
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.group == group && self.kind == kind
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    /// Whether deleting it loses data, whatever its annotations say.
+    pub fn holds_data(&self) -> bool {
+        self.is_crd() || ["PersistentVolume", "PersistentVolumeClaim", "Namespace"].iter().any(|kind| self.is("", kind))
+    }
+
+    /// Whether Kubernetes itself defines its group. Some CRDs also end in `k8s.io`, so this is a list.
+    pub fn is_built_in(&self) -> bool {
+        let groups = "admissionregistration apiextensions apiregistration authentication authorization certificates \
+                      coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
+                      rbac.authorization resource scheduling storage storagemigration";
+        let listed = |short: &str| groups.split_whitespace().any(|group| group == short);
+        !self.group.contains('.') || self.group.strip_suffix(".k8s.io").is_some_and(listed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    /// An object that names no namespace gets the release's, even if its kind has none.
+    pub id: ObjectRef,
+    pub api_version: String,
+    /// As rendered, with its comments.
+    pub text: String,
+    pub body: Json,
+}
+
+/// The release that an object's annotations name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Manifest {
+    pub objects: Vec<Object>,
+    pub hooks: Vec<Object>,
+    /// From `crds/` folders. Helm stores none of these.
+    pub crds: Vec<Object>,
+}
+
+/// The string at a JSON pointer, or nothing.
+pub fn text<'a>(body: &'a Json, pointer: &str) -> &'a str {
+    body.pointer(pointer).and_then(Json::as_str).unwrap_or_default()
+}
+
+/// The list at a JSON pointer, or nothing.
+pub fn items<'a>(body: &'a Json, pointer: &str) -> &'a [Json] {
+    body.pointer(pointer).and_then(Json::as_array).map_or(&[], Vec::as_slice)
+}
+
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+fn annotation<'a>(body: &'a Json, key: &str) -> Option<&'a str> {
+    body["metadata"]["annotations"][key].as_str()
+}
+
+pub fn is_kept(body: &Json) -> bool {
+    annotation(body, "helm.sh/resource-policy").is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+}
+
+/// The release that a live object names, and whether Helm's label agrees.
+pub fn owner_of(live: &Json) -> Option<(Owner, bool)> {
+    let name = annotation(live, RELEASE_NAME)?.to_owned();
+    let namespace = annotation(live, RELEASE_NAMESPACE)?.to_owned();
+    Some((Owner { namespace, name }, live["metadata"]["labels"][MANAGED_BY] == "Helm"))
+}
+
+impl Object {
+    /// The objects in one YAML document: none for a comment, and several for a `List`.
+    pub(super) fn parse(document: &str, namespace: &str) -> Result<Vec<Self>> {
+        let parsed = yaml::parse(&Text::generated(document, &Origin::default()), Dialect::V2).map_err(|error| {
+            let place = source_of(document).unwrap_or("a document of the manifest");
+            Diagnostic::new(format!("{place} is not valid YAML: {}", error.message()))
+        })?;
+        let mut found = Vec::new();
+        Self::collect(Json::from(&parsed), Some(document.trim()), namespace, &mut found);
+        Ok(found)
+    }
+
+    fn collect(mut body: Json, written: Option<&str>, namespace: &str, found: &mut Vec<Self>) {
+        if text(&body, "/kind").ends_with("List") && text(&body, "/metadata/name").is_empty() || body["kind"] == "List"
+        {
+            let listed = body.get_mut("items").and_then(Json::as_array_mut).map(std::mem::take);
+            listed.into_iter().flatten().for_each(|item| Self::collect(item, None, namespace, found));
+        } else if body.as_object().is_some_and(|fields| !fields.is_empty()) {
+            let api_version = text(&body, "/apiVersion").to_owned();
+            let named = Some(text(&body, "/metadata/namespace")).filter(|named| !named.is_empty());
+            let id = ObjectRef {
+                namespace: named.unwrap_or(namespace).to_owned(),
+                name: text(&body, "/metadata/name").to_owned(),
+                kind: text(&body, "/kind").to_owned(),
+                group: group_of(&api_version).to_owned(),
+            };
+            let text = written.map_or_else(|| to_yaml(&body), str::to_owned);
+            found.push(Self { id, api_version, text, body });
+        }
+    }
+
+    /// The events of a Helm hook, or none.
+    pub fn hook_events(&self) -> impl Iterator<Item = &str> {
+        annotation(&self.body, "helm.sh/hook").into_iter().flat_map(|events| events.split(',')).map(str::trim)
+    }
+
+    pub fn is_test(&self) -> bool {
+        self.hook_events().any(|event| event.starts_with("test"))
+    }
+
+    /// The body as Helm sends it for `owner`.
+    pub fn owned_by(&self, owner: &Owner) -> Json {
+        let marks = serde_json::json!({"metadata": {
+            "labels": {MANAGED_BY: "Helm"},
+            "annotations": {RELEASE_NAME: owner.name, RELEASE_NAMESPACE: owner.namespace},
+        }});
+        let mut body = self.body.clone();
+        super::patch::apply(&mut body, &marks);
+        body
+    }
+
+    /// The group and kind that a CRD defines.
+    pub fn defines(&self) -> Option<(&str, &str)> {
+        self.id.is_crd().then(|| (text(&self.body, "/spec/group"), text(&self.body, "/spec/names/kind")))
+    }
+
+    /// A finished Job may be removed by the cluster, so its absence says nothing.
+    pub fn expires(&self) -> bool {
+        self.id.is("batch", "Job") && !self.body["spec"]["ttlSecondsAfterFinished"].is_null()
+    }
+}
+
+impl Manifest {
+    /// Reads what `helm template` prints, or a record's manifest followed by its hooks.
+    pub fn parse(text: &str, namespace: &str) -> Result<Self> {
+        let (mut manifest, mut in_crds) = (Self::default(), false);
+        for document in documents(text) {
+            // Only the first document of a CRD file says where it came from.
+            in_crds = source_of(document).map_or(in_crds, is_crd_file);
+            for object in Object::parse(document, namespace)? {
+                let group = match object.hook_events().count() {
+                    _ if in_crds => &mut manifest.crds,
+                    0 => &mut manifest.objects,
+                    _ => &mut manifest.hooks,
+                };
+                group.push(object);
+            }
+        }
+        Ok(manifest)
+    }
+
+    /// Adds the objects of the chart's file at `path`, if it lies in a `crds/` folder.
+    pub fn add_crd_file(&mut self, path: &str, content: &[u8], namespace: &str) -> Result<()> {
+        if is_crd_file(&format!("chart/{path}")) && [".yaml", ".yml", ".json"].iter().any(|end| path.ends_with(end)) {
+            for document in documents(&String::from_utf8_lossy(content)) {
+                self.crds.extend(Object::parse(document, namespace)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether objects and hooks are the same text, in any order.
+    pub fn same_text(&self, other: &Self) -> bool {
+        fn texts(manifest: &Manifest) -> Vec<&str> {
+            let mut all: Vec<_> = manifest.objects.iter().chain(&manifest.hooks).map(|one| one.text.as_str()).collect();
+            all.sort_unstable();
+            all
+        }
+        texts(self) == texts(other)
+    }
+}
+
+pub(super) fn to_yaml(body: &Json) -> String {
+    yaml::emit(&Value::from(body), Dialect::V3).trim_end().to_owned()
+}
+
+/// The text between separators.
+pub(super) fn documents(text: &str) -> Vec<&str> {
+    let (mut found, mut start, mut offset) = (Vec::new(), 0, 0);
+    for line in text.split_inclusive('\n') {
+        if let Some(rest) = line.strip_prefix("---").filter(|rest| rest.chars().next().is_none_or(char::is_whitespace))
+        {
+            found.push(&text[start..offset]);
+            start = offset + line.len() - rest.trim_start().len();
+        }
+        offset += line.len();
+    }
+    found.push(&text[start..]);
+    found.retain(|document| !document.trim().is_empty());
+    found
+}
+
+fn source_of(document: &str) -> Option<&str> {
+    document.trim_start().lines().next()?.strip_prefix("# Source: ")
+}
+
+/// Matches `CHART/crds/…`, with any number of `charts/NAME/` between.
+fn is_crd_file(path: &str) -> bool {
+    path.split('/').skip(1).step_by(2).find(|folder| *folder != "charts") == Some("crds")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(objects: &[Object]) -> Vec<String> {
+        objects.iter().map(|object| format!("{}/{}", object.id.namespace, object.id)).collect()
+    }
+
+    #[test]
+    fn a_render_falls_into_objects_hooks_and_crds() {
+        let render = "---\n# Source: app/charts/sub/crds/a.yaml\nkind: A\nmetadata: {name: a}\n---\nkind: B\nmetadata: {name: b}\n\
+            ---\n# Source: app/templates/crds/c.yaml\nkind: C\nmetadata: {name: c, namespace: other}\n\
+            ---\n# Source: app/templates/d.yaml\n# nothing\n\
+            ---\nkind: List\nitems: [{kind: D, metadata: {name: d}}]\n\
+            ---\nkind: Job\nmetadata: {name: e, annotations: {helm.sh/hook: pre-upgrade}}";
+        let manifest = Manifest::parse(render, "web").unwrap();
+        assert_eq!(names(&manifest.crds), ["web/A/a", "web/B/b"]);
+        assert_eq!(names(&manifest.objects), ["other/C/c", "web/D/d"]);
+        assert_eq!(names(&manifest.hooks), ["web/Job/e"]);
+    }
+
+    #[test]
+    fn dashes_within_a_document_do_not_split_it() {
+        assert_eq!(
+            documents("a: |\n  ---\n----: 1\n--- # two\nb: 1\n---"),
+            ["a: |\n  ---\n----: 1\n", "# two\nb: 1\n"]
+        );
+    }
+
+    #[test]
+    fn the_gateway_api_is_no_built_in_group() {
+        let of = |group: &str| ObjectRef { group: group.to_owned(), ..ObjectRef::default() }.is_built_in();
+        assert_eq!(["", "apps", "networking.k8s.io", "gateway.networking.k8s.io"].map(of), [true, true, true, false]);
+    }
+}

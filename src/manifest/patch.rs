@@ -1,0 +1,118 @@
+//! The change that a client-side Helm makes to a live object, as a JSON merge patch.
+
+use serde_json::{Map, Value as Json};
+
+/// The field by which Kubernetes merges the items of a built-in list named `field`.
+pub(super) fn merge_key(field: &str, items: &[Json]) -> Option<&'static str> {
+    let candidates: &[&'static str] = match field {
+        "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" | "secrets" | "webhooks" => &["name"],
+        "ports" => &["containerPort", "port"],
+        "volumeMounts" => &["mountPath"],
+        "volumeDevices" => &["devicePath"],
+        "hostAliases" => &["ip"],
+        _ => &[],
+    };
+    // A key that repeats, as for one port under two protocols, tells no items apart.
+    let tells_apart = |key: &&str| {
+        let unique = |(index, item): (usize, &Json)| items[..index].iter().all(|earlier| earlier[*key] != item[*key]);
+        items.iter().all(|item| !item[*key].is_null()) && items.iter().enumerate().all(unique)
+    };
+    candidates.iter().copied().find(tells_apart)
+}
+
+/// For a built-in kind: removes what `original` had and `wanted` lacks, and sets all of `wanted`.
+pub fn three_way(original: &Json, wanted: &Json, live: &Json) -> Json {
+    let (Some(fields), true) = (wanted.as_object(), live.is_object()) else { return wanted.clone() };
+    let mut patch = removals(original, fields);
+    for (key, value) in fields {
+        let change = match (value, &live[key]) {
+            (Json::Array(items), Json::Array(present)) => merge_list(key, &original[key], items, present),
+            // A strategy keeps none of the settings of its former type.
+            (_, present) if key == "strategy" && value["type"].is_string() && value["type"] != present["type"] => {
+                three_way(present, value, present)
+            }
+            (_, present) => three_way(&original[key], value, present),
+        };
+        patch.insert(key.clone(), change);
+    }
+    patch.into()
+}
+
+/// For a custom resource: only what differs between `original` and `wanted`.
+pub fn two_way(original: &Json, wanted: &Json) -> Json {
+    let (Some(fields), true) = (wanted.as_object(), original.is_object()) else { return wanted.clone() };
+    let mut patch = removals(original, fields);
+    let changed = fields.iter().filter(|(key, value)| original[*key] != **value);
+    patch.extend(changed.map(|(key, value)| (key.clone(), two_way(&original[key], value))));
+    patch.into()
+}
+
+fn removals(original: &Json, wanted: &Map<String, Json>) -> Map<String, Json> {
+    let before = original.as_object().into_iter().flat_map(Map::keys);
+    before.filter(|key| !wanted.contains_key(*key)).map(|key| (key.clone(), Json::Null)).collect()
+}
+
+fn merge_list(field: &str, original: &Json, wanted: &[Json], live: &[Json]) -> Json {
+    let Some(key) = merge_key(field, wanted) else { return wanted.into() };
+    let original = original.as_array().map_or(&[][..], Vec::as_slice);
+    let find = |list: &[Json], item: &Json| list.iter().find(|other| other[key] == item[key]).cloned();
+    let merged = wanted.iter().map(|item| match find(live, item) {
+        Some(mut present) if field != "volumes" => {
+            let change = three_way(&find(original, item).unwrap_or_default(), item, &present);
+            apply(&mut present, &change);
+            present
+        }
+        _ => item.clone(),
+    });
+    let foreign = live.iter().filter(|item| find(wanted, item).is_none() && find(original, item).is_none());
+    merged.chain(foreign.cloned()).collect()
+}
+
+/// Applies a JSON merge patch.
+pub fn apply(target: &mut Json, patch: &Json) {
+    let Some(changes) = patch.as_object() else {
+        *target = patch.clone();
+        return;
+    };
+    let mut fields = if let Json::Object(fields) = target.take() { fields } else { Map::new() };
+    for (key, change) in changes {
+        if change.is_null() {
+            fields.remove(key);
+        } else {
+            apply(fields.entry(key).or_insert(Json::Null), change);
+        }
+    }
+    *target = fields.into();
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_field_that_the_chart_dropped_goes_and_other_peoples_stay() {
+        let original = json!({"env": [{"name": "A", "value": "1"}, {"name": "OLD"}], "gone": 1});
+        let wanted = json!({"env": [{"name": "A", "valueFrom": {"x": 1}}]});
+        let mut live = json!({"env": [{"name": "A", "value": "1"}, {"name": "OLD"}, {"name": "INJECTED"}], "gone": 1, "theirs": 2});
+        let patch = three_way(&original, &wanted, &live);
+        apply(&mut live, &patch);
+        assert_eq!(live, json!({"env": [{"name": "A", "valueFrom": {"x": 1}}, {"name": "INJECTED"}], "theirs": 2}));
+    }
+
+    #[test]
+    fn a_new_strategy_drops_the_defaults_of_the_old_one() {
+        let live = json!({"strategy": {"type": "RollingUpdate", "rollingUpdate": {}}});
+        let patch = three_way(&json!({}), &json!({"strategy": {"type": "Recreate"}}), &live);
+        assert_eq!(patch, json!({"strategy": {"type": "Recreate", "rollingUpdate": null}}));
+    }
+
+    #[test]
+    fn a_custom_resource_gets_only_what_changed() {
+        assert_eq!(
+            two_way(&json!({"a": 1, "b": {"c": 1, "d": 1}}), &json!({"a": 1, "b": {"c": 2}})),
+            json!({"b": {"c": 2, "d": null}})
+        );
+    }
+}
