@@ -1,0 +1,109 @@
+//! What a chart's templates read besides their values. In doubt, they read it.
+
+use bstr::ByteSlice;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reads {
+    /// Live objects, through `lookup`.
+    pub cluster: bool,
+    /// The clock, DNS, or dice with few sides, which two renders may by chance agree on.
+    pub moment: bool,
+    /// `.Capabilities`, which only a cluster can tell in full.
+    pub capabilities: bool,
+    /// Whether this is an install or an upgrade.
+    pub phase: bool,
+}
+
+impl Reads {
+    /// Adds a file of the chart. Any file can reach `tpl`, but prose is full of examples.
+    pub fn scan_file(&mut self, path: &str, content: &[u8]) {
+        if !path.ends_with(".md") || path.contains("templates/") {
+            self.scan(content);
+        }
+    }
+
+    /// Adds the template actions in `text`.
+    pub fn scan(&mut self, mut text: &[u8]) {
+        while let Some(start) = text.find("{{") {
+            let inside = &text[start + 2..];
+            let is_comment = inside.trim_start_with(|letter| letter == '-' || letter == ' ').starts_with(b"/*");
+            let length = match inside.find("*/").filter(|_| is_comment) {
+                Some(length) => length,
+                None => {
+                    let length = action_length(inside);
+                    self.scan_action(&inside[..length]);
+                    length
+                }
+            };
+            text = &inside[length..];
+        }
+    }
+
+    fn scan_action(&mut self, action: &[u8]) {
+        // In a quoted YAML string, white space may be spelled as an escape.
+        let action = action.replace("\\n", " ").replace("\\t", " ");
+        for word in action.split(|byte| !byte.is_ascii_alphanumeric() && !b"_.$".contains(byte)) {
+            let has = |names: &[&str]| word.split_str(".").any(|part| names.iter().any(|name| name.as_bytes() == part));
+            self.cluster |= word == b"lookup";
+            self.moment |= matches!(word, b"now" | b"ago" | b"getHostByName" | b"randInt" | b"shuffle");
+            self.capabilities |= has(&["Capabilities"]);
+            self.phase |= has(&["IsInstall", "IsUpgrade", "Revision"]) || word.ends_with(b".Release");
+        }
+    }
+}
+
+impl std::ops::BitOr for Reads {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self {
+            cluster: self.cluster | other.cluster,
+            moment: self.moment | other.moment,
+            capabilities: self.capabilities | other.capabilities,
+            phase: self.phase | other.phase,
+        }
+    }
+}
+
+/// Up to the first `}}` outside a string.
+fn action_length(text: &[u8]) -> usize {
+    let (mut quote, mut escaped) = (None, false);
+    for (index, byte) in text.iter().enumerate() {
+        match (quote, byte) {
+            _ if escaped => escaped = false,
+            (None | Some(b'"'), b'\\') => escaped = true,
+            (None, b'"' | b'`') => quote = Some(*byte),
+            (None, b'}') if text.get(index + 1) == Some(&b'}') => return index,
+            (Some(open), _) if open == *byte => quote = None,
+            _ => {}
+        }
+    }
+    text.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reads(text: &str) -> Reads {
+        let mut reads = Reads::default();
+        reads.scan(text.as_bytes());
+        reads
+    }
+
+    #[test]
+    fn calls_are_found_wherever_they_stand() {
+        assert!(reads(r#"{{- if eq "}}" (lookup "v1" "Secret" "" "") }}"#).cluster);
+        assert!(reads(r#"key: "{{ dig \"a\" \"\"\nlookup \"v1\" }}""#).cluster);
+        assert!(reads("{{now|date \"2006\"}}").moment);
+        assert!(reads("{{ $.Capabilities.APIVersions.Has \"a\" }}").capabilities);
+        assert!(reads("{{ .Release.IsInstall }}").phase && reads("{{ toYaml .Release }}").phase);
+    }
+
+    #[test]
+    fn prose_comments_and_values_of_the_same_name_are_not_calls() {
+        let text =
+            "# lookup now\n{{/* lookup it now */}}{{ .Values.lookup }}{{ $now := .Release.Name }}{{ .Values.known }}";
+        assert_eq!(reads(text), Reads::default());
+    }
+}

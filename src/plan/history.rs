@@ -1,0 +1,134 @@
+//! A release's revisions, as far as their metadata tells.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    Deployed,
+    Superseded,
+    Failed,
+    PendingInstall,
+    PendingUpgrade,
+    PendingRollback,
+    Uninstalling,
+    Uninstalled,
+    #[default]
+    Unknown,
+}
+
+impl Status {
+    pub const NAMES: [(Self, &str); 9] = [
+        (Self::Deployed, "deployed"),
+        (Self::Superseded, "superseded"),
+        (Self::Failed, "failed"),
+        (Self::PendingInstall, "pending-install"),
+        (Self::PendingUpgrade, "pending-upgrade"),
+        (Self::PendingRollback, "pending-rollback"),
+        (Self::Uninstalling, "uninstalling"),
+        (Self::Uninstalled, "uninstalled"),
+        (Self::Unknown, "unknown"),
+    ];
+
+    pub fn parse(text: &str) -> Self {
+        Self::NAMES.iter().find(|(_, name)| *name == text).map_or(Self::Unknown, |(status, _)| *status)
+    }
+
+    /// Some helm is, or was, in the middle of an operation.
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback | Self::Uninstalling)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(Self::NAMES.iter().find(|(status, _)| status == self).map_or("unknown", |(_, name)| name))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Revision {
+    pub number: u32,
+    pub status: Status,
+    pub uid: String,
+    pub resource_version: String,
+    /// When the record was created, by the cluster's clock.
+    pub created: Timestamp,
+    /// When helm began the operation that the status names, by helm's clock.
+    pub changed: Timestamp,
+    /// The orch run that made this very revision.
+    pub run: Option<String>,
+    /// The saved plan that made this very revision.
+    pub saved_plan: Option<String>,
+    /// Whose release this is, for `--prune`.
+    pub mark: Option<String>,
+    /// As [`Self::seal`] gave it.
+    pub fingerprint: Option<String>,
+    /// Who last wrote the record's body, and when.
+    pub authors: String,
+    /// Nothing that only this revision created is left to delete.
+    pub swept: bool,
+    /// A repair deleted one of its objects, and helm has not run since.
+    pub incomplete: bool,
+}
+
+impl Revision {
+    /// Binds a fingerprint to the record's present body, so that any later edit of the body voids it.
+    pub fn seal(&self, fingerprint: &str) -> String {
+        super::digest([fingerprint, &self.uid, &self.authors])
+    }
+
+    /// Whether it is deployed, and was found equal to the render of these very inputs.
+    pub fn is_current(&self, fingerprint: &str) -> bool {
+        self.is_healthy() && self.fingerprint.as_ref().is_some_and(|stored| *stored == self.seal(fingerprint))
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.status == Status::Deployed && !self.incomplete
+    }
+}
+
+/// Oldest first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History(pub Vec<Revision>);
+
+impl History {
+    pub fn latest(&self) -> Option<&Revision> {
+        self.0.last()
+    }
+
+    pub fn get(&self, number: u32) -> Option<&Revision> {
+        self.0.iter().find(|revision| revision.number == number)
+    }
+
+    pub fn next_number(&self) -> u32 {
+        self.latest().map_or(1, |latest| latest.number.saturating_add(1))
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.latest().is_some_and(|latest| latest.status != Status::Uninstalled)
+    }
+
+    pub fn deployed(&self) -> Option<&Revision> {
+        self.0.iter().rfind(|revision| revision.status == Status::Deployed).filter(|_| self.is_installed())
+    }
+
+    /// The revision from which helm computes an upgrade.
+    pub fn base(&self) -> Option<&Revision> {
+        self.deployed().or(self.latest().filter(|_| self.is_installed()))
+    }
+
+    /// Failed revisions whose objects may still be swept, oldest first.
+    ///
+    /// A success ends the search, unless orch made it: then it may have been killed before its sweep.
+    pub fn unswept(&self) -> Vec<&Revision> {
+        let failed = |revision: &Revision| revision.status == Status::Failed || revision.status.is_unfinished();
+        let ends =
+            |revision: &Revision| revision.status == Status::Uninstalled || !failed(revision) && revision.run.is_none();
+        let recent = self.0.iter().rev().take_while(|revision| !ends(revision));
+        let mut found: Vec<_> = recent.filter(|revision| failed(revision) && !revision.swept).collect();
+        found.reverse();
+        found
+    }
+}

@@ -1,0 +1,96 @@
+//! Tells a live operation from a dead one.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{History, Revision, Status};
+
+/// A release's Lease.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lock {
+    /// Another run that holds it and is alive.
+    pub holder: Option<String>,
+    /// What the last run to start helm was doing. It outlasts a change of holder.
+    pub claim: Option<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub run: String,
+    pub revision: u32,
+    pub operation: Operation,
+    /// Unix seconds after which that run's helm cannot have been alive.
+    pub until: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operation {
+    Upgrade,
+    /// An upgrade after whose failure helm rolls back, as one more revision.
+    AtomicUpgrade,
+    Rollback,
+    Uninstall,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holder {
+    /// Why it is certain, or assumed, that nobody works on the record.
+    Dead(String),
+    /// Who may be working on it.
+    Alive(String),
+}
+
+impl Claim {
+    /// Whether `record` is the work of this claim's run, and not of a helm that came later.
+    pub fn covers(&self, record: &Revision, history: &History) -> bool {
+        let made = |revision: &Revision| revision.number == self.revision && revision.run.as_ref() == Some(&self.run);
+        let in_time = |status| record.status == status && record.changed.as_second() <= self.until;
+        match self.operation {
+            Operation::Upgrade | Operation::AtomicUpgrade if made(record) => {
+                record.status != Status::Uninstalling || in_time(Status::Uninstalling)
+            }
+            Operation::Upgrade => false,
+            Operation::AtomicUpgrade => {
+                let failed = history.get(self.revision).is_some_and(|ours| made(ours) && ours.status == Status::Failed);
+                failed && record.number.checked_sub(1) == Some(self.revision) && in_time(Status::PendingRollback)
+            }
+            Operation::Rollback => record.number == self.revision && in_time(Status::PendingRollback),
+            Operation::Uninstall => record.number == self.revision && in_time(Status::Uninstalling),
+        }
+    }
+}
+
+impl Lock {
+    /// Who is behind the unfinished `record`.
+    pub fn judge(&self, record: &Revision, history: &History, stale_after: Duration, now: Timestamp) -> Holder {
+        let (number, status) = (record.number, record.status);
+        if let Some(holder) = &self.holder {
+            return Holder::Alive(format!("revision {number} is {status}, and {holder} holds the release's Lease"));
+        }
+        if self.claim.as_ref().is_some_and(|claim| claim.covers(record, history)) {
+            return Holder::Dead(format!("revision {number} was left {status} by an orch run that is dead"));
+        }
+        let age = now.duration_since(record.changed).max(SignedDuration::ZERO).unsigned_abs();
+        let state = format!("revision {number} has been {status} for {}", span(age));
+        match stale_after.checked_sub(age).filter(|left| !left.is_zero()) {
+            None => Holder::Dead(state),
+            Some(left) => Holder::Alive(format!(
+                "{state}, and a helm may still be at work on it; it counts as dead in {} (--stale-after {})",
+                span(left),
+                span(stale_after).replace(' ', "").replace("min", "m"),
+            )),
+        }
+    }
+}
+
+/// A length of time in the one unit that suits it.
+pub fn span(length: Duration) -> String {
+    match length.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h", seconds / 3600),
+    }
+}
