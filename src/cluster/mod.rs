@@ -1,1 +1,122 @@
+//! Talks to Kubernetes API servers.
 
+mod client;
+mod discovery;
+mod error;
+mod kubeconfig;
+mod lease;
+pub mod marks;
+mod objects;
+mod record;
+mod records;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use client::Client;
+pub use discovery::{Address, Apis};
+pub use error::ApiError;
+pub use kubeconfig::Access;
+use kubeconfig::{Kubeconfigs, Route};
+pub use lease::{LEASE_DURATION, Lease};
+pub use objects::Write;
+pub use record::Record;
+pub use records::{Driver, Records};
+use tokio::sync::OnceCell;
+
+use crate::diagnostic::Result;
+use crate::process::Surroundings;
+
+/// Every cluster of a run, with one client for each.
+pub struct Clusters {
+    kubeconfigs: Kubeconfigs,
+    driver: Result<Driver>,
+    connections: Mutex<HashMap<String, Connection>>,
+}
+
+type Connection = Arc<OnceCell<Result<Arc<Cluster>>>>;
+
+pub struct Cluster {
+    /// Empty inside a pod that has no kubeconfig.
+    pub context: String,
+    pub server: String,
+    /// Absent if Helm keeps its records outside the cluster.
+    pub records: Option<Records>,
+    route: Arc<Route>,
+    client: Client,
+    apis: Mutex<Arc<Apis>>,
+}
+
+impl std::fmt::Debug for Cluster {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} at {}", self.context, self.server)
+    }
+}
+
+/// A panic elsewhere leaves these maps whole.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Clusters {
+    pub fn new(surroundings: &Surroundings) -> Self {
+        let driver = Driver::named(surroundings.variable("HELM_DRIVER").unwrap_or_default());
+        Self { kubeconfigs: Kubeconfigs::new(surroundings.clone()), driver, connections: Mutex::default() }
+    }
+
+    /// The context and the default namespace that helm would use.
+    pub fn defaults(&self, access: &Access) -> Result<(String, String)> {
+        self.kubeconfigs.route(access).map(|route| (route.context.clone(), route.namespace.clone()))
+    }
+
+    /// Connects once. A failure is remembered, so that many releases do not each wait for it.
+    pub async fn get(&self, access: &Access) -> Result<Arc<Cluster>> {
+        let (route, driver) = (self.kubeconfigs.route(access)?, self.driver.clone()?);
+        let connection = locked(&self.connections).entry(route.key.clone()).or_default().clone();
+        connection.get_or_init(|| Cluster::connect(route, driver)).await.clone()
+    }
+
+    pub fn forget_failures(&self) {
+        locked(&self.connections).retain(|_, connection| !matches!(connection.get(), Some(Err(_))));
+    }
+}
+
+impl Cluster {
+    async fn connect(route: Arc<Route>, driver: Driver) -> Result<Arc<Self>> {
+        let client = Client::new(&route).await?;
+        let apis = Mutex::new(Arc::new(client.first_contact(Apis::discover(&client)).await?));
+        let records = Records::new(client.clone(), driver);
+        Ok(Arc::new(Self {
+            context: route.context.clone(),
+            server: route.server.clone(),
+            records,
+            route,
+            client,
+            apis,
+        }))
+    }
+
+    pub fn apis(&self) -> Arc<Apis> {
+        locked(&self.apis).clone()
+    }
+
+    pub async fn rediscover(&self) -> Result<Arc<Apis>> {
+        let apis = Arc::new(Apis::discover(&self.client).await?);
+        *locked(&self.apis) = apis.clone();
+        Ok(apis)
+    }
+
+    /// The time by the cluster's clock, which all runs share.
+    pub fn now(&self) -> jiff::Timestamp {
+        self.client.now()
+    }
+
+    /// The uid of `kube-system`, or without the right to read that, the server's address and authority.
+    pub async fn identity(&self) -> Result<String> {
+        match self.get(&Address::namespace("kube-system")).await {
+            Ok(Some(namespace)) => Ok(crate::manifest::text(&namespace, "/metadata/uid").to_owned()),
+            Err(error) if !error.is_forbidden() => Err(error.into()),
+            _ => Ok(self.route.authority.clone()),
+        }
+    }
+}

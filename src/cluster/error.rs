@@ -1,0 +1,71 @@
+//! A request that failed, and its cause in words that do not blame Helm.
+
+use serde_json::Value as Json;
+
+use crate::diagnostic::{Diagnostic, mask};
+use crate::manifest::{items, text};
+
+#[derive(Clone, Debug, Default)]
+pub struct ApiError {
+    /// The HTTP status, or zero if there was no answer.
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+    /// Each field that was refused, and why.
+    pub causes: Vec<(String, String)>,
+    /// Names the context.
+    pub(super) cluster: String,
+}
+
+impl ApiError {
+    pub(super) fn from_reply(cluster: &str, code: u16, body: &[u8]) -> Self {
+        let status: Json = serde_json::from_slice(body).unwrap_or_default();
+        let cause = |cause: &Json| (text(cause, "/field").to_owned(), text(cause, "/message").to_owned());
+        let message = match text(&status, "/message") {
+            "" => format!("HTTP {code} {}", String::from_utf8_lossy(body).trim()),
+            message => message.to_owned(),
+        };
+        let causes = items(&status, "/details/causes").iter().map(cause).collect();
+        Self { code, reason: text(&status, "/reason").to_owned(), message, causes, cluster: cluster.to_owned() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.code == 403
+    }
+
+    /// Forbidden for lack of rights, and not by a quota or an admission policy.
+    pub fn lacks_rights(&self) -> bool {
+        self.is_forbidden() && self.message.contains("is forbidden: User ")
+    }
+
+    /// Someone else was faster.
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409
+    }
+
+    /// The message, which may quote a whole object, cut to a length that can be read.
+    pub fn brief(&self) -> String {
+        let message = mask::apply(&self.message);
+        let cut = message.floor_char_boundary(600);
+        format!("{}{}", &message[..cut], if cut < message.len() { "…" } else { "" })
+    }
+}
+
+impl From<ApiError> for Diagnostic {
+    fn from(error: ApiError) -> Self {
+        let (cluster, message) = (&error.cluster, error.brief());
+        match error.code {
+            0 => Self::new(format!("cannot reach {cluster}: {message}"))
+                .hint("check the server's address in the kubeconfig, and any VPN or proxy"),
+            401 => Self::new(format!("{cluster} refused the credentials: {message}"))
+                .hint("the token or certificate has expired, or is for another cluster; log in again"),
+            403 if error.lacks_rights() => Self::new(format!("{cluster} denied access: {message}"))
+                .hint("grant this right, or use an account that has it; docs/rbac.md lists what orch needs"),
+            _ => Self::new(format!("{cluster}: {message}")),
+        }
+    }
+}

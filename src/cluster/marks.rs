@@ -1,0 +1,27 @@
+//! The labels and annotations that orch stores. Each name ends in the version of its format.
+
+/// Label on a record: `RUN.REVISION`. Helm carries labels over, so the number says which revision is meant.
+pub const RUN: &str = "orch/run-v1";
+/// Label on a record: `PLAN.REVISION`.
+pub const PLAN: &str = "orch/plan-v1";
+/// Label on a record: whose release this is, for `--prune`.
+pub const PROJECT: &str = "orch/project-v1";
+/// Annotation on a deployed record. Helm drops annotations whenever it writes the record.
+pub const FINGERPRINT: &str = "orch/fingerprint-v1";
+/// Annotation on a failed record whose leftovers are dealt with.
+pub const SWEPT: &str = "orch/swept-v1";
+/// Annotation on a record, written before one of its objects is deleted for recreation.
+pub const INCOMPLETE: &str = "orch/incomplete-v1";
+/// Label on a Lease and on a backup: the release's name.
+pub const RELEASE: &str = "orch/release-v1";
+/// Annotation on a Lease: the revision that its run is making, as JSON.
+pub const CLAIM: &str = "orch/claim-v1";
+/// Annotation on a Lease: `MACHINE.PID` of its holder.
+pub const PROCESS: &str = "orch/process-v1";
+/// Annotation on a backup: what it holds.
+pub const BACKUP: &str = "orch/backup-v1";
+
+/// Any text as a label value.
+pub fn short_digest(text: &str) -> String {
+    crate::plan::digest([text])[..40].to_owned()
+}

@@ -1,0 +1,77 @@
+//! Reads, writes and dry runs of single objects.
+
+use http::Method;
+use serde_json::{Value as Json, json};
+
+use super::client::{JSON, METADATA, Request, escape};
+use super::{Address, ApiError, Cluster};
+
+/// A write as Helm makes it, under Helm's name as field manager.
+#[derive(Clone, Copy, Debug)]
+pub enum Write {
+    Create,
+    Replace,
+    MergePatch,
+    Apply { force: bool },
+}
+
+impl Cluster {
+    pub async fn get(&self, address: &Address) -> Result<Option<Json>, ApiError> {
+        self.client.find(Request::get(address.path())).await
+    }
+
+    /// Every object of the address's kind and namespace that the field selector picks.
+    pub async fn list(&self, kind: &Address, fields: &str) -> Result<Vec<Json>, ApiError> {
+        self.client.list(&kind.collection(), &format!("fieldSelector={}", escape(fields)), JSON, Some).await
+    }
+
+    pub async fn list_metadata(&self, kind: &Address) -> Result<Vec<Json>, ApiError> {
+        let slim = |item: Json| {
+            let [name, annotations, deleted] =
+                ["name", "annotations", "deletionTimestamp"].map(|key| &item["metadata"][key]);
+            Some(json!({"metadata": {"name": name, "annotations": annotations, "deletionTimestamp": deleted}}))
+        };
+        self.client.list(&kind.collection(), "", METADATA, slim).await
+    }
+
+    pub async fn write(&self, address: &Address, how: Write, body: &Json) -> Result<Json, ApiError> {
+        self.client.send(request(address, how, body, "")).await
+    }
+
+    /// The object as it would be after the write.
+    pub async fn dry_run(&self, address: &Address, how: Write, body: &Json) -> Result<Json, ApiError> {
+        self.client.send(request(address, how, body, "&dryRun=All")).await
+    }
+
+    /// Deletes the object only if it is still the one with `uid`. With `orphan`, what it owns stays.
+    pub async fn delete(&self, address: &Address, uid: &str, orphan: bool) -> Result<(), ApiError> {
+        let policy = if orphan { "Orphan" } else { "Background" };
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": policy});
+        self.client.find::<Json>(Request::with_body(Method::DELETE, address.path(), &options)).await.map(drop)
+    }
+
+    /// The last lines that a container printed, in this run or the one before.
+    pub async fn log_tail(&self, pod: &Address, container: &str, previous: bool) -> Result<String, ApiError> {
+        let query = format!("container={}&previous={previous}&tailLines=15&limitBytes=65536", escape(container));
+        let bytes = self.client.send_raw(Request::get(format!("{}/log?{query}", pod.path())).accept("*/*")).await?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+fn request(address: &Address, how: Write, body: &Json, dry_run: &str) -> Request {
+    let at = |path: String, more: &str| format!("{path}?fieldManager=helm{more}{dry_run}");
+    // Clients drop the namespace that a chart gives to a kind without one.
+    let mut body = body.clone();
+    if let Some(metadata) = body.get_mut("metadata").and_then(Json::as_object_mut) {
+        metadata.remove("namespace");
+    }
+    match how {
+        Write::Create => Request::with_body(Method::POST, at(address.collection(), ""), &body),
+        Write::Replace => Request::with_body(Method::PUT, at(address.path(), ""), &body),
+        Write::MergePatch => Request::with_body(Method::PATCH, at(address.path(), ""), &body),
+        Write::Apply { force } => {
+            Request::with_body(Method::PATCH, at(address.path(), &format!("&force={force}")), &body)
+                .content_type("application/apply-patch+yaml")
+        }
+    }
+}

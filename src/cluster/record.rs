@@ -1,0 +1,106 @@
+//! The body of one Helm record.
+
+use std::io::{Read, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use jiff::Timestamp;
+use serde_json::Value as Json;
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::manifest::{Manifest, items, text};
+use crate::plan::{Revision, Status};
+
+/// A record holds a megabyte at most, so no honest one unpacks to more than this.
+const UNPACKED_LIMIT: u64 = 128 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// Such as `Secret web/sh.helm.release.v1.api.v7`.
+    pub label: String,
+    pub revision: Revision,
+    /// Helm's JSON, with every field that orch does not know.
+    pub release: Json,
+}
+
+impl Record {
+    pub fn new(label: String, mut revision: Revision, release: Json) -> Self {
+        let time = |pointer| text(&release, pointer).parse::<Timestamp>().ok();
+        revision.changed = match revision.status {
+            Status::Uninstalling => time("/info/deleted").into_iter().fold(revision.changed, Timestamp::max),
+            _ => time("/info/last_deployed").filter(|time| time.as_second() > 0).unwrap_or(revision.changed),
+        };
+        Self { label, revision, release }
+    }
+
+    pub(super) fn corrupt(label: &str, cause: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::new(format!("Helm's record {label} is corrupt: {cause}"))
+            .hint("orch leaves it as it is; restore it from a backup, or delete it to go on from the revision before")
+    }
+
+    /// Its objects and hooks, spelled as `helm template` prints them.
+    pub fn manifest(&self, namespace: &str) -> Result<Manifest> {
+        let mut all = self.manifest_text().to_owned();
+        for hook in items(&self.release, "/hooks") {
+            let separator = if all.ends_with('\n') { "" } else { "\n" };
+            all.extend([separator, "---\n# Source: ", text(hook, "/path"), "\n", text(hook, "/manifest"), "\n"]);
+        }
+        Manifest::parse(&all, namespace).map_err(|error| Self::corrupt(&self.label, error.message()))
+    }
+
+    pub fn manifest_text(&self) -> &str {
+        text(&self.release, "/manifest")
+    }
+
+    pub fn chart_version(&self) -> Option<String> {
+        self.release["chart"]["metadata"]["version"].as_str().map(str::to_owned)
+    }
+
+    pub fn is_applied_server_side(&self) -> bool {
+        self.release["apply_method"] == "ssa"
+    }
+}
+
+/// Helm's own encoding: JSON, gzipped, in base64.
+pub(super) fn pack(content: &Json) -> String {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+    // Writing to memory cannot fail.
+    let packed = encoder.write_all(content.to_string().as_bytes()).and_then(|()| encoder.finish());
+    STANDARD.encode(packed.unwrap_or_default())
+}
+
+pub(super) fn unpack(packed: &[u8]) -> Result<Json, String> {
+    let mut bytes = STANDARD.decode(packed.trim_ascii()).map_err(|_| "it is not base64")?;
+    if bytes.starts_with(&[0x1f, 0x8b]) {
+        let mut unpacked = Vec::new();
+        let mut reader = MultiGzDecoder::new(bytes.as_slice()).take(UNPACKED_LIMIT);
+        reader.read_to_end(&mut unpacked).map_err(|error| format!("it cannot be unpacked ({error})"))?;
+        bytes = unpacked;
+    }
+    let release: Json = serde_json::from_slice(&bytes).map_err(|error| format!("it is not JSON ({error})"))?;
+    if release["info"].is_object() { Ok(release) } else { Err("it holds no release".to_owned()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn unknown_fields_survive_packing() {
+        let release = json!({"info": {"status": "deployed"}, "future": [1.5, 9_007_199_254_740_993_u64]});
+        assert_eq!(unpack(pack(&release).as_bytes()), Ok(release));
+    }
+
+    #[test]
+    fn damage_is_named() {
+        let cut = pack(&json!({"info": {}}));
+        assert!(unpack(&cut.as_bytes()[..20]).unwrap_err().starts_with("it cannot be unpacked"));
+        assert_eq!(unpack(b"!").unwrap_err(), "it is not base64");
+        assert_eq!(unpack(pack(&json!([])).as_bytes()).unwrap_err(), "it holds no release");
+    }
+}
