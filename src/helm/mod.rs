@@ -16,8 +16,8 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::process::{Cancel, Launch, Output, Surroundings};
 
-/// The first Helm with `--take-ownership`.
-pub const OLDEST: Version = Version::new(3, 17, 0);
+/// Helm 3.17 brought `--take-ownership`.
+pub const OLDEST: Version = Version::new(3, 17, 1);
 
 /// One helm binary, of a known version.
 #[derive(Clone, Debug)]

@@ -58,10 +58,20 @@ impl Values {
         Ok(names)
     }
 
-    /// The paths that `--set-file` reads.
-    pub fn files(&self) -> Vec<String> {
-        let arguments = self.sets.iter().filter_map(|set| if let Set::File(text) = set { Some(text) } else { None });
-        arguments.flat_map(|text| assignments(text)).flat_map(|assignment| assignment.items).map(unescape).collect()
+    /// Each set in full: a `--set-file` by what `read` finds at its path, which differs between machines.
+    pub fn spelled_out(&self, mut read: impl FnMut(&str) -> String) -> Vec<String> {
+        let mut spelled = Vec::new();
+        for set in &self.sets {
+            let Set::File(text) = set else {
+                spelled.push(format!("{} {}", set.parts().0, set.parts().1));
+                continue;
+            };
+            for one in assignments(text) {
+                spelled.push(format!("--set-file {} {}", one.name, one.is_list));
+                spelled.extend(one.items.into_iter().map(|path| read(&unescape(path))));
+            }
+        }
+        spelled
     }
 
     /// Moves each secret into a file. Helm applies `--values`, `--set`, `--set-string` and `--set-file` in
@@ -115,7 +125,7 @@ struct Hidden {
 }
 
 impl Set {
-    pub fn parts(&self) -> (&'static str, &str) {
+    fn parts(&self) -> (&'static str, &str) {
         match self {
             Self::Plain(text) => ("--set", text),
             Self::String(text) => ("--set-string", text),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::Tracking;
 use crate::graph::ReleaseId;
 use crate::helm::{Settings, Values};
 use crate::manifest::DiffOptions;
@@ -27,6 +28,7 @@ pub struct Job {
     pub mark: Option<String>,
     /// A `preapply` or `presync` hook runs first, and may clear a blocker.
     pub hooks_come_first: bool,
+    pub tracking: Option<Tracking>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,0 +1,124 @@
+//! Finds out why a release's pods do not run: their reasons, events and last log lines.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::Value as Json;
+
+use super::target::Target;
+use crate::cluster::Address;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::manifest::{Manifest, Object, pod_troubles, selects, text};
+
+const PODS_SHOWN: usize = 3;
+const EVENTS_SHOWN: usize = 8;
+/// An explanation is not worth holding up the error for longer.
+const GATHER_WITHIN: Duration = Duration::from_secs(10);
+
+impl Target<'_> {
+    /// Runs helm, and adds to its failure what the cluster knows about it.
+    pub async fn explaining<T>(&self, manifest: &Manifest, helm: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut evidence = Vec::new();
+        // A rollback, or a hook's delete policy, removes the pods before helm has ended.
+        let removes_pods = self.job.settings.rolls_back() || manifest.hooks.iter().any(|hook| !hook.is_test());
+        let watching = async {
+            let mut pause = Duration::from_secs(1);
+            loop {
+                tokio::time::sleep(pause).await;
+                let found = self.gather(manifest).await;
+                if found.is_telling {
+                    evidence = found.notes;
+                }
+                pause = (pause + Duration::from_millis(200)).min(Duration::from_secs(10));
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = helm => outcome,
+            never = watching, if removes_pods => never,
+        };
+        match outcome {
+            Err(error) if !self.cancel.is_stopped() => {
+                let now = self.gather(manifest).await;
+                let is_better = evidence.is_empty() || now.is_telling && !self.job.settings.rolls_back();
+                Err(if is_better { now.notes } else { evidence }.into_iter().fold(error, Diagnostic::note))
+            }
+            other => other,
+        }
+    }
+
+    pub async fn explain(&self, manifest: &Manifest, error: Diagnostic) -> Diagnostic {
+        self.gather(manifest).await.notes.into_iter().fold(error, Diagnostic::note)
+    }
+
+    /// Whatever cannot be read is left out.
+    async fn gather(&self, manifest: &Manifest) -> Evidence {
+        let objects: Vec<&Object> =
+            manifest.objects.iter().chain(manifest.hooks.iter().filter(|hook| !hook.is_test())).collect();
+        let runs_pods = |object: &&&Object| object.id.kind == "Pod" || object.body["spec"]["template"].is_object();
+        let namespaces: BTreeSet<&str> =
+            objects.iter().filter(runs_pods).map(|object| object.id.namespace.as_str()).collect();
+        let mut evidence = Evidence::default();
+        let gathering = async {
+            for namespace in namespaces {
+                self.gather_in(namespace, &objects, &mut evidence).await;
+            }
+        };
+        let _ = tokio::time::timeout(GATHER_WITHIN, gathering).await;
+        evidence
+    }
+
+    async fn gather_in(&self, namespace: &str, objects: &[&Object], evidence: &mut Evidence) {
+        let at = |kind, name: &str| Address::built_in("v1", kind, namespace, name);
+        let mut pods = self.cluster.list(&at("Pod", ""), "status.phase!=Succeeded").await.unwrap_or_default();
+        pods.retain(|pod| {
+            let is_ours =
+                objects.iter().any(|object| object.id.namespace == namespace && selects(&object.id, &object.body, pod));
+            is_ours && pod["metadata"]["deletionTimestamp"].is_null() && !pod_troubles(pod).is_empty()
+        });
+        for pod in pods.iter().take(PODS_SHOWN) {
+            let name = text(pod, "/metadata/name");
+            evidence.is_telling |=
+                pod["status"]["containerStatuses"].is_array() || pod["status"]["conditions"].is_array();
+            for (container, trouble) in pod_troubles(pod) {
+                let Some(container) = container else {
+                    evidence.notes.push(format!("Pod/{name}: {trouble}"));
+                    continue;
+                };
+                let log = self.cluster.log_tail(&at("Pod", name), &container, trouble.contains("(last run")).await;
+                let lines: String = log.unwrap_or_default().lines().map(|line| format!("\n  | {line}")).collect();
+                evidence.notes.push(format!("Pod/{name}, container {container}: {trouble}{lines}"));
+            }
+        }
+        if pods.len() > PODS_SHOWN {
+            evidence.notes.push(format!("and {} more pods that are not ready", pods.len() - PODS_SHOWN));
+        }
+        let mut events = self.cluster.list(&at("Event", ""), "type=Warning").await.unwrap_or_default();
+        events.retain(|event| concerns(event, objects, &pods));
+        events.sort_by_key(|event| text(event, "/lastTimestamp").to_owned());
+        evidence.is_telling |=
+            !events.is_empty() && pods.is_empty() && evidence.notes.is_empty() && !self.job.settings.rolls_back();
+        evidence.notes.extend(events.iter().rev().take(EVENTS_SHOWN).rev().map(|event| {
+            let [kind, name, reason, message] =
+                ["/involvedObject/kind", "/involvedObject/name", "/reason", "/message"].map(|at| text(event, at));
+            format!("event on {kind}/{name}: {reason}: {message}")
+        }));
+    }
+}
+
+#[derive(Default)]
+struct Evidence {
+    notes: Vec<String>,
+    /// It says more than that a pod is new.
+    is_telling: bool,
+}
+
+fn concerns(event: &Json, objects: &[&Object], pods: &[Json]) -> bool {
+    let (kind, name) = (text(event, "/involvedObject/kind"), text(event, "/involvedObject/name"));
+    // A Deployment whose pods cannot be created hears of it through its ReplicaSet.
+    let deployment = name.rsplit_once('-').filter(|_| kind == "ReplicaSet").map(|(owner, _)| owner);
+    let is_about = |object: &&Object| {
+        object.id.kind == kind && object.id.name == name
+            || object.id.kind == "Deployment" && deployment == Some(&object.id.name)
+    };
+    objects.iter().any(is_about) || kind == "Pod" && pods.iter().any(|pod| pod["metadata"]["name"] == name)
+}

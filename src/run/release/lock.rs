@@ -1,0 +1,311 @@
+//! Takes a release's Lease, keeps it alive, and waits for whoever else is at work.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::target::{Patience, Target};
+use super::{Action, Engine, Intent, Job, ReleasePlan};
+use crate::cluster::{ApiError, Cluster, LEASE_DURATION, Lease, locked};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::ReleaseId;
+use crate::plan::{Claim, Desired, Goal, History, Lock, Observed, Operation, Step, next_step, span};
+use crate::process::{self, Cancel};
+
+const RENEW_EVERY: Duration = Duration::from_secs(4);
+/// Counted from the last renewal, helm is asked to stop, and is killed, well before the Lease lapses.
+const STOP_AFTER: Duration = Duration::from_secs(13);
+const KILL_GRACE: Duration = Duration::from_secs(4);
+const _: () = assert!(STOP_AFTER.as_secs() + KILL_GRACE.as_secs() < LEASE_DURATION.as_secs());
+
+/// The right to change one release.
+pub struct Guard {
+    shared: Arc<Shared>,
+    renewal: JoinHandle<()>,
+}
+
+struct Shared {
+    cluster: Arc<Cluster>,
+    release: ReleaseId,
+    /// Differs for each guard, so that two tasks of one run exclude each other too.
+    run: String,
+    holder: String,
+    cancel: Cancel,
+    /// Absent without the right to Leases, and while the namespace does not exist.
+    held: tokio::sync::Mutex<Option<Held>>,
+    awaits_namespace: AtomicBool,
+    lost: Mutex<Option<String>>,
+    /// What was last seen of the release while it was ours.
+    sight: Mutex<(History, Lock)>,
+    /// No record is unfinished, so the claim explains nothing and may go.
+    settled: AtomicBool,
+}
+
+struct Held {
+    lease: Lease,
+    claim: Option<Claim>,
+    renewed: Instant,
+}
+
+impl Engine {
+    /// Takes the release's Lease, and waits for whoever is changing it.
+    pub async fn lock(&self, job: &Job, plan: &ReleasePlan) -> Result<Guard> {
+        let (target, basis) = (self.target_of(job, plan).await?, plan.basis()?);
+        // Claiming the expected revision at once saves a write.
+        let expected = matches!(plan.action, Action::Install | Action::Upgrade).then(|| basis.history.next_number());
+        target.lock(if basis.intent == Intent::Uninstall { Goal::Absent } else { Goal::Present }, expected).await
+    }
+}
+
+impl Target<'_> {
+    pub fn upgrade_operation(&self) -> Operation {
+        if self.job.settings.rolls_back() { Operation::AtomicUpgrade } else { Operation::Upgrade }
+    }
+
+    pub async fn lock(&self, goal: Goal, expected: Option<u32>) -> Result<Guard> {
+        let run = format!("{:016x}", rand::random::<u64>());
+        let shared = Arc::new(Shared {
+            cluster: self.cluster.clone(),
+            release: self.id.clone(),
+            holder: format!("orch on {} (process {}, run {run})", process::host_name(), std::process::id()),
+            run,
+            cancel: self.cancel.child(),
+            held: tokio::sync::Mutex::default(),
+            awaits_namespace: AtomicBool::new(false),
+            lost: Mutex::default(),
+            sight: Mutex::default(),
+            settled: AtomicBool::new(false),
+        });
+        let guard = Guard { renewal: tokio::spawn(keep_alive(shared.clone())), shared };
+        match self.take_turn(&guard, goal, expected).await {
+            Ok(()) => Ok(guard),
+            Err(error) => {
+                guard.release().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Returns once the Lease is ours, if it can be had, and no helm is at work on the release.
+    pub async fn take_turn(&self, guard: &Guard, goal: Goal, expected: Option<u32>) -> Result<()> {
+        let (policy, shared) = (self.policy(), &guard.shared);
+        let mut patience = self.patience(policy.lock_timeout());
+        if !self.is_rehearsal() && shared.held.lock().await.is_none() {
+            self.take_lease(shared, expected, &mut patience).await?;
+        }
+        let desired = Desired { goal, timeout: self.job.settings.patience(), chart_hook_comes_first: false };
+        loop {
+            let mut history = guard.cancel().unless_stopped(self.history()).await??;
+            if history.latest().is_some_and(|latest| latest.status.is_unfinished()) {
+                // The helm that we wait for may just be deleting the record. A corrupt one is reported later.
+                let _ = self.load_latest(&mut history).await;
+            }
+            let claim = shared.held.lock().await.as_ref().and_then(|held| held.claim.clone());
+            let observed = Observed { history, lock: Lock { holder: None, claim }, ..Observed::default() };
+            guard.saw(&observed.history);
+            let Step::Wait(who) = next_step(&desired, &observed, &policy, self.cluster.now()) else {
+                *locked(&shared.sight) = (observed.history, observed.lock);
+                return Ok(());
+            };
+            self.wait_for(
+                &who,
+                &mut patience,
+                "if that helm is known to be dead, lower --stale-after; or raise --lock-timeout",
+            )
+            .await?;
+        }
+    }
+
+    async fn wait_for(&self, who: &str, patience: &mut Patience<'_>, hint: &str) -> Result<()> {
+        let gave_up =
+            || Diagnostic::new(format!("gave up after {}: {who}", span(self.policy().lock_timeout()))).hint(hint);
+        if patience.wait(who).await? { Ok(()) } else { Err(gave_up()) }
+    }
+
+    async fn take_lease(&self, shared: &Shared, expected: Option<u32>, patience: &mut Patience<'_>) -> Result<()> {
+        let own_claim = expected.map(|revision| shared.claim(revision, self.upgrade_operation()));
+        let mut previous: Option<Lease> = None;
+        shared.awaits_namespace.store(false, Ordering::Relaxed);
+        loop {
+            // A retried request may have made it ours already.
+            let foreign = previous.as_ref().filter(|lease| lease.holder() != shared.holder);
+            let lock = foreign.map(|lease| lease.lock(self.cluster.now())).unwrap_or_default();
+            let attempt = match lock.holder {
+                Some(holder) => Err(format!("{holder} is changing the release")),
+                None => Ok(shared.write(previous.as_ref(), lock.claim.or(own_claim.clone())).await),
+            };
+            let read = match attempt {
+                Ok(Ok(held)) => {
+                    *shared.held.lock().await = Some(held);
+                    return Ok(());
+                }
+                Ok(Err(error)) if error.is_not_found() && previous.is_none() => {
+                    shared.awaits_namespace.store(true, Ordering::Relaxed);
+                    return Ok(());
+                }
+                Ok(Err(error)) if !error.is_conflict() && !error.is_not_found() => Err(error),
+                Ok(Err(_)) => self.cancel.unless_stopped(self.cluster.lease(&self.id)).await?,
+                Err(who) => {
+                    self.wait_for(&who, patience, "let that run finish, or raise --lock-timeout").await?;
+                    self.cluster.lease(&self.id).await
+                }
+            };
+            previous = match read {
+                Ok(lease) => lease,
+                Err(error) if matches!(error.code, 403 | 422) => {
+                    let warning =
+                        Diagnostic::new("cannot take Leases, so nothing keeps two runs apart, as under helmfile");
+                    self.warn_for_cluster(warning.note(error.brief()));
+                    return Ok(());
+                }
+                Err(error) => return Err(Diagnostic::from(error).context("cannot take the release's Lease")),
+            };
+        }
+    }
+}
+
+impl Shared {
+    fn claim(&self, revision: u32, operation: Operation) -> Claim {
+        Claim { run: self.run.clone(), revision, operation, until: 0 }
+    }
+
+    async fn write(&self, previous: Option<&Lease>, mut claim: Option<Claim>) -> Result<Held, ApiError> {
+        let renewed = Instant::now();
+        if let Some(own) = claim.as_mut().filter(|claim| claim.run == self.run) {
+            own.until = self.cluster.now().as_second() + LEASE_DURATION.as_secs().cast_signed();
+        }
+        let lease = self.cluster.write_lease(&self.release, previous, Some(&self.holder), claim.as_ref()).await?;
+        Ok(Held { lease, claim, renewed })
+    }
+
+    /// Renews with `claim`, or else with the one that stands. An `Ok` with a reason means that the Lease is lost.
+    async fn renew(&self, claim: Option<Claim>) -> Result<Option<String>, ApiError> {
+        let mut slot = self.held.lock().await;
+        let Some(held) = slot.as_mut() else { return Ok(None) };
+        let claim = claim.or(held.claim.clone());
+        loop {
+            match self.write(Some(&held.lease), claim.clone()).await {
+                Ok(renewed) => break *held = renewed,
+                Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error),
+                Err(_) => {}
+            }
+            match self.cluster.lease(&self.release).await? {
+                Some(lease) if lease.holder() == self.holder => held.lease = lease,
+                found => {
+                    // An uninstall may take the namespace, and so the Lease, with it.
+                    let is_expected =
+                        found.is_none() && claim.is_some_and(|claim| claim.operation == Operation::Uninstall);
+                    *slot = None;
+                    let reason =
+                        found.map_or("it was deleted".to_owned(), |lease| format!("`{}` took it", lease.holder()));
+                    return Ok((!is_expected).then_some(reason));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn lose(&self, reason: String) {
+        *locked(&self.lost) = Some(reason);
+        self.cancel.stop();
+    }
+}
+
+async fn keep_alive(shared: Arc<Shared>) {
+    let mut pause = RENEW_EVERY;
+    let mut deadline = Instant::now() + STOP_AFTER;
+    let reason = loop {
+        sleep(pause).await;
+        let renewing = async {
+            let outcome = shared.renew(None).await;
+            (outcome, shared.held.lock().await.as_ref().map_or_else(Instant::now, |held| held.renewed))
+        };
+        let failure = tokio::select! {
+            biased;
+            (outcome, renewed) = renewing => match outcome {
+                Ok(Some(reason)) => break reason,
+                Ok(None) => {
+                    (pause, deadline) = (RENEW_EVERY, renewed + STOP_AFTER);
+                    continue;
+                }
+                Err(error) => error.brief(),
+            },
+            () = sleep_until(deadline) => "the cluster does not answer".to_owned(),
+        };
+        pause = Duration::from_millis(500);
+        if Instant::now() + pause >= deadline {
+            break format!("it could not be renewed: {failure}");
+        }
+    };
+    shared.lose(reason);
+    sleep(KILL_GRACE).await;
+    shared.cancel.kill();
+}
+
+impl Guard {
+    /// Stops with the run, and when the Lease is lost. Run the release's hooks under it.
+    pub fn cancel(&self) -> &Cancel {
+        &self.shared.cancel
+    }
+
+    /// Frees the Lease. It stays, with its claim, for as long as it explains an unfinished record.
+    pub async fn release(self) {
+        let shared = &self.shared;
+        let freeing = async {
+            let Some(Held { lease, claim, .. }) = shared.held.lock().await.take() else { return };
+            let settled = shared.settled.load(Ordering::Relaxed) || claim.is_none();
+            if !settled || shared.cluster.delete_lease(&shared.release, &lease).await.is_err() {
+                // If this fails too, the Lease lapses.
+                let _ = shared.cluster.write_lease(&shared.release, Some(&lease), None, claim.as_ref()).await;
+            }
+        };
+        let _ = timeout(Duration::from_secs(3), freeing).await;
+    }
+
+    pub(super) fn run(&self) -> &str {
+        &self.shared.run
+    }
+
+    pub(super) fn sight(&self) -> (History, Lock) {
+        locked(&self.shared.sight).clone()
+    }
+
+    pub(super) fn saw(&self, history: &History) {
+        let is_unfinished = history.latest().is_some_and(|latest| latest.status.is_unfinished());
+        self.shared.settled.store(!is_unfinished, Ordering::Relaxed);
+    }
+
+    pub(super) fn awaits_namespace(&self) -> bool {
+        self.shared.awaits_namespace.load(Ordering::Relaxed)
+    }
+
+    /// Says on the Lease what helm is about to do.
+    pub(super) async fn claim(&self, revision: u32, operation: Operation) -> Result<()> {
+        let (shared, claim) = (&self.shared, self.shared.claim(revision, operation));
+        shared.settled.store(false, Ordering::Relaxed);
+        let standing = shared.held.lock().await.as_ref().and_then(|held| held.claim.clone());
+        if standing.map(|standing| Claim { until: 0, ..standing }).as_ref() != Some(&claim)
+            && let Some(reason) = shared.renew(Some(claim)).await?
+        {
+            shared.lose(reason);
+        }
+        self.loss().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn loss(&self) -> Option<Diagnostic> {
+        let reason = locked(&self.shared.lost).clone()?;
+        Some(
+            Diagnostic::new(format!("stopped, because the release's Lease was lost: {reason}"))
+                .hint("run the command again"),
+        )
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.renewal.abort();
+    }
+}

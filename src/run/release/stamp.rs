@@ -1,0 +1,63 @@
+//! Notes on a release's records what later runs need not find out again.
+
+use serde_json::json;
+
+use super::sweep::Leftovers;
+use super::target::Target;
+use super::{Engine, Intent, Job, ReleasePlan};
+use crate::cluster::{ApiError, marks};
+use crate::diagnostic::Diagnostic;
+use crate::plan::History;
+
+impl Engine {
+    /// Writes the fingerprint and the mark of a release that has no work, unless they stand already.
+    pub async fn stamp(&self, job: &Job, plan: &ReleasePlan) {
+        if let (false, Ok(basis)) = (plan.has_work(), plan.basis())
+            && basis.intent != Intent::Uninstall
+            && let Ok(target) = self.target_of(job, plan).await
+        {
+            target.stamp(&basis.history, &basis.leftovers, basis.fingerprint.as_deref()).await;
+        }
+    }
+}
+
+impl Target<'_> {
+    pub fn mark(&self) -> Option<String> {
+        self.job.mark.as_deref().map(marks::short_digest)
+    }
+
+    /// The release is deployed either way, so a failure is only a warning.
+    pub async fn stamp(&self, history: &History, leftovers: &Leftovers, fingerprint: Option<&str>) {
+        match self.cancel.unless_stopped(self.write_stamps(history, leftovers, fingerprint)).await {
+            // Whoever changed the record meanwhile has the say.
+            Ok(Err(error)) if !error.is_conflict() && !error.is_not_found() => {
+                self.warn_for_cluster(
+                    Diagnostic::new("cannot mark Helm's records, so runs will be slower").note(error.brief()),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    async fn write_stamps(
+        &self,
+        history: &History,
+        leftovers: &Leftovers,
+        fingerprint: Option<&str>,
+    ) -> Result<(), ApiError> {
+        let (Some(records), Some(latest), false) = (&self.cluster.records, history.latest(), self.is_rehearsal())
+        else {
+            return Ok(());
+        };
+        let searched = history.unswept().into_iter().filter(|failed| leftovers.searched.contains(&failed.number));
+        for failed in searched.filter(|_| !leftovers.incomplete).collect::<Vec<_>>() {
+            records.patch(&self.id, failed, json!({"metadata": {"annotations": {marks::SWEPT: "true"}}})).await?;
+        }
+        let sealed = fingerprint.map(|fingerprint| latest.seal(fingerprint)).or(latest.fingerprint.clone());
+        if !latest.is_healthy() || sealed == latest.fingerprint && self.mark() == latest.mark {
+            return Ok(());
+        }
+        let metadata = json!({"labels": {marks::PROJECT: self.mark()}, "annotations": {marks::FINGERPRINT: sealed}});
+        records.patch(&self.id, latest, json!({"metadata": metadata})).await
+    }
+}

@@ -1,0 +1,91 @@
+//! helmfile's `trackMode: kubedog`: helm does not wait, and the chosen workloads are followed afterwards.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::target::Target;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::manifest::{Manifest, Object, ObjectRef, Readiness, readiness};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tracking {
+    pub timeout: Option<Duration>,
+    /// A workload that fails or times out fails the release. Otherwise it is a warning.
+    pub fail_on_error: bool,
+    pub kinds: Vec<String>,
+    pub skip_kinds: Vec<String>,
+    /// Kind, name and namespace, of which an empty one matches any. With any of these, the kinds do not count.
+    pub resources: Vec<(String, String, String)>,
+}
+
+impl Tracking {
+    fn covers(&self, id: &ObjectRef) -> bool {
+        let is_kind = |kind: &String| kind.eq_ignore_ascii_case(&id.kind);
+        if self.resources.is_empty() {
+            return !self.skip_kinds.iter().any(is_kind) && (self.kinds.is_empty() || self.kinds.iter().any(is_kind));
+        }
+        self.resources.iter().any(|(kind, name, namespace)| {
+            let parts = [(kind, is_kind(kind)), (name, *name == id.name), (namespace, *namespace == id.namespace)];
+            parts.iter().any(|(given, _)| !given.is_empty())
+                && parts.iter().all(|(given, fits)| given.is_empty() || *fits)
+        })
+    }
+}
+
+impl Target<'_> {
+    pub async fn track(&self, manifest: &Manifest, tracking: &Tracking) -> Result<()> {
+        let is_tracked = |object: &&Object| object.body["spec"]["template"].is_object() && tracking.covers(&object.id);
+        let tracked: Vec<&Object> = manifest.objects.iter().filter(is_tracked).collect();
+        let mut patience = self.patience(tracking.timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let why = loop {
+            let states = join_all(tracked.iter().map(|object| self.state_of(object))).await;
+            let failed = states.iter().find(|state| matches!(state, Readiness::Failed(_)));
+            match failed.or(states.iter().find(|state| **state != Readiness::Ready)) {
+                Some(Readiness::Waiting(why)) if patience.wait(why).await? => {}
+                Some(Readiness::Waiting(why) | Readiness::Failed(why)) => break why.clone(),
+                Some(Readiness::Ready) | None => return Ok(()),
+            }
+        };
+        let error = self.explain(manifest, Diagnostic::new(format!("tracking failed: {why}"))).await;
+        if tracking.fail_on_error {
+            return Err(error);
+        }
+        self.warn(error.hint("to fail the release for this, set `trackFailOnError`"));
+        Ok(())
+    }
+
+    async fn state_of(&self, object: &Object) -> Readiness {
+        let id = &object.id;
+        let Some(address) = self.cluster.apis().anywhere(id) else { return Readiness::Ready };
+        match self.cluster.get(&address).await.map(|live| live.map(|live| readiness(id, &live, true))) {
+            Err(error) if error.is_forbidden() => Readiness::Failed(format!("{id} cannot be read: {}", error.brief())),
+            Err(error) => Readiness::Waiting(format!("{id} cannot be read: {}", error.brief())),
+            Ok(None) if !object.expires() => Readiness::Failed(format!("{id} is missing")),
+            Ok(None | Some(Readiness::Ready)) => Readiness::Ready,
+            Ok(Some(Readiness::Waiting(why))) => Readiness::Waiting(format!("{id} is not ready: {why}")),
+            Ok(Some(Readiness::Failed(why))) => Readiness::Failed(format!("{id} has failed: {why}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn named_resources_win_over_kinds_and_skipped_kinds_over_chosen_ones() {
+        let job =
+            ObjectRef { kind: "Job".into(), name: "migrate".into(), namespace: "web".into(), group: "batch".into() };
+        let covers = |kinds: &[&str], skipped: &[&str], resources: &[[&str; 3]]| {
+            let owned = |words: &[&str]| words.iter().map(ToString::to_string).collect();
+            let resources = resources.iter().map(|parts| parts.map(String::from).into()).collect();
+            Tracking { kinds: owned(kinds), skip_kinds: owned(skipped), resources, ..Tracking::default() }.covers(&job)
+        };
+        assert!(covers(&[], &[], &[]) && covers(&["job"], &[], &[]) && covers(&[], &["Job"], &[["", "migrate", ""]]));
+        assert!(!covers(&["Deployment"], &[], &[]) && !covers(&["Job"], &["JOB"], &[]));
+        assert!(!covers(&["Job"], &[], &[["Job", "", "other"], ["", "", ""]]));
+    }
+}

@@ -1,0 +1,190 @@
+//! Checks that a release's objects exist and work, and that nothing beside them has vanished.
+
+use futures::future::join_all;
+
+use super::target::Target;
+use super::{Action, Engine, Executed, Job};
+use crate::cluster::Address;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::ReleaseId;
+use crate::manifest::{Manifest, ObjectRef, Owner, Readiness, owner_of, readiness, text};
+use crate::plan::Expected;
+
+const WORKLOADS: [(&str, &str); 4] =
+    [("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("apps/v1", "DaemonSet"), ("batch/v1", "CronJob")];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    id: ObjectRef,
+    owner: Option<Owner>,
+}
+
+struct Finding {
+    message: String,
+    /// It fails the release, where others only warn.
+    is_fatal: bool,
+    may_pass: bool,
+}
+
+impl Engine {
+    /// Does nothing unless `Options::verify`, `wait`, `atomic`, tracking or `expect` asks for it. Without
+    /// `executed`, it checks the deployed revision.
+    pub async fn verify(&self, job: &Job, executed: Option<&Executed>) -> Result<()> {
+        let target = self.target(job).await?;
+        let is_void = executed.is_some_and(|done| done.action == Action::Uninstall || done.error.is_some());
+        if !target.verifies() || is_void || target.is_rehearsal() {
+            return Ok(());
+        }
+        self.cancel.unless_stopped(target.verify(executed.map_or(&[], |done| &done.workloads))).await?
+    }
+}
+
+impl Target<'_> {
+    pub fn verifies(&self) -> bool {
+        self.inspects() || self.job.tracking.is_some()
+    }
+
+    /// Tracking alone looks only at the objects that it names.
+    fn inspects(&self) -> bool {
+        self.engine.options.verify || self.job.settings.waits() || !self.job.policy.expect.is_empty()
+    }
+
+    async fn verify(&self, before: &[Workload]) -> Result<()> {
+        let history = self.history().await?;
+        let deployed =
+            history.deployed().ok_or_else(|| Diagnostic::new("verification failed: no revision is deployed"))?;
+        let manifest = self.load(deployed).await?.manifest(&self.id.namespace)?;
+        if let Some(tracking) = &self.job.tracking {
+            self.track(&manifest, tracking).await?;
+        }
+        let mut patience = self.patience(self.job.settings.patience());
+        let findings = loop {
+            let findings = if self.inspects() { self.inspect(&manifest).await } else { Vec::new() };
+            let mut fatal = findings.iter().filter(|finding| finding.is_fatal);
+            match fatal.clone().next() {
+                Some(first) if fatal.all(|finding| finding.may_pass) && patience.wait(&first.message).await? => {}
+                _ => break findings,
+            }
+        };
+        self.report_vanished(before).await;
+        let (fatal, warnings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.is_fatal);
+        warnings.into_iter().for_each(|finding| self.warn(Diagnostic::new(finding.message)));
+        if fatal.is_empty() {
+            return Ok(());
+        }
+        let messages: Vec<_> = fatal.into_iter().map(|finding| finding.message).collect();
+        Err(self.explain(&manifest, Diagnostic::new(format!("verification failed: {}", messages.join("; ")))).await)
+    }
+
+    async fn inspect(&self, manifest: &Manifest) -> Vec<Finding> {
+        let (apis, mut checks, mut findings) = (self.cluster.apis(), Vec::new(), Vec::new());
+        for object in manifest.objects.iter().filter(|object| !object.id.name.is_empty()) {
+            let address = apis.exactly(object).or_else(|| apis.anywhere(&object.id));
+            checks.push(self.inspect_one(object.id.to_string(), address, false, object.expires()));
+        }
+        for expected @ Expected { namespace, kind, name } in &self.job.policy.expect {
+            let find = |apis: &crate::cluster::Apis| {
+                apis.by_kind(kind, namespace.as_ref().unwrap_or(&self.id.namespace), name)
+            };
+            // The release may just have brought the kind.
+            let address = match find(&apis) {
+                None => self.cluster.rediscover().await.ok().and_then(|apis| find(&apis)),
+                known => known,
+            };
+            checks.push(self.inspect_one(expected.to_string(), address, true, false));
+        }
+        findings.extend(join_all(checks).await.into_iter().flatten());
+        findings
+    }
+
+    async fn inspect_one(
+        &self,
+        name: String,
+        address: Option<Address>,
+        is_expected: bool,
+        expires: bool,
+    ) -> Option<Finding> {
+        let strict = self.engine.options.verify;
+        let live = match &address {
+            Some(address) => self.cluster.get(address).await,
+            None => Ok(None),
+        };
+        let (state, is_fatal, may_pass) = match live
+            .map(|live| live.filter(|live| live["metadata"]["deletionTimestamp"].is_null()))
+        {
+            Err(error) => (format!("cannot be read: {}", error.brief()), strict || is_expected, !error.is_forbidden()),
+            Ok(None) if is_expected => ("is expected, and missing".to_owned(), true, true),
+            Ok(None) if expires => return None,
+            Ok(None) => ("is missing".to_owned(), strict, false),
+            Ok(Some(live)) => match readiness(&address?.id, &live, self.job.settings.wait_for_jobs) {
+                Readiness::Ready => return None,
+                Readiness::Waiting(why) => (format!("is not ready: {why}"), strict, true),
+                Readiness::Failed(why) => (format!("has failed: {why}"), strict, false),
+            },
+        };
+        Some(Finding { message: format!("{name} {state}"), is_fatal, may_pass })
+    }
+
+    /// The workloads of the release's namespace, as far as they may be listed.
+    pub async fn workloads(&self) -> Vec<Workload> {
+        join_all(WORKLOADS.map(|(version, kind)| self.workloads_of(version, kind)))
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
+    }
+
+    async fn workloads_of(&self, api_version: &str, kind: &str) -> Option<Vec<Workload>> {
+        let at = |name: &str| Address::built_in(api_version, kind, &self.id.namespace, name);
+        let listed = self.cluster.list_metadata(&at("")).await.ok()?;
+        let lasting = listed.iter().filter(|live| {
+            live["metadata"]["deletionTimestamp"].is_null() && live["metadata"]["annotations"]["helm.sh/hook"].is_null()
+        });
+        Some(
+            lasting
+                .map(|live| Workload {
+                    id: at(text(live, "/metadata/name")).id,
+                    owner: owner_of(live).map(|(owner, _)| owner),
+                })
+                .collect(),
+        )
+    }
+
+    async fn report_vanished(&self, before: &[Workload]) {
+        for (api_version, kind) in WORKLOADS {
+            let former: Vec<_> = before.iter().filter(|workload| workload.id.kind == kind).collect();
+            let now = if former.is_empty() { None } else { self.workloads_of(api_version, kind).await };
+            let Some(now) = now else { continue };
+            for workload in former {
+                if now.iter().all(|other| other.id != workload.id) && !self.was_dropped(workload).await {
+                    let message = format!(
+                        "{} has vanished from namespace {}, though no release dropped it",
+                        workload.id, self.id.namespace
+                    );
+                    self.warn(
+                        Diagnostic::new(message)
+                            .hint("to fail the release for this, name it under `expect` in orch.yaml"),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Asks the owner's records, so that it does not matter which run dropped it.
+    async fn was_dropped(&self, workload: &Workload) -> bool {
+        let (Some(owner), Some(records)) = (&workload.owner, &self.cluster.records) else {
+            return workload.owner.is_some();
+        };
+        let release = ReleaseId { namespace: owner.namespace.clone(), name: owner.name.clone(), ..self.id.clone() };
+        let Ok(history) = records.history(&release).await else { return false };
+        let Some(latest) = history.latest().filter(|latest| latest.is_healthy()) else { return true };
+        let stored = records
+            .load(&release, latest.number)
+            .await
+            .ok()
+            .flatten()
+            .and_then(|record| record.manifest(&owner.namespace).ok());
+        stored.is_some_and(|manifest| manifest.objects.iter().all(|object| object.id != workload.id))
+    }
+}
