@@ -1,0 +1,3 @@
+image: ""
+region: ""
+replicas: 1

@@ -1,0 +1,2 @@
+region: europe
+replicas: 1

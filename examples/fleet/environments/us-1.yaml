@@ -1,0 +1,2 @@
+region: america
+replicas: 3

@@ -1,0 +1,3 @@
+image: ""
+port: 0
+storage: 1Gi

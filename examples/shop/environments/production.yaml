@@ -1,0 +1,3 @@
+domain: example.com
+replicas: 3
+storage: 200Gi
