@@ -1,0 +1,42 @@
+//! The time and memory that a command takes.
+
+use std::fs::{self, File};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+
+pub struct Usage {
+    pub seconds: f64,
+    /// The peak of the largest process, the command's children included.
+    pub megabytes: f64,
+}
+
+/// The fastest of `runs`. Each starts with an empty home folder, as on a CI runner.
+pub fn measure(command: &mut Command, runs: usize) -> Result<Usage> {
+    let all: Vec<_> = (0..runs).map(|_| measure_once(command)).collect::<Result<_>>()?;
+    all.into_iter().min_by(|one, other| one.seconds.total_cmp(&other.seconds)).context("no run was asked for")
+}
+
+fn measure_once(command: &mut Command) -> Result<Usage> {
+    let home = tempfile::tempdir()?;
+    let log = home.path().join("output");
+    let file = File::create(&log)?;
+    command.env("HOME", home.path()).stdout(file.try_clone()?).stderr(file);
+    let began = Instant::now();
+    let pid = command.spawn()?.id().cast_signed();
+    let mut status = 0;
+    // SAFETY: all zeroes are a valid `rusage`, and `wait4` writes only through the two pointers.
+    let (waited, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(pid, &mut status, 0, &mut usage), usage)
+    };
+    let seconds = began.elapsed().as_secs_f64();
+    if waited != pid || status != 0 {
+        let output = fs::read_to_string(log)?;
+        let tail = &output[output.floor_char_boundary(output.len().saturating_sub(2000))..];
+        bail!("{:?} failed:\n{tail}", command.get_program());
+    }
+    let units_per_megabyte = if cfg!(target_os = "macos") { 1024.0 * 1024.0 } else { 1024.0 };
+    Ok(Usage { seconds, megabytes: usage.ru_maxrss as f64 / units_per_megabyte })
+}

@@ -1,0 +1,104 @@
+//! Times orch beside helmfile on generated projects, each on an API server of its own.
+
+mod measure;
+mod projects;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use measure::{Usage, measure};
+
+use crate::cargo;
+use crate::lab::{CLUSTERS, Lab};
+use crate::programs::{HELM4, HELMFILE};
+
+struct Job {
+    name: &'static str,
+    /// The folder of a generated project.
+    project: &'static str,
+    arguments: &'static str,
+    /// The best of this many runs counts.
+    runs: usize,
+}
+
+/// In this order, since each `apply` builds on the one before.
+const RACE: [Job; 6] = [
+    Job { name: "list, 400 releases", project: "400", arguments: "list --skip-charts", runs: 3 },
+    Job { name: "template, 60 releases", project: "60", arguments: "template", runs: 1 },
+    Job { name: "first apply", project: "60", arguments: "apply", runs: 1 },
+    Job { name: "apply, no change", project: "60", arguments: "apply", runs: 2 },
+    Job { name: "apply, one change", project: "60", arguments: "apply --state-values-set bump=team0-app0", runs: 1 },
+    Job { name: "sync, uneven graph", project: "60", arguments: "--file graph.yaml sync", runs: 1 },
+];
+const FLEET_SIZE: usize = 1200;
+
+type Part = fn(&Path) -> Result<()>;
+const PARTS: [(&str, Part); 3] = [("race", race), ("growth", growth), ("fleet", fleet)];
+
+/// With no part named, it runs all.
+pub fn run(orch: Option<PathBuf>, chosen: &[String]) -> Result<()> {
+    let known = PARTS.map(|(name, _)| name);
+    ensure!(chosen.iter().all(|name| known.contains(&name.as_str())), "the parts of bench are {}", known.join(", "));
+    let orch = match orch {
+        Some(given) => std::path::absolute(given)?,
+        None => cargo::build_orch(&["build", "--release"])?,
+    };
+    let mut parts = PARTS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name));
+    parts.try_for_each(|(_, part)| part(&orch))
+}
+
+fn command(lab: &Lab, program: &Path, project: &str, arguments: &str) -> Result<Command> {
+    let mut command = lab.command(program, HELM4)?;
+    command.current_dir(lab.folder().join(project)).args(arguments.split(' '));
+    Ok(command)
+}
+
+fn race(orch: &Path) -> Result<()> {
+    let helmfile = HELMFILE.program("helmfile")?;
+    let lab = Lab::start_without_controllers(&["helmfile", "orch"])?;
+    projects::teams(&lab.folder().join("60"), 60, 6, &[])?;
+    projects::uneven_graph(&lab.folder().join("60"))?;
+    projects::teams(&lab.folder().join("400"), 400, 20, &[])?;
+    let plugins = projects::diff_plugin(&lab.folder().join("plugins"))?;
+    println!("\n| Job | helmfile | orch | Times faster |\n|---|--:|--:|--:|");
+    for Job { name, project, arguments, runs } in RACE {
+        let mut theirs = command(&lab, &helmfile, project, &format!("--kube-context helmfile {arguments}"))?;
+        let theirs = measure(theirs.env("HELM_PLUGINS", &plugins), runs)?.seconds;
+        let ours =
+            measure(&mut command(&lab, orch, project, &format!("--kube-context orch {arguments}"))?, runs)?.seconds;
+        println!("| {name} | {theirs:.2} s | {ours:.2} s | {:.1} |", theirs / ours);
+    }
+    // Both must have done the same work: 76 installs and one upgrade.
+    for tool in ["helmfile", "orch"] {
+        let revisions = lab.api(tool).list("/api/v1/secrets?labelSelector=owner%3Dhelm")?.len();
+        ensure!(revisions == 77, "{tool} made {revisions} revisions, and not 77");
+    }
+    Ok(())
+}
+
+fn growth(orch: &Path) -> Result<()> {
+    println!("\n| list | Time | Peak memory |\n|---|--:|--:|");
+    for releases in [400, 4000] {
+        let folder = tempfile::tempdir()?;
+        projects::teams(folder.path(), releases, 20, &[])?;
+        let mut list = Command::new(orch);
+        let Usage { seconds, megabytes } = measure(list.args(["list", "--skip-charts"]).current_dir(&folder), 3)?;
+        println!("| {releases} releases | {seconds:.2} s | {megabytes:.0} MB |");
+    }
+    Ok(())
+}
+
+fn fleet(orch: &Path) -> Result<()> {
+    let lab = Lab::start_without_controllers(CLUSTERS)?;
+    projects::teams(&lab.folder().join("fleet"), FLEET_SIZE, 30, CLUSTERS)?;
+    println!("\n| {FLEET_SIZE} releases on three clusters | Time | Peak memory | API requests |\n|---|--:|--:|--:|");
+    for (name, arguments) in
+        [("first apply", "apply"), ("no change", "apply"), ("one change", "apply --state-values-set bump=team0-app0")]
+    {
+        let before = lab.requests()?;
+        let Usage { seconds, megabytes } = measure(&mut command(&lab, orch, "fleet", arguments)?, 1)?;
+        println!("| {name} | {seconds:.2} s | {megabytes:.0} MB | {} |", lab.requests()? - before);
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! Real clusters on loopback: one etcd, and an API server with its controllers for each.
+//!
+//! The folder holds `kubeconfig`, with the users `admin` and `nobody`, and `NAME/audit.log` with their requests.
+
+mod api;
+mod kubelet;
+mod servers;
+
+use std::ffi::OsStr;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::Result;
+pub use api::{Api, text};
+use serde_json::{Value as Json, json};
+use servers::Servers;
+
+use crate::files;
+use crate::programs::{self, ETCD, HELM4, KUBECTL, KUBERNETES, Package};
+
+pub const CLUSTERS: &[&str] = &["east", "west", "north"];
+const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,statefulset,job,pvc-protection";
+/// Each user with its group. `lab` is the controllers and the task itself.
+const USERS: [(&str, &str); 3] = [("admin", "system:masters"), ("lab", "system:masters"), ("nobody", "nobody")];
+
+pub struct Lab {
+    servers: Servers,
+    /// Each cluster's name and port.
+    clusters: Vec<(String, u16)>,
+    /// Ends every user's token.
+    password: String,
+}
+
+pub fn keep_running() -> Result<()> {
+    let mut lab = Lab::start(CLUSTERS)?;
+    let (helm, kubectl) = (HELM4.folder()?, KUBECTL.folder()?);
+    println!(
+        "export KUBECONFIG='{}' PATH='{}:{}':\"$PATH\"",
+        lab.kubeconfig().display(),
+        helm.display(),
+        kubectl.display()
+    );
+    eprintln!("The contexts are {}. Ctrl-C stops the clusters and deletes them.", CLUSTERS.join(", "));
+    loop {
+        lab.servers.check()?;
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+impl Lab {
+    pub fn start(names: &[&str]) -> Result<Self> {
+        let mut lab = Self::start_without_controllers(names)?;
+        for name in names {
+            let mut manager = Command::new(KUBERNETES.program("kube-controller-manager")?);
+            manager.args([
+                "--controllers",
+                CONTROLLERS,
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=200",
+            ]);
+            lab.servers
+                .spawn(&format!("{name}-controllers"), manager.arg("--kubeconfig").arg(lab.own_kubeconfig(name)))?;
+            kubelet::start(lab.api(name));
+        }
+        Ok(lab)
+    }
+
+    /// API servers that only store what they are given.
+    pub fn start_without_controllers(names: &[&str]) -> Result<Self> {
+        programs::path(&[ETCD, KUBERNETES, KUBECTL])?;
+        eprintln!("Starting {}", names.join(", "));
+        let ports = free_ports(names.len() + 2)?;
+        let clusters = names.iter().map(ToString::to_string).zip(ports[2..].iter().copied()).collect();
+        let password = std::iter::repeat_with(fastrand::alphanumeric).take(24).collect();
+        let mut lab = Self { servers: Servers::new()?, clusters, password };
+        lab.write_settings()?;
+        let etcd = lab.start_etcd(ports[0], ports[1])?;
+        for (name, port) in lab.clusters.clone() {
+            lab.start_api_server(&name, port, &etcd)?;
+        }
+        names.iter().try_for_each(|name| lab.connect(name))?;
+        Ok(lab)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.servers.folder
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder().join("kubeconfig")
+    }
+
+    fn own_kubeconfig(&self, cluster: &str) -> PathBuf {
+        self.folder().join(cluster).join("kubeconfig")
+    }
+
+    pub fn api(&self, cluster: &str) -> Api {
+        Api { socket: self.folder().join(cluster).join("socket") }
+    }
+
+    /// How many requests `admin` and `nobody` have made, to all clusters.
+    pub fn requests(&self) -> Result<usize> {
+        let logs =
+            self.clusters.iter().map(|(name, _)| std::fs::read_to_string(self.folder().join(name).join("audit.log")));
+        logs.map(|log| Ok(log?.lines().count())).sum()
+    }
+
+    /// A command that sees these clusters and `helm`, and none of the user's own settings.
+    pub fn command(&self, program: impl AsRef<OsStr>, helm: Package) -> Result<Command> {
+        let mut command = Command::new(program);
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "TERM" || name == "NO_COLOR"));
+        command.env("PATH", programs::path(&[helm, KUBECTL])?).env("KUBECONFIG", self.kubeconfig());
+        command.env("HOME", self.folder().join("home")).env("AWS_EC2_METADATA_DISABLED", "true").stdin(Stdio::null());
+        Ok(command)
+    }
+
+    fn write_settings(&self) -> Result<()> {
+        let tokens = USERS.map(|(user, group)| format!("{user}-{},{user},{user},{group}\n", self.password));
+        files::write(&self.folder().join("tokens.csv"), tokens.concat())?;
+        let rules = json!([{"level": "Metadata", "users": ["admin", "nobody"]}]);
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
+        files::write(&self.folder().join("audit.json"), policy)?;
+        for (index, (name, _)) in self.clusters.iter().enumerate() {
+            files::write(&self.own_kubeconfig(name), self.config(name, "lab"))?;
+            if index == 0 {
+                files::write(&self.kubeconfig(), self.config(name, "admin"))?;
+            }
+        }
+        std::fs::create_dir(self.folder().join("home"))?;
+        Ok(std::fs::set_permissions(self.kubeconfig(), PermissionsExt::from_mode(0o600))?)
+    }
+
+    fn config(&self, current: &str, user: &str) -> Json {
+        let cluster = |(name, port): &(String, u16)| {
+            let authority = self.folder().join(name).join("apiserver.crt");
+            json!({"name": name, "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": authority}})
+        };
+        let context = |(name, _): &(String, u16)| json!({"name": name, "context": {"cluster": name, "user": user}});
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": current,
+            "clusters": self.clusters.iter().map(cluster).collect::<Vec<_>>(),
+            "contexts": self.clusters.iter().map(context).collect::<Vec<_>>(),
+            "users": USERS.map(|(name, _)| json!({"name": name, "user": {"token": format!("{name}-{}", self.password)}})),
+        })
+    }
+
+    fn start_etcd(&mut self, client_port: u16, peer_port: u16) -> Result<String> {
+        let [client, peer] = [client_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut etcd = Command::new(ETCD.program("etcd")?);
+        etcd.current_dir(self.folder()).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
+        etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client, "--listen-peer-urls", &peer]);
+        etcd.args(["--initial-advertise-peer-urls", &peer, "--initial-cluster", &format!("default={peer}")]);
+        // This etcd starts on Arm only when told to.
+        etcd.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
+        self.servers.spawn("etcd", &mut etcd)?;
+        Ok(client)
+    }
+
+    fn start_api_server(&mut self, name: &str, port: u16, etcd: &str) -> Result<()> {
+        let mut server = Command::new(KUBERNETES.program("kube-apiserver")?);
+        server.current_dir(self.folder().join(name));
+        server.args(["--etcd-servers", etcd, "--etcd-prefix", &format!("/{name}"), "--secure-port", &port.to_string()]);
+        server.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--token-auth-file=../tokens.csv",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=ServiceAccount",
+            "--audit-policy-file=../audit.json",
+            "--audit-log-path=audit.log",
+            "--cert-dir=.",
+            // The server makes this key for its certificate before it reads it here.
+            "--service-account-key-file=apiserver.key",
+            "--service-account-signing-key-file=apiserver.key",
+            "--service-account-issuer=https://localhost",
+        ]);
+        self.servers.spawn(name, &mut server)
+    }
+
+    fn connect(&mut self, name: &str) -> Result<()> {
+        let (api, what) = (self.api(name), format!("cluster {name}"));
+        // The key is written after the certificate.
+        let key = self.folder().join(name).join("apiserver.key");
+        self.servers.wait_for(&what, || key.exists())?;
+        let mut proxy = Command::new(KUBECTL.program("kubectl")?);
+        proxy.arg("proxy").arg("--kubeconfig").arg(self.own_kubeconfig(name)).arg("--unix-socket").arg(&api.socket);
+        self.servers.spawn(&format!("{name}-proxy"), &mut proxy)?;
+        self.servers.wait_for(&what, || api.is_ready())
+    }
+}
+
+fn free_ports(count: usize) -> Result<Vec<u16>> {
+    let held: Vec<_> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<_, _>>()?;
+    held.iter().map(|listener| Ok(listener.local_addr()?.port())).collect()
+}

@@ -1,0 +1,99 @@
+//! The programs that the tasks need, each at a pinned version from conda-forge.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo;
+
+/// A conda package and its version.
+#[derive(Clone, Copy)]
+pub struct Package(&'static str, &'static str);
+
+pub const HELM4: Package = Package("kubernetes-helm", "4.2.0");
+pub const HELM3: Package = Package("kubernetes-helm", "3.19.0");
+/// The oldest Helm that orch accepts.
+pub const HELM_OLDEST: Package = Package("kubernetes-helm", "3.17.1");
+pub const HELMFILE: Package = Package("helmfile", "1.5.2");
+pub const KUBECTL: Package = Package("kubernetes-client", "1.34.3");
+pub const KUBERNETES: Package = Package("kubernetes-server", "1.34.3");
+pub const ETCD: Package = Package("etcd", "3.4.16");
+
+/// What the tests find on `PATH`.
+pub const FOR_TESTS: &[Package] = &[
+    HELM4,
+    KUBECTL,
+    HELMFILE,
+    Package("actionlint", "1.7.12"),
+    Package("age", "1.3.1"),
+    Package("go-sops", "3.13.1"),
+    Package("kustomize", "5.8.1"),
+    Package("vault", "2.0.1"),
+];
+
+impl Package {
+    /// The folder of its programs. The first call installs them.
+    pub fn folder(self) -> Result<PathBuf> {
+        let (Self(name, version), cache) = (self, cache()?);
+        let prefix = cache.join(format!("{name}-{version}"));
+        let complete = prefix.join(".complete");
+        // Two tasks may start at once.
+        let lock = File::create(cache.join(".lock"))?;
+        lock.lock()?;
+        if !complete.exists() {
+            eprintln!("Installing {name} {version} into {}", cache.display());
+            if prefix.exists() {
+                fs::remove_dir_all(&prefix)?;
+            }
+            install(&format!("{name}=={version}"), &prefix)
+                .with_context(|| format!("cannot install {name} {version}"))?;
+            File::create(complete)?;
+        }
+        Ok(prefix.join("bin"))
+    }
+
+    pub fn program(self, name: &str) -> Result<PathBuf> {
+        Ok(self.folder()?.join(name))
+    }
+}
+
+/// `PATH` with `packages` in front.
+pub fn path(packages: &[Package]) -> Result<OsString> {
+    let folders: Vec<_> = packages.iter().map(|package| package.folder()).collect::<Result<_>>()?;
+    Ok(std::env::join_paths(folders.into_iter().chain(inherited_path()))?)
+}
+
+fn inherited_path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+fn cache() -> Result<PathBuf> {
+    let folder = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+    let cache = folder("ORCH_PROGRAMS").or_else(|| Some(caches?.join("orch-programs")));
+    let cache = std::path::absolute(cache.context("set HOME or ORCH_PROGRAMS")?)?;
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    Ok(cache)
+}
+
+fn install(spec: &str, prefix: &Path) -> Result<()> {
+    let is_installed = |name: &&str| inherited_path().iter().any(|folder| folder.join(name).is_file());
+    let mut installer = match ["micromamba", "mamba", "conda"].into_iter().find(is_installed) {
+        Some(name) => {
+            let mut conda = Command::new(name);
+            conda.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+            conda
+        }
+        None => {
+            let mut own = cargo::command();
+            own.args(["run", "--package", "xtask", "--features", "rattler", "--bin", "conda-install", "--"]);
+            own
+        }
+    };
+    let status = installer.arg(prefix).arg(spec).stdin(Stdio::null()).stdout(std::io::stderr()).status()?;
+    ensure!(status.success(), "the installer ended with {status}");
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! Runs the tests with real programs on `PATH` and three clusters beside them.
+
+use anyhow::{Result, ensure};
+
+use crate::lab::{CLUSTERS, Lab};
+use crate::programs::{self, FOR_TESTS, HELM_OLDEST, HELM3, HELM4};
+use crate::{cargo, chaos};
+
+/// With no arguments, a short chaos run follows.
+pub fn run(arguments: &[String]) -> Result<()> {
+    let mut tests = cargo::command();
+    tests.args(["test", "--workspace", "--no-fail-fast"]).args(arguments);
+    tests.env("PATH", programs::path(FOR_TESTS)?).env("AWS_EC2_METADATA_DISABLED", "true");
+    for (name, helm) in [("ORCH_TEST_HELM3", HELM3), ("ORCH_TEST_HELM4", HELM4), ("ORCH_TEST_HELM_OLDEST", HELM_OLDEST)]
+    {
+        tests.env(name, helm.program("helm")?);
+    }
+    let orch = cargo::build_orch(&["test", "--workspace", "--no-run"])?;
+    let lab = Lab::start(CLUSTERS)?;
+    // No test may reach the user's own clusters.
+    tests.env("ORCH_TEST_KUBECONFIG", lab.kubeconfig()).env("KUBECONFIG", lab.kubeconfig());
+    ensure!(tests.status()?.success(), "tests failed");
+    if arguments.is_empty() { chaos::run(&orch, &lab, 1, 4) } else { Ok(()) }
+}
