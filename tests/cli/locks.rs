@@ -1,0 +1,79 @@
+//! Runs that meet, and runs that are killed or cancelled.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::objects::{config_map, deployment, hook};
+use crate::support::{Helm, Project, Running};
+
+/// An orch whose helm waits for a pod that never gets ready.
+fn hanging_orch(project: &Project) -> Running {
+    let orch = project
+        .declare_app(&[deployment("hangs", "broken")], json!({"wait": true, "timeout": 600}))
+        .start_orch("apply");
+    project.await_object("deployment/hangs");
+    orch
+}
+
+with_each_helm! {
+    fn a_plain_helm_that_may_be_alive_is_never_broken(project: Project) {
+        let _helm = project.hanging_helm("app", &[config_map("app", "one")]);
+        project.declare_app(&[config_map("app", "two")], json!({}));
+        project.orch("apply --lock-timeout 1s").exits(1).mentions("pending-install").mentions("--stale-after");
+        assert_eq!(project.history("app"), ["pending-install"]);
+    }
+
+    fn a_killed_orch_is_known_to_be_dead_by_its_lease(project: Project) {
+        project.upgrade_with_helm("app", &[config_map("app", "one")]);
+        drop(hanging_orch(&project));
+        // As seen from another machine, where only the lapse tells.
+        project.patch("lease/orch.app", json!({"metadata": {"annotations": {"orch/process-v1": null}}, "spec": {"leaseDurationSeconds": 5}}));
+        project.declare_app(&[config_map("app", "two")], json!({})).orch("apply").succeeds();
+        assert_eq!(project.history("app"), ["superseded", "failed", "deployed"]);
+        assert!(!project.exists("deployment/hangs") && !project.exists("lease/orch.app"));
+    }
+
+    fn a_cancelled_run_leaves_nothing_pending_and_no_lease(project: Project) {
+        let orch = hanging_orch(&project);
+        orch.signal("TERM");
+        orch.finish().exits(1);
+        assert_eq!(project.history("app"), ["failed"]);
+        assert!(!project.exists("lease/orch.app"));
+    }
+
+    fn two_runs_of_the_same_change_make_one_revision(project: Project) {
+        project.upgrade_with_helm("app", &[config_map("app", "one")]);
+        project.declare_app(&[config_map("app", "two")], json!({"hooks": [hook("presync", "sleep 1")]}));
+        for run in [project.start_orch("apply"), project.start_orch("apply")] {
+            run.finish().succeeds();
+        }
+        assert_eq!(project.history("app"), ["superseded", "deployed"]);
+    }
+}
+
+#[test]
+fn a_live_orch_is_waited_for_however_old_its_record() {
+    let project = Project::on_clusters(Helm::V4);
+    let _orch = hanging_orch(&project);
+    project.orch("apply --stale-after 1s --lock-timeout 2s").exits(1).mentions("is changing the release");
+    assert_eq!(project.history("app"), ["pending-install"]);
+}
+
+#[test]
+fn a_run_that_loses_its_lease_stops_helm() {
+    let project = Project::on_clusters(Helm::V4);
+    let orch = hanging_orch(&project);
+    project.patch("lease/orch.app", json!({"spec": {"holderIdentity": "someone else"}}));
+    orch.finish().exits(1).mentions("Lease was lost");
+    assert_eq!(project.get("lease/orch.app")["spec"]["holderIdentity"], "someone else");
+}
+
+#[test]
+fn without_the_right_to_leases_it_warns_and_applies() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.kubectl("create role ci --verb * --resource secrets,configmaps").succeeds();
+    project.kubectl("create rolebinding ci --role ci --user nobody").succeeds();
+    project.log_in(Json::clone);
+    project.declare_app(&[config_map("app", "one")], json!({"createNamespace": false}));
+    project.orch("apply").succeeds().mentions("cannot take Leases");
+    assert_eq!(project.value("app"), "one");
+}
