@@ -1,1 +1,137 @@
+//! `ref+` references with the syntax and results of vals, and files that sops has encrypted.
 
+#[cfg(feature = "aws")]
+mod aws;
+mod envsubst;
+mod expand;
+mod httpjson;
+mod kubernetes;
+mod providers;
+mod reference;
+mod sops;
+#[cfg(test)]
+mod tests;
+mod vault;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use self::reference::Reference;
+use crate::diagnostic::{Diagnostic, Result, Source, Text, mask};
+use crate::fetch::web::Web;
+use crate::fetch::{Memo, Outside, side_by_side};
+use crate::process::{Cancel, Surroundings};
+use crate::value::{Kind, Value};
+use crate::yaml;
+
+/// The secrets of one run. Its methods block, and may be called from many threads, but not from async tasks.
+pub struct Secrets {
+    outside: Outside,
+    web: Web,
+    /// What providers gave, by where it came from.
+    fetched: Memo<String, Value>,
+    decrypted: Memo<PathBuf, Arc<Source>>,
+    vault: vault::Sessions,
+    #[cfg(feature = "aws")]
+    aws: aws::Sessions,
+    clusters: crate::cluster::Clusters,
+}
+
+impl Secrets {
+    pub fn new(surroundings: Surroundings, runtime: Handle) -> Self {
+        let outside = Outside::new(surroundings, runtime);
+        Self {
+            web: Web::new(outside.clone()),
+            fetched: Memo::default(),
+            decrypted: Memo::default(),
+            vault: vault::Sessions::default(),
+            #[cfg(feature = "aws")]
+            aws: aws::Sessions::default(),
+            clusters: crate::cluster::Clusters::new(&outside.surroundings),
+            outside,
+        }
+    }
+
+    /// Ends requests and programs when `cancel` stops.
+    pub fn cancelled_by(mut self, cancel: &Cancel) -> Self {
+        self.outside.cancel = cancel.clone();
+        self.web = Web::new(self.outside.clone());
+        self
+    }
+
+    /// `value` with every reference replaced, and masked in all later output. Relative paths start at `folder`.
+    pub fn resolve(&self, value: &Value, folder: &Path) -> Result<Value> {
+        let addresses = expand::addresses(value);
+        if addresses.is_empty() {
+            return Ok(value.clone());
+        }
+        // This fills the cache. Failures are remembered, and reported below with their place.
+        let distant: Vec<&str> = addresses.into_iter().filter(|address| providers::is_slow(address)).collect();
+        side_by_side(&distant, |address| self.look_up(address, folder).is_ok());
+        expand::value(value, &|address| self.look_up(address, folder)).map_err(Diagnostic::volatile)
+    }
+
+    /// The plain text of an encrypted file, whose values are masked in all later output.
+    pub fn decrypt(&self, file: &Path) -> Result<Arc<Source>> {
+        let path = self.outside.surroundings.folder.join(file);
+        self.decrypted.get(path.clone(), || {
+            let name = path.strip_prefix(&self.outside.surroundings.folder).unwrap_or(&path).display().to_string();
+            let plain = self.open_secrets_file(&path).map_err(|error| error.context(format_args!("cannot decrypt {name}")).volatile())?;
+            let source = Source::confidential(name, String::from_utf8_lossy(&plain).replace("\r\n", "\n"));
+            register_document(&source);
+            Ok(source)
+        })
+    }
+
+    /// Drops what was fetched, so that a file can be planned again after a change. Logins and masks stay.
+    pub fn forget(&self) {
+        self.fetched.forget();
+        self.decrypted.forget();
+        self.vault.forget_failures();
+        #[cfg(feature = "aws")]
+        self.aws.forget_failures();
+        self.clusters.forget_failures();
+    }
+
+    fn look_up(&self, address: &str, folder: &Path) -> Result<Value> {
+        let found = Reference::parse(address, folder, &self.outside).and_then(|reference| self.provide(&reference));
+        let found = found.map_err(|error| error.context(format_args!("cannot resolve `ref+{address}`")))?;
+        register(&found);
+        Ok(found)
+    }
+}
+
+fn register(value: &Value) {
+    value.for_each_scalar(&mut |scalar| {
+        // A number may reach the output as it was written, or as it was read.
+        let read = Value::from(scalar.kind.clone());
+        [scalar.text(), read.text()].into_iter().flatten().for_each(|text| mask::register(&text));
+    });
+}
+
+/// Masks the values of a decrypted file, or its lines if it is not YAML.
+fn register_document(source: &Arc<Source>) {
+    match yaml::parse_all(&Text::of(source), yaml::Dialect::V2) {
+        Ok(documents) => documents.iter().for_each(register),
+        Err(_) => source.text.lines().for_each(|line| {
+            mask::register(line.split_once(": ").map_or(line, |entry| entry.1).trim().trim_matches(['"', '\'']));
+        }),
+    }
+}
+
+fn bytes_value(bytes: Vec<u8>) -> Value {
+    String::from_utf8(bytes).map_or_else(|binary| Kind::Bytes(binary.into_bytes().into()).into(), Value::from)
+}
+
+/// Reads fetched text as a YAML map. An error shows none of the text, and leaves its place to the caller.
+fn parse_map(text: &Value) -> Result<Value> {
+    let source = Source::confidential("secret", text.text().unwrap_or_default().trim_start_matches('\u{feff}'));
+    match yaml::parse(&Text::of(&source), yaml::Dialect::V3) {
+        Ok(value) if value.as_map().is_some() => Ok(value),
+        Ok(value) if value.is_null() => Ok(Value::empty_map()),
+        Ok(value) => Err(Diagnostic::new(format!("it holds {}, not a YAML or JSON map", value.describe()))),
+        Err(error) => Err(Diagnostic::new(format!("its line {} is not valid YAML or JSON", error.origin().line()))),
+    }
+}

@@ -95,6 +95,11 @@ impl Data {
         Self::Object(Rc::new(GoError(text.to_owned())))
     }
 
+    /// What Go's `%v` prints.
+    pub fn printed(&self) -> Result<Vec<u8>> {
+        super::fmt::sprint(std::slice::from_ref(self))
+    }
+
     pub fn is_nil(&self) -> bool {
         matches!(self, Self::Nil)
     }

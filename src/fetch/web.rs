@@ -1,0 +1,270 @@
+//! HTTP with timeouts, bounded retries, proxies, and credentials that stay with their host.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use percent_encoding::percent_decode_str;
+pub use reqwest::Method;
+use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use reqwest::{Certificate, Client, Identity, NoProxy, Proxy, Response, StatusCode};
+pub use url::Url;
+
+use super::{Memo, Outside, read};
+use crate::diagnostic::{Diagnostic, Result, limits, mask};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a server may stay silent.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const ATTEMPTS: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(150);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const REDIRECTS: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tls {
+    /// Files of authorities to trust beside the system's.
+    pub authorities: Vec<PathBuf>,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    pub insecure: bool,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: Vec<(&'static str, String)>,
+    /// Headers that only the scheme, host and port of `url` may see.
+    pub credentials: Vec<(&'static str, String)>,
+    /// Lets the credentials follow a redirect to any host.
+    pub passes_credentials: bool,
+    pub body: Vec<u8>,
+    pub tls: Tls,
+    /// The most bytes to accept.
+    pub limit: u64,
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+pub fn parse_url(text: &str) -> Result<Url> {
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err(Diagnostic::new(format!("`{}` is not a web address", redacted(text))).hint("it must start with https:// or http://")),
+    }
+}
+
+/// An address without its login and query, either of which may be secret.
+pub fn redacted(address: &str) -> String {
+    let address = address.split('?').next().unwrap_or_default();
+    let Some((scheme, rest)) = address.split_once("://") else { return address.to_owned() };
+    let login = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[login..])
+}
+
+pub fn basic(user: &str, password: &str) -> (&'static str, String) {
+    mask::register(password);
+    ("authorization", format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
+}
+
+impl Request {
+    /// A login in the address becomes a credential.
+    pub fn get(mut url: Url) -> Self {
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
+        let login = (!url.username().is_empty() || url.password().is_some())
+            .then(|| basic(&decoded(url.username()), &decoded(url.password().unwrap_or_default())));
+        let _ = (url.set_username(""), url.set_password(None));
+        Self {
+            method: Method::GET,
+            url,
+            headers: Vec::new(),
+            credentials: login.into_iter().collect(),
+            passes_credentials: false,
+            body: Vec::new(),
+            tls: Tls::default(),
+            limit: limits::FILE_SIZE as u64,
+        }
+    }
+
+    /// Says that the server gave `status` in place of what was asked for.
+    pub fn refusal(&self, status: StatusCode) -> Diagnostic {
+        let error = Diagnostic::new(format!("{} answered {status}", redacted(self.url.as_str())));
+        match status.as_u16() {
+            401 | 403 if self.credentials.is_empty() => error.hint("it may need a login"),
+            401 | 403 => error.hint("check the login and its rights"),
+            _ => error,
+        }
+    }
+}
+
+/// Where a body goes. It starts again when a request is repeated.
+pub trait Sink: Write {
+    fn restart(&mut self) -> std::io::Result<()>;
+}
+
+impl Sink for Vec<u8> {
+    fn restart(&mut self) -> std::io::Result<()> {
+        self.clear();
+        Ok(())
+    }
+}
+
+impl Sink for std::fs::File {
+    fn restart(&mut self) -> std::io::Result<()> {
+        self.set_len(0).and_then(|()| std::io::Seek::rewind(self))
+    }
+}
+
+/// Told the bytes so far, and the total if it is known.
+pub type OnBytes<'a> = &'a dyn Fn(u64, Option<u64>);
+
+enum Failure {
+    Passing(Diagnostic),
+    Final(Diagnostic),
+}
+
+pub struct Web {
+    outside: Outside,
+    clients: Memo<Tls, Client>,
+}
+
+impl Web {
+    pub fn new(outside: Outside) -> Self {
+        Self { outside, clients: Memo::default() }
+    }
+
+    /// Any status is a reply.
+    pub fn send(&self, request: &Request) -> Result<Reply> {
+        let mut body = Vec::new();
+        let (status, headers) = self.stream(request, &mut body, &|_, _| {})?;
+        Ok(Reply { status, headers, body })
+    }
+
+    /// The body of a successful reply.
+    pub fn bytes(&self, request: &Request) -> Result<Vec<u8>> {
+        let reply = self.send(request)?;
+        if reply.status.is_success() { Ok(reply.body) } else { Err(request.refusal(reply.status)) }
+    }
+
+    pub fn stream(&self, request: &Request, sink: &mut dyn Sink, on_bytes: OnBytes) -> Result<(StatusCode, HeaderMap)> {
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let asked_pause = match self.attempt(request, sink, on_bytes) {
+                Ok((status, headers)) if attempt < ATTEMPTS && matches!(status.as_u16(), 408 | 412 | 429 | 500 | 502..=504) => {
+                    headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok()).map(Duration::from_secs)
+                }
+                Err(Failure::Passing(_)) if attempt < ATTEMPTS => None,
+                Err(Failure::Passing(error) | Failure::Final(error)) => return Err(error),
+                Ok(reply) => return Ok(reply),
+            };
+            let pause = asked_pause.unwrap_or((FIRST_PAUSE * (1 << attempt)).mul_f64(rand::random_range(0.5..1.0)));
+            self.outside.wait(async {
+                tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
+                Ok(())
+            })?;
+        }
+    }
+
+    fn attempt(&self, request: &Request, sink: &mut dyn Sink, on_bytes: OnBytes) -> Result<(StatusCode, HeaderMap), Failure> {
+        let mut response = self.follow(request)?;
+        let unwritable = |error| Failure::Final(Diagnostic::new(format!("cannot store a download: {error}")));
+        sink.restart().map_err(unwritable)?;
+        let (total, mut done) = (response.content_length(), 0);
+        while let Some(chunk) = self.wait(&request.url, response.chunk())? {
+            done += chunk.len() as u64;
+            if done > request.limit {
+                let message = format!("{} sends more than the limit of {} MiB", redacted(request.url.as_str()), request.limit >> 20);
+                return Err(Failure::Final(Diagnostic::new(message)));
+            }
+            sink.write_all(&chunk).map_err(unwritable)?;
+            on_bytes(done, total);
+        }
+        Ok((response.status(), response.headers().clone()))
+    }
+
+    fn follow(&self, request: &Request) -> Result<Response, Failure> {
+        let mut url = request.url.clone();
+        for _ in 0..=REDIRECTS {
+            let at_home = url.origin() == request.url.origin();
+            let trusted = at_home || request.passes_credentials;
+            if !trusted && !request.body.is_empty() {
+                let message = format!("{} redirects a login to {}", redacted(request.url.as_str()), redacted(url.as_str()));
+                return Err(Failure::Final(Diagnostic::new(message).hint("use that address directly, if you trust it")));
+            }
+            let tls = Tls { identity: request.tls.identity.clone().filter(|_| trusted), ..request.tls.clone() };
+            let client = self.clients.get(tls.clone(), || self.client(&tls)).map_err(Failure::Final)?;
+            let mut builder = client.request(request.method.clone(), url.clone());
+            for (name, value) in request.headers.iter().chain(request.credentials.iter().filter(|_| trusted)) {
+                builder = builder.header(*name, value);
+            }
+            if !request.body.is_empty() {
+                builder = builder.body(request.body.clone());
+            }
+            let response = self.wait(&url, async { builder.send().await })?;
+            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
+                Some(next) => url = next,
+                None => return Ok(response),
+            }
+        }
+        Err(Failure::Final(Diagnostic::new(format!("{} redirects more than {REDIRECTS} times", redacted(request.url.as_str())))))
+    }
+
+    fn wait<T>(&self, url: &Url, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
+        self.outside.wait(async { Ok(work.await) }).map_err(Failure::Final)?.map_err(|error| {
+            let lasting = error.is_builder() || error.is_timeout() && error.is_connect();
+            let cause = root_cause(&error.without_url());
+            let problem = Diagnostic::new(format!("cannot reach {}: {cause}", redacted(url.as_str())));
+            match cause.contains("certificate") {
+                true => Failure::Final(problem.hint("name the authority that signed the server's certificate, as with `caFile`")),
+                false if lasting => Failure::Final(problem),
+                false => Failure::Passing(problem),
+            }
+        })
+    }
+
+    fn client(&self, tls: &Tls) -> Result<Client> {
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let invalid = |what: &str| {
+            let what = format!("cannot use {what}");
+            move |error: reqwest::Error| Diagnostic::new(format!("{what}: {}", root_cause(&error.without_url())))
+        };
+        let mut builder = Client::builder()
+            .user_agent(concat!("orch/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .tls_danger_accept_invalid_certs(tls.insecure)
+            .no_proxy();
+        let variable = |name: &str| self.outside.variable(name).or_else(|| self.outside.variable(&name.to_lowercase()));
+        // Like Go programs, orch never sends loopback traffic to a proxy.
+        let direct = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", variable("NO_PROXY").unwrap_or_default()));
+        let proxies = [variable("HTTPS_PROXY").map(Proxy::https), variable("HTTP_PROXY").map(Proxy::http)];
+        for proxy in proxies.into_iter().flatten() {
+            builder = builder.proxy(proxy.map_err(invalid("the proxy variables"))?.no_proxy(direct.clone()));
+        }
+        for file in &tls.authorities {
+            let certificates = Certificate::from_pem_bundle(&read(file)?).map_err(invalid(&file.to_string_lossy()))?;
+            if certificates.is_empty() {
+                return Err(Diagnostic::new(format!("{} holds no certificate in PEM form", file.display())));
+            }
+            builder = builder.tls_certs_merge(certificates);
+        }
+        if let Some((certificate, key)) = &tls.identity {
+            let pem = [read(certificate)?, read(key)?].join(&b'\n');
+            builder = builder.identity(Identity::from_pem(&pem).map_err(invalid(&certificate.to_string_lossy()))?);
+        }
+        builder.build().map_err(invalid("the TLS settings"))
+    }
+}
+
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
