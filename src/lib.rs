@@ -24,6 +24,8 @@ mod cluster;
 mod helm;
 mod hook;
 
+mod fetch;
+
 mod secret;
 mod source;
 

@@ -51,7 +51,8 @@ impl Outside {
         if output.status.success() {
             return Ok(output.stdout);
         }
-        Err(Diagnostic::new(format!("{program} failed ({})", output.status)).note(String::from_utf8_lossy(&output.stderr)))
+        Err(Diagnostic::new(format!("{program} failed ({})", output.status))
+            .note(String::from_utf8_lossy(&output.stderr)))
     }
 
     /// A start of `program` with `input` on its stdin. Its arguments can be added to the command.

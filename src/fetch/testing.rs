@@ -30,7 +30,8 @@ pub struct Bench {
 impl Bench {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut bench = Self { surroundings: Surroundings::default().in_folder(folder.path()), servers: Vec::new(), folder };
+        let mut bench =
+            Self { surroundings: Surroundings::default().in_folder(folder.path()), servers: Vec::new(), folder };
         bench.set("PATH", &std::env::var("PATH").unwrap());
         bench.set("HOME", &bench.path("home").to_string_lossy());
         bench.set("AWS_EC2_METADATA_DISABLED", "true");

@@ -56,7 +56,8 @@ pub struct Reply {
 pub fn parse_url(text: &str) -> Result<Url> {
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        _ => Err(Diagnostic::new(format!("`{}` is not a web address", redacted(text))).hint("it must start with https:// or http://")),
+        _ => Err(Diagnostic::new(format!("`{}` is not a web address", redacted(text)))
+            .hint("it must start with https:// or http://")),
     }
 }
 
@@ -157,8 +158,13 @@ impl Web {
         loop {
             attempt += 1;
             let asked_pause = match self.attempt(request, sink, on_bytes) {
-                Ok((status, headers)) if attempt < ATTEMPTS && matches!(status.as_u16(), 408 | 412 | 429 | 500 | 502..=504) => {
-                    headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok()).map(Duration::from_secs)
+                Ok((status, headers))
+                    if attempt < ATTEMPTS && matches!(status.as_u16(), 408 | 412 | 429 | 500 | 502..=504) =>
+                {
+                    headers
+                        .get(RETRY_AFTER)
+                        .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
+                        .map(Duration::from_secs)
                 }
                 Err(Failure::Passing(_)) if attempt < ATTEMPTS => None,
                 Err(Failure::Passing(error) | Failure::Final(error)) => return Err(error),
@@ -172,7 +178,12 @@ impl Web {
         }
     }
 
-    fn attempt(&self, request: &Request, sink: &mut dyn Sink, on_bytes: OnBytes) -> Result<(StatusCode, HeaderMap), Failure> {
+    fn attempt(
+        &self,
+        request: &Request,
+        sink: &mut dyn Sink,
+        on_bytes: OnBytes,
+    ) -> Result<(StatusCode, HeaderMap), Failure> {
         let mut response = self.follow(request)?;
         let unwritable = |error| Failure::Final(Diagnostic::new(format!("cannot store a download: {error}")));
         sink.restart().map_err(unwritable)?;
@@ -180,7 +191,11 @@ impl Web {
         while let Some(chunk) = self.wait(&request.url, response.chunk())? {
             done += chunk.len() as u64;
             if done > request.limit {
-                let message = format!("{} sends more than the limit of {} MiB", redacted(request.url.as_str()), request.limit >> 20);
+                let message = format!(
+                    "{} sends more than the limit of {} MiB",
+                    redacted(request.url.as_str()),
+                    request.limit >> 20
+                );
                 return Err(Failure::Final(Diagnostic::new(message)));
             }
             sink.write_all(&chunk).map_err(unwritable)?;
@@ -195,8 +210,11 @@ impl Web {
             let at_home = url.origin() == request.url.origin();
             let trusted = at_home || request.passes_credentials;
             if !trusted && !request.body.is_empty() {
-                let message = format!("{} redirects a login to {}", redacted(request.url.as_str()), redacted(url.as_str()));
-                return Err(Failure::Final(Diagnostic::new(message).hint("use that address directly, if you trust it")));
+                let message =
+                    format!("{} redirects a login to {}", redacted(request.url.as_str()), redacted(url.as_str()));
+                return Err(Failure::Final(
+                    Diagnostic::new(message).hint("use that address directly, if you trust it"),
+                ));
             }
             let tls = Tls { identity: request.tls.identity.clone().filter(|_| trusted), ..request.tls.clone() };
             let client = self.clients.get(tls.clone(), || self.client(&tls)).map_err(Failure::Final)?;
@@ -214,7 +232,10 @@ impl Web {
                 None => return Ok(response),
             }
         }
-        Err(Failure::Final(Diagnostic::new(format!("{} redirects more than {REDIRECTS} times", redacted(request.url.as_str())))))
+        Err(Failure::Final(Diagnostic::new(format!(
+            "{} redirects more than {REDIRECTS} times",
+            redacted(request.url.as_str())
+        ))))
     }
 
     fn wait<T>(&self, url: &Url, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
@@ -223,7 +244,9 @@ impl Web {
             let cause = root_cause(&error.without_url());
             let problem = Diagnostic::new(format!("cannot reach {}: {cause}", redacted(url.as_str())));
             match cause.contains("certificate") {
-                true => Failure::Final(problem.hint("name the authority that signed the server's certificate, as with `caFile`")),
+                true => Failure::Final(
+                    problem.hint("name the authority that signed the server's certificate, as with `caFile`"),
+                ),
                 false if lasting => Failure::Final(problem),
                 false => Failure::Passing(problem),
             }
@@ -245,7 +268,8 @@ impl Web {
             .no_proxy();
         let variable = |name: &str| self.outside.variable(name).or_else(|| self.outside.variable(&name.to_lowercase()));
         // Like Go programs, orch never sends loopback traffic to a proxy.
-        let direct = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", variable("NO_PROXY").unwrap_or_default()));
+        let direct =
+            NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", variable("NO_PROXY").unwrap_or_default()));
         let proxies = [variable("HTTPS_PROXY").map(Proxy::https), variable("HTTP_PROXY").map(Proxy::http)];
         for proxy in proxies.into_iter().flatten() {
             builder = builder.proxy(proxy.map_err(invalid("the proxy variables"))?.no_proxy(direct.clone()));

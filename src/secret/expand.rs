@@ -62,8 +62,12 @@ pub(super) fn addresses(value: &Value) -> BTreeSet<&str> {
 pub(super) fn value(original: &Value, look_up: LookUp) -> Result<Value> {
     let origin = &original.origin;
     let kind = match &original.kind {
-        Kind::Str(text) if find(text).is_some() => return Ok(moved(&string(text, look_up).map_err(|error| error.at(origin))?, origin)),
-        Kind::List(items) => Kind::List(Arc::new(items.iter().map(|item| value(item, look_up)).collect::<Result<_>>().map_err(|error| error.at(origin))?)),
+        Kind::Str(text) if find(text).is_some() => {
+            return Ok(moved(&string(text, look_up).map_err(|error| error.at(origin))?, origin));
+        }
+        Kind::List(items) => Kind::List(Arc::new(
+            items.iter().map(|item| value(item, look_up)).collect::<Result<_>>().map_err(|error| error.at(origin))?,
+        )),
         Kind::Map(entries) => Kind::Map(Arc::new(map(entries, look_up).map_err(|error| error.at(origin))?)),
         _ => return Ok(original.clone()),
     };
@@ -113,7 +117,10 @@ fn first(text: &mut String, look_up: LookUp, depth: usize) -> Result<Option<(Ran
         let mut tail = text.split_off(start);
         if let Some((inner, found)) = first(&mut tail, look_up, depth + 1)? {
             let Some(part) = found.text() else {
-                return Err(Diagnostic::new(format!("a reference within another gives {}, not text", found.describe())));
+                return Err(Diagnostic::new(format!(
+                    "a reference within another gives {}, not text",
+                    found.describe()
+                )));
             };
             tail.replace_range(inner, &part);
         }
@@ -127,7 +134,8 @@ fn moved(value: &Value, origin: &Origin) -> Value {
     let kind = match &value.kind {
         Kind::List(items) => Kind::List(Arc::new(items.iter().map(|item| moved(item, origin)).collect())),
         Kind::Map(map) => {
-            let entry = |(key, item): (&Key, &Value)| (Key { origin: origin.clone(), ..key.clone() }, moved(item, origin));
+            let entry =
+                |(key, item): (&Key, &Value)| (Key { origin: origin.clone(), ..key.clone() }, moved(item, origin));
             Kind::Map(Arc::new(map.iter().map(entry).collect()))
         }
         scalar => scalar.clone(),

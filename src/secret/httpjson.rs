@@ -22,7 +22,8 @@ impl Secrets {
         };
         let is_set = |name| reference.parameter(name) == Some("true");
         let mut url = parse_url(&format!("{}://{location}", if is_set("insecure") { "http" } else { "https" }))?;
-        let kept: Vec<_> = url.query_pairs().into_owned().filter(|(name, _)| name != "insecure" && name != "floatAsInt").collect();
+        let kept: Vec<_> =
+            url.query_pairs().into_owned().filter(|(name, _)| name != "insecure" && name != "floatAsInt").collect();
         url.set_query(None);
         if !kept.is_empty() {
             url.query_pairs_mut().extend_pairs(kept);
@@ -35,7 +36,8 @@ impl Secrets {
         if !is_set("floatAsInt") {
             return Ok(text.into());
         }
-        let number: f64 = text.parse().map_err(|_| Diagnostic::new("`floatAsInt` is set, but the value is not a number"))?;
+        let number: f64 =
+            text.parse().map_err(|_| Diagnostic::new("`floatAsInt` is set, but the value is not a number"))?;
         Ok(format!("{number:.0}").into())
     }
 }
@@ -50,18 +52,32 @@ fn select(json: &Value, query: &str) -> Result<String> {
     document.root().append_child(top);
     let query = if query.starts_with('/') { format!(".{query}") } else { query.to_owned() };
     let invalid = |error: &dyn std::fmt::Display| Diagnostic::new(format!("the XPath query is invalid: {error}"));
-    let path = sxd_xpath::Factory::new().build(&query).map_err(|error| invalid(&error))?.ok_or_else(|| invalid(&"it is empty"))?;
+    let path = sxd_xpath::Factory::new()
+        .build(&query)
+        .map_err(|error| invalid(&error))?
+        .ok_or_else(|| invalid(&"it is empty"))?;
     let found = match path.evaluate(&sxd_xpath::Context::new(), top).map_err(|error| invalid(&error))? {
-        sxd_xpath::Value::Nodeset(nodes) => nodes.document_order_first().ok_or_else(|| Diagnostic::new("the query matches nothing"))?,
+        sxd_xpath::Value::Nodeset(nodes) => {
+            nodes.document_order_first().ok_or_else(|| Diagnostic::new("the query matches nothing"))?
+        }
         other => return Ok(other.into_string()),
     };
     let members = || found.children().into_iter().filter_map(|child| child.element());
-    let is_plain_item = |member: Element| member.name().local_part() == ITEM && member.children().iter().all(|child| child.element().is_none());
+    let is_plain_item = |member: Element| {
+        member.name().local_part() == ITEM && member.children().iter().all(|child| child.element().is_none())
+    };
     match members().next() {
-        None if found.children().is_empty() && found.text().is_none() => Err(Diagnostic::new("the query matches null or an empty collection")),
+        None if found.children().is_empty() && found.text().is_none() => {
+            Err(Diagnostic::new("the query matches null or an empty collection"))
+        }
         None => Ok(found.string_value()),
-        _ if members().all(is_plain_item) => Ok(members().map(|member| Node::from(member).string_value()).collect::<Vec<_>>().join(",")),
-        _ => Err(Diagnostic::new("the query matches a map, or a list of more than scalars").hint("extend it to one value")),
+        _ if members().all(is_plain_item) => {
+            Ok(members().map(|member| Node::from(member).string_value()).collect::<Vec<_>>().join(","))
+        }
+        _ => {
+            Err(Diagnostic::new("the query matches a map, or a list of more than scalars")
+                .hint("extend it to one value"))
+        }
     }
 }
 

@@ -13,10 +13,15 @@ use crate::value::Value;
 impl Secrets {
     pub(super) fn kubernetes(&self, reference: &Reference) -> Result<Value> {
         let parts: Vec<&str> = reference.path.split('/').collect();
-        let (["v1", kind @ ("Secret" | "ConfigMap"), namespace, name, key @ ..], 4..=5) = (parts.as_slice(), parts.len()) else {
-            return Err(Diagnostic::new("its path has the wrong form").hint("write `v1/Secret/NAMESPACE/NAME/KEY`, or the same with `ConfigMap`"));
+        let (["v1", kind @ ("Secret" | "ConfigMap"), namespace, name, key @ ..], 4..=5) =
+            (parts.as_slice(), parts.len())
+        else {
+            return Err(Diagnostic::new("its path has the wrong form")
+                .hint("write `v1/Secret/NAMESPACE/NAME/KEY`, or the same with `ConfigMap`"));
         };
-        let data = self.fetched.get(reference.cache_key("map", &parts[..4].join("/")), || self.object_data(reference, kind, namespace, name))?;
+        let data = self.fetched.get(reference.cache_key("map", &parts[..4].join("/")), || {
+            self.object_data(reference, kind, namespace, name)
+        })?;
         match key {
             [key] => entry(&data, key).cloned(),
             _ if !reference.fragment.is_empty() => reference.select(&data),
@@ -36,11 +41,15 @@ impl Secrets {
         let access = Access::new(context, |flag| kubeconfig.clone().filter(|_| flag == "--kubeconfig"));
         let address = Address::built_in("v1", kind, namespace, name);
         let object = self.outside.wait(async { Ok(self.clusters.get(&access).await?.get(&address).await?) })?;
-        let object = object.ok_or_else(|| Diagnostic::new(format!("there is no {kind} `{name}` in the namespace `{namespace}`")))?;
+        let object = object
+            .ok_or_else(|| Diagnostic::new(format!("there is no {kind} `{name}` in the namespace `{namespace}`")))?;
         let entries = object["data"].as_object().into_iter().flatten().map(|(key, value)| {
             let text = value.as_str().unwrap_or_default();
             let bytes = if kind == "Secret" { STANDARD.decode(text).ok() } else { Some(text.into()) };
-            Ok((key.as_str(), bytes_value(bytes.ok_or_else(|| Diagnostic::new(format!("the key `{key}` is not in base64")))?)))
+            Ok((
+                key.as_str(),
+                bytes_value(bytes.ok_or_else(|| Diagnostic::new(format!("the key `{key}` is not in base64")))?),
+            ))
         });
         entries.collect()
     }

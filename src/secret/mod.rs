@@ -21,7 +21,7 @@ use tokio::runtime::Handle;
 use self::reference::Reference;
 use crate::diagnostic::{Diagnostic, Result, Source, Text, mask};
 use crate::fetch::web::Web;
-use crate::fetch::{Memo, Outside, side_by_side};
+use crate::fetch::{Memo, Outside, read, side_by_side};
 use crate::process::{Cancel, Surroundings};
 use crate::value::{Kind, Value};
 use crate::yaml;
@@ -33,6 +33,7 @@ pub struct Secrets {
     /// What providers gave, by where it came from.
     fetched: Memo<String, Value>,
     decrypted: Memo<PathBuf, Arc<Source>>,
+    decrypted_inline: Memo<String, Arc<Source>>,
     vault: vault::Sessions,
     #[cfg(feature = "aws")]
     aws: aws::Sessions,
@@ -46,6 +47,7 @@ impl Secrets {
             web: Web::new(outside.clone()),
             fetched: Memo::default(),
             decrypted: Memo::default(),
+            decrypted_inline: Memo::default(),
             vault: vault::Sessions::default(),
             #[cfg(feature = "aws")]
             aws: aws::Sessions::default(),
@@ -78,17 +80,22 @@ impl Secrets {
         let path = self.outside.surroundings.folder.join(file);
         self.decrypted.get(path.clone(), || {
             let name = path.strip_prefix(&self.outside.surroundings.folder).unwrap_or(&path).display().to_string();
-            let plain = self.open_secrets_file(&path).map_err(|error| error.context(format_args!("cannot decrypt {name}")).volatile())?;
-            let source = Source::confidential(name, String::from_utf8_lossy(&plain).replace("\r\n", "\n"));
-            register_document(&source);
-            Ok(source)
+            opened(&name, read(&path).and_then(|content| self.open_secrets(content, &path)))
         })
+    }
+
+    /// The same for an encrypted document that is written inside a state file.
+    pub fn decrypt_inline(&self, yaml: &str) -> Result<Arc<Source>> {
+        let path = self.outside.surroundings.folder.join("inline.yaml");
+        self.decrypted_inline
+            .get(yaml.to_owned(), || opened("the inline secrets", self.open_secrets(yaml.into(), &path)))
     }
 
     /// Drops what was fetched, so that a file can be planned again after a change. Logins and masks stay.
     pub fn forget(&self) {
         self.fetched.forget();
         self.decrypted.forget();
+        self.decrypted_inline.forget_failures();
         self.vault.forget_failures();
         #[cfg(feature = "aws")]
         self.aws.forget_failures();
@@ -101,6 +108,13 @@ impl Secrets {
         register(&found);
         Ok(found)
     }
+}
+
+fn opened(name: &str, plain: Result<Vec<u8>>) -> Result<Arc<Source>> {
+    let plain = plain.map_err(|error| error.context(format_args!("cannot decrypt {name}")).volatile())?;
+    let source = Source::confidential(name, String::from_utf8_lossy(&plain).replace("\r\n", "\n"));
+    register_document(&source);
+    Ok(source)
 }
 
 fn register(value: &Value) {

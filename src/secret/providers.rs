@@ -23,7 +23,8 @@ impl Secrets {
             "echo" => echo(reference),
             "file" => self.file(reference),
             "envsubst" => {
-                let text = envsubst::substitute(reference.path.trim_end_matches('/').trim(), &self.outside.surroundings)?;
+                let text =
+                    envsubst::substitute(reference.path.trim_end_matches('/').trim(), &self.outside.surroundings)?;
                 self.whole_or_part(reference, &reference.path, || Ok(text.as_str().into()))
             }
             "vault" => self.vault(reference),
@@ -34,12 +35,19 @@ impl Secrets {
             "k8s" => self.kubernetes(reference),
             "httpjson" => self.http_json(reference),
             "sops" => self.sops(reference),
-            _ => self.fetched.get(format!("vals {} {}", reference.folder.display(), reference.address), || self.vals(reference)),
+            _ => self
+                .fetched
+                .get(format!("vals {} {}", reference.folder.display(), reference.address), || self.vals(reference)),
         }
     }
 
     /// The text at `location`, or with a fragment a part of the map that it spells. Each step is done once.
-    pub(super) fn whole_or_part(&self, reference: &Reference, location: &str, fetch: impl FnOnce() -> Result<Value>) -> Result<Value> {
+    pub(super) fn whole_or_part(
+        &self,
+        reference: &Reference,
+        location: &str,
+        fetch: impl FnOnce() -> Result<Value>,
+    ) -> Result<Value> {
         let text = self.fetched.get(reference.cache_key("text", location), fetch)?;
         if reference.fragment.is_empty() {
             return Ok(text);
@@ -66,16 +74,22 @@ impl Secrets {
         let path = self.outside.variable("PATH").unwrap_or_default();
         if !std::env::split_paths(path).any(|folder| folder.join("vals").is_file()) {
             let scheme = &reference.scheme;
-            return Err(Diagnostic::new(format!("the provider `{scheme}` is not built in, and the `vals` program is not installed"))
-                .hint("install vals to use its other providers")
-                .suggest(scheme, BUILT_IN));
+            return Err(Diagnostic::new(format!(
+                "the provider `{scheme}` is not built in, and the `vals` program is not installed"
+            ))
+            .hint("install vals to use its other providers")
+            .suggest(scheme, BUILT_IN));
         }
         let mut launch = Launch::new(self.outside.surroundings.in_folder(reference.folder).command("vals"));
         let question = serde_json::json!({ "value": format!("ref+{}", reference.address) });
         let file = launch.private_file(question.to_string().as_bytes())?;
         launch.command.args(["eval", "-f", &file]);
         let answer = parse_map(&bytes_value(self.outside.launch(launch)?))?;
-        answer.get("value").filter(|value| !value.is_null()).cloned().ok_or_else(|| Diagnostic::new("vals found no value"))
+        answer
+            .get("value")
+            .filter(|value| !value.is_null())
+            .cloned()
+            .ok_or_else(|| Diagnostic::new("vals found no value"))
     }
 }
 

@@ -34,7 +34,8 @@ impl<'a> Reference<'a> {
             parameters.entry(name.into_owned()).or_insert(value.into_owned());
         }
         // vals reads this as a URL, so what stands before an `@` in its first part is a login, and is dropped.
-        let login = location.split('/').next().filter(|first| !first.starts_with("arn:")).and_then(|first| first.rfind('@'));
+        let login =
+            location.split('/').next().filter(|first| !first.starts_with("arn:")).and_then(|first| first.rfind('@'));
         if let Some((_, password)) = login.and_then(|at| location[..at].split_once(':')) {
             mask::register(password);
         }
@@ -79,7 +80,9 @@ pub(super) fn entry<'a>(document: &'a Value, key: &str) -> Result<&'a Value> {
     let Some(map) = document.as_map() else {
         return Err(Diagnostic::new(format!("the key `{key}` cannot be read from {}", document.describe())));
     };
-    map.get(key).ok_or_else(|| Diagnostic::new(format!("there is no key `{key}`")).suggest(key, map.keys().map(|key| key.as_str())))
+    map.get(key).ok_or_else(|| {
+        Diagnostic::new(format!("there is no key `{key}`")).suggest(key, map.keys().map(|key| key.as_str()))
+    })
 }
 
 fn decode(text: &str) -> Result<String> {

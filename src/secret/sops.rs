@@ -16,18 +16,22 @@ use crate::yaml;
 
 impl Secrets {
     /// Opens an entry of `secrets:` as helm-secrets would, which its variables can steer.
-    pub(super) fn open_secrets_file(&self, path: &Path) -> Result<Vec<u8>> {
-        let content = read(path)?;
+    pub(super) fn open_secrets(&self, content: Vec<u8>, path: &Path) -> Result<Vec<u8>> {
         let folder = path.parent().unwrap_or(path);
         match self.outside.variable("HELM_SECRETS_BACKEND").unwrap_or("sops") {
-            "sops" if !content.contains_str("sops") => {
-                Err(Diagnostic::new("it is not encrypted").hint("encrypt it with `sops encrypt --in-place`, or list it under `values`"))
+            "sops" if !content.contains_str("sops") => Err(Diagnostic::new("it is not encrypted")
+                .hint("encrypt it with `sops encrypt --in-place`, or list it under `values`")),
+            "sops" if path.extension().is_some_and(|extension| extension == "json") => {
+                self.run_sops(&content, "json", &[])
             }
-            "sops" if path.extension().is_some_and(|extension| extension == "json") => self.run_sops(&content, "json", &[]),
             "sops" => self.run_sops(&content, format_of_content(&content), &[]),
-            "vals" => Ok(yaml::emit(&self.resolve(&parse_map(&bytes_value(content))?, folder)?, yaml::Dialect::V3).into()),
+            "vals" => {
+                Ok(yaml::emit(&self.resolve(&parse_map(&bytes_value(content))?, folder)?, yaml::Dialect::V3).into())
+            }
             "noop" => Ok(content),
-            other => Err(Diagnostic::new(format!("HELM_SECRETS_BACKEND is `{other}`")).hint("use `sops`, `vals` or `noop`")),
+            other => {
+                Err(Diagnostic::new(format!("HELM_SECRETS_BACKEND is `{other}`")).hint("use `sops`, `vals` or `noop`"))
+            }
         }
     }
 
@@ -35,7 +39,11 @@ impl Secrets {
         let inline = match reference.parameter("key_type").unwrap_or("filepath") {
             "filepath" => false,
             "base64" => true,
-            other => return Err(Diagnostic::new(format!("`key_type={other}` is unknown")).hint("use `filepath` or `base64`")),
+            other => {
+                return Err(
+                    Diagnostic::new(format!("`key_type={other}` is unknown")).hint("use `filepath` or `base64`")
+                );
+            }
         };
         let file = reference.file();
         let by_name = match file.extension().and_then(|extension| extension.to_str()).filter(|_| !inline) {
@@ -47,14 +55,17 @@ impl Secrets {
             _ => "binary",
         };
         let format = reference.parameter("format").unwrap_or(by_name);
-        let location = format!("{format} {}", if inline { reference.path.as_str().into() } else { file.to_string_lossy() });
+        let location =
+            format!("{format} {}", if inline { reference.path.as_str().into() } else { file.to_string_lossy() });
         let found = self.whole_or_part(reference, &location, || {
             let not_base64 = |_| Diagnostic::new("the path is not in URL-safe base64");
             let content = if inline { URL_SAFE.decode(&reference.path).map_err(not_base64)? } else { read(&file)? };
             let aws = [("AWS_REGION", "region"), ("AWS_PROFILE", "profile")];
-            let aws: Vec<_> = aws.iter().filter_map(|(variable, name)| Some((*variable, reference.parameter(name)?))).collect();
+            let aws: Vec<_> =
+                aws.iter().filter_map(|(variable, name)| Some((*variable, reference.parameter(name)?))).collect();
             if reference.parameter("role_arn").is_some() {
-                return Err(Diagnostic::new("`role_arn` cannot be passed to sops").hint("name the role in the file's KMS key, or in a `profile`"));
+                return Err(Diagnostic::new("`role_arn` cannot be passed to sops")
+                    .hint("name the role in the file's KMS key, or in a `profile`"));
             }
             self.run_sops(&content, format, &aws).map(bytes_value)
         })?;

@@ -50,7 +50,9 @@ impl Sessions {
 impl Secrets {
     /// Without a fragment, the last part of the path is the key.
     pub(super) fn vault(&self, reference: &Reference) -> Result<Value> {
-        let secret = |path: &str| self.fetched.get(reference.cache_key("map", path), || self.read_vault(reference, path.trim_matches('/')));
+        let secret = |path: &str| {
+            self.fetched.get(reference.cache_key("map", path), || self.read_vault(reference, path.trim_matches('/')))
+        };
         if !reference.fragment.is_empty() {
             return reference.select(&secret(&reference.path)?);
         }
@@ -60,7 +62,10 @@ impl Secrets {
         let text = Data::from_value(entry(&secret(path)?, key)?).printed()?;
         match reference.parameter("decode").unwrap_or("raw") {
             "raw" => Ok(bytes_value(text)),
-            "base64" => STANDARD.decode(text.trim_ascii()).map(bytes_value).map_err(|_| Diagnostic::new("the value is not in base64")),
+            "base64" => STANDARD
+                .decode(text.trim_ascii())
+                .map(bytes_value)
+                .map_err(|_| Diagnostic::new("the value is not in base64")),
             other => Err(Diagnostic::new(format!("`decode={other}` is unknown")).hint("use `raw` or `base64`")),
         }
     }
@@ -80,15 +85,21 @@ impl Secrets {
         let reply = self.ask_vault(&request)?.unwrap_or_default();
         match if mount.versioned { &reply["data"]["data"] } else { &reply["data"] } {
             data @ Json::Object(_) => Ok(data.into()),
-            _ => Err(Diagnostic::new(format!("Vault has no secret at `{path}`")).hint("leave `data/` out of the path; the secret may also be deleted")),
+            _ => Err(Diagnostic::new(format!("Vault has no secret at `{path}`"))
+                .hint("leave `data/` out of the path; the secret may also be deleted")),
         }
     }
 
     fn mount(&self, server: &Server, token: &str, path: &str) -> Result<Mount> {
         let ask = || {
-            let reply = self.ask_vault(&request(server, &format!("sys/internal/ui/mounts/{path}"), token)?)?.unwrap_or_default();
+            let reply = self
+                .ask_vault(&request(server, &format!("sys/internal/ui/mounts/{path}"), token)?)?
+                .unwrap_or_default();
             let data = &reply["data"];
-            Ok(Mount { path: data["path"].as_str().unwrap_or_default().to_owned(), versioned: data["options"]["version"] == "2" })
+            Ok(Mount {
+                path: data["path"].as_str().unwrap_or_default().to_owned(),
+                versioned: data["options"]["version"] == "2",
+            })
         };
         let top = path.split('/').next().unwrap_or_default().to_owned();
         let mut asked = false;
@@ -102,13 +113,18 @@ impl Secrets {
     fn vault_server(&self, reference: &Reference) -> Server {
         let variable = |name| self.outside.variable(name);
         let file = |name| variable(name).map(|path| self.outside.surroundings.folder.join(path));
-        let by_host = reference.parameter("host").map(|host| format!("{}://{host}", reference.parameter("proto").unwrap_or("https")));
-        let address = reference.parameter("address").or(by_host.as_deref()).or(variable("VAULT_ADDR")).unwrap_or(DEFAULT_ADDRESS);
+        let by_host = reference
+            .parameter("host")
+            .map(|host| format!("{}://{host}", reference.parameter("proto").unwrap_or("https")));
+        let address =
+            reference.parameter("address").or(by_host.as_deref()).or(variable("VAULT_ADDR")).unwrap_or(DEFAULT_ADDRESS);
         let in_folder = file("VAULT_CAPATH").and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        let authorities: Vec<PathBuf> = file("VAULT_CACERT").into_iter().chain(in_folder.map(|entry| entry.path())).collect();
+        let authorities: Vec<PathBuf> =
+            file("VAULT_CACERT").into_iter().chain(in_folder.map(|entry| entry.path())).collect();
         // vals does not check the certificate of a Vault on this machine, such as a forwarded port.
         let on_loopback = parse_url(address).is_ok_and(|url| url.host_str() == Some("127.0.0.1"));
-        let insecure = on_loopback || variable("VAULT_SKIP_VERIFY").is_some_and(|flag| matches!(&*flag.to_lowercase(), "1" | "t" | "true"));
+        let insecure = on_loopback
+            || variable("VAULT_SKIP_VERIFY").is_some_and(|flag| matches!(&*flag.to_lowercase(), "1" | "t" | "true"));
         Server {
             address: address.trim_end_matches('/').to_owned(),
             namespace: reference.setting("namespace", "VAULT_NAMESPACE").map(str::to_owned),
@@ -117,22 +133,36 @@ impl Secrets {
     }
 
     fn vault_token(&self, reference: &Reference, server: &Server) -> Result<String> {
-        let variable = |name| self.outside.variable(name);
-        let named = |name: &str| variable(name).map(str::to_owned).ok_or_else(|| Diagnostic::new(format!("the variable {name} is not set")));
-        let file = |path: &str| read(&reference.folder.join(path)).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
-        let needed = |name: &str, variable: &str| {
-            reference.setting(name, variable).ok_or_else(|| Diagnostic::new(format!("the login needs `{name}=` or {variable}")))
+        let variable = |name: &str| self.outside.variable(name);
+        let named = |name: &str| {
+            variable(name).map(str::to_owned).ok_or_else(|| Diagnostic::new(format!("the variable {name} is not set")))
         };
-        let route = |variable_name, default| format!("auth/{}/login", variable(variable_name).unwrap_or(default).trim_matches('/'));
+        let file = |path: &str| {
+            read(&reference.folder.join(path)).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
+        };
+        let needed = |name: &str, variable: &str| {
+            reference
+                .setting(name, variable)
+                .ok_or_else(|| Diagnostic::new(format!("the login needs `{name}=` or {variable}")))
+        };
+        let route = |variable_name, default| {
+            format!("auth/{}/login", variable(variable_name).unwrap_or(default).trim_matches('/'))
+        };
         let (route, body) = match reference.setting("auth_method", "VAULT_AUTH_METHOD").unwrap_or("token") {
             "token" => {
-                let token = match (reference.parameter("token_file"), reference.parameter("token_env"), variable("VAULT_TOKEN")) {
+                let token = match (
+                    reference.parameter("token_file"),
+                    reference.parameter("token_env"),
+                    variable("VAULT_TOKEN"),
+                ) {
                     (Some(path), ..) => file(path)?,
                     (_, Some(name), _) => named(name)?,
                     (.., Some(token)) => token.to_owned(),
                     // A Vault agent needs no token.
                     _ => {
-                        let saved = variable("VAULT_TOKEN_FILE").map(PathBuf::from).or_else(|| self.outside.home(".vault-token"));
+                        let saved = variable("VAULT_TOKEN_FILE")
+                            .map(PathBuf::from)
+                            .or_else(|| self.outside.home(".vault-token"));
                         saved.and_then(|path| file(&path.to_string_lossy()).ok()).unwrap_or_default()
                     }
                 };
@@ -140,11 +170,17 @@ impl Secrets {
             }
             "approle" => {
                 let secret_id = reference.setting("secret_id", "VAULT_SECRET_ID").unwrap_or_default();
-                (route("VAULT_LOGIN_MOUNT_POINT", "approle"), json!({ "role_id": needed("role_id", "VAULT_ROLE_ID")?, "secret_id": secret_id }))
+                (
+                    route("VAULT_LOGIN_MOUNT_POINT", "approle"),
+                    json!({ "role_id": needed("role_id", "VAULT_ROLE_ID")?, "secret_id": secret_id }),
+                )
             }
             "kubernetes" => {
                 let jwt = file(variable("VAULT_KUBERNETES_JWT_TOKEN_PATH").unwrap_or(SERVICE_ACCOUNT_TOKEN))?;
-                (route("VAULT_KUBERNETES_MOUNT_POINT", "kubernetes"), json!({ "role": needed("role_id", "VAULT_ROLE_ID")?, "jwt": jwt }))
+                (
+                    route("VAULT_KUBERNETES_MOUNT_POINT", "kubernetes"),
+                    json!({ "role": needed("role_id", "VAULT_ROLE_ID")?, "jwt": jwt }),
+                )
             }
             "userpass" => {
                 let password = match reference.setting("password_env", "VAULT_PASSWORD_ENV") {
@@ -154,12 +190,17 @@ impl Secrets {
                 let user = needed("username", "VAULT_USERNAME")?;
                 (format!("{}/{user}", route("VAULT_LOGIN_MOUNT_POINT", "userpass")), json!({ "password": password }))
             }
-            other => return Err(Diagnostic::new(format!("the login method `{other}` is unknown")).hint("use token, approle, kubernetes or userpass")),
+            other => {
+                return Err(Diagnostic::new(format!("the login method `{other}` is unknown"))
+                    .hint("use token, approle, kubernetes or userpass"));
+            }
         };
         self.vault.tokens.get((server.clone(), (route.clone(), body.to_string())), || {
             let login = Request { method: Method::POST, body: body.to_string().into(), ..request(server, &route, "")? };
             let reply = self.ask_vault(&login).map_err(|error| error.context("the login failed"))?.unwrap_or_default();
-            let token = reply["auth"]["client_token"].as_str().ok_or_else(|| Diagnostic::new(format!("Vault gave no token at `{route}`")))?;
+            let token = reply["auth"]["client_token"]
+                .as_str()
+                .ok_or_else(|| Diagnostic::new(format!("Vault gave no token at `{route}`")))?;
             mask::register(token);
             Ok(token.to_owned())
         })
@@ -172,10 +213,13 @@ impl Secrets {
         match (reply.status.as_u16(), body) {
             (404 | 204, _) => Ok(None),
             (200, Ok(body)) => Ok(Some(body)),
-            (200, Err(_)) => Err(Diagnostic::new("the server's reply is not JSON").hint("check that the address is that of Vault")),
+            (200, Err(_)) => {
+                Err(Diagnostic::new("the server's reply is not JSON").hint("check that the address is that of Vault"))
+            }
             (_, body) => {
                 let body = body.unwrap_or_default();
-                let reasons: Vec<&str> = body["errors"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
+                let reasons: Vec<&str> =
+                    body["errors"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
                 Err(request.refusal(reply.status).note(reasons.join("\n")))
             }
         }

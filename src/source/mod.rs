@@ -1,1 +1,158 @@
+//! Charts and remote files: from folders, archives, repositories, registries and git, or generated.
+//!
+//! Every method blocks, and may be called from many threads, but not from an async task.
+//! Call [`Sources::learn_repositories`] once the state files are known, and [`Sources::clean_up`] before the program ends.
 
+mod address;
+mod archive;
+mod cache;
+mod chart;
+mod dependencies;
+mod folder;
+mod generate;
+mod git;
+mod helm;
+mod index;
+mod kustomize;
+mod locate;
+mod lock;
+mod logins;
+mod namespace;
+mod oci;
+mod published;
+mod remote;
+mod repository;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+pub use address::is_remote;
+pub use chart::Chart;
+pub use generate::Customization;
+pub use locate::ChartRequest;
+use tokio::runtime::Handle;
+
+use self::locate::Location;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::web::Web;
+use crate::fetch::{Memo, Outside};
+use crate::process::{Cancel, Surroundings};
+
+pub struct Options {
+    /// Downloads everything again, once.
+    pub no_cache: bool,
+    /// Speaks to every registry without TLS.
+    pub plain_http: bool,
+    /// Refuses files and charts that are named by a web or git address.
+    pub disable_remote: bool,
+    pub on_event: Arc<dyn Fn(Event) + Send + Sync>,
+}
+
+pub enum Event {
+    Warning(Diagnostic),
+    Download {
+        name: String,
+        done: u64,
+        total: Option<u64>,
+    },
+    /// The download has ended, well or not.
+    Downloaded {
+        name: String,
+    },
+}
+
+/// The charts and remote files of one run.
+pub struct Sources {
+    outside: Outside,
+    options: Options,
+    web: Web,
+    store: cache::Store,
+    /// The repositories of each state file, in the order in which the files run.
+    declared: Mutex<Vec<(PathBuf, Vec<repository::Repository>)>>,
+    /// Those of a Helm repository list.
+    listed: Memo<String, Arc<Vec<repository::Repository>>>,
+    /// By address, and by whether a cached one will do.
+    indexes: Memo<(String, bool), Arc<index::Index>>,
+    published: Memo<published::Wanted, Arc<Chart>>,
+    archives: Memo<String, Arc<Chart>>,
+    /// By path, and by what else shapes the result.
+    on_disk: Memo<(PathBuf, String), Arc<Chart>>,
+    verified: Memo<(PathBuf, locate::Verification), ()>,
+    downloads: Memo<String, Option<PathBuf>>,
+    locks: Memo<PathBuf, Option<Arc<lock::Lock>>>,
+    /// Repositories that were added, and charts whose dependencies were updated.
+    done: Memo<String, ()>,
+}
+
+impl Sources {
+    pub fn new(surroundings: Surroundings, runtime: Handle, cancel: Cancel, options: Options) -> Self {
+        let outside = Outside { surroundings, runtime, cancel };
+        Self {
+            web: Web::new(outside.clone()),
+            store: cache::Store::new(&outside),
+            outside,
+            options,
+            declared: Mutex::default(),
+            listed: Memo::default(),
+            indexes: Memo::default(),
+            published: Memo::default(),
+            archives: Memo::default(),
+            on_disk: Memo::default(),
+            verified: Memo::default(),
+            downloads: Memo::default(),
+            locks: Memo::default(),
+            done: Memo::default(),
+        }
+    }
+
+    /// The chart of a release as it stands on disk: downloaded, or local with its dependencies built.
+    pub fn chart(&self, request: &ChartRequest) -> Result<Arc<Chart>> {
+        let found = self.locate(request).and_then(|location| match location {
+            Location::Local(path) => self.open(&path, request, false),
+            Location::Remote(address) => self.remote_chart(&address, request),
+            Location::Published(wanted) => self.published_chart(&wanted, request),
+        });
+        found.map_err(|error| error.at(&request.written().origin))
+    }
+
+    /// A hook may have rewritten local charts and lock files, or brought up a server that was missing.
+    pub fn forget_local_charts(&self) {
+        self.on_disk.forget();
+        self.verified.forget();
+        self.locks.forget();
+        self.listed.forget();
+        self.indexes.forget_failures();
+        self.published.forget_failures();
+        self.archives.forget_failures();
+        self.downloads.forget_failures();
+    }
+
+    /// Unpacks a chart into the folder `to`.
+    pub fn copy_chart(&self, chart: &Chart, to: &Path) -> Result<()> {
+        chart.copy_to(&self.outside.surroundings.folder.join(to))
+    }
+
+    pub fn cache_folder(&self) -> PathBuf {
+        self.store.root.clone()
+    }
+
+    pub fn cache_entries(&self) -> Result<Vec<String>> {
+        self.store.entries()
+    }
+
+    /// Gives the entries that it removed.
+    pub fn clear_cache(&self) -> Result<Vec<String>> {
+        self.store.clear()
+    }
+
+    /// Removes generated charts and all else that was kept for this run alone. Dropping `self` does so too.
+    pub fn clean_up(&self) {
+        self.store.remove_private();
+    }
+
+    fn warn(&self, warning: Diagnostic) {
+        (self.options.on_event)(Event::Warning(warning));
+    }
+}

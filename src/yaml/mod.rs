@@ -2,7 +2,7 @@
 
 mod emit;
 mod encoding;
-mod events;
+pub mod events;
 mod key_order;
 mod load;
 mod resolve;

@@ -7,7 +7,12 @@ fn parameters_and_secrets_are_read_from_moto() {
     let (mut bench, port) = (Bench::new(), free_port());
     bench.start(&format!("moto_server -H 127.0.0.1 -p {port}"), port);
     let endpoint = format!("http://127.0.0.1:{port}");
-    for (name, value) in [("AWS_ENDPOINT_URL", endpoint.as_str()), ("AWS_ACCESS_KEY_ID", "testing"), ("AWS_SECRET_ACCESS_KEY", "testing"), ("AWS_REGION", "us-west-2")] {
+    for (name, value) in [
+        ("AWS_ENDPOINT_URL", endpoint.as_str()),
+        ("AWS_ACCESS_KEY_ID", "testing"),
+        ("AWS_SECRET_ACCESS_KEY", "testing"),
+        ("AWS_REGION", "us-west-2"),
+    ] {
         bench.set(name, value);
     }
     bench.write("home/.aws/credentials", "[team]\naws_access_key_id = team\naws_secret_access_key = team\n");
@@ -16,17 +21,35 @@ fn parameters_and_secrets_are_read_from_moto() {
         let headers = vec![
             ("x-amz-target", target.to_owned()),
             ("content-type", "application/x-amz-json-1.1".to_owned()),
-            ("authorization", format!("AWS4-HMAC-SHA256 Credential=testing/20260101/us-west-2/{service}/aws4_request, Signature=x")),
+            (
+                "authorization",
+                format!("AWS4-HMAC-SHA256 Credential=testing/20260101/us-west-2/{service}/aws4_request, Signature=x"),
+            ),
         ];
-        let request = Request { method: Method::POST, headers, body: body.to_string().into(), ..Request::get(parse_url(&endpoint).unwrap()) };
+        let request = Request {
+            method: Method::POST,
+            headers,
+            body: body.to_string().into(),
+            ..Request::get(parse_url(&endpoint).unwrap())
+        };
         secrets.web.bytes(&request).unwrap();
     };
-    let put = |name: &str, value: &str| call("ssm", "AmazonSSM.PutParameter", json!({"Name": name, "Value": value, "Type": "SecureString", "Overwrite": true}));
+    let put = |name: &str, value: &str| {
+        call(
+            "ssm",
+            "AmazonSSM.PutParameter",
+            json!({"Name": name, "Value": value, "Type": "SecureString", "Overwrite": true}),
+        )
+    };
     put("/app/token", "first-tern");
     put("/app/token", "second-tern");
     put("/app/map", "a: {b: map-tern}");
     (0..25).for_each(|number| put(&format!("/many/deep/p{number}"), &format!("tern-{number}")));
-    for (name, text) in [("app/db", r#"{"user": "json-tern"}"#), ("split/meta", "github.com/helmfile/vals: [user]"), ("split/user", "split-tern")] {
+    for (name, text) in [
+        ("app/db", r#"{"user": "json-tern"}"#),
+        ("split/meta", "github.com/helmfile/vals: [user]"),
+        ("split/user", "split-tern"),
+    ] {
         call("secretsmanager", "secretsmanager.CreateSecret", json!({"Name": name, "SecretString": text}));
     }
     for (written, expected) in [
@@ -43,7 +66,9 @@ fn parameters_and_secrets_are_read_from_moto() {
         assert_eq!(resolve(&secrets, format!("ref+{written}")).unwrap(), json!(expected), "{written}");
     }
     // Another region and the role of another account see none of them.
-    for absent in ["app/ghost", "app/token?region=eu-west-1", "app/token?role_arn=arn:aws:iam::111111111111:role/reader"] {
+    for absent in
+        ["app/ghost", "app/token?region=eu-west-1", "app/token?role_arn=arn:aws:iam::111111111111:role/reader"]
+    {
         assert!(refusal(&secrets, &format!("ref+awsssm://{absent}")).contains("ParameterNotFound"), "{absent}");
     }
     assert!(refusal(&secrets, "ref+awssecrets://ghost#/a").contains("ResourceNotFoundException"));

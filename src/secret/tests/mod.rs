@@ -57,10 +57,14 @@ fn a_failure_names_the_reference_and_its_line_and_shows_no_content() {
     bench.write("s.yaml", "password: x");
     bench.write("bad.yaml", "ruff-content: [");
     let (secrets, folder) = (secrets(&bench), bench.path(""));
-    let value = yaml::parse(&Text::of(&Source::new("v.yaml", "a: 1\nb: ref+file://s.yaml#/pasword")), yaml::Dialect::V3);
+    let value =
+        yaml::parse(&Text::of(&Source::new("v.yaml", "a: 1\nb: ref+file://s.yaml#/pasword")), yaml::Dialect::V3);
     let error = secrets.resolve(&value.unwrap(), &folder).unwrap_err();
     assert!(error.is_volatile());
-    assert_eq!(error.to_string(), "v.yaml:2: cannot resolve `ref+file://s.yaml#/pasword`: there is no key `pasword`\ndid you mean `password`?");
+    assert_eq!(
+        error.to_string(),
+        "v.yaml:2: cannot resolve `ref+file://s.yaml#/pasword`: there is no key `pasword`\ndid you mean `password`?"
+    );
     assert!(!refusal(&secrets, "ref+file://bad.yaml#/a").contains("ruff"));
     assert!(refusal(&secrets, "ref+file://ghost.txt").contains("ghost.txt"));
     assert!(refusal(&secrets, "ref+valut://a/b").contains("did you mean `vault`?"));
@@ -85,7 +89,10 @@ fn a_json_document_is_fetched_once_despite_throttling_and_queried_by_xpath() {
     let calls = AtomicUsize::new(0);
     let site = Site::new(move |_, _| match calls.fetch_add(1, Ordering::SeqCst) {
         0 => ("429 Too Many Requests\r\nretry-after: 0".into(), Vec::new()),
-        _ => ("200 OK".into(), br#"[{"name": "stint", "id": 251296379, "tags": ["qx", "qy"]}, {"name": "snipe"}]"#.into()),
+        _ => (
+            "200 OK".into(),
+            br#"[{"name": "stint", "id": 251296379, "tags": ["qx", "qy"]}, {"name": "snipe"}]"#.into(),
+        ),
     });
     let secrets = secrets(&Bench::new());
     let at = |rest: &str| format!("ref+httpjson{}/d?page=1&insecure=true{rest}", site.url.trim_start_matches("http"));
@@ -102,7 +109,8 @@ fn sops_files_are_decrypted_and_masked() {
     bench.write("s.yaml", "db:\n    password: whimbrel\n    port: 54321\n");
     bench.write("t.yaml.gotmpl", "key: {{ godwit }}\n");
     bench.write("plain.yaml", "a: 1");
-    bench.sh("age-keygen -o key; for f in s.yaml t.yaml.gotmpl; do sops encrypt -i --age $(age-keygen -y key) $f; done");
+    bench
+        .sh("age-keygen -o key; for f in s.yaml t.yaml.gotmpl; do sops encrypt -i --age $(age-keygen -y key) $f; done");
     let opened = secrets(&bench);
     let source = opened.decrypt(Path::new("s.yaml")).unwrap();
     assert!(source.confidential && source.text.contains("password: whimbrel") && mask::holds_secret("whimbrel"));

@@ -4,7 +4,10 @@ use crate::fetch::testing::free_port;
 #[test]
 fn a_real_vault_is_read_with_each_kind_of_login() {
     let (mut bench, port) = (Bench::new(), free_port());
-    bench.start(&format!("vault server -dev -dev-no-store-token -dev-root-token-id=root -dev-listen-address=127.0.0.1:{port}"), port);
+    bench.start(
+        &format!("vault server -dev -dev-no-store-token -dev-root-token-id=root -dev-listen-address=127.0.0.1:{port}"),
+        port,
+    );
     bench.set("VAULT_ADDR", &format!("http://127.0.0.1:{port}"));
     bench.set("VAULT_TOKEN", "root");
     bench.write("policy", r#"path "secret/data/*" { capabilities = ["read"] }"#);
@@ -18,7 +21,13 @@ fn a_real_vault_is_read_with_each_kind_of_login() {
           vault kv put secret/other password=other-plover; vault kv put team/new/db password=new-plover; } >/dev/null
         vault read -field=role_id auth/approle/role/ci/role-id; echo; vault write -f -field=secret_id auth/approle/role/ci/secret-id");
     let root = secrets(&bench);
-    let written = ["secret/db#/password", "secret/db?version=1#/password", "secret/db/coded?decode=base64", "team/old/db/password", "team/new/db#/password"];
+    let written = [
+        "secret/db#/password",
+        "secret/db?version=1#/password",
+        "secret/db/coded?decode=base64",
+        "team/old/db/password",
+        "team/new/db#/password",
+    ];
     assert_eq!(
         resolve(&root, written.map(|path| format!("ref+vault://{path}")).to_vec()).unwrap(),
         json!(["second-plover", "first-plover", "avocet", "old-plover", "new-plover"])
@@ -33,7 +42,9 @@ fn a_real_vault_is_read_with_each_kind_of_login() {
 
     // The secret id works once, so this passes only with one login.
     let (role, secret) = ids.split_once('\n').unwrap();
-    [("VAULT_AUTH_METHOD", "approle"), ("VAULT_ROLE_ID", role), ("VAULT_SECRET_ID", secret)].iter().for_each(|(name, value)| bench.set(name, value));
+    [("VAULT_AUTH_METHOD", "approle"), ("VAULT_ROLE_ID", role), ("VAULT_SECRET_ID", secret)]
+        .iter()
+        .for_each(|(name, value)| bench.set(name, value));
     let by_role = secrets(&bench);
     let both = resolve(&by_role, vec!["ref+vault://secret/db#/password", "ref+vault://secret/other#/password"]);
     assert_eq!(both.unwrap(), json!(["second-plover", "other-plover"]));
@@ -50,7 +61,12 @@ fn the_namespace_is_sent_and_the_token_does_not_follow_a_redirect_to_another_hos
     bench.set("VAULT_TOKEN", "token-1");
     let reference = format!("ref+vault://kv/a?address={}&namespace=team#/key", first.url);
     assert_eq!(resolve(&secrets(&bench), reference).unwrap(), json!("redshank"));
-    assert!(first.heads().iter().all(|head| head.contains("x-vault-token: token-1") && head.contains("x-vault-namespace: team")));
+    assert!(
+        first
+            .heads()
+            .iter()
+            .all(|head| head.contains("x-vault-token: token-1") && head.contains("x-vault-namespace: team"))
+    );
     assert!(other.heads().iter().all(|head| !head.contains("token-1")));
 }
 

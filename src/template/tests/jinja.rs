@@ -6,8 +6,14 @@ fn jinja_sees_the_data_and_the_functions_of_go_templates() {
         ("{{ Release.Name }} {{ Values.city | upper }} {{ Release.Labels.tier }} <&>\n", "api BERN web <&>\n"),
         ("{% for k, v in Values.db.items() %}{{ k }}={{ v }} {% endfor %}{{ true }}", "host=h none=null true"),
         ("{{ requiredEnv('CITY') }} {{ readFile('conf/a.txt') | b64enc }} {{ 'abc' | trunc(2) }}", "Bern QQ== ab"),
-        ("{{ Values.ports | toYaml }}{{ Values | get('db.port', 5) }} {{ get('db.host', Values) }}", "- 80\n- 443\n5 h"),
-        ("{{ Values.absent | default('d') }} {{ {'a': [1.5]} | toJson }} {{ semver('1.2').Minor }}", "d {\"a\":[1.5]} 2"),
+        (
+            "{{ Values.ports | toYaml }}{{ Values | get('db.port', 5) }} {{ get('db.host', Values) }}",
+            "- 80\n- 443\n5 h",
+        ),
+        (
+            "{{ Values.absent | default('d') }} {{ {'a': [1.5]} | toJson }} {{ semver('1.2').Minor }}",
+            "d {\"a\":[1.5]} 2",
+        ),
         ("{{ toDate('2006', '2020') | dateModify('24h') | htmlDate }}", "2020-01-02"),
         ("{% from 'macros.j2' import twice %}{{ twice('a') }}{% include 'conf/a.txt' %}", "aaA"),
     ] {

@@ -48,11 +48,19 @@ impl Host for Project {
     }
 
     fn partials(&self, folder: &Path) -> Result<Vec<Arc<Source>>> {
-        let names = self.read_dir(folder).unwrap().into_iter().map(|entry| entry.0).filter(|name| name.starts_with('_'));
+        let names =
+            self.read_dir(folder).unwrap().into_iter().map(|entry| entry.0).filter(|name| name.starts_with('_'));
         Ok(names.map(|name| Source::new(&name, std::fs::read_to_string(folder.join(&name)).unwrap())).collect())
     }
 
-    fn exec(&self, _: &Path, program: &str, args: &[String], env: &[(String, String)], stdin: Option<&[u8]>) -> Result<Vec<u8>> {
+    fn exec(
+        &self,
+        _: &Path,
+        program: &str,
+        args: &[String],
+        env: &[(String, String)],
+        stdin: Option<&[u8]>,
+    ) -> Result<Vec<u8>> {
         match program {
             "broken" => Err(Diagnostic::new("exit status 1")),
             _ => Ok(format!("{program} {args:?} {env:?} {:?}", stdin.map(String::from_utf8_lossy)).into()),
@@ -75,7 +83,10 @@ fn values(text: &str) -> Value {
 fn top(values: &Value) -> Data {
     let labels = Data::string_map([("tier", "web")]);
     let release = Data::object("state.Release", vec![("Name", Data::string("api")), ("Labels", labels)]);
-    Data::object("state.Data", vec![("Values", Data::from_value(values)), ("Release", release), ("Error", Data::error("boom"))])
+    Data::object(
+        "state.Data",
+        vec![("Values", Data::from_value(values)), ("Release", release), ("Error", Data::error("boom"))],
+    )
 }
 
 fn render(syntax: Syntax, template: &str) -> Result<String> {
@@ -102,7 +113,8 @@ fn go(template: &str) -> String {
 #[test]
 fn templates_give_what_helmfile_gives() {
     let project = Project::with_files(&[]);
-    let lines: Vec<&str> = include_str!("recorded.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    let lines: Vec<&str> =
+        include_str!("recorded.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     let mut differences = String::new();
     for pair in lines.chunks(2) {
         let expected: Option<String> = serde_json::from_str(pair[1]).ok();
@@ -116,21 +128,32 @@ fn templates_give_what_helmfile_gives() {
 
 #[test]
 fn partials_are_seen_by_templates_and_by_tpl_and_the_last_definition_wins() {
-    assert_eq!(go(r#"{{ template "name" 1 }} {{ include "name" 2 }} {{ tpl "{{ include `name` 3 }}" . }}"#), "app-1 app-2 app-3");
+    assert_eq!(
+        go(r#"{{ template "name" 1 }} {{ include "name" 2 }} {{ tpl "{{ include `name` 3 }}" . }}"#),
+        "app-1 app-2 app-3"
+    );
     assert_eq!(go(r#"{{ define "name" }}own{{ end }}{{ template "name" }}"#), "own");
     assert_eq!(go(r#"{{ block "name" 1 }} {{ end }}"#), "app-1");
 }
 
 #[test]
 fn files_are_read_from_the_folder_of_the_template() {
-    assert_eq!(go(r#"{{ readFile "conf/a.txt" }} {{ readDir "./conf/" }} {{ isFile "conf" }} {{ isDir "conf" }} {{ isFile "x" }}"#), "A [conf/a.txt] false true false");
+    assert_eq!(
+        go(
+            r#"{{ readFile "conf/a.txt" }} {{ readDir "./conf/" }} {{ isFile "conf" }} {{ isDir "conf" }} {{ isFile "x" }}"#
+        ),
+        "A [conf/a.txt] false true false"
+    );
     assert_eq!(go(r#"{{ range readDirEntries "conf" }}{{ .Name }}:{{ .IsDir }} {{ end }}"#), "a.txt:false sub:true ");
 }
 
 #[test]
 fn programs_references_and_names_go_to_the_host() {
     assert_eq!(go(r#"{{ "in" | envExec (dict "K" "v") "p" (list "a") }}"#), r#"p ["a"] [("K", "v")] Some("in")"#);
-    assert_eq!(go(r#"{{ exec "p" nil }} {{ fetchSecretValue "ref+echo://x" }} {{ getHostByName "h" }}"#), "p [] [] None x 127.0.0.1");
+    assert_eq!(
+        go(r#"{{ exec "p" nil }} {{ fetchSecretValue "ref+echo://x" }} {{ getHostByName "h" }}"#),
+        "p [] [] None x 127.0.0.1"
+    );
 }
 
 #[test]
@@ -146,8 +169,14 @@ fn insecure_functions_can_be_disabled() {
 
 #[test]
 fn structs_string_maps_and_errors_behave_as_in_go() {
-    assert_eq!(go("{{ toYaml .Release }}{{ toJson .Release }}"), "labels:\n  tier: web\nname: api\n{\"Name\":\"api\",\"Labels\":{\"tier\":\"web\"}}");
-    assert_eq!(go(r#"{{ get "Release.Labels.tier" . }} {{ index .Release.Labels "x" | quote }} {{ .Release }}"#), "web \"\" {api map[tier:web]}");
+    assert_eq!(
+        go("{{ toYaml .Release }}{{ toJson .Release }}"),
+        "labels:\n  tier: web\nname: api\n{\"Name\":\"api\",\"Labels\":{\"tier\":\"web\"}}"
+    );
+    assert_eq!(
+        go(r#"{{ get "Release.Labels.tier" . }} {{ index .Release.Labels "x" | quote }} {{ .Release }}"#),
+        "web \"\" {api map[tier:web]}"
+    );
     assert_eq!(go("{{ if .Error }}{{ .Error }} {{ .Error.Error }}{{ end }}"), "boom boom");
 }
 
@@ -177,9 +206,12 @@ fn output_keeps_the_lines_of_its_template() {
 
 #[test]
 fn a_signed_certificate_names_its_hosts_and_its_authority() {
-    let pems = go(r#"{{ $ca := genCA "root" 2 }}{{ $ca.Cert }}{{ (genSignedCertWithKey "web" (list "10.0.0.1") (list "a.test") 30 $ca (genPrivateKey "ecdsa")).Cert }}"#);
+    let pems = go(
+        r#"{{ $ca := genCA "root" 2 }}{{ $ca.Cert }}{{ (genSignedCertWithKey "web" (list "10.0.0.1") (list "a.test") 30 $ca (genPrivateKey "ecdsa")).Cert }}"#,
+    );
     let blocks = pem::parse_many(pems).unwrap();
-    let [authority, leaf] = [0, 1].map(|index| x509_parser::parse_x509_certificate(blocks[index].contents()).unwrap().1);
+    let [authority, leaf] =
+        [0, 1].map(|index| x509_parser::parse_x509_certificate(blocks[index].contents()).unwrap().1);
     assert!(authority.is_ca() && !leaf.is_ca());
     assert_eq!((leaf.issuer().to_string(), leaf.subject().to_string()), ("CN=root".into(), "CN=web".into()));
     assert_eq!(leaf.subject_alternative_name().unwrap().unwrap().value.general_names.len(), 2);

@@ -1,0 +1,223 @@
+//! Brings the `charts/` folder of a chart in line with its dependencies, as `helm dependency build` does.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::archive::{self, Files};
+use super::cache::write_atomically;
+use super::chart::{METADATA, document, text_at};
+use super::folder::{read_folder, write_folder};
+use super::index::{is_exact, satisfies};
+use super::lock::{Dependency, Lock};
+use super::repository::Repository;
+use super::{Chart, ChartRequest, Sources};
+use crate::diagnostic::{Diagnostic, Origin, Result};
+use crate::fetch::{cannot, read, side_by_side};
+use crate::value::{Kind, Value};
+
+pub(super) const REQUIREMENTS: &str = "requirements.yaml";
+
+/// The entries under `dependencies`, and the name of their lock file.
+pub(super) fn declared(files: &Files, place: &Path) -> Result<(Vec<Value>, &'static str)> {
+    let metadata = document(files, METADATA, place)?;
+    let list = |document: &Value| document.get("dependencies").and_then(Value::as_list).map(<[Value]>::to_vec);
+    let entries = list(&document(files, REQUIREMENTS, place)?).or_else(|| list(&metadata)).unwrap_or_default();
+    let is_old = matches!(text_at(&metadata, "apiVersion").as_str(), "" | "v1");
+    Ok((entries, if is_old { "requirements.lock" } else { "Chart.lock" }))
+}
+
+fn dependency(entry: &Value) -> Dependency {
+    let list = |key| entry.get(key).and_then(Value::as_list).unwrap_or_default().iter();
+    let sorted = |mut json: Json| {
+        json.sort_all_objects();
+        json
+    };
+    Dependency {
+        name: text_at(entry, "name"),
+        version: text_at(entry, "version"),
+        repository: text_at(entry, "repository"),
+        condition: text_at(entry, "condition"),
+        tags: list("tags").filter_map(|tag| Some(tag.text()?.into_owned())).collect(),
+        enabled: entry.get("enabled").is_some_and(|enabled| enabled.kind == Kind::Bool(true)),
+        import_values: list("import-values").map(Json::from).map(sorted).collect(),
+        alias: text_at(entry, "alias"),
+    }
+}
+
+/// One dependency, settled.
+struct Settled {
+    required: Dependency,
+    version: String,
+    /// Its path in the chart, and its content. One without a repository is in `charts/` already.
+    archive: Option<(String, Arc<[u8]>)>,
+}
+
+/// A chart whose dependencies are being settled.
+struct Build<'a> {
+    sources: &'a Sources,
+    request: &'a ChartRequest<'a>,
+    folder: &'a Path,
+    files: &'a Files,
+    lock: Option<Lock>,
+    /// Whether newer versions are looked for.
+    updates: bool,
+}
+
+impl Sources {
+    /// A chart that was `fetched` is completed in a private copy.
+    pub(super) fn with_dependencies(
+        &self,
+        folder: &Path,
+        files: Files,
+        request: &ChartRequest,
+        fetched: bool,
+    ) -> Result<Chart> {
+        let (built, lock) = self.build(folder, &files, request, false)?;
+        if !fetched {
+            save(folder, &files, &built, lock)?;
+        } else if built != files {
+            let copy = self.store.private_folder()?;
+            write_folder(&copy, &built)?;
+            return Chart::new(copy, built);
+        }
+        Chart::new(folder.to_owned(), built)
+    }
+
+    pub(super) fn update_chart(&self, folder: &Path, request: &ChartRequest) -> Result<()> {
+        if !folder.join(METADATA).is_file() {
+            return Ok(());
+        }
+        let files = read_folder(folder)?;
+        let (built, lock) = self.build(folder, &files, request, true)?;
+        save(folder, &files, &built, lock)
+    }
+
+    /// The files with `charts/` as it should be, and the lock file if one is to be written.
+    fn build(
+        &self,
+        folder: &Path,
+        files: &Files,
+        request: &ChartRequest,
+        updates: bool,
+    ) -> Result<(Files, Option<(&'static str, Lock)>)> {
+        let (entries, lock_name) = declared(files, folder)?;
+        if entries.is_empty() {
+            return Ok((files.clone(), None));
+        }
+        let lock = Lock::read(&folder.join(lock_name)).or_else(|error| if updates { Ok(None) } else { Err(error) })?;
+        let build = Build { sources: self, request, folder, files, lock, updates };
+        let settle =
+            |entry: &Value| build.settle(dependency(entry), &entry.origin).map_err(|error| error.at(&entry.origin));
+        let settled = side_by_side(&entries, settle).into_iter().collect::<Result<Vec<_>>>()?;
+        let vendored: Vec<&str> =
+            settled.iter().filter(|one| one.archive.is_none()).map(|one| &*one.required.name).collect();
+        let mut built = files.clone();
+        built.extend(settled.iter().filter_map(|one| one.archive.clone()));
+        // Helm would install every archive that it finds there, so it removes those that no dependency asks for.
+        built.retain(|path, bytes| {
+            let is_archive =
+                path.strip_prefix("charts/").is_some_and(|name| !name.contains('/') && name.ends_with(".tgz"));
+            !is_archive
+                || settled.iter().any(|one| one.archive.as_ref().is_some_and(|(wanted, _)| wanted == path))
+                || Chart::of_archive(path.into(), bytes).ok().is_none_or(|chart| vendored.contains(&&*chart.name))
+        });
+        let (required, locked): (Vec<_>, Vec<_>) =
+            settled.iter().map(|one| (one.required.clone(), one.required.locked_at(&one.version))).unzip();
+        let lock = Lock::new(&required, locked);
+        let is_due = build.lock.is_none_or(|old| updates && old.digest != lock.digest);
+        Ok((built, is_due.then_some((lock_name, lock))))
+    }
+
+    /// A chart as an archive for `charts/`.
+    pub(super) fn as_subchart(&self, chart: &Chart) -> Result<(String, Arc<[u8]>)> {
+        let bytes = if chart.path.is_file() { read(&chart.path)? } else { archive::pack(&chart.name, &chart.stored)? };
+        Ok((format!("charts/{}", chart.archive_name()), bytes.into()))
+    }
+
+    /// A local dependency as it stands. Helm does not build the dependencies of a dependency.
+    pub(super) fn local_subchart(&self, folder: &Path, range: &str) -> Result<Chart> {
+        if !folder.join(METADATA).is_file() {
+            return Err(Diagnostic::new(format!("there is no chart in {}", folder.display())).volatile());
+        }
+        let chart = Chart::new(folder.to_owned(), read_folder(folder)?)?;
+        if !range.is_empty() && !satisfies(&chart.version, range) {
+            return Err(Diagnostic::new(format!(
+                "the dependency `{}` has version {}, not `{range}`",
+                chart.name, chart.version
+            )));
+        }
+        let files = chart.files()?;
+        for entry in declared(&chart.stored, folder)?.0 {
+            let inner = text_at(&entry, "name");
+            if !files.iter().any(|(path, _)| path.starts_with(&format!("charts/{inner}"))) {
+                let message =
+                    format!("`{}` is used without its own dependency `{inner}`, as helm would use it", chart.name);
+                let hint = format!("run `helm dependency build {}` first", folder.display());
+                self.warn(Diagnostic::new(message).at(&entry.origin).hint(hint));
+            }
+        }
+        Ok(chart)
+    }
+}
+
+impl Build<'_> {
+    fn settle(&self, mut required: Dependency, origin: &Origin) -> Result<Settled> {
+        if required.repository.is_empty() {
+            return Ok(Settled { version: required.version.clone(), required, archive: None });
+        }
+        if let Some(path) = required.repository.strip_prefix("file://") {
+            let chart =
+                self.sources.local_subchart(&crate::state::clean(&self.folder.join(path)), &required.version)?;
+            return Ok(Settled { archive: Some(self.sources.as_subchart(&chart)?), version: chart.version, required });
+        }
+        let repository = self.repository(&required.repository)?;
+        required.repository.clone_from(&repository.url);
+        let range = self.locked(&required, origin).unwrap_or(&required.version).to_owned();
+        let path = format!("charts/{}-{range}.tgz", required.name);
+        let may_stay = is_exact(&range) && !self.updates && !self.sources.options.no_cache;
+        if let Some(bytes) =
+            self.files.get(&path).filter(|bytes| may_stay && Chart::of_archive(path.as_str().into(), bytes).is_ok())
+        {
+            return Ok(Settled { required, version: range, archive: Some((path, bytes.clone())) });
+        }
+        let chart =
+            self.sources.published_chart(&self.request.wants(repository, &required.name, &range), self.request)?;
+        Ok(Settled { required, version: chart.version.clone(), archive: Some(self.sources.as_subchart(&chart)?) })
+    }
+
+    fn repository(&self, written: &str) -> Result<Repository> {
+        let Some(name) = written.strip_prefix('@').or_else(|| written.strip_prefix("alias:")) else {
+            return self.sources.repository_at(written, self.request.file);
+        };
+        let unknown =
+            || Diagnostic::new(format!("no repository is named `{name}`")).hint("declare it under `repositories`");
+        self.sources.repository_named(name, self.request.file)?.ok_or_else(unknown)
+    }
+
+    fn locked(&self, required: &Dependency, origin: &Origin) -> Option<&str> {
+        let lock = self.lock.as_ref().filter(|_| !self.updates)?;
+        let fits = |locked: &&Dependency| locked.name == required.name && satisfies(&locked.version, &required.version);
+        let mut fitting = lock.dependencies.iter().filter(fits);
+        let locked = fitting.clone().find(|locked| locked.repository == required.repository).or_else(|| fitting.next());
+        if locked.is_none() {
+            let message =
+                format!("the chart's lock file has no fitting version of `{}`, so the newest is taken", required.name);
+            self.sources.warn(Diagnostic::new(message).at(origin).hint("update it with `orch deps`"));
+        }
+        locked.map(|locked| locked.version.as_str())
+    }
+}
+
+/// Writes only what differs.
+fn save(folder: &Path, before: &Files, after: &Files, lock: Option<(&str, Lock)>) -> Result<()> {
+    for (name, content) in after.iter().filter(|(name, content)| before.get(*name) != Some(content)) {
+        write_atomically(&folder.join(name), content)?;
+    }
+    for path in before.keys().filter(|name| !after.contains_key(*name)).map(|name| folder.join(name)) {
+        std::fs::remove_file(&path)
+            .or_else(|error| if path.exists() { Err(cannot("remove", &path)(error)) } else { Ok(()) })?;
+    }
+    lock.map_or(Ok(()), |(name, lock)| lock.write(&folder.join(name)))
+}

@@ -1,0 +1,198 @@
+//! Checkouts of git repositories, cached by commit.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::address::Within;
+use super::cache::{names_in, sha256};
+use super::chart::identity_of_folder;
+use super::index::choose;
+use super::{Chart, ChartRequest, Event, Sources};
+use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::fetch::web::redacted;
+use crate::fetch::{Outside, cannot};
+
+/// Set for a git hook, these would turn every command on the user's own repository.
+const REPOSITORY_VARIABLES: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
+
+/// Runs git with the repository as `origin`. Its address may hold a login, so it stands in no argument and no file.
+struct Git<'a> {
+    outside: &'a Outside,
+    url: &'a str,
+    ssh_key: Option<PathBuf>,
+}
+
+impl Git<'_> {
+    fn run(&self, folder: &Path, arguments: &[&str]) -> Result<String> {
+        let mut command = self.outside.surroundings.in_folder(folder).command("git");
+        let given: usize = self.outside.variable("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+        command
+            .args(arguments)
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_CONFIG_COUNT", given.saturating_add(1).to_string());
+        command
+            .env(format!("GIT_CONFIG_KEY_{given}"), "remote.origin.url")
+            .env(format!("GIT_CONFIG_VALUE_{given}"), self.url);
+        // A transfer that stalls for a minute fails.
+        for (name, value) in [("GIT_HTTP_LOW_SPEED_LIMIT", "1"), ("GIT_HTTP_LOW_SPEED_TIME", "60")] {
+            command.env(name, self.outside.variable(name).unwrap_or(value));
+        }
+        for name in REPOSITORY_VARIABLES {
+            command.env_remove(name);
+        }
+        if let Some(key) = &self.ssh_key {
+            let ssh = self.outside.variable("GIT_SSH_COMMAND").unwrap_or("ssh");
+            command.env("GIT_SSH_COMMAND", format!("{ssh} -i \"$ORCH_SSH_KEY\"")).env("ORCH_SSH_KEY", key);
+        }
+        Ok(String::from_utf8_lossy(&self.outside.run(command)?).into_owned())
+    }
+
+    /// The commit and the full name of a tag or branch.
+    fn look_up(&self, folder: &Path, reference: &str) -> Result<Option<(String, String)>> {
+        let names = [
+            reference.to_owned(),
+            format!("refs/{reference}"),
+            format!("refs/tags/{reference}"),
+            format!("refs/heads/{reference}"),
+        ];
+        let listed = self.run(folder, &["ls-remote", "origin", reference])?;
+        let commit_of = |name: &str| listed.lines().find_map(|line| line.strip_suffix(name)?.strip_suffix('\t'));
+        Ok(names.into_iter().find_map(|name| Some((commit_of(&name)?.to_owned(), name))))
+    }
+
+    /// Fills `folder`, and gives the id of what it holds, or nothing if the repository lacks `reference`.
+    fn check_out(&self, folder: &Path, reference: &str) -> Result<Option<String>> {
+        let shallow = self.run(folder, &["fetch", "--quiet", "--depth=1", "origin", reference]);
+        let target = match shallow {
+            Ok(_) => "FETCH_HEAD",
+            Err(_) => {
+                // Not every server gives out a single commit, and none takes a short id.
+                self.run(folder, &["fetch", "--quiet", "--tags", "origin", "+refs/*:refs/fetched/*"])?;
+                reference.strip_prefix("refs/").map_or(Ok(()), |name| {
+                    self.run(folder, &["update-ref", "ORIG_HEAD", &format!("refs/fetched/{name}")]).map(drop)
+                })?;
+                if reference.starts_with("refs/") { "ORIG_HEAD" } else { reference }
+            }
+        };
+        let Ok(id) = self.run(folder, &["rev-parse", "--verify", "--quiet", target]) else { return Ok(None) };
+        self.run(folder, &["checkout", "--quiet", "--detach", id.trim()])?;
+        if folder.join(".gitmodules").exists() {
+            self.run(folder, &["submodule", "--quiet", "update", "--init", "--recursive"])?;
+        }
+        fs::remove_dir_all(folder.join(".git")).map_err(cannot("tidy", folder))?;
+        Ok(Some(id.trim().to_owned()))
+    }
+}
+
+impl Sources {
+    /// The file or folder that `place` names, which need not exist, or nothing if its `ref` does not.
+    pub(super) fn path_in_git(&self, place: &Within) -> Result<Option<PathBuf>> {
+        let (reference, name) = (place.parameter("ref").unwrap_or("HEAD"), redacted(&place.url));
+        let root = self.downloads.get(format!("git {} {reference}", place.url), || {
+            (self.options.on_event)(Event::Download { name: name.clone(), done: 0, total: None });
+            let root = self.checkout(place, reference);
+            (self.options.on_event)(Event::Downloaded { name: name.clone() });
+            root.map_err(|error| error.context(format_args!("cannot fetch {name}")).volatile())
+        })?;
+        Ok(root.map(|root| crate::state::clean(&root.join(&place.path))))
+    }
+
+    /// The same, where a missing `ref` is an error.
+    pub(super) fn required_path_in_git(&self, place: &Within) -> Result<PathBuf> {
+        self.path_in_git(place)?.ok_or_else(|| {
+            let reference = place.parameter("ref").unwrap_or("HEAD");
+            Diagnostic::new(format!("{} has no branch, tag or commit `{reference}`", redacted(&place.url)))
+                .hint("check `?ref=`")
+        })
+    }
+
+    fn checkout(&self, place: &Within, reference: &str) -> Result<Option<PathBuf>> {
+        if reference.starts_with('-') || place.url.starts_with('-') {
+            return Err(Diagnostic::new("neither the address nor `ref` may start with a dash"));
+        }
+        // The folder is named after the repository, since a chart of plain manifests takes its name.
+        let name = super::folder::file_name(place.url.trim_end_matches('/')).trim_end_matches(".git");
+        let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_', "-");
+        let entry = |id: &str| format!("{}-{id}", &sha256(redacted(&place.url))[..16]);
+        let cached = |id: &str| {
+            Some(self.store.path("git", &entry(id)).join(&name)).filter(|path| path.is_dir() && !self.options.no_cache)
+        };
+        let is_id = reference.len() >= 4 && reference.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if let Some(path) = cached(reference).filter(|_| is_id) {
+            return Ok(Some(path));
+        }
+        let shelf = if self.options.no_cache { self.store.private_folder()? } else { self.store.shelf("git")? };
+        let staging = tempfile::tempdir_in(&shelf).map_err(cannot("make a folder in", &shelf))?;
+        let git = Git { outside: &self.outside, url: &place.url, ssh_key: self.ssh_key(place)? };
+        let folder = staging.path().join(&name);
+        git.run(staging.path(), &["init", "--quiet", "--", &folder.to_string_lossy()])?;
+        let wanted = match git.look_up(&folder, reference)? {
+            Some((id, _)) if cached(&id).is_some() => return Ok(cached(&id)),
+            Some((_, full_name)) => full_name,
+            None if is_id => reference.to_owned(),
+            None => return Ok(None),
+        };
+        let Some(id) = git.check_out(&folder, &wanted)? else { return Ok(None) };
+        let finished = shelf.join(entry(&id));
+        match fs::rename(staging.path(), &finished) {
+            // A parallel run may have been faster.
+            Err(error) if !finished.join(&name).is_dir() => Err(cannot("write", &finished)(error)),
+            _ => Ok(Some(finished.join(&name))),
+        }
+    }
+
+    fn ssh_key(&self, place: &Within) -> Result<Option<PathBuf>> {
+        // In a query, a plus reads as a space.
+        let Some(encoded) = place.parameter("sshkey").map(|key| key.replace(' ', "+")) else { return Ok(None) };
+        mask::register(&encoded);
+        let key = STANDARD.decode(encoded).map_err(|_| Diagnostic::new("`sshkey` is not in base64"))?;
+        let path = self.store.private_file("key", &key)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map_err(cannot("protect", &path))?;
+        Ok(Some(path))
+    }
+
+    /// A chart of a helm-git repository: its folder itself, or a folder or archive in it.
+    pub(super) fn chart_in_git(
+        &self,
+        address: &str,
+        name: &str,
+        range: &str,
+        request: &ChartRequest,
+    ) -> Result<Arc<Chart>> {
+        let place = Within::parse(address)?;
+        let offered = charts_in(&self.required_path_in_git(&place)?)?;
+        let named: Vec<_> = offered.iter().filter(|chart| chart.name == name).collect();
+        if named.is_empty() {
+            let error = Diagnostic::new(format!("the folder `{}` has no such chart", place.path));
+            return Err(error.suggest(name, offered.iter().map(|chart| &chart.name)));
+        }
+        let skip_deps = place.parameter("depupdate") == Some("0");
+        self.open(&choose(&named, |chart| &chart.version, range)?.path, &ChartRequest { skip_deps, ..*request }, true)
+    }
+}
+
+pub(super) struct Offered {
+    pub name: String,
+    pub version: String,
+    pub path: PathBuf,
+}
+
+pub(super) fn charts_in(folder: &Path) -> Result<Vec<Offered>> {
+    let offer = |path: PathBuf| {
+        let (name, version) = match path.extension().is_some_and(|extension| extension == "tgz") {
+            true => {
+                Chart::of_archive(path.clone(), &fs::read(&path).ok()?).ok().map(|chart| (chart.name, chart.version))?
+            }
+            false => identity_of_folder(&path)?,
+        };
+        Some(Offered { name, version, path })
+    };
+    let inside = names_in(folder)?.into_iter().map(|name| folder.join(name));
+    Ok([folder.to_owned()].into_iter().chain(inside).filter_map(offer).collect())
+}

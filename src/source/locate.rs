@@ -1,0 +1,152 @@
+//! Works out what a release's `chart` names, and which settings apply to fetching it.
+
+use std::path::PathBuf;
+
+use super::published::Wanted;
+use super::repository::Repository;
+use super::{Sources, is_remote};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::state::{self, Release, Settings, Spanned, StateFile};
+
+#[derive(Clone, Copy)]
+pub struct ChartRequest<'a> {
+    pub file: &'a StateFile,
+    pub release: &'a Release,
+    pub helm_binary: &'a str,
+    pub kustomize_binary: &'a str,
+    /// The two flags. The keys of the same name are read from `file` and `release`.
+    pub skip_deps: bool,
+    pub skip_refresh: bool,
+}
+
+pub(super) enum Location {
+    Local(PathBuf),
+    /// A web or git address.
+    Remote(String),
+    Published(Box<Wanted>),
+}
+
+/// How a signature is checked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Verification {
+    pub keyring: Option<PathBuf>,
+    pub helm_binary: String,
+}
+
+impl<'a> ChartRequest<'a> {
+    pub(super) fn written(&self) -> &'a Spanned {
+        self.file.chart_of(self.release)
+    }
+
+    /// The release's settings, then the defaults.
+    fn settings(&self) -> [&'a Settings; 2] {
+        [&self.release.spec.settings, &self.file.spec.helm_defaults.settings]
+    }
+
+    fn is_set(&self, key: fn(&Settings) -> Option<bool>) -> bool {
+        self.settings().into_iter().find_map(key).unwrap_or_default()
+    }
+
+    pub(super) fn skips_dependencies(&self) -> bool {
+        self.skip_deps || self.is_set(|settings| settings.skip_deps)
+    }
+
+    pub(super) fn skips_refresh(&self) -> bool {
+        self.skip_refresh || self.is_set(|settings| settings.skip_refresh)
+    }
+
+    pub(super) fn helm(&self) -> &'a str {
+        if self.helm_binary.is_empty() { "helm" } else { self.helm_binary }
+    }
+
+    pub(super) fn verification(&self, repository: Option<&Repository>) -> Option<Verification> {
+        let [own, defaults] = self.settings();
+        let by_default = repository.is_some_and(|repository| repository.verify) || defaults.verify == Some(true);
+        let file = |name: &String| (!name.is_empty()).then(|| self.file.place.working_folder.join(name));
+        let keyring = file(&own.keyring).or_else(|| repository?.keyring.clone()).or_else(|| file(&defaults.keyring));
+        own.verify.unwrap_or(by_default).then(|| Verification { keyring, helm_binary: self.helm().to_owned() })
+    }
+
+    /// `repository`, with the release's own ways of connecting.
+    pub(super) fn connect(&self, mut repository: Repository) -> Repository {
+        repository.plain_http |= self.settings().iter().any(|settings| settings.plain_http);
+        repository.tls.insecure |= self.settings().iter().any(|settings| settings.insecure_skip_tls_verify);
+        repository
+    }
+
+    pub(super) fn wants(&self, repository: Repository, name: &str, version: &str) -> Wanted {
+        Wanted {
+            repository: self.connect(repository),
+            name: name.to_owned(),
+            version: version.trim().to_owned(),
+            verification: None,
+        }
+    }
+}
+
+impl Sources {
+    pub(super) fn locate(&self, request: &ChartRequest) -> Result<Location> {
+        let (spec, written) = (&request.release.spec, request.written());
+        let chart = written.non_empty().unwrap_or(&spec.directory);
+        if spec.force_go_getter && !is_remote(chart) {
+            return Err(Diagnostic::new(format!("`forceGoGetter` is set, but `{chart}` is no remote address"))
+                .hint("write it as in `git::https://HOST/REPOSITORY.git@FOLDER?ref=TAG`"));
+        }
+        let version = self.locked_version(request)?.unwrap_or_else(|| spec.version.text.clone());
+        let mut location = self.find(chart, &version, request)?;
+        if let Location::Published(wanted) = &mut location {
+            wanted.verification = request.verification(Some(&wanted.repository));
+            if wanted.version.is_empty() && request.is_set(|settings| settings.devel) {
+                wanted.version = ">0.0.0-0".to_owned();
+            }
+        }
+        Ok(location)
+    }
+
+    /// Where the chart of a release, or of one of its `dependencies`, is.
+    pub(super) fn find(&self, chart: &str, version: &str, request: &ChartRequest) -> Result<Location> {
+        let published =
+            |repository, name, version| Ok(Location::Published(Box::new(request.wants(repository, name, version))));
+        if let Some(reference) = chart.strip_prefix("oci://") {
+            let (reference, digest) = reference.split_at(reference.find('@').unwrap_or(reference.len()));
+            let (base, last) = reference.rsplit_once('/').unwrap_or((reference, ""));
+            let (name, tag) = last.split_once(':').unwrap_or((last, ""));
+            let version = if digest.is_empty() { if version.is_empty() { tag } else { version } } else { digest };
+            return published(self.repository_at(&format!("oci://{base}"), request.file)?, name, version);
+        }
+        if chart.contains("://") || is_remote(chart) {
+            return Ok(Location::Remote(chart.to_owned()));
+        }
+        let (place, prefixed) = (&request.file.place, chart.split_once('/'));
+        let is_path = prefixed.is_none_or(|(first, _)| matches!(first, "" | "." | ".."));
+        let beside_web_file = place.web_address.as_ref().filter(|_| is_path && !chart.starts_with('/'));
+        if let Some(address) = beside_web_file.and_then(|base| base.join(chart).ok()) {
+            return Ok(Location::Remote(address.into()));
+        }
+        let path = state::clean(&place.folder.join(chart));
+        if let Some((first, name)) = prefixed.filter(|_| !is_path) {
+            // As in helm, a folder wins over a repository of the same name, though not over a registry.
+            let is_registry = request.file.spec.repositories.iter().any(|known| known.oci && *known.name == *first);
+            if (is_registry || !path.exists())
+                && let Some(repository) = self.repository_named(first, request.file)?
+            {
+                return published(repository, name, version);
+            }
+        }
+        if path.exists() {
+            return Ok(Location::Local(path));
+        }
+        let missing = match prefixed.filter(|_| !is_path) {
+            Some((first, _)) => {
+                Diagnostic::new(format!("the chart `{chart}` is no folder, and no repository is named `{first}`"))
+                    .hint("declare it under `repositories`, or correct the path")
+                    .suggest(first, request.file.spec.repositories.iter().map(|repository| &repository.name))
+            }
+            None => Diagnostic::new(format!("the chart `{chart}` does not exist"))
+                .note(format!("looked for {}", path.display()))
+                .hint("correct the path, or write `REPOSITORY/NAME` for a chart from a repository")
+                .suggest(super::folder::file_name(chart), super::cache::names_in(path.parent().unwrap_or(&path))?),
+        };
+        Err(missing.volatile())
+    }
+}

@@ -1,0 +1,179 @@
+//! Pulls charts from OCI registries, by the distribution specification.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::archive::LARGEST;
+use super::cache::sha256;
+use super::index::{choose, is_exact};
+use super::logins::Login;
+use super::published::Wanted;
+use super::repository::Repository;
+use super::{Chart, Sources};
+use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::fetch::web::{Method, Reply, Request, Url, basic, parse_url};
+
+const MANIFESTS: &str =
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json";
+const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
+const SIGNATURE_LAYER: &str = "application/vnd.cncf.helm.chart.provenance.v1.prov";
+const MOST_TAG_PAGES: usize = 1000;
+
+/// The requests for one chart, which share a token.
+struct Session<'a> {
+    sources: &'a Sources,
+    repository: &'a Repository,
+    /// `/v2/NAME/` on the registry.
+    base: Url,
+    name: String,
+    authorization: Option<(&'static str, String)>,
+}
+
+impl Sources {
+    pub(super) fn pull(&self, wanted: &Wanted) -> Result<Arc<Chart>> {
+        let mut session = Session::new(self, wanted)?;
+        let manifest = session.manifest(&wanted.version)?;
+        let layer = |kinds: &[&str]| {
+            let mut layers = manifest["layers"].as_array().into_iter().flatten();
+            let layer = layers.find(|layer| kinds.iter().any(|kind| layer["mediaType"] == *kind))?;
+            layer["digest"].as_str()?.strip_prefix("sha256:")
+        };
+        let digest =
+            layer(&CHART_LAYERS).ok_or_else(|| Diagnostic::new("what the registry holds there is not a Helm chart"))?;
+        let address = format!("{}/{}", wanted.repository.url.trim_end_matches('/'), wanted.name);
+        self.archive(&address, Some(digest), wanted.verification.as_ref(), || {
+            let mut blob = |digest| session.get(&format!("blobs/sha256:{digest}")).map(|reply| reply.body);
+            let signature = layer(&[SIGNATURE_LAYER]).filter(|_| wanted.verification.is_some());
+            Ok((blob(digest)?, signature.map(blob).transpose()?))
+        })
+    }
+}
+
+impl<'a> Session<'a> {
+    fn new(sources: &'a Sources, wanted: &'a Wanted) -> Result<Self> {
+        let repository = &wanted.repository;
+        let whole = format!("{}/{}", repository.url.trim_start_matches("oci://").trim_end_matches('/'), wanted.name);
+        let (host, name) = whole.split_once('/').unwrap_or_default();
+        let host = if matches!(host, "docker.io" | "index.docker.io") { "registry-1.docker.io" } else { host };
+        let scheme = if repository.plain_http || sources.options.plain_http { "http" } else { "https" };
+        let base = parse_url(&format!("{scheme}://{host}/v2/{name}/"))?;
+        Ok(Self { sources, repository, base, name: name.to_owned(), authorization: None })
+    }
+
+    fn manifest(&mut self, version: &str) -> Result<Json> {
+        let digest = version.split_once('@').map(|(_, digest)| digest);
+        let reference = match digest {
+            Some(digest) => digest.to_owned(),
+            // A tag cannot hold a plus.
+            None if is_exact(&version.replace('_', "+")) => version.replace('+', "_"),
+            None => choose(&self.versions()?, String::as_str, version)?.replace('+', "_"),
+        };
+        let body = self.get(&format!("manifests/{reference}"))?.body;
+        if digest.is_some_and(|digest| digest != format!("sha256:{}", sha256(&body))) {
+            return Err(Diagnostic::new(format!("the registry's manifest does not match the digest {reference}")));
+        }
+        json(&body)
+    }
+
+    fn versions(&mut self) -> Result<Vec<String>> {
+        let (mut versions, mut page) = (Vec::new(), "tags/list".to_owned());
+        for _ in 0..MOST_TAG_PAGES {
+            let reply = self.get(&page)?;
+            let listed = json(&reply.body)?;
+            let tags = listed["tags"].as_array().into_iter().flatten().filter_map(Json::as_str);
+            versions.extend(tags.map(|tag| tag.replace('_', "+")).filter(|version| is_exact(version)));
+            let link = reply.headers.get("link").and_then(|link| link.to_str().ok());
+            // Only the query is taken, so that the token stays with this registry.
+            match link.and_then(|link| link.split_once('>')?.0.split_once('?')) {
+                Some((_, query)) => page = format!("tags/list?{query}"),
+                None => return Ok(versions),
+            }
+        }
+        Err(Diagnostic::new(format!("the registry lists more than {MOST_TAG_PAGES} pages of tags")))
+    }
+
+    /// A successful reply, after a login if the registry asks for one.
+    fn get(&mut self, path: &str) -> Result<Reply> {
+        let mut request = Request { limit: LARGEST, ..self.request(parse_url(&format!("{}{path}", self.base))?) };
+        request.headers.push(("accept", MANIFESTS.to_owned()));
+        request.credentials.extend(self.authorization.clone());
+        let mut reply =
+            self.sources.send(&request).map_err(|error| match error.message().contains("InvalidContentType") {
+                true => error.hint("if the registry speaks no TLS, set `plainHttp: true`"),
+                false => error,
+            })?;
+        if let Some(challenge) = reply.headers.get("www-authenticate").filter(|_| reply.status == 401) {
+            self.authorization = self.answer(challenge.to_str().unwrap_or_default())?;
+            request.credentials = self.authorization.clone().into_iter().collect();
+            reply = self.sources.send(&request)?;
+        }
+        if reply.status.is_success() { Ok(reply) } else { Err(refusal(&request, &reply)) }
+    }
+
+    fn request(&self, url: Url) -> Request {
+        let mut request = Request { tls: self.repository.tls.clone(), ..Request::get(url) };
+        request.tls.identity.take_if(|_| request.url.host() != self.base.host());
+        request
+    }
+
+    /// The header that meets a `WWW-Authenticate` challenge.
+    fn answer(&self, challenge: &str) -> Result<Option<(&'static str, String)>> {
+        let login = self.sources.registry_login(self.repository)?;
+        let password =
+            if let Some(Login::Password(user, password)) = &login { Some(basic(user, password)) } else { None };
+        let (scheme, parameters) = parse_challenge(challenge);
+        if scheme != "bearer" {
+            return Ok(password);
+        }
+        let mut request = self.request(parse_url(parameters.get("realm").copied().unwrap_or_default())?);
+        if login.is_some() && request.url.scheme() == "http" && self.base.scheme() == "https" {
+            return Err(Diagnostic::new(format!("the registry asks for its login without TLS, at {}", request.url)));
+        }
+        let scope = format!("repository:{}:pull", self.name);
+        let mut fields = vec![("scope", parameters.get("scope").copied().unwrap_or(&scope))];
+        fields.extend(parameters.get("service").map(|service| ("service", *service)));
+        if let Some(Login::RefreshToken(token)) = &login {
+            fields.extend([("grant_type", "refresh_token"), ("refresh_token", token), ("client_id", "orch")]);
+            request.method = Method::POST;
+            request.headers.push(("content-type", "application/x-www-form-urlencoded".to_owned()));
+            request.body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish().into();
+        } else {
+            request.url.query_pairs_mut().extend_pairs(fields);
+            request.credentials.extend(password);
+        }
+        let reply = self.sources.web.send(&request)?;
+        if !reply.status.is_success() {
+            return Err(refusal(&request, &reply));
+        }
+        let granted = json(&reply.body)?;
+        let token =
+            ["token", "access_token"].iter().find_map(|key| granted[key].as_str().filter(|token| !token.is_empty()));
+        let token = token.ok_or_else(|| Diagnostic::new("the registry granted no token"))?;
+        mask::register(token);
+        Ok(Some(("authorization", format!("Bearer {token}"))))
+    }
+}
+
+/// The scheme and parameters of `Bearer realm="…",scope="…"`.
+fn parse_challenge(challenge: &str) -> (String, HashMap<String, &str>) {
+    let (scheme, mut rest) = challenge.trim().split_once(' ').unwrap_or((challenge, ""));
+    let mut parameters = HashMap::new();
+    while let Some((name, after)) = rest.split_once('=') {
+        let (text, end) = after.strip_prefix('"').map_or((after, ','), |quoted| (quoted, '"'));
+        let (value, after) = text.split_once(end).unwrap_or((text, ""));
+        parameters.insert(name.trim_matches([',', ' ']).to_ascii_lowercase(), value);
+        rest = after;
+    }
+    (scheme.to_ascii_lowercase(), parameters)
+}
+
+fn json(body: &[u8]) -> Result<Json> {
+    serde_json::from_slice(body).map_err(|error| Diagnostic::new(format!("the registry's reply is not JSON: {error}")))
+}
+
+fn refusal(request: &Request, reply: &Reply) -> Diagnostic {
+    let body = json(&reply.body).unwrap_or_default();
+    request.refusal(reply.status).note(body["errors"][0]["message"].as_str().unwrap_or_default())
+}

@@ -1,0 +1,218 @@
+//! Charts by name and version, from a repository or a registry, through the cache.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::archive::LARGEST;
+use super::cache::sha256;
+use super::folder::file_name;
+use super::index::{Entry, Index, choose, is_exact};
+use super::locate::{Location, Verification};
+use super::repository::Repository;
+use super::{Chart, ChartRequest, Event, Sources};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::web::{Reply, Request, Url, parse_url, redacted};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Wanted {
+    pub repository: Repository,
+    pub name: String,
+    /// A version or a range. In a registry it may end in `@DIGEST`.
+    pub version: String,
+    pub verification: Option<Verification>,
+}
+
+/// An archive, and its signature if there is one.
+pub(super) type Signed = (Vec<u8>, Option<Vec<u8>>);
+
+fn is_web(url: &str) -> bool {
+    parse_url(url).is_ok()
+}
+
+fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl Sources {
+    pub(super) fn published_chart(&self, wanted: &Wanted, request: &ChartRequest) -> Result<Arc<Chart>> {
+        let Wanted { repository, name, version, verification } = wanted;
+        let from_git = repository.url.strip_prefix("git+");
+        let found = match from_git {
+            Some(address) => self.chart_in_git(address, name, version, request),
+            None => self.published.get(wanted.clone(), || {
+                let pin = sha256(format!("{} {name} {version}", repository.url));
+                let pinned =
+                    std::fs::read_to_string(self.store.path("versions", &pin)).ok().filter(|_| verification.is_none());
+                if let Some(chart) = pinned.and_then(|digest| self.cached(&digest)) {
+                    return Ok(chart);
+                }
+                let chart =
+                    if repository.is_registry() { self.pull(wanted)? } else { self.download_listed(wanted, request)? };
+                if version.contains('@')
+                    || is_exact(version) && chart.version.trim_start_matches('v') == version.trim_start_matches('v')
+                {
+                    self.store.put("versions", &pin, chart.path.file_stem().unwrap_or_default().as_encoded_bytes())?;
+                }
+                Ok(chart)
+            }),
+        };
+        found.map_err(|error| {
+            error.context(format_args!("cannot fetch the chart `{name}` from {}", redacted(&repository.url)))
+        })
+    }
+
+    /// The version that `wanted` stands for today.
+    pub(super) fn resolve_version(&self, wanted: &Wanted, request: &ChartRequest) -> Result<String> {
+        let url = &wanted.repository.url;
+        if wanted.repository.is_registry() || url.starts_with("git+") {
+            return Ok(self.published_chart(wanted, request)?.version.clone());
+        }
+        self.with_entry(wanted, request, |entry| Ok(entry.version.clone())).map_err(|error| {
+            error.context(format_args!("cannot find the chart `{}` in {}", wanted.name, redacted(url)))
+        })
+    }
+
+    fn download_listed(&self, wanted: &Wanted, request: &ChartRequest) -> Result<Arc<Chart>> {
+        self.with_entry(wanted, request, |entry| {
+            let missing = || Diagnostic::new(format!("the index gives no address for version {}", entry.version));
+            let url = resolve_address(&wanted.repository.url, entry.urls.iter().flatten().next().ok_or_else(missing)?)?;
+            if url.starts_with("oci://")
+                && let Location::Published(there) = self.find(&url, &entry.version, request)?
+            {
+                return self.pull(&Wanted { verification: wanted.verification.clone(), ..*there });
+            }
+            let digest =
+                entry.digest.as_deref().map(|digest| digest.trim_start_matches("sha256:").to_ascii_lowercase());
+            self.archive(
+                &url,
+                digest.as_deref().filter(|digest| is_sha256(digest)),
+                wanted.verification.as_ref(),
+                || self.download_signed(&wanted.repository, &url, request, wanted.verification.is_some()),
+            )
+        })
+    }
+
+    fn with_entry<T>(&self, wanted: &Wanted, request: &ChartRequest, then: impl Fn(&Entry) -> Result<T>) -> Result<T> {
+        let look = |stale: bool| {
+            let index = self.index(&wanted.repository, request, stale)?;
+            let versions = index.entries.get(&wanted.name).ok_or_else(|| {
+                Diagnostic::new("the repository has no such chart").suggest(&wanted.name, index.entries.keys())
+            })?;
+            choose(versions, |entry| &entry.version, &wanted.version).map(&then)
+        };
+        if request.skips_refresh() && !self.options.no_cache {
+            look(true).or_else(|_| look(false))?
+        } else {
+            look(false)?
+        }
+    }
+
+    /// The index as it is now, or if `stale` as it was cached.
+    fn index(&self, repository: &Repository, request: &ChartRequest, stale: bool) -> Result<Arc<Index>> {
+        let base = repository.url.trim_end_matches('/');
+        let name = format!("{}.yaml", sha256(base));
+        self.indexes.get((format!("{base} {:?} {:?}", repository.login, repository.tls), stale), || {
+            if stale {
+                return Index::parse(&crate::fetch::read(&self.store.path("indexes", &name))?).map(Arc::new);
+            }
+            let bytes = match is_web(base) || !base.contains("://") {
+                true => self.download(repository.request(parse_url(&resolve_address(base, "index.yaml")?)?))?,
+                false => self.index_through_helm(repository, request.helm())?,
+            };
+            let index = Index::parse(&bytes)?;
+            self.store.put("indexes", &name, &bytes)?;
+            Ok(Arc::new(index))
+        })
+    }
+
+    pub(super) fn download_signed(
+        &self,
+        repository: &Repository,
+        url: &str,
+        request: &ChartRequest,
+        signed: bool,
+    ) -> Result<Signed> {
+        if !is_web(url) {
+            return self.pull_through_helm(repository, url, request.helm(), signed);
+        }
+        let mut url = parse_url(url)?;
+        let archive = self.download(repository.request(url.clone()))?;
+        url.set_path(&format!("{}.prov", url.path()));
+        let signature = signed.then(|| self.download(repository.request(url)));
+        Ok((archive, signature.transpose().map_err(|error| error.context("`verify` needs its signature"))?))
+    }
+
+    /// The chart in the archive that `fetch` gives, unless the cache holds one with this `digest`.
+    /// A signature names the last part of `address`.
+    pub(super) fn archive(
+        &self,
+        address: &str,
+        digest: Option<&str>,
+        verification: Option<&Verification>,
+        fetch: impl FnOnce() -> Result<Signed>,
+    ) -> Result<Arc<Chart>> {
+        self.archives.get(format!("{address} {digest:?} {verification:?}"), || {
+            if let Some(chart) = digest.filter(|_| verification.is_none()).and_then(|digest| self.cached(digest)) {
+                return Ok(chart);
+            }
+            let ((bytes, signature), shown) = (fetch()?, redacted(address));
+            let actual = sha256(&bytes);
+            if let Some(promised) = digest.filter(|promised| *promised != actual) {
+                return Err(Diagnostic::new(format!("{shown} does not match its digest"))
+                    .note(format!("expected sha256:{promised}\nreceived sha256:{actual}"))
+                    .hint("the archive was changed after it was listed: tell the repository's owner"));
+            }
+            let mut chart = Chart::of_archive(PathBuf::from(&shown), &bytes).map_err(|error| error.context(&shown))?;
+            if let Some(verification) = verification {
+                let signature =
+                    signature.ok_or_else(|| Diagnostic::new(format!("`verify` is set, but {shown} is not signed")))?;
+                let name = Some(file_name(&shown).replace("%2B", "+")).filter(|name| name.ends_with(".tgz"));
+                let copy = self.store.private_file(&name.unwrap_or_else(|| chart.archive_name()), &bytes)?;
+                super::cache::write_atomically(&copy.with_extension("tgz.prov"), &signature)?;
+                self.verify(&copy, verification)?;
+            }
+            chart.path = self.store.put("charts", &format!("{actual}.tgz"), &bytes)?;
+            Ok(Arc::new(chart))
+        })
+    }
+
+    /// A damaged file counts as absent.
+    fn cached(&self, digest: &str) -> Option<Arc<Chart>> {
+        let path = self.store.path("charts", &format!("{digest}.tgz"));
+        let bytes = (!self.options.no_cache && is_sha256(digest)).then(|| std::fs::read(&path).ok())??;
+        (sha256(&bytes) == digest).then(|| Chart::of_archive(path, &bytes).ok().map(Arc::new))?
+    }
+
+    fn download(&self, request: Request) -> Result<Vec<u8>> {
+        let request = Request { limit: LARGEST, ..request };
+        let reply = self.send(&request)?;
+        if reply.status.is_success() { Ok(reply.body) } else { Err(request.refusal(reply.status)) }
+    }
+
+    /// Any reply, with its progress reported.
+    pub(super) fn send(&self, request: &Request) -> Result<Reply> {
+        let (name, report, mut body) = (redacted(request.url.as_str()), &self.options.on_event, Vec::new());
+        let ended = self
+            .web
+            .stream(request, &mut body, &|done, total| report(Event::Download { name: name.clone(), done, total }));
+        report(Event::Downloaded { name });
+        // An earlier release may be what brings the server up.
+        ended.map(|(status, headers)| Reply { status, headers, body }).map_err(Diagnostic::volatile)
+    }
+}
+
+/// An address from the index of the repository at `base`. A relative one keeps the query, which may hold a token.
+fn resolve_address(base: &str, address: &str) -> Result<String> {
+    if Url::parse(address).is_ok() {
+        return Ok(address.to_owned());
+    }
+    let invalid =
+        |_| Diagnostic::new(format!("`{}` is not a web address", redacted(base))).hint("a registry needs `oci: true`");
+    let mut base = Url::parse(base).map_err(invalid)?;
+    base.set_path(&format!("{}/", base.path().trim_end_matches('/')));
+    let mut url = base.join(address).map_err(invalid)?;
+    if url.query().is_none() && url.host() == base.host() {
+        url.set_query(base.query());
+    }
+    Ok(url.into())
+}

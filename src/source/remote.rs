@@ -1,0 +1,137 @@
+//! Files and charts that are named by their address.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::address::{Within, getter};
+use super::archive::{self, LARGEST};
+use super::folder::{file_name, write_folder};
+use super::git::charts_in;
+use super::repository::Repository;
+use super::{Chart, ChartRequest, Sources};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::read;
+use crate::fetch::web::{Request, parse_url, redacted};
+
+fn absent(address: &str) -> Diagnostic {
+    Diagnostic::new(format!("there is no chart at {}", redacted(address))).hint("check the address")
+}
+
+impl Sources {
+    /// A local copy of a remote file or folder, or nothing if the remote side lacks it.
+    pub fn fetch_file(&self, address: &str, ignore_missing_branch: bool) -> Result<Option<PathBuf>> {
+        self.check_remote_is_allowed(address)?;
+        let path = match getter(address) {
+            Some(("git", rest)) if ignore_missing_branch => self.path_in_git(&Within::parse(rest)?)?,
+            Some(("git", rest)) => Some(self.required_path_in_git(&Within::parse(rest)?)?),
+            Some(("http" | "https" | "s3", rest)) => self.path_in_download(address, rest)?,
+            Some((other, _)) => {
+                let error = Diagnostic::new(format!("orch cannot fetch with `{other}::`"));
+                return Err(error.hint("use `git::`, `https::`, `s3::` or a plain web address"));
+            }
+            None => self.single_file(address, &Repository::default())?,
+        };
+        Ok(path.filter(|path| path.exists()))
+    }
+
+    pub(super) fn remote_chart(&self, address: &str, request: &ChartRequest) -> Result<Arc<Chart>> {
+        self.check_remote_is_allowed(address)?;
+        if getter(address).is_some() {
+            return self.open(&self.fetch_file(address, false)?.ok_or_else(|| absent(address))?, request, true);
+        }
+        if let Some(rest) = address.strip_prefix("git+") {
+            let path = self.required_path_in_git(&Within::parse(rest)?)?;
+            // helm-git names a chart's folder by the archive that it would make of it.
+            let offered = if path.exists() { Vec::new() } else { charts_in(path.parent().unwrap_or(&path))? };
+            let packed =
+                offered.into_iter().find(|chart| path.ends_with(format!("{}-{}.tgz", chart.name, chart.version)));
+            let path = packed.map(|chart| chart.path).or(Some(path).filter(|path| path.exists()));
+            return self.open(&path.ok_or_else(|| absent(address))?, request, true);
+        }
+        let repository = request.connect(self.repository_at(address, request.file)?);
+        let verification = request.verification(None);
+        if parse_url(address).is_ok() && verification.is_none() {
+            return self.open(&self.single_file(address, &repository)?.ok_or_else(|| absent(address))?, request, true);
+        }
+        let download = || self.download_signed(&repository, address, request, verification.is_some());
+        self.archive(address, None, verification.as_ref(), download)
+    }
+
+    fn check_remote_is_allowed(&self, address: &str) -> Result<()> {
+        if !self.options.disable_remote {
+            return Ok(());
+        }
+        let message = format!("{} is remote, and HELMFILE_DISABLE_INSECURE_FEATURES forbids that", redacted(address));
+        Err(Diagnostic::new(message))
+    }
+
+    /// It may change at any time and may hold secrets, so it is kept for this run alone.
+    fn single_file(&self, address: &str, repository: &Repository) -> Result<Option<PathBuf>> {
+        self.downloads.get(address.to_owned(), || {
+            let shown = redacted(address);
+            let name = Some(file_name(&shown)).filter(|name| !matches!(*name, "" | "." | "..")).unwrap_or("download");
+            if address.starts_with("s3:") {
+                return self.object_in_s3(address, name);
+            }
+            let request = Request { limit: LARGEST, ..repository.request(parse_url(address)?) };
+            match self.send(&request)? {
+                reply if reply.status.is_success() => self.store.private_file(name, &reply.body).map(Some),
+                reply if reply.status == 404 => Ok(None),
+                reply => Err(request.refusal(reply.status)),
+            }
+        })
+    }
+
+    /// go-getter's `https::URL@PATH`, where the address is that of a folder or of an archive.
+    fn path_in_download(&self, address: &str, rest: &str) -> Result<Option<PathBuf>> {
+        let place = Within::parse(rest)?;
+        let base = if address.starts_with("s3::") { format!("s3::{}", place.url) } else { place.url.clone() };
+        let query = rest.find('?').map_or("", |start| &rest[start..]);
+        if place.path.is_empty() || !base.ends_with(".tgz") && !base.ends_with(".tar.gz") {
+            let whole = format!("{base}/{}", place.path);
+            return self.single_file(&format!("{}{query}", whole.trim_end_matches('/')), &Repository::default());
+        }
+        let folder = self.downloads.get(format!("unpacked {base}{query}"), || {
+            let Some(file) = self.single_file(&format!("{base}{query}"), &Repository::default())? else {
+                return Ok(None);
+            };
+            let files =
+                archive::unpack(&read(&file)?, &mut { LARGEST }).map_err(|error| error.context(redacted(&base)))?;
+            let folder = self.store.private_folder()?;
+            write_folder(&folder, &files).map(|()| Some(folder))
+        })?;
+        Ok(folder.map(|folder| folder.join(&place.path)))
+    }
+
+    /// `s3://BUCKET/KEY` or `s3::https://HOST/…`, through the AWS CLI.
+    fn object_in_s3(&self, address: &str, name: &str) -> Result<Option<PathBuf>> {
+        let invalid = |_| Diagnostic::new(format!("`{}` is not an address", redacted(address)));
+        let url = url::Url::parse(address.trim_start_matches("s3::")).map_err(invalid)?;
+        let (host, path) = (url.host_str().unwrap_or_default(), self.store.private_folder()?.join(name));
+        let mut command = self.outside.surroundings.command("aws");
+        let object = match host.rsplit_once(".s3").filter(|_| host.ends_with(".amazonaws.com")) {
+            _ if url.scheme() == "s3" => format!("s3://{host}{}", url.path()),
+            Some((bucket, _)) => format!("s3://{bucket}{}", url.path()),
+            None => {
+                command.args(["--endpoint-url", &url.origin().ascii_serialization()]);
+                format!("s3:/{}", url.path())
+            }
+        };
+        for (key, value) in url.query_pairs().filter(|(key, _)| key == "region" || key == "aws_profile") {
+            command.arg(format!("--{}={value}", key.trim_start_matches("aws_")));
+        }
+        command
+            .args([
+                "s3",
+                "cp",
+                "--only-show-errors",
+                &percent_encoding::percent_decode_str(&object).decode_utf8_lossy(),
+            ])
+            .arg(&path);
+        match self.outside.run(command) {
+            Ok(_) => Ok(Some(path)),
+            Err(error) if error.to_string().contains("(404)") => Ok(None),
+            Err(error) => Err(error.context(format_args!("cannot fetch {}", redacted(address))).volatile()),
+        }
+    }
+}
