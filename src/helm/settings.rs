@@ -210,8 +210,8 @@ impl Settings {
 
     /// The last value that the user's own arguments give an upgrade's `flag`. A bare switch gives `true`.
     pub fn argument(&self, flag: &str) -> Option<String> {
-        let all = [&self.sync_args, &self.args].into_iter().flat_map(|words| arguments::parse(words));
-        all.filter(|argument| argument.flag == flag).next_back().map(|argument| argument.value)
+        let mut all = [&self.sync_args, &self.args].into_iter().flat_map(|words| arguments::parse(words));
+        all.rfind(|argument| argument.flag == flag).map(|argument| argument.value)
     }
 
     /// Whether the user's own arguments switch one of `flags` on.
