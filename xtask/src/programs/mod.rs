@@ -89,7 +89,8 @@ fn install(spec: &str, prefix: &Path) -> Result<()> {
         }
         None => {
             let mut own = cargo::command();
-            own.args(["run", "--package", "xtask", "--features", "rattler", "--bin", "conda-install", "--"]);
+            own.args(["run", "--locked", "--manifest-path", "xtask/conda-install/Cargo.toml", "--target-dir"]);
+            own.arg(cache()?.join("conda-install")).arg("--");
             own
         }
     };
