@@ -7,4 +7,5 @@ mod examples;
 mod fingerprints;
 mod locks;
 mod repairs;
+mod sources;
 mod verification;

@@ -11,6 +11,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     let mut tests = cargo::command();
     tests.args(["test", "--workspace", "--no-fail-fast"]).args(arguments);
     tests.env("PATH", programs::path(FOR_TESTS)?).env("AWS_EC2_METADATA_DISABLED", "true");
+    tests.env("ORCH_TEST_REGISTRY", programs::registry()?);
     for (name, helm) in [("ORCH_TEST_HELM3", HELM3), ("ORCH_TEST_HELM4", HELM4), ("ORCH_TEST_HELM_OLDEST", HELM_OLDEST)]
     {
         tests.env(name, helm.program("helm")?);

@@ -29,7 +29,9 @@ fn decode(encoding: &Encoding, name: &str, text: &[u8]) -> Result<Vec<u8>, Strin
     (rules.check_trailing_bits, rules.ignore) = (false, "\r\n".to_owned());
     let end = text.iter().position(|byte| !rules.symbols.as_bytes().contains(byte) && !b"\r\n".contains(byte));
     let stray = end.and_then(|end| (end..text.len()).find(|at| !b"=\r\n".contains(&text[*at])));
-    if let Some(position) = stray {
+    let symbols = |end: &usize| text[..*end].iter().filter(|byte| !b"\r\n".contains(byte)).count();
+    let early_padding = end.filter(|end| symbols(end) % (if name == "base64" { 4 } else { 8 }) < 2);
+    if let Some(position) = early_padding.or(stray) {
         return Err(illegal(position));
     }
     rules.encoding().map_err(|error| error.to_string())?.decode(text).map_err(|error| match (error.kind, end) {

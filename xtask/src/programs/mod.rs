@@ -32,6 +32,7 @@ pub const FOR_TESTS: &[Package] = &[
     Package("go-sops", "3.13.1"),
     Package("kustomize", "5.8.1"),
     Package("vault", "2.0.1"),
+    Package("moto", "5.1.22"),
 ];
 
 impl Package {
@@ -64,6 +65,22 @@ impl Package {
 pub fn path(packages: &[Package]) -> Result<OsString> {
     let folders: Vec<_> = packages.iter().map(|package| package.folder()).collect::<Result<_>>()?;
     Ok(std::env::join_paths(folders.into_iter().chain(inherited_path()))?)
+}
+
+/// An OCI registry. conda-forge has none, so unless one is installed, Debian's package is unpacked into the cache.
+pub fn registry() -> Result<PathBuf> {
+    let unpacked = cache()?.join("docker-registry");
+    let own = unpacked.join("usr/bin/docker-registry");
+    let installed =
+        ["docker-registry", "registry"].map(|name| inherited_path().into_iter().map(move |on| on.join(name)));
+    if let Some(program) = installed.into_iter().flatten().chain([own.clone()]).find(|path| path.is_file()) {
+        return Ok(program);
+    }
+    fs::create_dir_all(&unpacked)?;
+    let script = "apt-get download docker-registry && dpkg-deb --extract docker-registry_*.deb . && rm ./*.deb";
+    let status = Command::new("sh").args(["-c", script]).current_dir(&unpacked).stdout(std::io::stderr()).status()?;
+    ensure!(status.success(), "no OCI registry: run `apt-get update`, or put CNCF Distribution's `registry` on PATH");
+    Ok(own)
 }
 
 fn inherited_path() -> Vec<PathBuf> {

@@ -1,12 +1,14 @@
 //! A private folder, real programs and small servers on loopback, for tests.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+mod site;
+
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use site::{Site, free_port};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::process::Surroundings;
@@ -14,10 +16,6 @@ use crate::process::Surroundings;
 pub fn runtime() -> Handle {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
     RUNTIME.handle().clone()
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// A folder that is also the home folder, with an environment that holds little more than `PATH`.
@@ -35,7 +33,6 @@ impl Bench {
         bench.set("PATH", &std::env::var("PATH").unwrap());
         bench.set("HOME", &bench.path("home").to_string_lossy());
         bench.set("AWS_EC2_METADATA_DISABLED", "true");
-        bench.write("home/.gitconfig", "[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n");
         bench
     }
 
@@ -76,48 +73,5 @@ impl Drop for Bench {
         for server in &mut self.servers {
             let _ = (server.kill(), server.wait());
         }
-    }
-}
-
-/// A web server that keeps the head of each request.
-pub struct Site {
-    pub url: String,
-    heads: Arc<Mutex<Vec<String>>>,
-}
-
-impl Site {
-    /// `answer` turns a path and a request head into a status, which further header lines may follow, and a body.
-    pub fn new(answer: impl Fn(&str, &str) -> (String, Vec<u8>) + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let site = Self { url: format!("http://{}", listener.local_addr().unwrap()), heads: Arc::default() };
-        let heads = site.heads.clone();
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-                let head = lines.collect::<Vec<_>>().join("\n");
-                heads.lock().unwrap().push(head.clone());
-                let (status, body) = answer(head.split(' ').nth(1).unwrap_or_default(), &head);
-                let start = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
-                let _ = stream.write_all(&[start.as_bytes(), &body].concat());
-            }
-        });
-        site
-    }
-
-    pub fn of_folder(folder: PathBuf) -> Self {
-        Self::new(move |path, _| Self::file(&folder, path))
-    }
-
-    pub fn file(folder: &std::path::Path, path: &str) -> (String, Vec<u8>) {
-        let name = path.trim_start_matches('/').split('?').next().unwrap_or_default();
-        std::fs::read(folder.join(name)).map_or(("404 Not Found".into(), Vec::new()), |body| ("200 OK".into(), body))
-    }
-
-    pub fn heads(&self) -> Vec<String> {
-        self.heads.lock().unwrap().clone()
-    }
-
-    pub fn paths(&self) -> Vec<String> {
-        self.heads().iter().map(|head| head.split(' ').nth(1).unwrap().to_owned()).collect()
     }
 }

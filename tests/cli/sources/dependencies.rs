@@ -1,0 +1,49 @@
+use super::*;
+
+/// `charts/top` needs `hello` from the site, and `side` from beside it.
+fn project_with_dependencies() -> (Project, Site) {
+    let project = project();
+    publish(&project, "1.0.0");
+    let site = serve(&project);
+    let dependencies = json!([
+        {"name": "hello", "version": ">=1.0.0 <2", "repository": site.url, "alias": "greeter", "tags": ["a"]},
+        {"name": "side", "version": "1.x", "repository": "file://../side", "import-values": [{"parent": "p", "child": "c"}]},
+    ]);
+    write_chart(&project, "charts/top", &format!("dependencies: {dependencies}"));
+    write_chart(&project, "charts/side", "");
+    project.write("helmfile.yaml", "releases: [{name: a, chart: charts/top}, {name: b, chart: ./charts/top}]");
+    (project, site)
+}
+
+#[test]
+fn dependencies_are_built_once_and_not_at_all_when_they_are_current() {
+    let (project, site) = project_with_dependencies();
+    project.orch("template --skip-deps").exits(1).mentions("missing in charts/");
+    project.orch("template").succeeds().mentions("greeter-1.0.0-plain").mentions("side-1.0.0-plain");
+    let stamps = || sh(&project, "ls -i charts/top/charts charts/top/Chart.lock");
+    let before = stamps();
+    project.orch("cache cleanup").succeeds();
+    project.orch("template").succeeds();
+    assert_eq!((site.paths(), stamps()), (vec!["/index.yaml".into(), "/hello-1.0.0.tgz".into()], before));
+    project.write("charts/side/values.yaml", "word: edited");
+    project.orch("template").succeeds().mentions("side-1.0.0-edited");
+}
+
+#[test]
+fn the_lock_holds_until_deps_and_helm_accepts_it() {
+    let (project, site) = project_with_dependencies();
+    project.orch("template").succeeds();
+    publish(&project, "1.1.0");
+    sh(&project, "rm -r charts/top/charts");
+    project.orch("template").succeeds().mentions("greeter-1.0.0-");
+    project.orch("deps").succeeds();
+    assert_eq!(sh(&project, "ls charts/top/charts"), "hello-1.1.0.tgz\nside-1.0.0.tgz");
+    sh(&project, &format!("helm repo add mine {}; helm dependency build charts/top", site.url));
+}
+
+#[test]
+fn a_dependency_that_cannot_be_met_is_shown_in_its_chart() {
+    let (project, _site) = project_with_dependencies();
+    sh(&project, "rm -r charts/side");
+    project.orch("template").exits(1).mentions("there is no chart in").mentions("top/Chart.yaml:4");
+}

@@ -1,0 +1,131 @@
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::*;
+use crate::support::objects::{config_map, object};
+
+fn crd(name: &str) -> Json {
+    object("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, json!({"spec": {"group": "example.com"}}))
+}
+
+fn objects(outcome: Outcome) -> BTreeSet<String> {
+    let text = outcome.succeeds().stdout;
+    let documents = serde_yaml::Deserializer::from_str(&text).map(|document| Json::deserialize(document).unwrap());
+    let sorted = |mut object: Json| {
+        object.sort_all_objects();
+        object.to_string()
+    };
+    documents.filter(|object| !object.is_null()).map(sorted).collect()
+}
+
+/// Without `--include-crds`, only the CRDs that Helm manages are printed.
+#[track_caller]
+fn assert_same_as_helmfile(project: &Project, releases: Json) {
+    project.write("helmfile.yaml", format!("values: [{{who: state}}]\nreleases: {releases}"));
+    for flag in ["--include-crds=false", "--include-crds"] {
+        let ours = objects(project.orch(&format!("template {flag}")));
+        assert!(!ours.is_empty());
+        assert_eq!(ours, objects(project.run("helmfile", &["template", flag])), "{flag}");
+    }
+}
+
+fn patches(name: &str) -> Json {
+    json!({
+        "jsonPatches": [{
+            "target": {"version": "v1", "kind": "ConfigMap", "name": name},
+            "patch": [{"op": "add", "path": "/data/json", "value": "{{ braces }}"}],
+        }],
+        "strategicMergePatches": [object("v1", "ConfigMap", name, json!({"data": {"merged": "yes"}}))],
+        "transformers": [object("builtin", "LabelTransformer", "label", json!({
+            "labels": {"team": "a"}, "fieldSpecs": [{"path": "metadata/labels", "create": true}],
+        }))],
+    })
+}
+
+fn release(name: &str, chart: &str, mut settings: Json) -> Json {
+    (settings["name"], settings["chart"]) = (name.into(), chart.into());
+    settings
+}
+
+#[test]
+fn patches_and_a_forced_namespace_put_crds_where_helmfile_puts_them() {
+    let project = project();
+    for name in ["a", "b", "c"] {
+        write_chart(&project, &format!("charts/{name}"), "");
+        write_chart(&project, &format!("charts/{name}/charts/sub"), "");
+        let generated_by_helm = format!("---\n# Source: other/templates/x.yaml\n{}", crd(&format!("own-{name}")));
+        project.write(&format!("charts/{name}/crds/own.yaml"), generated_by_helm);
+        project.write(&format!("charts/{name}/charts/sub/crds/sub.yaml"), crd(&format!("sub-{name}")));
+    }
+    project
+        .write("charts/a/templates/crd.yaml", crd("templated-a"))
+        .write("charts/b/templates/crds/x.yaml", crd("templated-b"));
+    let forced = json!({"forceNamespace": "forced", "set": [{"name": "word", "value": "set"}]});
+    let releases = [
+        release("a", "./charts/a", patches("a-a")),
+        release("b", "./charts/b", patches("b-b")),
+        release("c", "./charts/c", forced),
+    ];
+    assert_same_as_helmfile(&project, json!(releases));
+}
+
+#[test]
+fn manifests_kustomizations_and_added_dependencies_give_what_helmfile_gives() {
+    let project = project();
+    publish(&project, "1.0.0");
+    write_chart(&project, "charts/side", "");
+    project
+        .write("raw/a.yaml", config_map("a", "{{ .Values }}"))
+        .write("raw/crds/b.yml", crd("b"))
+        .write("raw/notes.txt", "x");
+    project
+        .write("raw/_partial.yaml", config_map("partial", ""))
+        .write("raw/c.yaml.gotmpl", config_map("c", "{{ .Values.who }}"));
+    project.write("base/kustomization.yaml", "resources: [pod.yaml]");
+    project.write(
+        "base/pod.yaml",
+        object("v1", "Pod", "pod", json!({"spec": {"containers": [{"name": "c", "image": "app:1"}]}})),
+    );
+    let images = json!([{"images": [{"name": "app", "newTag": 2}], "namePrefix": "old-"}, {"namePrefix": "pre-"}]);
+    let added = json!({
+        "dependencies": [{"chart": "./charts/side", "version": "1.0.0", "alias": "one"}, {"chart": "./charts/side", "version": "1.0.0", "alias": "two"}],
+        "values": [{"one": {"word": "aliased"}, "two": {"enabled": false}}],
+    });
+    let releases = [
+        release("plain", "./raw", json!({"namespace": "own"})),
+        release("patched", "./raw", patches("a")),
+        release("built", "./base", json!({"namespace": "own", "values": images})),
+        release("added", "./charts/hello", added.clone()),
+        release("mixed", "./raw", added),
+    ];
+    assert_same_as_helmfile(&project, json!(releases));
+}
+
+#[test]
+fn a_generated_chart_leaves_nothing_behind() {
+    let mut project = project();
+    let temporary = project.beside("tmp");
+    project.set("TMPDIR", temporary.to_str().unwrap()).set("WORD", "sanderling");
+    let mut settings = patches("app-hello");
+    settings["values"] = json!([{"word": "ref+envsubst://$WORD"}]);
+    template(&project, json!([]), release("", "./charts/hello", settings))
+        .succeeds()
+        .mentions("hello-1.0.0-sanderling");
+    assert_eq!(
+        sh(&project, "ls $TMPDIR; grep -rl sanderling .. || true; ls charts/hello"),
+        "Chart.yaml\ntemplates\nvalues.yaml"
+    );
+}
+
+#[test]
+fn a_fault_in_what_is_generated_from_is_named() {
+    let project = project();
+    project.write("empty/notes.txt", "").write("bad/a.yaml", "kind: A\nmetadata: [\n");
+    let of = |chart, settings| template(&project, json!([]), release("", chart, settings)).exits(1);
+    of("./empty", json!({})).mentions("no manifest");
+    of("./bad", json!({})).mentions("bad/a.yaml:");
+    of("./charts/helo", json!({})).mentions("did you mean `hello`?");
+    of("./charts/hello", patches("ghost")).mentions("cannot generate the chart of `app`").mentions("ghost");
+    of("./charts/hello", json!({"jsonPatches": [{"target": {}}]})).mentions("needs a list of steps");
+}

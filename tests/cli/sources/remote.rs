@@ -1,0 +1,79 @@
+use super::*;
+
+/// Commits `charts`, and gives the id.
+fn commit(project: &Project, word: &str, then: &str) -> String {
+    project.write("charts/hello/values.yaml", format!("word: {word}"));
+    let git = "git -c user.name=test -c user.email=test@example.com";
+    sh(
+        project,
+        &format!(
+            "cd charts; git init -qb main; git add .; {git} commit -qm {word}; {git} {then} >&2; git rev-parse HEAD"
+        ),
+    )
+}
+
+#[test]
+fn a_chart_comes_from_git_by_tag_branch_or_commit() {
+    let project = project();
+    let first = commit(&project, "first", "tag -am note v1");
+    commit(&project, "second", "branch team/next");
+    let url = format!("file://{}", project.path("charts").display());
+    let at = |chart: String| template(&project, json!([]), json!({"chart": chart}));
+    for (reference, word) in
+        [("v1", "first"), ("team/next", "second"), (&first, "first"), (&first[..8], "first"), ("", "second")]
+    {
+        project.orch("cache cleanup").succeeds();
+        at(format!("git::{url}@hello?ref={reference}")).succeeds().mentions(&format!("hello-1.0.0-{word}"));
+    }
+    commit(&project, "third", "status");
+    project.orch("template").succeeds().mentions("hello-1.0.0-third");
+    at(format!("git+{url}@hello-1.0.0.tgz?ref=v1")).succeeds().mentions("hello-1.0.0-first");
+    template(&project, json!([{"name": "mine", "url": format!("git+{url}@?ref=v1")}]), json!({"chart": "mine/hello"}))
+        .succeeds()
+        .mentions("hello-1.0.0-first");
+    at(format!("git::{url}@hello?ref=v9")).exits(1).mentions("no branch, tag or commit `v9`");
+    at(format!("git::{url}@ghost")).exits(1).mentions("there is no chart at");
+}
+
+#[test]
+fn state_files_and_values_come_from_git_and_a_missing_branch_may_be_ignored() {
+    let project = project();
+    project.write("charts/word.yaml", "word: remote");
+    project.write("charts/state.yaml", "releases: [{name: app, chart: ./hello, values: [word.yaml]}]");
+    commit(&project, "first", "status");
+    let at = |rest| format!("git::file://{}@{rest}", project.path("charts").display());
+    project.write("helmfile.yaml", format!("helmfiles: [{{path: '{}'}}]", at("state.yaml?ref=main")));
+    project.orch("template").succeeds().mentions("hello-1.0.0-remote");
+
+    let mut release =
+        json!({"chart": "./charts/hello", "values": [at("word.yaml?ref=gone")], "missingFileHandler": "Warn"});
+    template(&project, json!([]), release.clone()).exits(1).mentions("`gone`");
+    release["missingFileHandlerConfig"] = json!({"ignoreMissingGitBranch": true});
+    template(&project, json!([]), release).succeeds().mentions("hello-1.0.0-first");
+}
+
+#[test]
+fn files_on_the_web_resolve_against_their_address_and_may_be_forbidden() {
+    let mut project = project();
+    publish(&project, "1.0.0");
+    project.write("site/word.yaml", "word: web");
+    project.write("site/team/state.yaml", "releases: [{name: app, chart: ../hello-1.0.0.tgz, values: [../word.yaml]}]");
+    let url = serve(&project).url;
+    let packed = json!({"chart": format!("http::{url}/hello-1.0.0.tgz@hello")});
+    template(&project, json!([]), packed).succeeds().mentions("hello-1.0.0-plain");
+    project.write("helmfile.yaml", format!("helmfiles: [{{path: '{url}/team/state.yaml'}}]"));
+    project.orch("template").succeeds().mentions("hello-1.0.0-web");
+    project.set("HELMFILE_DISABLE_INSECURE_FEATURES", "true");
+    project.orch("template").exits(1).mentions("HELMFILE_DISABLE_INSECURE_FEATURES");
+}
+
+#[test]
+fn fetch_unpacks_a_chart_over_an_earlier_copy() {
+    let project = project();
+    publish(&project, "1.0.0");
+    template(&project, json!([]), json!({"chart": "./site/hello-1.0.0.tgz"})).succeeds();
+    project.orch("fetch --output-dir out").succeeds();
+    sh(&project, "touch $(find out -name templates)/stale.yaml");
+    project.orch("fetch --output-dir out").succeeds();
+    assert_eq!(sh(&project, "ls $(find out -name templates)"), "map.yaml");
+}

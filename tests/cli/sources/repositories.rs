@@ -1,0 +1,187 @@
+use super::*;
+
+fn hello(version: &str) -> Json {
+    json!({"chart": "mine/hello", "version": version})
+}
+
+fn mine(url: &str, mut settings: Json) -> Json {
+    (settings["name"], settings["url"]) = ("mine".into(), url.into());
+    json!([settings])
+}
+
+#[test]
+fn an_exact_version_is_downloaded_once_and_again_only_when_asked_or_damaged() {
+    let project = project();
+    publish(&project, "1.0.0");
+    let site = serve(&project);
+    template(&project, mine(&site.url, json!({})), hello("1.0.0")).succeeds().mentions("hello-1.0.0-plain");
+    project.orch("template").succeeds();
+    assert_eq!(site.paths(), ["/index.yaml", "/hello-1.0.0.tgz"]);
+    project.orch("template --no-cache").succeeds();
+    sh(&project, "echo damage >> $(find $HOME/.cache/orch -name '*.tgz')");
+    project.orch("template").succeeds().mentions("hello-1.0.0-plain");
+    assert_eq!(site.paths().len(), 6);
+    assert!(!project.beside("home/.config/helm/repositories.yaml").exists());
+    project.orch("cache info").succeeds().mentions("charts/");
+    project.orch("cache cleanup").succeeds();
+    project.orch("cache info").succeeds().omits("charts/");
+}
+
+#[test]
+fn parallel_runs_share_an_empty_cache() {
+    let project = project();
+    publish(&project, "1.0.0");
+    template(&project, mine(&serve(&project).url, json!({})), hello("1.x")).succeeds();
+    project.orch("cache cleanup").succeeds();
+    for run in [(); 4].map(|()| project.start_orch("template")) {
+        run.finish().succeeds().mentions("hello-1.0.0-plain");
+    }
+}
+
+#[test]
+fn a_range_follows_the_repository_unless_the_refresh_is_skipped() {
+    let project = project();
+    publish(&project, "1.0.0 2.0.0-rc.1");
+    let repositories = mine(&serve(&project).url, json!({}));
+    template(&project, repositories.clone(), hello("")).mentions("hello-1.0.0-");
+    publish(&project, "1.1.0");
+    project.orch("template --skip-refresh").mentions("hello-1.0.0-");
+    project.orch("template").mentions("hello-1.1.0-");
+    template(&project, repositories.clone(), json!({"chart": "mine/hello", "devel": true}))
+        .mentions("hello-2.0.0-rc.1-");
+    template(&project, repositories.clone(), hello("3.0.0")).exits(1).mentions("the newest are 2.0.0-rc.1, 1.1.0");
+    template(&project, repositories.clone(), json!({"chart": "mine/helo"})).exits(1).mentions("did you mean `hello`?");
+    template(&project, repositories, json!({"chart": "mien/hello"})).exits(1).mentions("did you mean `mine`?");
+}
+
+#[test]
+fn orch_and_helmfile_read_each_others_lock_files() {
+    let project = project();
+    publish(&project, "1.0.0");
+    let repositories = mine(&serve(&project).url, json!({}));
+    template(&project, repositories.clone(), hello("^1.0.0")).succeeds();
+    project.orch("deps").succeeds();
+    let written = project.read("helmfile.lock");
+    project.orch("deps").succeeds();
+    assert_eq!(project.read("helmfile.lock"), written);
+    publish(&project, "1.1.0");
+    project.run("helmfile", &["template"]).succeeds().mentions("hello-1.0.0-");
+    project.run("helmfile", &["deps"]).succeeds();
+    publish(&project, "1.2.0");
+    project.orch("template").succeeds().mentions("hello-1.1.0-");
+    template(&project, repositories, hello("1.2.0")).exits(1).mentions("orch deps");
+}
+
+#[test]
+fn an_archive_that_differs_from_the_index_is_refused() {
+    let project = project();
+    publish(&project, "1.0.0");
+    project.write("charts/hello/values.yaml", "word: changed");
+    sh(&project, "helm package charts/hello -d site");
+    template(&project, mine(&serve(&project).url, json!({})), hello("1.0.0"))
+        .exits(1)
+        .mentions("does not match its digest");
+}
+
+#[test]
+fn a_login_reaches_another_host_only_with_pass_credentials() {
+    let mut project = project();
+    publish(&project, "1.0.0");
+    let (mirror, folder) = (serve(&project), project.path("site"));
+    let target = mirror.url.clone();
+    let site = Site::new(move |path, head| match path {
+        _ if !head.contains("Basic Y2k6Y3VybGV3LXBhc3M=") => ("401 Unauthorized".into(), Vec::new()),
+        "/index.yaml" => file(&folder, path),
+        _ => (format!("302 Found\r\nlocation: {target}{path}"), Vec::new()),
+    });
+    let saw_login = || mirror.heads().last().unwrap().contains("Basic");
+    template(&project, mine(&site.url, json!({})), hello("")).exits(1).mentions("it may need a login");
+    project.set("MINE_USERNAME", "ci").set("MINE_PASSWORD", "curlew-pass");
+    project.orch("template").succeeds().mentions("hello-1.0.0-plain");
+    assert!(!saw_login());
+    sh(&project, &format!("helm repo index site --url {}", mirror.url));
+    project.orch("template --no-cache").succeeds();
+    assert!(!saw_login());
+    project.orch("cache cleanup").succeeds();
+    template(&project, mine(&site.url, json!({"passCredentials": true})), hello("")).succeeds();
+    assert!(saw_login());
+
+    // What `repos` adds to Helm's list serves a state file that declares nothing.
+    project.orch("repos").succeeds().omits("curlew-pass");
+    project.set("MINE_PASSWORD", "");
+    template(&project, json!([]), hello("")).succeeds().mentions("hello-1.0.0-plain");
+}
+
+#[test]
+fn a_repository_that_another_state_file_declares_is_found() {
+    let project = project();
+    publish(&project, "1.0.0");
+    project.write("helmfile.d/a.yaml", format!("repositories: {}", mine(&serve(&project).url, json!({}))));
+    project.write("helmfile.d/b.yaml", "releases: [{name: app, chart: mine/hello}]");
+    project.orch("template").succeeds().mentions("hello-1.0.0-plain");
+}
+
+#[test]
+fn a_server_may_have_its_own_authority_and_ask_for_a_client_certificate() {
+    let (project, port) = (project(), free_port());
+    publish(&project, "1.0.0");
+    make_certificates(&project);
+    let tls = "-cert ../server.pem -key ../server.key -CAfile ../ca.pem -Verify 1";
+    let _server =
+        start(&project, &format!("cd site; exec openssl s_server -quiet -WWW -accept 127.0.0.1:{port} {tls}"), port);
+    let with = |settings| template(&project, mine(&format!("https://127.0.0.1:{port}"), settings), hello(""));
+    with(json!({})).exits(1).mentions("caFile");
+    with(json!({"caFile": "ca.pem"})).exits(1);
+    with(json!({"caFile": "ca.pem", "certFile": "client.pem", "keyFile": "client.key"}))
+        .succeeds()
+        .mentions("hello-1.0.0");
+    with(json!({"skipTLSVerify": true, "certFile": "client.pem", "keyFile": "client.key"})).succeeds();
+}
+
+#[test]
+fn requests_go_through_the_proxy() {
+    let mut project = project();
+    publish(&project, "1.0.0");
+    let folder = project.path("site");
+    let proxy = Site::new(move |address, _| file(&folder, address.trim_start_matches("http://charts.invalid")));
+    project.set("HTTP_PROXY", &proxy.url);
+    template(&project, mine("http://charts.invalid", json!({})), hello("")).succeeds().mentions("hello-1.0.0-plain");
+}
+
+#[test]
+fn verify_admits_only_what_the_keyring_signed() {
+    let project = project();
+    sh(
+        &project,
+        "trap 'gpgconf --kill gpg-agent' EXIT
+         for name in signer other; do
+           gpg --batch --passphrase '' --quick-generate-key $name rsa2048 sign
+           gpg --export $name > $name.gpg
+         done
+         gpg --export-secret-keys signer > secret.gpg
+         helm package charts/hello --sign --key signer --keyring secret.gpg -d site",
+    );
+    publish(&project, "2.0.0");
+    let url = serve(&project).url;
+    let with =
+        |keyring, version| template(&project, mine(&url, json!({"verify": true, "keyring": keyring})), hello(version));
+    with("signer.gpg", "1.0.0").succeeds().mentions("hello-1.0.0-plain");
+    with("other.gpg", "1.0.0").exits(1).mentions("cannot verify hello-1.0.0.tgz");
+    with("signer.gpg", "2.0.0").exits(1).mentions("needs its signature");
+}
+
+#[test]
+fn a_scheme_of_a_plugin_goes_through_helm() {
+    let mut project = project();
+    publish(&project, "1.0.0");
+    let repositories = mine("bucket://site", json!({}));
+    template(&project, repositories.clone(), hello("")).exits(1).mentions("needs a Helm plugin");
+    let plugin = "name: bucket\nversion: 1.0.0\ndownloaders: [{command: get, protocols: [bucket]}]";
+    project
+        .write("plugins/bucket/plugin.yaml", plugin)
+        .write("plugins/bucket/get", "#!/bin/sh\ncat \"${4#bucket://}\"");
+    let plugins = project.path("plugins");
+    project.set("HELM_PLUGINS", plugins.to_str().unwrap());
+    template(&project, repositories, hello("")).succeeds().mentions("hello-1.0.0-plain");
+    template(&project, json!([]), json!({"chart": "bucket://site/hello-1.0.0.tgz"})).succeeds().mentions("hello-1.0.0");
+}

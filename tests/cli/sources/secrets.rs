@@ -1,0 +1,80 @@
+use super::*;
+use crate::support::Helm;
+
+fn says(project: &Project, reference: &str) -> Outcome {
+    template(project, json!([]), json!({"chart": "./charts/hello", "values": [{"word": reference}]}))
+}
+
+fn project_on_a_cluster() -> Project {
+    let project = Project::on_clusters(Helm::V4);
+    write_chart(&project, "charts/hello", "");
+    sh(&project, &format!("kubectl get namespace {0} || kubectl create namespace {0}", project.namespace));
+    project
+}
+
+#[test]
+fn secrets_and_config_maps_are_read_from_a_cluster() {
+    let project = project_on_a_cluster();
+    let namespace = &project.namespace;
+    sh(
+        &project,
+        &format!(
+            "for kind in 'secret generic' configmap; do kubectl -n {namespace} create $kind db --from-literal=user=turnstone; done"
+        ),
+    );
+    for kind in ["Secret", "ConfigMap"] {
+        says(&project, &format!("ref+k8s://v1/{kind}/{namespace}/db/user"))
+            .succeeds()
+            .mentions("hello-1.0.0-turnstone");
+    }
+    says(&project, &format!("ref+k8s://v1/Secret/{namespace}/db/usr")).exits(1).mentions("did you mean `user`?");
+    says(&project, &format!("ref+k8s://v1/Secret/{namespace}/ghost/user")).exits(1).mentions("no Secret `ghost`");
+}
+
+#[test]
+fn a_service_account_logs_in_to_vault() {
+    let (mut project, port) = (project_on_a_cluster(), free_port());
+    let _vault = start(
+        &project,
+        &format!(
+            "exec vault server -dev -dev-no-store-token -dev-root-token-id=root -dev-listen-address=127.0.0.1:{port}"
+        ),
+        port,
+    );
+    project.set("VAULT_ADDR", &format!("http://127.0.0.1:{port}")).set("VAULT_KUBERNETES_JWT_TOKEN_PATH", "jwt");
+    eventually("Vault", || {
+        project.run("sh", &["-c", "VAULT_TOKEN=root vault kv put secret/db password=ringed-plover"]).status == Some(0)
+    });
+    let namespace = &project.namespace;
+    sh(
+        &project,
+        &format!(
+            r#"export VAULT_TOKEN=root
+            kubectl -n {namespace} create serviceaccount ci
+            kubectl create clusterrolebinding {namespace} --clusterrole=system:auth-delegator --serviceaccount={namespace}:ci
+            kubectl -n {namespace} create token ci > jwt
+            server=$(kubectl config view --minify -o 'jsonpath={{.clusters[0].cluster.server}}')
+            openssl s_client -showcerts -connect ${{server#https://}} | sed -n /BEGIN.CERT/,/END.CERT/p > ca.pem
+            echo 'path "secret/data/*" {{ capabilities = ["read"] }}' | vault policy write reader -
+            vault auth enable kubernetes
+            vault write auth/kubernetes/config kubernetes_host=$server kubernetes_ca_cert=@ca.pem disable_local_ca_jwt=true
+            vault write auth/kubernetes/role/ci policies=reader bound_service_account_names=ci bound_service_account_namespaces={namespace}"#
+        ),
+    );
+    says(&project, "ref+vault://secret/db?auth_method=kubernetes&role_id=ci#/password")
+        .succeeds()
+        .mentions("ringed-plover");
+    says(&project, "ref+vault://secret/db?auth_method=kubernetes&role_id=no#/password")
+        .exits(1)
+        .mentions("the login failed");
+}
+
+#[test]
+fn an_encrypted_document_may_stand_inside_the_state_file() {
+    let mut project = project();
+    let key = project.path("key");
+    project.set("SOPS_AGE_KEY_FILE", key.to_str().unwrap()).write("s.json", json!({"word": "phalarope"}));
+    let encrypted = sh(&project, "age-keygen -o key; sops encrypt --age $(age-keygen -y key) s.json");
+    let release = json!({"chart": "./charts/hello", "secrets": [serde_json::from_str::<Json>(&encrypted).unwrap()]});
+    template(&project, json!([]), release).succeeds().mentions("hello-1.0.0-phalarope");
+}
