@@ -3,6 +3,7 @@
 mod memo;
 #[cfg(test)]
 pub mod testing;
+mod tls;
 pub mod web;
 
 use std::path::{Path, PathBuf};

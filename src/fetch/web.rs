@@ -1,7 +1,6 @@
 //! HTTP with timeouts, bounded retries, proxies, and credentials that stay with their host.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use base64::Engine;
@@ -9,10 +8,11 @@ use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode_str;
 pub use reqwest::Method;
 use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
-use reqwest::{Certificate, Client, Identity, NoProxy, Proxy, Response, StatusCode};
+use reqwest::{Client, NoProxy, Proxy, Response, StatusCode};
 pub use url::Url;
 
-use super::{Memo, Outside, read};
+pub use super::tls::Tls;
+use super::{Memo, Outside};
 use crate::diagnostic::{Diagnostic, Result, limits, mask};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -22,15 +22,6 @@ const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(150);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REDIRECTS: usize = 10;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tls {
-    /// Files of authorities to trust beside the system's.
-    pub authorities: Vec<PathBuf>,
-    /// A client certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    pub insecure: bool,
-}
 
 #[derive(Clone)]
 pub struct Request {
@@ -243,18 +234,21 @@ impl Web {
             let lasting = error.is_builder() || error.is_timeout() && error.is_connect();
             let cause = root_cause(&error.without_url());
             let problem = Diagnostic::new(format!("cannot reach {}: {cause}", redacted(url.as_str())));
-            match cause.contains("certificate") {
-                true => Failure::Final(
-                    problem.hint("name the authority that signed the server's certificate, as with `caFile`"),
-                ),
-                false if lasting => Failure::Final(problem),
-                false => Failure::Passing(problem),
-            }
+            let has = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+            let hint = if has(&["invalid peer certificate"]) {
+                "name the authority that signed the server's certificate, as with `caFile`"
+            } else if has(&["CertificateRequired", "BadCertificate", "UnknownCA"]) {
+                "it wants a client certificate that it trusts, as with `certFile` and `keyFile`"
+            } else if has(&["InvalidContentType"]) {
+                "it does not speak TLS: use http://, or `plainHttp` for a registry"
+            } else {
+                return if lasting { Failure::Final(problem) } else { Failure::Passing(problem) };
+            };
+            Failure::Final(problem.hint(hint))
         })
     }
 
     fn client(&self, tls: &Tls) -> Result<Client> {
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let invalid = |what: &str| {
             let what = format!("cannot use {what}");
             move |error: reqwest::Error| Diagnostic::new(format!("{what}: {}", root_cause(&error.without_url())))
@@ -264,7 +258,7 @@ impl Web {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
-            .tls_danger_accept_invalid_certs(tls.insecure)
+            .tls_backend_preconfigured(tls.config()?)
             .no_proxy();
         let variable = |name: &str| self.outside.variable(name).or_else(|| self.outside.variable(&name.to_lowercase()));
         // Like Go programs, orch never sends loopback traffic to a proxy.
@@ -273,17 +267,6 @@ impl Web {
         let proxies = [variable("HTTPS_PROXY").map(Proxy::https), variable("HTTP_PROXY").map(Proxy::http)];
         for proxy in proxies.into_iter().flatten() {
             builder = builder.proxy(proxy.map_err(invalid("the proxy variables"))?.no_proxy(direct.clone()));
-        }
-        for file in &tls.authorities {
-            let certificates = Certificate::from_pem_bundle(&read(file)?).map_err(invalid(&file.to_string_lossy()))?;
-            if certificates.is_empty() {
-                return Err(Diagnostic::new(format!("{} holds no certificate in PEM form", file.display())));
-            }
-            builder = builder.tls_certs_merge(certificates);
-        }
-        if let Some((certificate, key)) = &tls.identity {
-            let pem = [read(certificate)?, read(key)?].join(&b'\n');
-            builder = builder.identity(Identity::from_pem(&pem).map_err(invalid(&certificate.to_string_lossy()))?);
         }
         builder.build().map_err(invalid("the TLS settings"))
     }

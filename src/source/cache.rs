@@ -1,6 +1,6 @@
 //! The cache that runs share, and the private folder of one run.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -14,11 +14,14 @@ use crate::fetch::{Outside, cannot};
 
 /// The version of the cache's layout.
 const LAYOUT: &str = "v1";
+const PRIVATE: &str = "orch-run-";
+const IN_USE: &str = "in-use";
 
 pub(super) struct Store {
     pub root: PathBuf,
     temporary: PathBuf,
-    private: Mutex<Option<TempDir>>,
+    /// With the lock that shows other runs that it is in use.
+    private: Mutex<Option<(TempDir, File)>>,
 }
 
 pub(super) fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -61,14 +64,27 @@ impl Store {
         let mut private = self.private.lock().unwrap_or_else(PoisonError::into_inner);
         let parent = match private.take() {
             Some(folder) => folder,
-            None => fs::create_dir_all(&self.temporary)
-                .and_then(|()| {
-                    let only_owner = Permissions::from_mode(0o700);
-                    tempfile::Builder::new().prefix("orch-").permissions(only_owner).tempdir_in(&self.temporary)
-                })
-                .map_err(&failed)?,
+            None => self.make_private().map_err(&failed)?,
         };
-        tempfile::Builder::new().prefix("d").tempdir_in(private.insert(parent)).map(TempDir::keep).map_err(failed)
+        tempfile::Builder::new().prefix("d").tempdir_in(&private.insert(parent).0).map(TempDir::keep).map_err(failed)
+    }
+
+    /// Also removes the private folders of runs that were killed.
+    fn make_private(&self) -> std::io::Result<(TempDir, File)> {
+        fs::create_dir_all(&self.temporary)?;
+        let others = names_in(&self.temporary).unwrap_or_default().into_iter().filter(|name| name.starts_with(PRIVATE));
+        for folder in others.map(|name| self.temporary.join(name)).filter(|folder| folder.join(IN_USE).is_file()) {
+            if File::open(folder.join(IN_USE)).is_ok_and(|mark| mark.try_lock().is_ok()) {
+                let _ = fs::remove_dir_all(folder);
+            }
+        }
+        let only_owner = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix(PRIVATE).permissions(only_owner).tempdir_in(&self.temporary)?;
+        // The mark gets its name only once it is locked.
+        let mark = tempfile::NamedTempFile::new_in(&folder)?;
+        let name = if mark.as_file().lock().is_ok() { IN_USE } else { "unlocked" };
+        let mark = mark.persist(folder.path().join(name))?;
+        Ok((folder, mark))
     }
 
     pub fn private_file(&self, name: &str, content: &[u8]) -> Result<PathBuf> {

@@ -99,11 +99,7 @@ impl<'a> Session<'a> {
         let mut request = Request { limit: LARGEST, ..self.request(parse_url(&format!("{}{path}", self.base))?) };
         request.headers.push(("accept", MANIFESTS.to_owned()));
         request.credentials.extend(self.authorization.clone());
-        let mut reply =
-            self.sources.send(&request).map_err(|error| match error.message().contains("InvalidContentType") {
-                true => error.hint("if the registry speaks no TLS, set `plainHttp: true`"),
-                false => error,
-            })?;
+        let mut reply = self.sources.send(&request)?;
         if let Some(challenge) = reply.headers.get("www-authenticate").filter(|_| reply.status == 401) {
             self.authorization = self.answer(challenge.to_str().unwrap_or_default())?;
             request.credentials = self.authorization.clone().into_iter().collect();

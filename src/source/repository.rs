@@ -55,7 +55,6 @@ fn file_in(folder: &Path, name: &str) -> Option<PathBuf> {
 
 impl Listed {
     fn into_repository(self, folder: &Path) -> Repository {
-        mask::register(&self.password);
         let tls = Tls {
             authorities: file_in(folder, &self.ca_file).into_iter().collect(),
             identity: file_in(folder, &self.cert_file).zip(file_in(folder, &self.key_file)),
@@ -153,6 +152,7 @@ impl Sources {
             insecure_skip_tls_verify: written.skip_tls_verify,
             pass_credentials_all: written.pass_credentials,
         };
+        mask::register(&listed.password);
         Repository {
             plain_http: written.plain_http,
             verify: written.verify,

@@ -124,6 +124,19 @@ fn a_namespace_is_filled_in_and_nothing_else_changes() {
     }
 }
 
+#[test]
+fn the_private_folder_of_a_killed_run_is_removed_and_that_of_a_live_one_is_not() {
+    let mut bench = Bench::new();
+    bench.set("TMPDIR", "tmp");
+    bench.write("tmp/orch-run-killed/in-use", "");
+    let outside = Outside::new(bench.surroundings.clone(), crate::fetch::testing::runtime());
+    let stores = [(); 2].map(|()| cache::Store::new(&outside));
+    let folders = stores.each_ref().map(|store| store.private_folder().unwrap());
+    assert!(folders.iter().all(|folder| folder.is_dir()) && !bench.path("tmp/orch-run-killed").exists());
+    drop(stores);
+    assert_eq!(bench.sh("ls tmp"), "");
+}
+
 proptest::proptest! {
     #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
 

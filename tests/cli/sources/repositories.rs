@@ -139,6 +139,30 @@ fn a_server_may_have_its_own_authority_and_ask_for_a_client_certificate() {
 }
 
 #[test]
+fn a_self_signed_certificate_is_trusted_as_its_own_authority_for_its_own_name() {
+    let project = project();
+    publish(&project, "1.0.0");
+    for (name, status) in [("IP:127.0.0.1", 0), ("DNS:other.invalid", 1)] {
+        let port = free_port();
+        sh(
+            &project,
+            &format!(
+                "openssl req -x509 -newkey rsa -nodes -subj /CN=a -addext subjectAltName={name} -keyout key -out own.pem"
+            ),
+        );
+        let _server = start(
+            &project,
+            &format!(
+                "cd site; exec openssl s_server -quiet -WWW -accept 127.0.0.1:{port} -cert ../own.pem -key ../key"
+            ),
+            port,
+        );
+        template(&project, mine(&format!("https://127.0.0.1:{port}"), json!({"caFile": "own.pem"})), hello(""))
+            .exits(status);
+    }
+}
+
+#[test]
 fn requests_go_through_the_proxy() {
     let mut project = project();
     publish(&project, "1.0.0");

@@ -8,7 +8,6 @@ fn says(project: &Project, reference: &str) -> Outcome {
 fn project_on_a_cluster() -> Project {
     let project = Project::on_clusters(Helm::V4);
     write_chart(&project, "charts/hello", "");
-    sh(&project, &format!("kubectl get namespace {0} || kubectl create namespace {0}", project.namespace));
     project
 }
 
