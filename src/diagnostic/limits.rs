@@ -13,4 +13,4 @@ pub const TEMPLATE_OUTPUT: usize = 64 << 20;
 /// State files that name state files under `helmfiles`.
 pub const FILE_DEPTH: usize = 64;
 /// The stack of every thread that evaluates files. The limits above keep recursion within it.
-pub const STACK_SIZE: usize = 256 << 20;
+pub const STACK_SIZE: usize = 64 << 20;

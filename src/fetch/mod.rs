@@ -58,10 +58,7 @@ impl Outside {
 
     /// A start of `program` with `input` on its stdin. Its arguments can be added to the command.
     pub fn launch_with_input(&self, program: &str, input: &[u8]) -> Result<Launch> {
-        let mut launch = Launch::new(self.surroundings.command("/bin/sh"));
-        let path = launch.private_file(input)?;
-        launch.command.args(["-c", &format!("exec \"$0\" \"$@\" < {path}"), program]);
-        Ok(launch)
+        Launch::new(self.surroundings.command(program)).with_input(input)
     }
 }
 

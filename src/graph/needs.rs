@@ -222,6 +222,11 @@ impl Node {
         &self.release.spec.name.origin
     }
 
+    /// Without a selector, helmfile lists disabled releases too.
+    pub fn is_listed(&self) -> bool {
+        self.selected || self.file.selectors.is_empty()
+    }
+
     /// A need is read from the right, since a context may hold slashes. What it omits is this release's.
     fn needed_id(&self, need: &str) -> ReleaseId {
         let mut parts = need.rsplitn(3, '/');

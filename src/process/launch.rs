@@ -24,6 +24,7 @@ pub struct Launch {
     files: Vec<NamelessFile>,
     on_line: Option<OnLine>,
     permit: Option<OwnedSemaphorePermit>,
+    input: Option<NamelessFile>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,7 +36,7 @@ pub struct Output {
 
 impl Launch {
     pub fn new(command: Command) -> Self {
-        Self { command, files: Vec::new(), on_line: None, permit: None }
+        Self { command, files: Vec::new(), on_line: None, permit: None, input: None }
     }
 
     pub fn on_line(mut self, on_line: OnLine) -> Self {
@@ -49,10 +50,13 @@ impl Launch {
         self
     }
 
+    pub fn with_input(self, input: &[u8]) -> Result<Self> {
+        Ok(Self { input: Some(nameless(input)?), ..self })
+    }
+
     /// A path at which the child, and nobody else, can read `content`.
     pub fn private_file(&mut self, content: &[u8]) -> Result<String> {
-        let file = NamelessFile::new(content)
-            .map_err(|error| Diagnostic::new(format!("cannot make a private file: {error}")))?;
+        let file = nameless(content)?;
         let path = file.path();
         self.files.push(file);
         Ok(path)
@@ -60,12 +64,12 @@ impl Launch {
 
     /// Fails only if the child cannot start, or `cancel` has stopped already. Any exit status is an `Ok`.
     pub async fn run(self, cancel: &Cancel) -> Result<Output> {
-        let Self { mut command, files, on_line, permit } = self;
+        let Self { mut command, files, on_line, permit, input } = self;
         let program = command.get_program().to_string_lossy().into_owned();
         if cancel.is_stopped() {
             return Err(Diagnostic::new("cancelled"));
         }
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdin(input.map_or_else(Stdio::null, Stdio::from)).stdout(Stdio::piped()).stderr(Stdio::piped());
         platform::prepare(&mut command, &files);
         let mut child = spawn(command, files).await.map_err(|error| cannot_run(&program, &error))?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
@@ -84,6 +88,10 @@ impl Launch {
         };
         Ok(Output { status: status.map_err(|error| cannot_run(&program, &error))?, stdout, stderr })
     }
+}
+
+fn nameless(content: &[u8]) -> Result<NamelessFile> {
+    NamelessFile::new(content).map_err(|error| Diagnostic::new(format!("cannot make a private file: {error}")))
 }
 
 fn cannot_run(program: &str, error: &io::Error) -> Diagnostic {

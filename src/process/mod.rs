@@ -6,6 +6,6 @@ mod platform;
 mod surroundings;
 
 pub use cancel::Cancel;
-pub use launch::{Launch, OnLine, Output};
-pub use platform::{host_name, process_is_gone, process_space};
+pub use launch::{Launch, Output};
+pub use platform::{changed_at, host_name, private_folder, process_is_gone, process_space};
 pub use surroundings::Surroundings;

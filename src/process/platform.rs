@@ -43,6 +43,12 @@ impl NamelessFile {
     }
 }
 
+impl From<NamelessFile> for std::process::Stdio {
+    fn from(file: NamelessFile) -> Self {
+        file.0.into()
+    }
+}
+
 #[cfg(target_os = "linux")]
 fn in_memory() -> io::Result<File> {
     use std::os::fd::FromRawFd;
@@ -168,4 +174,17 @@ pub fn host_name() -> String {
     // SAFETY: the call writes at most the given length, which leaves the last byte zero.
     unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
     String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// When a file was last written or replaced. Unlike its modification time, no program can set this.
+pub fn changed_at(metadata: &std::fs::Metadata) -> std::time::SystemTime {
+    use std::os::unix::fs::MetadataExt;
+    let (seconds, nanoseconds) = (metadata.ctime().try_into(), metadata.ctime_nsec().try_into());
+    std::time::UNIX_EPOCH + std::time::Duration::new(seconds.unwrap_or(0), nanoseconds.unwrap_or(0))
+}
+
+/// A new folder in `parent` that only this user can enter.
+pub fn private_folder(parent: &std::path::Path) -> io::Result<tempfile::TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+    tempfile::Builder::new().prefix("orch-").permissions(std::fs::Permissions::from_mode(0o700)).tempdir_in(parent)
 }

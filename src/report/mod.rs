@@ -1,1 +1,22 @@
+//! Turns events and outcomes into terminal output and report files.
 
+mod console;
+mod files;
+mod fold;
+mod json;
+mod junit;
+mod live;
+mod markdown;
+mod plan;
+mod progress;
+mod summary;
+mod table;
+#[cfg(test)]
+mod tests;
+mod words;
+
+pub use console::{Console, Verbosity};
+pub use files::{ReportFile, write_reports};
+pub use json::schema as json_schema;
+pub use progress::Progress;
+pub use table::table;

@@ -14,18 +14,26 @@ use crate::state::StateFile;
 
 impl Sources {
     /// Adds the repositories of `file` to the user's Helm list, and logs in to its registries.
-    pub fn add_repositories(&self, file: &StateFile, helm_binary: &str) -> Result<()> {
+    /// Unless `replace`, helm refuses a name that its list has with other settings.
+    pub fn add_repositories(
+        &self,
+        file: &StateFile,
+        helm_binary: &str,
+        replace: bool,
+        arguments: &[String],
+    ) -> Result<()> {
         let helm = if helm_binary.is_empty() { "helm" } else { helm_binary };
         // One at a time, since each rewrites the same file.
         self.declared_in(file).iter().zip(&file.spec.repositories).try_for_each(|(repository, written)| {
             let key = format!("add {}", String::from_utf8_lossy(&repository.as_list()));
-            let added =
-                self.done.get(key, || self.add(repository, helm).map_err(|error| error.at(&written.name.origin)));
+            let added = self.done.get(key, || {
+                self.add(repository, helm, replace, arguments).map_err(|error| error.at(&written.name.origin))
+            });
             added.map_err(|error| error.context(format_args!("cannot add the repository `{}`", repository.name)))
         })
     }
 
-    fn add(&self, repository: &Repository, helm: &str) -> Result<()> {
+    fn add(&self, repository: &Repository, helm: &str, replace: bool, arguments: &[String]) -> Result<()> {
         let password = repository.login.as_ref().map_or("", |(_, password)| password);
         let mut launch = self.outside.launch_with_input(helm, password.as_bytes())?;
         let (command, tls) = (&mut launch.command, &repository.tls);
@@ -48,10 +56,11 @@ impl Sources {
             }
             return Ok(());
         } else {
-            command.args(["repo", "add", "--force-update", &repository.name, &repository.url]);
+            command.args(["repo", "add", &repository.name, &repository.url]).args(replace.then_some("--force-update"));
             command.args(tls.insecure.then_some("--insecure-skip-tls-verify"));
             command.args(repository.pass_credentials.then_some("--pass-credentials"));
         }
+        command.args(arguments);
         for file in &tls.authorities {
             command.arg("--ca-file").arg(file);
         }

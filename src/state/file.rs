@@ -25,6 +25,8 @@ pub struct StateFile {
     /// The final state values.
     pub values: Value,
     pub selectors: Vec<Spanned>,
+    /// The entries of `helmfiles` that name no file, which `missingFileHandler` let pass.
+    pub missing_children: Vec<Spanned>,
     /// The state values of the file that names this one, which do not reach it.
     pub(super) withheld: Value,
 }

@@ -83,10 +83,11 @@ impl Entry<'_> {
         if !spec.llm.is_null() {
             evaluator.warn(Diagnostic::new("`llm` has no effect: orch calls no language model").at(&spec.llm.origin));
         }
-        let children = Arc::new(self.children(evaluator, options, &spec)?);
+        let mut missing_children = Vec::new();
+        let children = Arc::new(self.children(evaluator, options, &spec, &mut missing_children)?);
         let (path, place, values, selectors) =
             (self.path.clone(), self.place.clone(), environment.merged(), self.selectors(options));
-        let file = StateFile { path, place, spec, environment, values, selectors, withheld };
+        let file = StateFile { path, place, spec, environment, values, selectors, missing_children, withheld };
         Ok(Opened::File { file: Arc::new(file), children })
     }
 
@@ -119,12 +120,19 @@ impl Entry<'_> {
         self.child.selectors.clone().unwrap_or_default()
     }
 
-    fn children(&self, evaluator: &Evaluator, options: &Options, spec: &StateSpec) -> Result<Vec<(Child, Found)>> {
+    fn children(
+        &self,
+        evaluator: &Evaluator,
+        options: &Options,
+        spec: &StateSpec,
+        missing: &mut Vec<Spanned>,
+    ) -> Result<Vec<(Child, Found)>> {
         let if_missing = IfMissing::new(spec.missing_file_handler, spec.missing_file_config.as_ref());
         let mut children = Vec::new();
         for child in spec.helmfiles.iter().map(|entry| &entry.0) {
             if (options.compatible)(&options.selectors, child.selectors.as_deref().unwrap_or_default()) {
                 let found = self.place.find(&*evaluator.world, &child.path, "state file", if_missing)?;
+                missing.extend(found.is_empty().then(|| child.path.clone()));
                 children.extend(found.into_iter().map(|found| (child.clone(), found)));
             }
         }

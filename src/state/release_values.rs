@@ -1,5 +1,6 @@
 //! Works out what a release gives its chart: values files, inline values, secrets and `set` entries.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use super::field::{Field, Spanned, mismatch};
 use super::file::{Release, StateFile, explain_withheld};
 use super::place::{IfMissing, Place};
 use super::release_template::restore_origins;
-use super::set_entries::{self, Assignment};
+use super::set_entries::{self, Assignment, SetFlag};
 use super::state_values::top_level_map;
 use super::world::{Evaluator, Reading, syntax_of};
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text, mask};
@@ -36,9 +37,20 @@ pub struct ReleaseValues {
     pub assignments: Vec<Assignment>,
     /// A list index is its decimal number.
     pub secret_paths: Vec<Vec<String>>,
+    /// The layers that `--values` gave.
+    flag_layers: Range<usize>,
 }
 
 impl ReleaseValues {
+    /// What helmfile renders a generated chart with: `--values` lies beneath the release's own values, and
+    /// `setString` and `env` are lost.
+    pub fn for_generator(&self) -> Self {
+        let mut values = self.clone();
+        values.layers[..self.flag_layers.end].rotate_right(self.flag_layers.len());
+        values.assignments.retain(|assignment| assignment.flag != SetFlag::String && !assignment.from_variable);
+        Self { flag_layers: 0..self.flag_layers.len(), ..values }
+    }
+
     /// The layers as helm merges them.
     pub fn merged(&self) -> Value {
         let documents = self.layers.iter().flat_map(|layer| layer.documents.iter()).filter(|d| !d.is_null());
@@ -96,6 +108,7 @@ impl<'a> ValuesReader<'a> {
         for entry in &spec.secrets {
             layers.extend(self.secret_layer(entry)?);
         }
+        let flag_layers = layers.len()..layers.len() + flags.files.len();
         for path in &flags.files {
             layers.push(self.plain_layer(&world.text(path).map_err(|error| error.context("--values"))?)?);
         }
@@ -107,13 +120,27 @@ impl<'a> ValuesReader<'a> {
         {
             find_paths(value, &mut Vec::new(), mask::holds_secret, &mut secret_paths);
         }
-        Ok(ReleaseValues { layers, assignments, secret_paths })
+        Ok(ReleaseValues { layers, assignments, secret_paths, flag_layers })
     }
 
     /// From here on, templates see the release's own values beneath the state values.
     pub fn show_release_values(&mut self, values: &ReleaseValues) {
         let beneath = merge(&values.merged(), &self.file.values, Rule::Replace);
         self.data = self.file.release_context(&self.release.spec, &beneath);
+    }
+
+    /// `entries` with the content of each file in place of its name, and references left as they are.
+    pub fn embed(&self, entries: &[Value]) -> Result<Vec<Value>> {
+        let content = |entry: &Value| {
+            let Some(name) = entry.as_str().filter(|name| !name.starts_with(IN_CHART)) else {
+                return Ok(Some(entry.clone()));
+            };
+            let name = Spanned::new(format!("{}{name}", self.release.spec.values_path_prefix), &entry.origin);
+            let Some(path) = self.find(&name, "values file")? else { return Ok(None) };
+            let text = self.render(&path, &self.evaluator.world.text(&path)?)?;
+            top_level_map(self.evaluator.first_document(&text)?).map(Some)
+        };
+        entries.iter().map(content).filter_map(Result::transpose).collect()
     }
 
     /// The YAML of each entry under `jsonPatches`, `strategicMergePatches` or `transformers`.

@@ -24,6 +24,8 @@ pub struct Assignment {
     pub argument: String,
     /// The same as nested values, with their origin.
     pub tree: Value,
+    /// It stands under `env`.
+    pub from_variable: bool,
 }
 
 struct Entries<'a> {
@@ -50,6 +52,7 @@ pub(super) fn assignments(
             error.at(&variable.origin).hint("set it, or remove this `env` entry")
         })?;
         entries.push(SetFlag::Typed, name, escape(&value), typed_value(&value).at(&variable.origin));
+        entries.assignments.last_mut().into_iter().for_each(|assignment| assignment.from_variable = true);
     }
     entries.assignments.extend(flags.iter().map(|flag| from_command_line(flag)));
     entries.assignments.sort_by_key(|assignment| assignment.flag);
@@ -97,7 +100,12 @@ impl Entries<'_> {
         let mut tree = Value::empty_map();
         // The tree only explains. Helm is the judge of a name.
         let _ = assign(&mut tree, name, value);
-        self.assignments.push(Assignment { flag, argument: format!("{}={escaped}", escape(name)), tree });
+        self.assignments.push(Assignment {
+            flag,
+            argument: format!("{}={escaped}", escape(name)),
+            tree,
+            from_variable: false,
+        });
     }
 
     fn resolve(&self, value: &Value) -> Result<Value> {
@@ -129,5 +137,5 @@ fn from_command_line(argument: &str) -> Assignment {
         };
         let _ = assign(&mut tree, name, value.at(&origin));
     }
-    Assignment { flag: SetFlag::Typed, argument: argument.to_owned(), tree }
+    Assignment { flag: SetFlag::Typed, argument: argument.to_owned(), tree, from_variable: false }
 }

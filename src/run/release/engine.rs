@@ -138,12 +138,6 @@ impl Engine {
         Ok(Target { engine: self, job, id, cluster, helm, cancel: self.cancel.clone() })
     }
 
-    /// Reaches the cluster and discovers its APIs, once. Every other method connects by itself.
-    /// The error is `volatile` if the context is not in the kubeconfig, and such a context is tried anew.
-    pub async fn connect(&self, context: &str) -> Result<()> {
-        self.cluster(&Access::context(context)).await.map(drop)
-    }
-
     /// Lists the records of many releases at once. Errors surface in `plan`.
     pub async fn preload(&self, releases: &[ReleaseId]) {
         let mut by_context: HashMap<String, HashSet<String>> = HashMap::new();

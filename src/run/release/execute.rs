@@ -133,9 +133,11 @@ impl Target<'_> {
     /// Does what helm would, only sooner, since the Lease lives there. Hooks have had their chance by now.
     async fn create_namespace(&self, basis: &Basis) {
         let (name, settings) = (&self.id.namespace, &self.job.settings);
-        let mut objects =
-            basis.render.iter().flat_map(|render| render.manifest.objects.iter().chain(&render.manifest.hooks));
-        let is_the_charts = objects.any(|object| object.id.is("", "Namespace") && object.id.name == *name);
+        let is_the_charts = basis
+            .render
+            .iter()
+            .flat_map(|render| render.manifest.objects.iter().chain(&render.manifest.hooks))
+            .any(|object| object.id.is("", "Namespace") && object.id.name == *name);
         if (settings.create_namespace || settings.has(&["--create-namespace"]))
             && !is_the_charts
             && basis.render.is_some()

@@ -21,10 +21,9 @@ mod target;
 mod track;
 mod verify;
 
-pub use engine::{Engine, Event, OnEvent, Options};
+pub use engine::{Engine, Event, Options};
 pub use execute::Executed;
 pub use job::{ChartFiles, Intent, Job};
 pub use lock::Guard;
-pub use plan::{Action, Blocker, ReleasePlan};
-pub use rollback::RolledBack;
+pub use plan::{Action, ReleasePlan};
 pub use track::Tracking;

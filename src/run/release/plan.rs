@@ -84,6 +84,11 @@ pub struct Basis {
 }
 
 impl ReleasePlan {
+    /// When the newest revision was last changed.
+    pub fn changed_at(&self) -> Option<jiff::Timestamp> {
+        Some(self.basis.as_ref()?.history.latest()?.changed)
+    }
+
     /// Whether the release needs `lock` and `execute`. Repairs can be due without an action.
     pub fn has_work(&self) -> bool {
         self.action != Action::None || !self.repairs.is_empty() || !self.blockers.is_empty()

@@ -60,9 +60,10 @@ impl Target<'_> {
         let mut patience = self.patience(self.job.settings.patience());
         let findings = loop {
             let findings = if self.inspects() { self.inspect(&manifest).await } else { Vec::new() };
-            let mut fatal = findings.iter().filter(|finding| finding.is_fatal);
-            match fatal.clone().next() {
-                Some(first) if fatal.all(|finding| finding.may_pass) && patience.wait(&first.message).await? => {}
+            let fatal: Vec<&Finding> = findings.iter().filter(|finding| finding.is_fatal).collect();
+            match fatal.first() {
+                Some(first)
+                    if fatal.iter().all(|finding| finding.may_pass) && patience.wait(&first.message).await? => {}
                 _ => break findings,
             }
         };

@@ -1,0 +1,33 @@
+//! `orch cache`
+
+use std::sync::Arc;
+
+use clap::Subcommand;
+
+use crate::cli::{Invocation, Status};
+use crate::diagnostic::Result;
+use crate::source::{Options, Sources};
+
+#[derive(Subcommand)]
+pub enum Cache {
+    /// Show where the cache is, and what it holds
+    Info,
+    /// Remove all that it holds
+    #[command(alias = "clean")]
+    Cleanup,
+}
+
+impl Cache {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let options = Options { no_cache: false, plain_http: false, disable_remote: false, on_event: Arc::new(drop) };
+        let runtime = tokio::runtime::Handle::current();
+        let sources = Sources::new(invocation.surroundings.clone(), runtime, invocation.cancel.clone(), options);
+        let (entries, verb) = match self {
+            Self::Info => (sources.cache_entries()?, "-"),
+            Self::Cleanup => (sources.clear_cache()?, "removed"),
+        };
+        let lines: String = entries.iter().map(|entry| format!("{verb} {entry}\n")).collect();
+        invocation.console.result(&format!("Cache directory: {}\n{lines}", sources.cache_folder().display()));
+        Ok(Status::Done)
+    }
+}

@@ -1,0 +1,88 @@
+//! `orch deps` and `orch repos`
+
+use clap::Args;
+
+use super::Concurrency;
+use crate::cli::{Invocation, Status};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::Node;
+use crate::run::flags::Flags;
+use crate::run::visit::{HookLevel, Visit, at_once};
+use crate::run::{Services, Workspace, job};
+
+#[derive(Args)]
+pub struct Deps {
+    /// Use the repository indexes that are cached
+    #[arg(long)]
+    skip_repos: bool,
+    #[command(flatten)]
+    concurrency: Concurrency,
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    args: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Repos {
+    /// More arguments for helm
+    #[arg(long, allow_hyphen_values = true, default_value = "", hide_default_value = true)]
+    args: String,
+}
+
+impl Deps {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        if self.args.is_some_and(|args| !args.is_empty()) {
+            let error = Diagnostic::new("`deps --args` is not supported: orch resolves versions itself, without helm");
+            return Err(error.hint("leave the flag out; --skip-repos uses the cached indexes"));
+        }
+        let services = invocation.start(Flags {
+            skip_refresh: self.skip_repos,
+            concurrency: self.concurrency.limit,
+            ..Flags::default()
+        })?;
+        let update = async |workspace: &Workspace, slots: &[usize]| {
+            let files: Vec<Vec<Node>> = slots.iter().map(|slot| workspace.listed(*slot).cloned().collect()).collect();
+            let update = |nodes: &Vec<Node>| {
+                let nodes = nodes.clone();
+                services.compute(move |services: &Services| {
+                    let requests: Vec<_> = nodes.iter().map(|node| job::chart_request(services, node)).collect();
+                    services.world.sources.update_dependencies(&requests)
+                })
+            };
+            for some in files.chunks(at_once(&services)) {
+                futures::future::try_join_all(some.iter().filter(|nodes| !nodes.is_empty()).map(update)).await?;
+            }
+            Ok(())
+        };
+        Visit { command: "deps", needs: None, hooks: HookLevel::None }.files(&services, update).await?;
+        Ok(Status::Done)
+    }
+}
+
+impl Repos {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let services = invocation.start(Flags::default())?;
+        let (arguments, replace) = (crate::run::flags::words([&*self.args]), !invocation.global.disable_force_update);
+        let add = async |workspace: &Workspace, slots: &[usize]| {
+            for file in slots.iter().filter_map(|slot| workspace.project.slots[*slot].file().cloned()) {
+                let arguments = arguments.clone();
+                let add = move |services: &Services| {
+                    services.world.sources.add_repositories(
+                        &file,
+                        job::helm_binary(services, &file),
+                        replace,
+                        &arguments,
+                    )?;
+                    file.spec
+                        .repositories
+                        .iter()
+                        .for_each(|repository| services.inform(format!("added {}", repository.name)));
+                    Ok(())
+                };
+                services.compute(add).await?;
+            }
+            Ok(())
+        };
+        Visit { command: "repos", needs: None, hooks: HookLevel::None }.files(&services, add).await?;
+        Ok(Status::Done)
+    }
+}

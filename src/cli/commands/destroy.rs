@@ -1,0 +1,41 @@
+//! `orch destroy`
+
+use clap::Args;
+
+use super::deploying::{Ending, RunFlags};
+use crate::cli::{Invocation, Status};
+use crate::diagnostic::Result;
+use crate::run::flags::{Flags, RepairFlags, seconds};
+use crate::run::{Mode, Request, deploy};
+
+#[derive(Args)]
+pub struct Destroy {
+    /// Wait until each release's objects are gone
+    #[arg(long = "deleteWait")]
+    delete_wait: bool,
+    /// How long --deleteWait waits
+    #[arg(long = "deleteTimeout", value_name = "SECONDS", default_value_t = 300, value_parser = seconds())]
+    delete_timeout: u64,
+    /// Run no `prepare` hooks and no global `cleanup` hooks
+    #[arg(long)]
+    skip_charts: bool,
+    #[command(flatten)]
+    run: RunFlags,
+    #[command(flatten)]
+    repair: RepairFlags,
+}
+
+impl Destroy {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let flags = Flags {
+            delete_wait: self.delete_wait.then_some(self.delete_timeout),
+            repair: self.repair,
+            ..self.run.flags()
+        };
+        let request = Request { skip_charts: self.skip_charts, ..self.run.request(Mode::Destroy) };
+        let summary = async { Ok(deploy(&invocation.start(flags)?, request).await) }.await;
+        let ending =
+            Ending { command: "destroy", mode: Mode::Destroy, detailed_exitcode: false, reports: &self.run.report };
+        Ok(ending.conclude(invocation, summary))
+    }
+}

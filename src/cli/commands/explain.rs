@@ -1,0 +1,181 @@
+//! `orch explain`
+
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::build::without_secrets;
+use crate::cli::{Invocation, Status};
+use crate::diagnostic::{Diagnostic, Origin, Result, Text, mask};
+use crate::graph::Node;
+use crate::report::table;
+use crate::run::flags::{Flags, ValueFlags};
+use crate::run::visit::{HookLevel, Visit};
+use crate::run::{Services, Workspace, job};
+use crate::state::{self, World};
+use crate::value::Value;
+use crate::value::merge::{Rule, merge};
+use crate::yaml::{self, Dialect};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  orch -e prod explain api                  Every value that the project gives the release
+  orch -e prod explain web/api image.tag    One value, or all beneath a key";
+
+/// Longer values would push the places of all others off the screen.
+const WIDEST: usize = 70;
+
+#[derive(Args)]
+pub struct Explain {
+    /// NAME, NAMESPACE/NAME or CONTEXT/NAMESPACE/NAME
+    release: String,
+    /// A path such as image.tag or env[0].name
+    key: Option<String>,
+    #[command(flatten)]
+    values: ValueFlags,
+}
+
+impl Explain {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let services = invocation.start(Flags { values: self.values, ..Flags::default() })?;
+        let (key, mut found) = (Arc::<str>::from(self.key.unwrap_or_default()), false);
+        let is_meant = |node: &&Node| format!("/{}", node.id).ends_with(&format!("/{}", self.release));
+        let print = async |workspace: &Workspace, slots: &[usize]| {
+            for node in slots.iter().flat_map(|slot| workspace.listed(*slot)).filter(is_meant) {
+                let (node, key) = (node.clone(), key.clone());
+                let text = services.compute(move |services| explain(services, &node, &key)).await?;
+                invocation
+                    .console
+                    .result(&format!("{}{text}", if std::mem::replace(&mut found, true) { "\n" } else { "" }));
+            }
+            Ok(())
+        };
+        let workspace =
+            Visit { command: "explain", needs: None, hooks: HookLevel::Global }.files(&services, print).await?;
+        if found || !workspace.had_selected {
+            return Ok(if found { Status::Done } else { invocation.status_of(&workspace) });
+        }
+        let error = Diagnostic::new(format!(
+            "environment `{}` has no release `{}`",
+            workspace.options.environment, self.release
+        ));
+        let names = workspace.graph.nodes().flat_map(|node| [node.id.name.clone(), node.id.to_string()]);
+        Ok(invocation.no_match(&error.hint("`orch list` shows the releases").suggest(&self.release, names)))
+    }
+}
+
+#[derive(Clone, PartialEq)]
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+fn explain(services: &Services, node: &Node, key: &str) -> Result<String> {
+    let values = job::values(services, node)?;
+    let mut merged = values.merged();
+    for assignment in &values.assignments {
+        let sets_an_item = assignment.argument.split('=').next().is_some_and(|name| name.contains('['));
+        merged = merge(&merged, &assignment.tree, if sets_an_item { Rule::ByIndex } else { Rule::Replace });
+    }
+    let defaults = chart_defaults(services, node);
+    if !key.is_empty() {
+        merged = merge(&defaults, &merged, Rule::Replace);
+    }
+    let files = values.layers.iter().flat_map(|layer| layer.documents.iter());
+    let sources: Vec<&Value> =
+        [&defaults].into_iter().chain(files).chain(values.assignments.iter().map(|one| &one.tree)).collect();
+    let (mut path, mut leaves) = (parse(key), Vec::new());
+    let Some((top, _)) = find(&merged, &path) else { return Err(unknown_key(node, key, &merged)) };
+    collect_leaves(top, &mut path, &mut leaves);
+    let mut rows = Vec::new();
+    for (path, value) in leaves.into_iter().filter(|(path, _)| !path.is_empty()) {
+        let names: Vec<String> = path
+            .iter()
+            .map(|step| spell(std::slice::from_ref(step)).trim_matches(['[', ']']).replace("\\.", "."))
+            .collect();
+        let is_secret = values.secret_paths.iter().any(|secret| names.starts_with(secret));
+        let shown = |value: &Value| if is_secret { mask::MASK.to_owned() } else { show(value) };
+        let mut history = sources.iter().rev().filter_map(|source| find(source, &path));
+        let origin = history.next().map(|(_, origin)| origin.to_string()).unwrap_or_default();
+        rows.push([format!("  {}: {}", spell(&path), shown(value)), origin]);
+        rows.extend(history.map(|(value, origin)| [format!("    overrides {}", shown(value)), origin.to_string()]));
+    }
+    let lay_out = |rows: &[[String; 2]]| table(rows, "   ");
+    let body: String = rows.chunk_by(|a, b| a[0].len().max(b[0].len()) <= WIDEST).map(lay_out).collect();
+    let body = if rows.is_empty() { "  The project gives it no values.\n" } else { &body };
+    Ok(format!("{}, declared at {}\n{body}", node.id, node.origin()))
+}
+
+/// Those of a chart in a local folder. Any other would have to be downloaded.
+fn chart_defaults(services: &Services, node: &Node) -> Value {
+    let path = state::clean(&node.file.place.folder.join(&node.file.chart_of(&node.release).text).join("values.yaml"));
+    let defaults = services.world.text(&path).and_then(|source| yaml::parse(&Text::of(&source), Dialect::V2));
+    defaults.ok().filter(|defaults| defaults.as_map().is_some()).unwrap_or_else(Value::empty_map)
+}
+
+fn parse(key: &str) -> Vec<Step> {
+    let steps = |name: String| {
+        let indexes = name.split_once('[').and_then(|(name, rest)| {
+            let numbers = rest.strip_suffix(']')?.split("][").map(|number| number.parse().ok().map(Step::Index));
+            [Some(Step::Key(name.to_owned()))].into_iter().chain(numbers).collect::<Option<Vec<_>>>()
+        });
+        indexes.unwrap_or_else(|| vec![Step::Key(name)])
+    };
+    state::split_key(key.trim_start_matches('.')).into_iter().flat_map(steps).collect()
+}
+
+fn spell(path: &[Step]) -> String {
+    let step = |(place, step): (usize, &Step)| match step {
+        Step::Key(name) => format!("{}{}", if place == 0 { "" } else { "." }, name.replace('.', "\\.")),
+        Step::Index(index) => format!("[{index}]"),
+    };
+    path.iter().enumerate().map(step).collect()
+}
+
+/// The value at `path`, and where it is set. A list or map counts from the line of its key.
+fn find<'a>(root: &'a Value, path: &[Step]) -> Option<(&'a Value, &'a Origin)> {
+    path.iter().try_fold((root, &root.origin), |(value, _), step| match step {
+        // `--set a[2]=x` fills the places before with nulls, which set nothing.
+        Step::Index(index) => value
+            .as_list()?
+            .get(*index)
+            .filter(|item| item.origin.is_known() || !item.is_null())
+            .map(|item| (item, &item.origin)),
+        Step::Key(name) => {
+            let (key, item) = value.as_map()?.iter().find(|(key, _)| key.as_str() == name)?;
+            Some((
+                item,
+                if item.text().is_none() && key.origin.is_known() || !item.origin.is_known() {
+                    &key.origin
+                } else {
+                    &item.origin
+                },
+            ))
+        }
+    })
+}
+
+fn collect_leaves<'a>(value: &'a Value, path: &mut Vec<Step>, leaves: &mut Vec<(Vec<Step>, &'a Value)>) {
+    let Some(map) = value.as_map().filter(|map| !map.is_empty()) else { return leaves.push((path.clone(), value)) };
+    let mut entries: Vec<_> = map.iter().collect();
+    entries.sort_by_key(|(key, _)| key.as_str());
+    for (key, item) in entries {
+        path.push(Step::Key(key.as_str().to_owned()));
+        collect_leaves(item, path, leaves);
+        path.pop();
+    }
+}
+
+fn show(value: &Value) -> String {
+    let value = without_secrets(value);
+    let yaml = value.as_str().map(|_| yaml::emit(&value, Dialect::V3)).filter(|text| text.lines().count() == 1);
+    yaml.map_or_else(|| serde_json::Value::from(&value).to_string(), |text| text.trim_end().to_owned())
+}
+
+fn unknown_key(node: &Node, key: &str, merged: &Value) -> Diagnostic {
+    let mut leaves = Vec::new();
+    collect_leaves(merged, &mut Vec::new(), &mut leaves);
+    let known = leaves.iter().flat_map(|(path, _)| (1..=path.len()).map(|length| spell(&path[..length])));
+    let error = Diagnostic::new(format!("the project does not set `{key}` for release `{}`", node.id));
+    error.hint("if its chart has such a value, the chart's default holds").suggest(key, known)
+}

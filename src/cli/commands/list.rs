@@ -1,0 +1,108 @@
+//! `orch list`
+
+use std::sync::Arc;
+
+use clap::{Args, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use crate::cli::{Invocation, Status};
+use crate::diagnostic::Result;
+use crate::graph::Node;
+use crate::report::table;
+use crate::run::flags::Flags;
+use crate::run::visit::{HookLevel, Visit};
+use crate::run::{Services, Workspace, job};
+
+#[derive(Args)]
+pub struct List {
+    /// How to print the list
+    #[arg(long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// Run no global hooks
+    #[arg(long)]
+    skip_charts: bool,
+    #[arg(long, hide = true)]
+    keep_temp_dir: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Row {
+    pub name: String,
+    pub namespace: String,
+    enabled: bool,
+    installed: bool,
+    labels: String,
+    chart: String,
+    version: String,
+}
+
+impl List {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let services = invocation.start(Flags::default())?;
+        let (rows, workspace) =
+            rows(&services, if self.skip_charts { HookLevel::None } else { HookLevel::Global }).await?;
+        let status = if rows.is_empty() { invocation.status_of(&workspace) } else { Status::Done };
+        if status == Status::Done {
+            // Other programs read these names, and a short secret may well equal one.
+            invocation.console.unmasked_result(&match self.output {
+                Format::Json => serde_json::to_string(&rows).unwrap_or_default() + "\n",
+                Format::Table => as_table(rows),
+            });
+        }
+        std::mem::forget(workspace);
+        Ok(status)
+    }
+}
+
+pub async fn rows(services: &Arc<Services>, hooks: HookLevel) -> Result<(Vec<Row>, Workspace)> {
+    let mut rows = Vec::new();
+    let collect = async |workspace: &Workspace, slots: &[usize]| {
+        let nodes: Vec<Node> = slots.iter().flat_map(|slot| workspace.listed(*slot)).cloned().collect();
+        let listing =
+            move |services: &Services| nodes.iter().map(|node| row(services, node)).collect::<Result<Vec<_>>>();
+        rows.extend(services.compute(listing).await?);
+        Ok(())
+    };
+    let workspace = Visit { command: "list", needs: None, hooks }.files(services, collect).await?;
+    rows.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    Ok((rows, workspace))
+}
+
+fn row(services: &Services, node: &Node) -> Result<Row> {
+    let spec = &node.release.spec;
+    let mut labels: Vec<_> = spec.labels.iter().collect();
+    labels.sort_by_key(|(key, _)| *key);
+    let labels: Vec<String> = labels.into_iter().map(|(key, value)| format!("{key}:{value}")).collect();
+    let locked = services.world.sources.locked_version(&job::chart_request(services, node))?;
+    Ok(Row {
+        name: node.id.name.clone(),
+        namespace: node.id.namespace.clone(),
+        enabled: node.release.enabled,
+        installed: node.release.is_installed(),
+        labels: labels.join(","),
+        chart: spec.chart.text.clone(),
+        version: locked.unwrap_or_else(|| spec.version.text.clone()),
+    })
+}
+
+fn as_table(rows: Vec<Row>) -> String {
+    let heading = ["NAME", "NAMESPACE", "ENABLED", "INSTALLED", "LABELS", "CHART", "VERSION"].map(str::to_owned);
+    let cells = |row: Row| {
+        [
+            row.name,
+            row.namespace,
+            row.enabled.to_string(),
+            row.installed.to_string(),
+            row.labels,
+            row.chart,
+            row.version,
+        ]
+    };
+    table(&[heading].into_iter().chain(rows.into_iter().map(cells)).collect::<Vec<_>>(), "\t")
+}

@@ -1,0 +1,172 @@
+//! Every command, and the groups in which the help lists them.
+
+mod apply;
+mod build;
+mod cache;
+mod completion;
+mod create;
+mod deploying;
+mod deps;
+mod destroy;
+mod diff;
+mod explain;
+mod fetch;
+mod helm_each;
+mod init;
+mod list;
+mod parity;
+mod print_env;
+mod reference;
+mod rollout;
+mod schema;
+mod show_dag;
+mod template;
+mod version;
+mod write_values;
+
+use clap::{Args, Subcommand};
+
+use super::{Invocation, Status};
+use crate::diagnostic::Result;
+use crate::run::Mode;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the changes, repairs and blockers that `apply` would meet, and write nothing
+    #[command(after_help = diff::EXAMPLES)]
+    Diff(diff::Diff),
+    /// Upgrade the releases that have changed, and mend what is stuck
+    #[command(after_help = apply::EXAMPLES)]
+    Apply(apply::Apply),
+    /// Upgrade every release, changed or not
+    Sync(apply::Sync),
+    /// Apply the environments of orch.yaml, wave by wave
+    #[command(after_help = rollout::EXAMPLES)]
+    Rollout(rollout::Rollout),
+    /// Uninstall the releases, those that are needed last
+    #[command(alias = "delete")]
+    Destroy(destroy::Destroy),
+    /// Show helm's status of each release
+    Status(helm_each::ReleaseStatus),
+    /// Run each chart's tests on the cluster
+    Test(helm_each::Test),
+    /// List the releases
+    List(list::List),
+    /// Render the manifests, with no cluster
+    #[command(after_help = template::EXAMPLES)]
+    Template(template::Template),
+    /// Show which file and line set each value of a release, and what it overrode
+    #[command(after_help = explain::EXAMPLES)]
+    Explain(explain::Explain),
+    /// Write each release's merged values files to one file
+    WriteValues(write_values::WriteValues),
+    /// Print each state file as it is evaluated
+    Build(build::Build),
+    /// Print the state values of each state file
+    PrintEnv(print_env::PrintEnv),
+    /// Show the order that `needs` gives, as a table or a diagram
+    ShowDag(show_dag::ShowDag),
+    /// Run `helm lint` on each chart, with the release's values
+    Lint(helm_each::Lint),
+    /// Run each release's `unitTests` with the helm-unittest plugin
+    Unittest(helm_each::Unittest),
+    /// Compare releases and values with those of the installed helmfile, with no cluster
+    Parity(parity::Parity),
+    /// Update the lock file, and the dependencies of local charts
+    Deps(deps::Deps),
+    /// Add the repositories to Helm's own list
+    Repos(deps::Repos),
+    /// Download the charts to a folder
+    Fetch(fetch::Fetch),
+    /// Show or clear the cache of charts and remote files
+    #[command(subcommand)]
+    Cache(cache::Cache),
+    /// Check that the programs which this project needs are installed
+    Init(init::Init),
+    /// Start a new project
+    Create(create::Create),
+    /// Print JSON Schemas for editors
+    Schema(schema::Schema),
+    /// Print a completion script for a shell
+    Completion(completion::Completion),
+    /// Print the version
+    Version(version::Version),
+    /// Print the command reference as Markdown, or write man pages
+    #[command(hide = true)]
+    Reference(reference::Reference),
+}
+
+/// Each heading, and the command that begins its group.
+const GROUPS: [(&str, &str); 4] = [("Deploy", "diff"), ("Inspect", "list"), ("Charts", "deps"), ("Set up", "init")];
+
+impl Command {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        match self {
+            Self::Diff(command) => command.run(invocation).await,
+            Self::Apply(command) => command.run(invocation).await,
+            Self::Sync(command) => command.run(invocation, Mode::Sync, None).await,
+            Self::Rollout(command) => command.run(invocation).await,
+            Self::Destroy(command) => command.run(invocation).await,
+            Self::Status(command) => command.run(invocation).await,
+            Self::Test(command) => command.run(invocation).await,
+            Self::List(command) => command.run(invocation).await,
+            Self::Template(command) => command.run(invocation).await,
+            Self::Explain(command) => command.run(invocation).await,
+            Self::WriteValues(command) => command.run(invocation).await,
+            Self::Build(command) => command.run(invocation).await,
+            Self::PrintEnv(command) => command.run(invocation).await,
+            Self::ShowDag(command) => command.run(invocation).await,
+            Self::Lint(command) => command.run(invocation).await,
+            Self::Unittest(command) => command.run(invocation).await,
+            Self::Parity(command) => command.run(invocation).await,
+            Self::Deps(command) => command.run(invocation).await,
+            Self::Repos(command) => command.run(invocation).await,
+            Self::Fetch(command) => command.run(invocation).await,
+            Self::Cache(command) => command.run(invocation),
+            Self::Init(command) => command.run(invocation).await,
+            Self::Create(command) => command.run(invocation),
+            Self::Schema(command) => Ok(command.run(invocation)),
+            Self::Completion(command) => Ok(command.run(invocation)),
+            Self::Version(command) => Ok(command.run(invocation)),
+            Self::Reference(command) => command.run(invocation),
+        }
+    }
+}
+
+/// clap lists all commands under one heading, so the list is laid out here.
+pub fn with_grouped_help(command: clap::Command) -> clap::Command {
+    let (heading, name) = (*command.get_styles().get_header(), *command.get_styles().get_literal());
+    let mut list = String::new();
+    for one in command.get_subcommands().filter(|one| !one.is_hide_set()) {
+        if let Some((title, _)) = GROUPS.iter().find(|(_, first)| *first == one.get_name()) {
+            list += &format!("\n{heading}{title}:{heading:#}\n");
+        }
+        list += &format!("  {name}{:12}{name:#}  {}\n", one.get_name(), one.get_about().unwrap_or_default());
+    }
+    let usual = "`orch help COMMAND` shows its flags, and those that all commands take.";
+    command.help_template(format!("{{about}}\n\n{{usage-heading}} {{usage}}\n{list}\n{usual}{{after-help}}"))
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Running")]
+struct Concurrency {
+    /// Releases to work on at once, counting those that wait; 1 gives helmfile's exact order [default: no limit]
+    #[arg(long = "concurrency", value_name = "N", default_value_t = 0, hide_default_value = true)]
+    limit: usize,
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Running")]
+struct HelmFlags {
+    #[command(flatten)]
+    concurrency: Concurrency,
+    /// More arguments for helm
+    #[arg(long, allow_hyphen_values = true, default_value = "", hide_default_value = true)]
+    args: String,
+}
+
+impl From<HelmFlags> for crate::run::flags::Flags {
+    fn from(flags: HelmFlags) -> Self {
+        Self { concurrency: flags.concurrency.limit, helm_args: flags.args, ..Self::default() }
+    }
+}

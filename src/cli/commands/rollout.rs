@@ -1,0 +1,57 @@
+//! `orch rollout`
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::deploying::{Ending, PlanFlags};
+use crate::cli::{Invocation, Status};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::run::{Mode, Request, rollout};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  orch rollout --dry-run --out plan.json --report plan.md    Plan every wave on a pull request
+  orch rollout --plan plan.json                              Roll it out; run it again to resume
+  orch rollout --wave world --shard 1/3                      Take a third of one wave's environments";
+
+#[derive(Args)]
+#[command(next_help_heading = "Plan")]
+pub struct Rollout {
+    /// Take only this wave
+    #[arg(long, value_name = "NAME")]
+    wave: Option<String>,
+    /// Show the plan of every wave, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Save the plan, for --plan
+    #[arg(long, value_name = "FILE", requires = "dry_run")]
+    out: Option<PathBuf>,
+    /// Keep to a saved plan, and refuse if anything has moved
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    plan: Option<PathBuf>,
+    #[command(flatten)]
+    flags: PlanFlags,
+}
+
+impl Rollout {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let Self { wave, dry_run, out, plan, flags } = self;
+        let mode = if dry_run { Mode::Diff } else { Mode::Apply };
+        let summary = async {
+            if let Some(name) = &invocation.global.environment {
+                let error =
+                    Diagnostic::new(format!("`rollout` takes its environments from the waves, but was given `{name}`"));
+                return Err(
+                    error.hint("leave out --environment and HELMFILE_ENVIRONMENT; choose with --wave, or use `apply`")
+                );
+            }
+            let (services, request) = flags.start(invocation, mode, true, plan.as_deref())?;
+            Ok(rollout(&services, Request { save_to: out, ..request }, wave.as_deref()).await)
+        };
+        let summary = summary.await;
+        let ending =
+            Ending { command: "rollout", mode, detailed_exitcode: flags.detailed_exitcode, reports: &flags.run.report };
+        Ok(ending.conclude(invocation, summary))
+    }
+}

@@ -1,0 +1,118 @@
+//! `orch template`
+
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::HelmFlags;
+use crate::cli::{Invocation, Status, path_template};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::cannot;
+use crate::graph::Node;
+use crate::helm::{Printed, Verb};
+use crate::run::Services;
+use crate::run::flags::{Flags, NeedsFlags, RenderFlags, ValueFlags};
+use crate::run::job::{self, Reach};
+use crate::run::visit::{HookLevel, Visit};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  orch -l name=api template --show-only templates/deployment.yaml
+  orch -e prod template --include-crds --output-dir \"$PWD/manifests\"";
+
+const USUAL_FOLDER: &str = "{{ .OutputDir }}/{{ .State.BaseName }}-{{ .State.AbsPathSHA1 }}-{{ .Release.Name }}";
+
+#[derive(Args)]
+pub struct Template {
+    #[command(flatten)]
+    output: Output,
+    /// The Kubernetes version that charts see
+    #[arg(long, value_name = "VERSION")]
+    kube_version: Option<String>,
+    #[arg(long, hide = true)]
+    skip_cleanup: bool,
+    #[command(flatten)]
+    helm: HelmFlags,
+    #[command(flatten)]
+    needs: NeedsFlags,
+    #[command(flatten)]
+    values: ValueFlags,
+    #[command(flatten)]
+    render: RenderFlags,
+}
+
+#[derive(Args)]
+struct Output {
+    /// Write the manifests to files in this folder
+    #[arg(long, value_name = "FOLDER")]
+    output_dir: Option<String>,
+    /// A Go template for each release's folder, with .OutputDir, .State, .Release and .Environment
+    #[arg(long, value_name = "TEMPLATE")]
+    output_dir_template: Option<String>,
+    /// Also render the CRDs in each chart's crds/ folder
+    #[arg(long)]
+    include_crds: bool,
+    /// Leave out the charts' hooks
+    #[arg(long)]
+    no_hooks: bool,
+    /// Leave out the charts' tests
+    #[arg(long)]
+    skip_tests: bool,
+    /// Render only this template of each chart
+    #[arg(long, value_name = "FILE")]
+    show_only: Vec<String>,
+}
+
+impl Template {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let Self { output, kube_version, helm, needs, values, render, .. } = self;
+        let services =
+            invocation.start(Flags { kube_version, drop_crds: !output.include_crds, values, render, ..helm.into() })?;
+        services.warm_up_helm();
+        let output = Arc::new(output);
+        let visit = Visit { command: "template", needs: Some(needs.policy()), hooks: HookLevel::All };
+        let print = |node: &Node, printed: Result<Printed>| {
+            let Printed { stdout, stderr } = printed.map_err(|error| error.context(&node.id))?;
+            if !stderr.trim().is_empty() {
+                services.warn(Diagnostic::new(format!("helm: {}", stderr.trim())));
+            }
+            invocation.console.unmasked_result(&stdout);
+            Ok(())
+        };
+        let workspace =
+            visit.releases(&services, |services, node| output.clone().render(services, node), print).await?;
+        Ok(invocation.status_of(&workspace))
+    }
+}
+
+impl Output {
+    async fn render(self: Arc<Self>, services: Arc<Services>, node: Node) -> Result<Printed> {
+        let prepare = move |services: &Services| {
+            Ok((job::prepare(services, &node, Reach::Offline, None)?, self.arguments(services, &node)?))
+        };
+        let (prepared, arguments) = services.compute(prepare).await?;
+        services.engine.run_helm(&prepared.job, Verb::Template, &arguments).await
+    }
+
+    fn arguments(&self, services: &Services, node: &Node) -> Result<Vec<String>> {
+        let switches = [
+            (self.include_crds, "--include-crds"),
+            (self.no_hooks, "--no-hooks"),
+            (self.skip_tests, "--skip-tests"),
+            (services.flags.render.validate, "--validate"),
+        ];
+        let mut arguments: Vec<String> =
+            switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned()).collect();
+        arguments.extend(self.show_only.iter().map(|file| format!("--show-only={file}")));
+        let (parent, template) = (self.output_dir.as_deref().unwrap_or_default(), self.output_dir_template.as_deref());
+        if let Some(template) =
+            template.filter(|text| !text.is_empty()).or((!parent.is_empty()).then_some(USUAL_FOLDER))
+        {
+            let folder =
+                path_template::render(services, node, "--output-dir-template", template, &[("OutputDir", parent)])?;
+            std::fs::create_dir_all(&folder).map_err(cannot("create", &folder))?;
+            arguments.push(format!("--output-dir={}", folder.display()));
+        }
+        Ok(arguments)
+    }
+}

@@ -1,0 +1,64 @@
+//! `orch write-values`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::Concurrency;
+use crate::cli::{Invocation, Status, path_template};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::cannot;
+use crate::graph::Node;
+use crate::run::flags::{Flags, ValueFlags};
+use crate::run::visit::{HookLevel, Visit};
+use crate::run::{Services, job};
+use crate::state::World;
+use crate::yaml::{self, Dialect};
+
+const USUAL_FILE: &str = "{{ .State.BaseName }}-{{ .State.AbsPathSHA1 }}/{{ .Release.Name }}.yaml";
+pub const VISIT: Visit = Visit { command: "write-values", needs: None, hooks: HookLevel::Values };
+
+#[derive(Args)]
+pub struct WriteValues {
+    /// A Go template for each file's path, with .State, .Release and .Environment
+    #[arg(long, value_name = "TEMPLATE", default_value = USUAL_FILE)]
+    output_file_template: String,
+    #[command(flatten)]
+    concurrency: Concurrency,
+    #[command(flatten)]
+    values: ValueFlags,
+}
+
+impl WriteValues {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let services =
+            invocation.start(Flags { concurrency: self.concurrency.limit, values: self.values, ..Flags::default() })?;
+        let template: Arc<str> =
+            Some(&*self.output_file_template).filter(|text| !text.is_empty()).unwrap_or(USUAL_FILE).into();
+        let render = |services: Arc<Services>, node: Node| {
+            let template = template.clone();
+            async move { services.compute(move |services| content(services, &node, &template)).await }
+        };
+        let write = |node: &Node, content: Result<(PathBuf, String)>| {
+            let (path, text) = content.map_err(|error| error.context(&node.id))?;
+            let written =
+                path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, text));
+            written.map_err(cannot("write", &path))?;
+            services.inform(format!("wrote {}", services.world.display(&path)));
+            Ok(())
+        };
+        let workspace = VISIT.releases(&services, render, write).await?;
+        Ok(invocation.status_of(&workspace))
+    }
+}
+
+fn content(services: &Services, node: &Node, template: &str) -> Result<(PathBuf, String)> {
+    let values = job::values(services, node)?;
+    if !values.assignments.is_empty() {
+        let warning = Diagnostic::new("`set` entries and --set are not written, as in helmfile");
+        services.warn(warning.hint("`orch explain RELEASE` shows the values with them"));
+    }
+    let path = path_template::render(services, node, "--output-file-template", template, &[])?;
+    Ok((path, yaml::emit(&values.as_written()?, Dialect::V3)))
+}

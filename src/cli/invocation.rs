@@ -1,0 +1,108 @@
+//! One start of the program: its console, its signals, and the services that a command asks for.
+
+use std::sync::{Arc, OnceLock};
+
+use super::global::GlobalFlags;
+use super::{Status, refused};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::explain_no_match;
+use crate::process::{Cancel, Surroundings};
+use crate::report::{Console, Progress};
+use crate::run::flags::{DiffFormat, Flags};
+use crate::run::{SavedPlan, Services, Setup, Workspace};
+
+/// What a shell reports for a program that SIGINT has ended.
+const INTERRUPTED: i32 = 130;
+
+pub struct Invocation {
+    pub surroundings: Surroundings,
+    pub global: GlobalFlags,
+    pub console: Arc<Console>,
+    pub cancel: Cancel,
+    started: Arc<OnceLock<(Arc<Progress>, Arc<Services>)>>,
+}
+
+/// How closely a run looks at clusters.
+#[derive(Default)]
+pub struct Scrutiny {
+    pub drift: bool,
+    pub verify: bool,
+    pub saved_plan: Option<SavedPlan>,
+}
+
+impl Invocation {
+    pub fn new(surroundings: Surroundings, global: GlobalFlags, console: Arc<Console>) -> Result<Self> {
+        let cancel =
+            Cancel::on_signals().map_err(|error| Diagnostic::new(format!("cannot listen for signals: {error}")))?;
+        let surroundings = global.with_kubeconfig(surroundings);
+        refused::idle_variables(&surroundings).iter().for_each(|warning| console.warning(warning));
+        let invocation = Self { surroundings, global, console, cancel: cancel.clone(), started: Arc::default() };
+        let started = invocation.started.clone();
+        tokio::spawn(async move {
+            cancel.killed().await;
+            started.get().inspect(|(_, services)| services.clean_up());
+            std::process::exit(INTERRUPTED);
+        });
+        Ok(invocation)
+    }
+
+    pub fn start(&mut self, flags: Flags) -> Result<Arc<Services>> {
+        self.start_with(flags, Scrutiny::default())
+    }
+
+    pub fn start_with(
+        &mut self,
+        flags: Flags,
+        Scrutiny { drift, verify, saved_plan }: Scrutiny,
+    ) -> Result<Arc<Services>> {
+        let (global, surroundings) = (&self.global, self.surroundings.clone());
+        let (options, warnings) = global.state_options(&surroundings)?;
+        warnings.iter().for_each(|warning| self.console.warning(warning));
+        let progress = Progress::new(self.console.clone(), &surroundings, flags.diff.output == Some(DiffFormat::Json));
+        let flags = Flags {
+            helm_binary: global.helm_binary.clone().unwrap_or_default(),
+            kustomize_binary: global.kustomize_binary.clone().unwrap_or_default(),
+            skip_deps: global.skip_deps,
+            skip_refresh: global.skip_refresh || flags.skip_refresh,
+            oci_plain_http: global.oci_plain_http,
+            no_cache: global.no_cache,
+            live_output: global.enable_live_output,
+            interactive: global.interactive,
+            ..flags
+        };
+        let (observer, cancel) = (progress.clone(), self.cancel.clone());
+        let services =
+            Services::new(Setup { surroundings, observer, cancel, flags, options, drift, verify, saved_plan })?;
+        let _ = self.started.set((progress, services.clone()));
+        Ok(services)
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        self.started.get().map(|(progress, _)| &**progress)
+    }
+
+    /// The status of a command that has worked on all of `workspace`'s selected releases.
+    pub fn status_of(&self, workspace: &Workspace) -> Status {
+        if workspace.had_selected {
+            Status::Done
+        } else {
+            self.no_match(&explain_no_match(&workspace.project, &workspace.options))
+        }
+    }
+
+    pub fn no_match(&self, reason: &Diagnostic) -> Status {
+        if self.global.allow_no_matching_release {
+            self.console.warning(&Diagnostic::new(reason.message()));
+            return Status::Done;
+        }
+        self.console.error(reason);
+        Status::NoMatch
+    }
+
+    pub fn close(self) {
+        if let Some((progress, services)) = self.started.get() {
+            progress.close();
+            services.clean_up();
+        }
+    }
+}

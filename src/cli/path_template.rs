@@ -1,0 +1,37 @@
+//! The templates that say where `template`, `write-values` and `fetch` put their files.
+
+use std::path::PathBuf;
+
+use sha1::{Digest, Sha1};
+
+use crate::diagnostic::{Result, Source, Text};
+use crate::graph::Node;
+use crate::run::Services;
+use crate::state;
+use crate::template::{Data, Syntax};
+
+/// A relative path is meant from the folder that helmfile would work in: the state file's, as a rule.
+pub fn render(
+    services: &Services,
+    node: &Node,
+    flag: &str,
+    template: &str,
+    more: &[(&'static str, &str)],
+) -> Result<PathBuf> {
+    let (file, folder) = (&node.file, &node.file.place.working_folder);
+    let (path, absolute) = (file.path.strip_prefix(folder).unwrap_or(&file.path), file.path.to_string_lossy());
+    let state = vec![
+        ("BaseName", Data::string(&path.with_extension("").to_string_lossy())),
+        ("Path", Data::string(&path.to_string_lossy())),
+        ("AbsPath", Data::string(&absolute)),
+        ("AbsPathSHA1", Data::string(&hex::encode(&Sha1::digest(absolute.as_bytes())[..4]))),
+    ];
+    let mut fields = vec![
+        ("State", Data::object("state", state)),
+        ("Release", node.release.data()),
+        ("Environment", file.environment.data()),
+    ];
+    fields.extend(more.iter().map(|(name, text)| (*name, Data::string(text))));
+    let (text, data) = (Text::of(&Source::new(flag, template)), Data::object("the path's context", fields));
+    Ok(state::clean(&folder.join(services.evaluator.render(Syntax::Go, &text, &data, folder, folder)?.as_str())))
+}

@@ -1,0 +1,61 @@
+//! The flags and variables of helmfile that orch does not honour, each with its reason.
+
+use clap::ArgMatches;
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::process::Surroundings;
+
+/// A flag, the value that is refused, and why.
+const FLAGS: [(&str, bool, &str); 5] = [
+    (
+        "skip-cleanup",
+        true,
+        "values reach helm through memory, so there are no files to keep; `write-values` writes them",
+    ),
+    ("keep-temp-dir", true, "`list` prepares no charts; `fetch` writes them to a folder"),
+    ("cleanup", true, "Helm 3 and 4 have no such flag; give the test pods a `helm.sh/hook-delete-policy`"),
+    ("enforce-plugin-verification", true, "orch installs no plugins"),
+    (
+        "strip-args-values-on-exit-error",
+        false,
+        "errors hold helm's message and never its arguments; --debug shows those",
+    ),
+];
+
+pub fn check(matches: &ArgMatches, surroundings: &Surroundings) -> Result<()> {
+    for (flag, refused, reason) in FLAGS {
+        if matches.try_get_one::<bool>(&flag.replace('-', "_")).is_ok_and(|given| given == Some(&refused)) {
+            let spelling = if refused { format!("--{flag}") } else { format!("--{flag}=false") };
+            return Err(Diagnostic::new(format!("{spelling} is not supported: {reason}")).hint("leave the flag out"));
+        }
+    }
+    let is_off = |text: &str| matches!(text, "0" | "f" | "F" | "false" | "FALSE" | "False");
+    if surroundings.variable("HELMFILE_GO_YAML_V3").is_some_and(is_off) {
+        return Err(Diagnostic::new("HELMFILE_GO_YAML_V3=false is not supported: orch has only the newer YAML rules")
+            .hint(
+                "unset it, write `true` and `false` for `yes` and `no` in state values, and check with `orch parity`",
+            ));
+    }
+    Ok(())
+}
+
+/// Variables that ask for something which orch has no use for.
+pub fn idle_variables(surroundings: &Surroundings) -> Vec<Diagnostic> {
+    let idle = [
+        ("HELMFILE_AWS_SDK_LOG_LEVEL", "the AWS client's log is always off, since it would hold secrets"),
+        ("HELMFILE_USE_HELM_STATUS_TO_CHECK_RELEASE_EXISTENCE", "orch reads Helm's records itself"),
+        ("HELMFILE_DISABLE_RUNNER_UNIQUE_ID", "orch puts no ids in its log"),
+        ("HELMFILE_REPO_RETRIES", "downloads are always retried"),
+        ("HELMFILE_LLM_API_KEY", "orch calls no language model"),
+        ("HELMFILE_LLM_BASE_URL", "orch calls no language model"),
+        ("HELMFILE_LLM_MODEL", "orch calls no language model"),
+        ("HELMFILE_LLM_TIMEOUT", "orch calls no language model"),
+        ("HELMFILE_LLM_MAX_TOKENS", "orch calls no language model"),
+    ];
+    let is_set =
+        |(name, _): &(&str, &str)| surroundings.variable(name).is_some_and(|value| !matches!(value, "off" | "false"));
+    idle.into_iter()
+        .filter(is_set)
+        .map(|(name, reason)| Diagnostic::new(format!("{name} has no effect: {reason}")))
+        .collect()
+}

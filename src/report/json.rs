@@ -1,0 +1,109 @@
+//! The JSON report, and the JSON form of a diff. Text is masked before it is escaped.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use super::words;
+use crate::diagnostic::mask;
+use crate::manifest::{Change, ObjectDiff};
+use crate::run::{Action, Outcome, Record, Summary};
+
+const VERSION: u32 = 1;
+
+/// What a run of orch planned and did. Later releases may add fields.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Report<'a> {
+    version: u32,
+    command: &'a str,
+    releases: Vec<Release<'a>>,
+    /// State files that could not be evaluated before earlier changes.
+    unknown_files: Vec<&'a str>,
+    /// Failures that belong to no one release.
+    errors: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Release<'a> {
+    name: &'a str,
+    namespace: &'a str,
+    kube_context: &'a str,
+    environment: &'a str,
+    wave: Option<&'a str>,
+    action: Action,
+    outcome: Outcome,
+    chart: &'a str,
+    chart_version: &'a str,
+    /// The changed objects, as `Kind/name in namespace (apiVersion): change`.
+    objects: Vec<String>,
+    repairs: Vec<String>,
+    blockers: Vec<String>,
+    notices: Vec<String>,
+    known_after: Option<&'a str>,
+    error: Option<String>,
+    revision: Option<u32>,
+    seconds: f64,
+}
+
+pub fn schema() -> Json {
+    schemars::schema_for!(Report).to_value()
+}
+
+fn masked(text: impl ToString) -> String {
+    mask::apply(&text.to_string()).into_owned()
+}
+
+fn release(record: &Record) -> Release<'_> {
+    let all = |texts: &[String]| texts.iter().map(masked).collect();
+    let blockers = (!record.blockers.is_empty()).then(|| masked(record.blockers.join("\n")));
+    Release {
+        name: &record.target.name,
+        namespace: &record.target.namespace,
+        kube_context: &record.target.kube_context,
+        environment: &record.environment,
+        wave: record.wave.as_deref(),
+        action: record.action,
+        outcome: record.outcome,
+        chart: &record.chart,
+        chart_version: &record.version,
+        objects: record.diffs.iter().map(words::object_heading).map(masked).collect(),
+        repairs: all(&record.repairs),
+        blockers: all(&record.blockers),
+        notices: all(&record.notices),
+        known_after: record.known_after.as_deref(),
+        error: record.error.as_ref().map(masked).or(blockers),
+        revision: record.revision,
+        seconds: (record.seconds * 1000.0).round() / 1000.0,
+    }
+}
+
+pub fn report(command: &str, summary: &Summary) -> String {
+    let report = Report {
+        version: VERSION,
+        command,
+        releases: summary.records.iter().map(release).collect(),
+        unknown_files: summary.unknown_files.iter().map(|file| file.name.as_str()).collect(),
+        errors: summary.errors.iter().map(masked).collect(),
+    };
+    serde_json::to_string_pretty(&report).unwrap_or_default() + "\n"
+}
+
+/// One line, with the fields and words of helm-diff's `--output json`, and the release besides.
+pub fn changed_objects(summary: &Summary) -> String {
+    let object = |record: &Record, diff: &ObjectDiff| {
+        let change = match diff.change {
+            Change::Added | Change::Missing => "ADD",
+            Change::Removed => "REMOVE",
+            Change::Changed | Change::Drifted => "MODIFY",
+        };
+        let api = diff.api_version.split('/').next();
+        json!({
+            "api": api, "kind": diff.kind, "namespace": diff.namespace, "name": masked(&diff.name), "change": change,
+            "release": record.target.to_string(),
+        })
+    };
+    let objects = summary.records.iter().flat_map(|record| record.diffs.iter().map(move |diff| object(record, diff)));
+    format!("{}\n", objects.collect::<Json>())
+}

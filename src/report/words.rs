@@ -1,0 +1,149 @@
+//! The words for actions, outcomes and changes that every kind of output shares.
+
+use super::console::Tone;
+use crate::manifest::{Change, Line, ObjectDiff};
+use crate::run::{Action, Outcome, Record, Summary};
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn sign(record: &Record) -> (&'static str, Tone) {
+    match record.action {
+        _ if record.known_after.is_some() => ("?", Tone::Change),
+        Action::Install => ("+", Tone::Good),
+        Action::Upgrade => ("~", Tone::Change),
+        Action::Uninstall => ("-", Tone::Bad),
+        Action::None => ("!", Tone::Change),
+    }
+}
+
+pub fn action(record: &Record) -> &'static str {
+    match record.action {
+        _ if record.known_after.is_some() => "unknown",
+        Action::Install => "install",
+        Action::Upgrade => "upgrade",
+        Action::Uninstall => "uninstall",
+        Action::None if record.has_work() => "repair",
+        Action::None => "none",
+    }
+}
+
+pub fn outcome(record: &Record) -> (&'static str, Tone) {
+    match (record.outcome, record.action) {
+        (Outcome::Ok, Action::Install) => ("installed", Tone::Good),
+        (Outcome::Ok, Action::Upgrade) => ("upgraded", Tone::Good),
+        (Outcome::Ok, Action::Uninstall) => ("uninstalled", Tone::Good),
+        (Outcome::Ok, Action::None) if record.has_work() => ("repaired", Tone::Good),
+        (Outcome::Ok, Action::None) => ("unchanged", Tone::Faint),
+        (Outcome::Failed, _) => ("failed", Tone::Bad),
+        (Outcome::Blocked, _) => ("blocked", Tone::Bad),
+        (Outcome::RolledBack, _) => ("rolled back", Tone::Bad),
+        (Outcome::Skipped, _) => ("skipped", Tone::Change),
+        (Outcome::Planned, _) => ("planned", Tone::Change),
+    }
+}
+
+pub fn is_unchanged(record: &Record) -> bool {
+    record.outcome == Outcome::Ok && !record.has_work()
+}
+
+/// Such as `postgres 15.2.0 → 15.3.1, 2 objects`.
+pub fn extent(record: &Record) -> String {
+    let chart = match &record.old_version {
+        _ if record.version.is_empty() => None,
+        Some(old) if *old != record.version => Some(format!("{} {old} → {}", record.chart, record.version)),
+        _ => (record.action == Action::Install).then(|| format!("{} {}", record.chart, record.version)),
+    };
+    let objects = (!record.diffs.is_empty()).then(|| count(record.diffs.len(), "object"));
+    let after = record.known_after.as_ref().map(|after| format!("known after {after}"));
+    [chart, objects, after].into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// Repairs, blockers and notices, each with its label.
+pub fn remarks(record: &Record) -> impl Iterator<Item = (&'static str, Tone, &String)> {
+    let lists = [
+        ("repair", Tone::Change, &record.repairs),
+        ("blocked", Tone::Bad, &record.blockers),
+        ("notice", Tone::Faint, &record.notices),
+    ];
+    lists.into_iter().flat_map(|(label, tone, texts)| texts.iter().map(move |text| (label, tone, text)))
+}
+
+pub fn object_heading(diff: &ObjectDiff) -> String {
+    let change = match diff.change {
+        Change::Added => "added",
+        Change::Removed => "removed",
+        Change::Changed => "changed",
+        Change::Drifted => "edited in the cluster",
+        Change::Missing => "deleted in the cluster",
+    };
+    let namespace = if diff.namespace.is_empty() { String::new() } else { format!(" in {}", diff.namespace) };
+    format!("{}/{}{namespace} ({}): {change}", diff.kind, diff.name, diff.api_version)
+}
+
+pub fn diff_line(line: &Line) -> (String, Option<Tone>) {
+    match line {
+        Line::Same(text) => (format!("  {text}"), None),
+        Line::Added(text) => (format!("+ {text}"), Some(Tone::Good)),
+        Line::Removed(text) => (format!("- {text}"), Some(Tone::Bad)),
+        Line::Gap => ("  …".to_owned(), Some(Tone::Faint)),
+    }
+}
+
+fn tally<'a>(words: impl Iterator<Item = &'a str>, order: &[&str]) -> String {
+    let words: Vec<&str> = words.collect();
+    let counts = order.iter().map(|word| (words.iter().filter(|other| *other == word).count(), word));
+    let parts: Vec<String> =
+        counts.filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).collect();
+    if parts.is_empty() { "No releases".to_owned() } else { parts.join(", ") }
+}
+
+/// Such as `1 to install, 58 unchanged. 1 blocked.`
+pub fn plan_totals(summary: &Summary) -> String {
+    let word = |record: &Record| match action(record) {
+        _ if record.outcome == Outcome::Failed => "failed",
+        "install" => "to install",
+        "upgrade" => "to upgrade",
+        "uninstall" => "to uninstall",
+        "repair" => "to repair",
+        "unknown" => "not known yet",
+        _ if record.outcome == Outcome::Skipped => "not planned",
+        _ => "unchanged",
+    };
+    let order = [
+        "to install",
+        "to upgrade",
+        "to uninstall",
+        "to repair",
+        "not known yet",
+        "unchanged",
+        "failed",
+        "not planned",
+    ];
+    let mut text = tally(summary.records.iter().map(word), &order) + ".";
+    if !summary.unknown_files.is_empty() {
+        text += &format!(" {} not known yet.", count(summary.unknown_files.len(), "file"));
+    }
+    match summary.records.iter().filter(|record| record.outcome == Outcome::Blocked).count() {
+        0 => text,
+        blocked => format!("{text} {blocked} blocked."),
+    }
+}
+
+/// Such as `1 upgraded, 58 unchanged, 1 failed.`
+pub fn outcome_totals(summary: &Summary) -> String {
+    let order = [
+        "installed",
+        "upgraded",
+        "uninstalled",
+        "repaired",
+        "unchanged",
+        "failed",
+        "blocked",
+        "rolled back",
+        "skipped",
+        "planned",
+    ];
+    tally(summary.records.iter().map(|record| outcome(record).0), &order) + "."
+}

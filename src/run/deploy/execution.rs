@@ -1,0 +1,152 @@
+//! Starts each step of the graph as soon as it may, until none is left.
+
+use std::collections::{HashMap, HashSet};
+
+use tokio::task::JoinSet;
+
+use super::file_turn::Opening;
+use super::task::Task;
+use super::{Deployment, Mode};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::{Direction, Frontier, Outline, Step};
+use crate::run::config::Order;
+use crate::run::release::Intent;
+use crate::run::{Event, Outcome};
+
+/// Releases in flight without `--concurrency`. Each one that waits holds a helm process of about 80 MB.
+const MOST_IN_FLIGHT: usize = 128;
+
+enum Finished {
+    Release(usize, Box<Task>),
+    Hooks(Result<()>),
+}
+
+struct Progress {
+    frontier: Frontier,
+    running: JoinSet<(Step, Finished)>,
+    in_flight: HashSet<Step>,
+    /// With whether each succeeded, so that a new frontier can catch up.
+    done: HashMap<Step, bool>,
+}
+
+impl Progress {
+    fn spawn(&mut self, step: Step, work: impl Future<Output = Finished> + Send + 'static) {
+        self.in_flight.insert(step);
+        self.running.spawn(async move { (step, work.await) });
+    }
+
+    fn finish(&mut self, step: Step, succeeded: bool) {
+        self.in_flight.remove(&step);
+        self.done.insert(step, succeeded);
+        self.frontier.finish(step, succeeded);
+    }
+}
+
+impl Deployment {
+    pub async fn execute(&mut self) {
+        self.executed = true;
+        let limit = Some(self.context.services.flags.concurrency).filter(|limit| *limit > 0).unwrap_or(MOST_IN_FLIGHT);
+        let mut progress = Progress {
+            frontier: self.frontier(),
+            running: JoinSet::new(),
+            in_flight: HashSet::new(),
+            done: HashMap::new(),
+        };
+        loop {
+            while progress.running.len() < limit
+                && let Some((step, viable)) = progress.frontier.take()
+            {
+                match progress.done.get(&step) {
+                    Some(succeeded) => progress.frontier.finish(step, *succeeded),
+                    None if progress.in_flight.contains(&step) => {}
+                    None => self.start(step, viable, &mut progress).await,
+                }
+            }
+            match progress.running.join_next().await {
+                Some(Ok((step, Finished::Release(number, task)))) => {
+                    progress.finish(step, self.take_back(number, *task))
+                }
+                Some(Ok((step, Finished::Hooks(outcome)))) => progress.finish(step, self.note(outcome)),
+                Some(Err(error)) => _ = self.note(Err(Diagnostic::new(error.to_string()))),
+                None => break,
+            }
+        }
+        if self.context.request.prune {
+            self.prune().await;
+        }
+    }
+
+    fn frontier(&self) -> Frontier {
+        let (workspace, mode) = (&self.workspace, self.context.request.mode);
+        let numbers: Vec<usize> =
+            workspace.project.slots.iter().filter_map(|slot| self.files.get_index_of(&slot.key)).collect();
+        let direction =
+            |task: &Task| if task.intent(mode) == Intent::Uninstall { Direction::Down } else { Direction::Up };
+        let work: Vec<_> =
+            self.task_of.iter().map(|number| number.map(|number| (number, direction(&self.tasks[number])))).collect();
+        let outline =
+            Outline::new(&workspace.project, &workspace.graph, &numbers, &work).reversed(mode == Mode::Destroy);
+        Frontier::new(&if self.context.services.config.order == Order::Needs {
+            outline.without_file_order()
+        } else {
+            outline
+        })
+    }
+
+    fn slot_of(&self, file: usize) -> Option<usize> {
+        let (key, _) = self.files.get_index(file)?;
+        self.workspace.project.slots.iter().position(|slot| slot.key == *key)
+    }
+
+    async fn start(&mut self, step: Step, viable: bool, progress: &mut Progress) {
+        let context = self.context.clone();
+        let may_start = viable && !context.services.is_halted();
+        match step {
+            Step::Start(file) if may_start && let Some(slot) = self.slot_of(file) => match self.open_file(slot).await {
+                Ok(Opening::Reshaped) => progress.frontier = self.frontier(),
+                Ok(Opening::Ready(hooks)) => {
+                    progress.spawn(step, async move { Finished::Hooks(hooks.run(&context).await) })
+                }
+                Err(error) => progress.finish(step, self.note(Err(error))),
+            },
+            Step::Upgrade(number) | Step::Uninstall(number) if may_start && self.tasks[number].error.is_none() => {
+                let (task, (file, _)) = (
+                    self.tasks[number].clone(),
+                    self.tasks.get_index(number).map(|(key, _)| key.clone()).unwrap_or_default(),
+                );
+                let pins = self.files.get(&file).map(|file| file.pins.clone()).unwrap_or_default();
+                progress.spawn(step, async move {
+                    Finished::Release(number, Box::new(task.take_turn(&context, &pins).await))
+                });
+            }
+            Step::Upgrade(number) | Step::Uninstall(number) => {
+                self.tasks[number].give_up();
+                context.services.tell(Event::Finished(&self.tasks[number].record(&context)));
+                progress.finish(step, false);
+            }
+            Step::End(file) if let Some(closing) = self.slot_of(file).and_then(|slot| self.early_closing(slot)) => {
+                progress.spawn(step, async move {
+                    Finished::Hooks(closing.run(&context.hooks, context.request.mode).await)
+                });
+            }
+            Step::Start(_) | Step::End(_) | Step::Pass => progress.finish(step, may_start),
+        }
+    }
+
+    /// Returns whether the task has succeeded.
+    pub(super) fn take_back(&mut self, number: usize, task: Task) -> bool {
+        self.changed.extend(task.executed.is_some().then_some(number));
+        self.context.services.tell(Event::Finished(&task.record(&self.context)));
+        self.tasks[number] = task;
+        self.tasks[number].outcome == Some(Outcome::Ok)
+    }
+
+    fn note(&mut self, outcome: Result<()>) -> bool {
+        let Err(error) = outcome else { return true };
+        self.errors.push(error);
+        if !self.context.request.keep_going {
+            self.context.services.halt();
+        }
+        false
+    }
+}

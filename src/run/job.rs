@@ -1,0 +1,227 @@
+//! Gathers what helm needs for one release: settings, chart and values. All of it blocks.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::release::{ChartFiles, Job};
+use super::{Services, diff_options, settings};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::Node;
+use crate::helm::{self, Set, Verb};
+use crate::source::{Chart, ChartRequest, Customization};
+use crate::state::{self, Assignment, ReleaseValues, SetFlag, ValuesReader, World};
+use crate::value::Value;
+
+/// Where a chart is rendered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    Offline,
+    Cluster,
+}
+
+#[derive(Clone)]
+pub struct Prepared {
+    pub job: Job,
+    /// The diff names objects, but shows no lines.
+    pub names_only: bool,
+    pub chart: Option<Arc<Chart>>,
+    /// What `--set-file` will read.
+    set_files: Vec<Value>,
+}
+
+impl Prepared {
+    /// Whether helm would be given the same.
+    pub fn equals(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.job, &other.job);
+        let digest = |job: &Job| job.chart.as_ref().map(|chart| chart.digest.clone());
+        let layers = |job: &Job| job.values.layers.iter().map(|layer| layer.yaml.clone()).collect::<Vec<_>>();
+        (digest(ours), layers(ours), &ours.values.sets) == (digest(theirs), layers(theirs), &theirs.values.sets)
+            && (&ours.settings, &ours.policy, &ours.helm_binary)
+                == (&theirs.settings, &theirs.policy, &theirs.helm_binary)
+            && self.set_files == other.set_files
+    }
+
+    /// Moves the chart out of reach of later hooks, which may write their own chart to the same folder.
+    pub fn shelter_chart(&mut self, services: &Services) -> Result<()> {
+        let (Some(files), Some(chart)) = (&mut self.job.chart, &self.chart) else { return Ok(()) };
+        if !chart.generated && chart.path.is_dir() {
+            let copy = services.scratch_folder()?.join("chart");
+            services.world.sources.copy_chart(chart, &copy)?;
+            files.path = copy;
+        }
+        Ok(())
+    }
+}
+
+impl From<Job> for Prepared {
+    fn from(job: Job) -> Self {
+        Self { job, names_only: false, chart: None, set_files: Vec::new() }
+    }
+}
+
+/// A job without chart and values, which is enough for a release that exists.
+pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
+    let mut settings = settings::helm_settings(services, node)?;
+    let comparison = diff_options::for_release(services, node, &mut settings)?;
+    let job = Job {
+        id: node.id.clone(),
+        helm_binary: helm_binary(services, &node.file).to_owned(),
+        folder: node.file.place.working_folder.clone(),
+        settings,
+        policy: settings::policy(services, node),
+        tracking: settings::tracking(services, node)?,
+        diff: comparison.options,
+        ..Job::default()
+    };
+    Ok(Prepared { names_only: comparison.names_only, ..job.into() })
+}
+
+/// A whole job. With `kept`, the chart of that earlier job is used again.
+pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Prepared>) -> Result<Prepared> {
+    let mut prepared = address(services, node)?;
+    let chart_file = |name: &str| read_from_chart(services, node, name);
+    let mut reader = ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file);
+    let values = reader.values(&value_flags(services, node))?;
+    if let Some(kept) = kept {
+        (prepared.job.chart, prepared.chart) = (kept.job.chart.clone(), kept.chart.clone());
+    } else {
+        let chart = final_chart(services, node, &prepared.job, reach, &mut reader, &values)?;
+        prepared.job.chart = Some(ChartFiles {
+            path: chart.path.clone(),
+            name: chart.name.clone(),
+            version: chart.version.clone(),
+            digest: chart.digest.clone(),
+            // Only a plan looks into the chart.
+            files: if reach == Reach::Cluster { chart.files()? } else { Arc::default() },
+        });
+        prepared.chart = Some(chart);
+    }
+    let set_files = values.assignments.iter().filter(|assignment| assignment.flag == SetFlag::File);
+    prepared.set_files = set_files.map(|assignment| assignment.tree.clone()).collect();
+    prepared.job.values = helm_values(&values);
+    prepared.job.secret_paths = values.secret_paths;
+    Ok(prepared)
+}
+
+/// The values alone. The chart is fetched only for a `chart://` entry.
+pub fn values(services: &Services, node: &Node) -> Result<ReleaseValues> {
+    let chart_file = |name: &str| read_from_chart(services, node, name);
+    ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file).values(&value_flags(services, node))
+}
+
+/// The release's declaration, with the content of its values and secrets files in place of their names.
+pub fn embedded(services: &Services, node: &Node) -> Result<state::ReleaseSpec> {
+    let chart_file = |name: &str| read_from_chart(services, node, name);
+    let (reader, spec) =
+        (ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file), &node.release.spec);
+    Ok(state::ReleaseSpec {
+        values: reader.embed(&spec.values)?,
+        secrets: reader.embed(&spec.secrets)?,
+        ..spec.clone()
+    })
+}
+
+pub fn chart_request<'a>(services: &'a Services, node: &'a Node) -> ChartRequest<'a> {
+    ChartRequest {
+        file: &node.file,
+        release: &node.release,
+        helm_binary: helm_binary(services, &node.file),
+        kustomize_binary: kustomize_binary(services, &node.file),
+        skip_deps: services.flags.skip_deps,
+        skip_refresh: services.flags.skip_refresh,
+    }
+}
+
+pub fn helm_binary<'a>(services: &'a Services, file: &'a state::StateFile) -> &'a str {
+    binary(&services.flags.helm_binary, &file.spec.helm_binary, "helm")
+}
+
+pub fn kustomize_binary<'a>(services: &'a Services, file: &'a state::StateFile) -> &'a str {
+    binary(&services.flags.kustomize_binary, &file.spec.kustomize_binary, "kustomize")
+}
+
+/// As in helmfile, a flag that gives the usual name does not override the state file.
+fn binary<'a>(flag: &'a str, key: &'a str, usual: &'a str) -> &'a str {
+    [flag, key].into_iter().find(|name| !name.is_empty() && *name != usual).unwrap_or(usual)
+}
+
+/// helmfile looks for `--values` beside the state file. One that is not there may be meant from where orch runs.
+fn value_flags(services: &Services, node: &Node) -> state::ValueFlags {
+    let locate = |file: &PathBuf| {
+        let beside = state::clean(&node.file.place.working_folder.join(file));
+        if beside.exists() { beside } else { state::clean(&services.surroundings.folder.join(file)) }
+    };
+    let flags = &services.flags.values;
+    state::ValueFlags { files: flags.values.iter().map(locate).collect(), sets: flags.set.clone() }
+}
+
+fn read_from_chart(services: &Services, node: &Node, name: &str) -> Result<Option<Arc<[u8]>>> {
+    let files = services.world.sources.chart(&chart_request(services, node))?.files()?;
+    Ok(files.iter().find(|(path, _)| path == name).map(|(_, content)| content.clone()))
+}
+
+fn helm_values(values: &ReleaseValues) -> helm::Values {
+    let layer = |layer: &state::Layer| helm::Layer { name: layer.name.clone(), yaml: layer.yaml.clone().into() };
+    let set = |Assignment { flag, argument, .. }: &Assignment| match flag {
+        SetFlag::Typed => Set::Plain(argument.clone()),
+        SetFlag::String => Set::String(argument.clone()),
+        SetFlag::File => Set::File(argument.clone()),
+    };
+    helm::Values {
+        layers: values.layers.iter().map(layer).collect(),
+        sets: values.assignments.iter().map(set).collect(),
+    }
+}
+
+/// The release's own chart, or one that is generated from it.
+fn final_chart(
+    services: &Services,
+    node: &Node,
+    job: &Job,
+    reach: Reach,
+    reader: &mut ValuesReader,
+    values: &ReleaseValues,
+) -> Result<Arc<Chart>> {
+    let spec = &node.release.spec;
+    let lists = [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers];
+    if lists.iter().any(|list| !list.is_empty()) {
+        reader.show_release_values(values);
+    }
+    let [json_patches, strategic_merge_patches, transformers] = lists.map(|list| reader.patches(list));
+    let generator_values = helm_values(&values.for_generator());
+    let template = |chart: &Path, extra: &[String]| {
+        let helm::Settings { kube_version, api_versions, skip_schema_validation, .. } = job.settings.clone();
+        let job = Job {
+            chart: Some(ChartFiles { path: chart.to_owned(), ..ChartFiles::default() }),
+            values: generator_values.clone(),
+            settings: helm::Settings { kube_version, api_versions, skip_schema_validation, ..Default::default() },
+            ..job.clone()
+        };
+        let mut extra = extra.to_vec();
+        if services.flags.render.validate {
+            extra.push("--validate".to_owned());
+        } else if reach == Reach::Cluster {
+            extra.push("--dry-run=server".to_owned());
+        }
+        Ok(services.runtime.block_on(services.engine.run_helm(&job, Verb::Template, &extra))?.stdout)
+    };
+    let render = |path: &Path| Ok(reader.render(path, &services.world.text(path)?)?.into_string());
+    let customization = Customization {
+        json_patches: json_patches?,
+        strategic_merge_patches: strategic_merge_patches?,
+        transformers: transformers?,
+        values: &generator_values,
+        template: &template,
+        render: &render,
+        include_crds: !services.flags.drop_crds,
+    };
+    let chart = services.world.sources.generate(&chart_request(services, node), &customization);
+    let chart = chart.map_err(|error| error.at(&node.file.chart_of(&node.release).origin))?;
+    for (key, entries) in [("setString", &spec.set_string), ("env", &spec.env)] {
+        if let Some(entry) = entries.first().filter(|_| chart.generated) {
+            let warning = Diagnostic::new(format!("`{key}` does not reach a generated chart, as in helmfile"));
+            services.warn(warning.at(&entry.name.origin).hint("move the entry to `values`"));
+        }
+    }
+    Ok(chart)
+}

@@ -1,0 +1,109 @@
+//! What was planned for each release, and what became of it.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Action;
+use crate::diagnostic::Diagnostic;
+use crate::graph::ReleaseId;
+use crate::manifest::ObjectDiff;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    #[default]
+    Ok,
+    Failed,
+    Blocked,
+    Skipped,
+    RolledBack,
+    Planned,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    /// As the state file declares it, and as events name it.
+    pub id: ReleaseId,
+    /// With the kubeconfig's defaults filled in.
+    pub target: ReleaseId,
+    pub environment: String,
+    pub wave: Option<String>,
+    pub action: Action,
+    pub outcome: Outcome,
+    pub chart: String,
+    pub old_version: Option<String>,
+    pub version: String,
+    pub diffs: Vec<ObjectDiff>,
+    /// The diffs count, but are not to be shown.
+    pub hides_diffs: bool,
+    pub repairs: Vec<String>,
+    pub blockers: Vec<String>,
+    pub notices: Vec<String>,
+    /// What must be applied before this release can be planned.
+    pub known_after: Option<String>,
+    /// The selected releases that it needs.
+    pub needs: Vec<ReleaseId>,
+    pub error: Option<Diagnostic>,
+    pub revision: Option<u32>,
+    pub seconds: f64,
+}
+
+impl Record {
+    pub fn has_work(&self) -> bool {
+        self.action != Action::None
+            || !self.repairs.is_empty()
+            || !self.blockers.is_empty()
+            || self.known_after.is_some()
+    }
+
+    pub fn is_failure(&self) -> bool {
+        matches!(self.outcome, Outcome::Failed | Outcome::Blocked | Outcome::RolledBack)
+    }
+}
+
+/// A state file that cannot be evaluated before earlier changes are made.
+#[derive(Clone, Debug)]
+pub struct UnknownFile {
+    pub name: String,
+    pub known_after: String,
+    pub cause: Diagnostic,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub records: Vec<Record>,
+    pub unknown_files: Vec<UnknownFile>,
+    /// Failures that belong to no one release.
+    pub errors: Vec<Diagnostic>,
+    /// Why there is no release to work on.
+    pub no_match: Option<Diagnostic>,
+    /// The run went past its plan.
+    pub executed: bool,
+}
+
+impl Summary {
+    pub fn has_work(&self) -> bool {
+        !self.unknown_files.is_empty() || self.records.iter().any(Record::has_work)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.errors.is_empty() || self.records.iter().any(|record| record.outcome == Outcome::Failed)
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.records.iter().any(|record| record.outcome == Outcome::Blocked)
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.records.extend(other.records);
+        self.unknown_files.extend(other.unknown_files);
+        self.errors.extend(other.errors);
+        self.executed |= other.executed;
+    }
+}
+
+impl From<Diagnostic> for Summary {
+    fn from(error: Diagnostic) -> Self {
+        Self { errors: vec![error], ..Self::default() }
+    }
+}

@@ -1,0 +1,184 @@
+//! Applies environments wave by wave, and stops at the first wave that goes wrong.
+
+mod waves;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::future::{join_all, try_join_all};
+
+use super::config::{OnFailure, Wave};
+use super::deploy::{Deployment, approve};
+use super::{Event, Request, Services, Summary};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::ReleaseId;
+use crate::process::Launch;
+
+struct Stage {
+    wave: Wave,
+    deployments: Vec<Deployment>,
+}
+
+pub async fn rollout(services: &Arc<Services>, request: Request, only_wave: Option<&str>) -> Summary {
+    let mut stages = match load(services, &request, only_wave).await {
+        Ok(stages) => stages,
+        Err(error) => return error.into(),
+    };
+    let outcome = run(services, &mut stages, only_wave.is_none() && request.shard.is_none()).await;
+    let (mut summary, mut no_match) = (Summary::default(), None);
+    for deployment in stages.into_iter().flat_map(|stage| stage.deployments) {
+        let mut part = deployment.finish().await;
+        no_match = no_match.or(part.no_match.take());
+        summary.absorb(part);
+    }
+    summary.errors.extend(outcome.err().filter(|_| !services.cancel.is_stopped()));
+    summary.no_match = no_match.filter(|_| summary.records.is_empty());
+    summary
+}
+
+async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&str>) -> Result<Vec<Stage>> {
+    if request.prune && request.shard.is_some() {
+        return Err(Diagnostic::new("--prune is refused with --shard").hint("prune in a job that has no shard"));
+    }
+    // A shard is a share of the environments, and each of them is applied whole.
+    let each = Request { shard: None, ..request.clone() };
+    let mut stages = Vec::new();
+    for (wave, environments) in waves::resolve(services, request, only_wave).await? {
+        let load = |name| Deployment::load(services, each.clone(), name, Some(&wave.name));
+        let deployments = try_join_all(environments.iter().map(String::as_str).map(load)).await?;
+        stages.push(Stage { wave, deployments });
+    }
+    Ok(stages)
+}
+
+async fn run(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> Result<()> {
+    let mut all: Vec<&mut Deployment> = stages.iter_mut().flat_map(|stage| &mut stage.deployments).collect();
+    // The hooks of two environments may write to the same files.
+    if all.iter().any(|deployment| deployment.has_prepare_hooks()) {
+        for deployment in &mut all {
+            deployment.plan().await;
+        }
+    } else {
+        join_all(all.iter_mut().map(|deployment| deployment.plan())).await;
+    }
+    let all: Vec<&Deployment> = all.into_iter().map(|deployment| &*deployment).collect();
+    check_claims(services, &all).await?;
+    if !approve(&all, is_whole).await? {
+        return Ok(());
+    }
+    for stage in stages.iter_mut().filter(|stage| !stage.deployments.is_empty()) {
+        if let Err(error) = stage.run(services).await {
+            if services.config.rollout.on_failure == Some(OnFailure::Rollback) && !services.cancel.is_stopped() {
+                stage.roll_back(services).await;
+            }
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+/// Two environments that deploy one release would overwrite each other in every rollout.
+async fn check_claims(services: &Services, deployments: &[&Deployment]) -> Result<()> {
+    let (mut clusters, mut owners) = (HashMap::new(), HashMap::new());
+    for (environment, id) in deployments.iter().flat_map(|one| one.claims().map(|id| (one.environment(), id))) {
+        let target = services.engine.resolve(id)?;
+        if !clusters.contains_key(&id.kube_context) {
+            clusters.insert(id.kube_context.clone(), services.engine.cluster_identity(&id.kube_context).await?);
+        }
+        let place = ReleaseId { kube_context: clusters[&id.kube_context].clone(), ..target.clone() };
+        if let Some(first) = owners.insert(place, environment).filter(|first| *first != environment) {
+            let message = format!("the environments `{first}` and `{environment}` both claim the release {target}");
+            return Err(Diagnostic::new(message).hint("give each environment its own kubeContext or namespace"));
+        }
+    }
+    Ok(())
+}
+
+impl Stage {
+    async fn run(&mut self, services: &Arc<Services>) -> Result<()> {
+        let names: Vec<&str> = self.deployments.iter().map(Deployment::environment).collect();
+        self.announce(services, &names.join(", "));
+        let at_once = self.at_once();
+        futures::stream::iter(&mut self.deployments)
+            .for_each_concurrent(at_once, |deployment| deployment.execute())
+            .await;
+        self.check(services)?;
+        self.verify(services).await?;
+        // A rerun waits only for what an earlier run has left of the time.
+        let left =
+            self.wave.bake.0.saturating_sub(self.deployments.iter().map(Deployment::age).min().unwrap_or_default());
+        if !left.is_zero() {
+            let seconds = jiff::SignedDuration::from_secs(left.as_secs_f64().ceil() as i64);
+            self.announce(services, &format!("baking for {seconds:#}"));
+            services.cancel.unless_stopped(tokio::time::sleep(left)).await?;
+            self.verify(services).await?;
+        }
+        self.pass_gate(services).await?;
+        self.announce(services, "done");
+        Ok(())
+    }
+
+    fn at_once(&self) -> Option<usize> {
+        self.wave.max_parallel.map(|count| count.0)
+    }
+
+    fn announce(&self, services: &Services, text: &str) {
+        services.tell(Event::Stage(&format!("wave {}: {text}", self.wave.name)));
+    }
+
+    fn check(&self, services: &Services) -> Result<()> {
+        let failed: Vec<&str> =
+            self.deployments.iter().filter(|one| one.has_failed()).map(Deployment::environment).collect();
+        if failed.is_empty() && !services.is_halted() {
+            return Ok(());
+        }
+        let message =
+            format!("the rollout stopped at wave `{}`, which failed in {}", self.wave.name, failed.join(", "));
+        Err(Diagnostic::new(message).hint(RESUME))
+    }
+
+    async fn verify(&mut self, services: &Services) -> Result<()> {
+        services.tell(Event::Busy(&format!("verifying wave {}", self.wave.name)));
+        let at_once = self.at_once();
+        futures::stream::iter(&mut self.deployments)
+            .for_each_concurrent(at_once, |deployment| deployment.verify())
+            .await;
+        services.tell(Event::Busy(""));
+        self.check(services)
+    }
+
+    async fn pass_gate(&self, services: &Services) -> Result<()> {
+        let Some((program, arguments)) = self.wave.gate.split_first() else { return Ok(()) };
+        self.announce(services, "running its gate");
+        let names: Vec<&str> = self.deployments.iter().map(Deployment::environment).collect();
+        let mut command = services.surroundings.in_folder(&services.config.folder).command(&program.text);
+        command.args(arguments.iter().map(|argument| &argument.text));
+        command.env("ORCH_WAVE", &self.wave.name.text).env("ORCH_ENVIRONMENTS", names.join(","));
+        let stopped = format!("the rollout stopped at the gate of wave `{}`", self.wave.name);
+        let output = Launch::new(command)
+            .run(&services.cancel)
+            .await
+            .map_err(|error| error.context(&stopped).at(&program.origin))?;
+        let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        if !output.status.success() {
+            return Err(Diagnostic::new(format!("{stopped}: it ended with {}", output.status))
+                .at(&program.origin)
+                .note(printed)
+                .hint(RESUME));
+        }
+        services.tell(Event::Output(None, &printed));
+        Ok(())
+    }
+
+    async fn roll_back(&mut self, services: &Services) {
+        if self.deployments.iter().any(Deployment::has_changed) {
+            self.announce(services, "rolling back");
+        }
+        for deployment in self.deployments.iter_mut().rev() {
+            deployment.roll_back().await;
+        }
+    }
+}
+
+const RESUME: &str = "later waves were not touched; once this is mended, the same command resumes here";

@@ -1,0 +1,227 @@
+//! What every part of one run shares.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tempfile::TempDir;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::config::Config;
+use super::disk::Pins;
+use super::flags::Flags;
+use super::release::{self, Engine};
+use super::world::Machine;
+use super::{Event, Observer, SavedPlan};
+use crate::diagnostic::{Diagnostic, Origin, Result};
+use crate::fetch::Outside;
+use crate::graph::ReleaseId;
+use crate::process::{Cancel, Surroundings};
+use crate::secret::Secrets;
+use crate::source::{self, Sources};
+use crate::state::{self, Evaluator, Level, Spanned, World};
+
+/// What `--file -` reads is known by this name.
+const STDIN_NAME: &str = "stdin";
+
+pub struct Setup {
+    pub surroundings: Surroundings,
+    pub observer: Arc<dyn Observer>,
+    pub cancel: Cancel,
+    pub flags: Flags,
+    /// An empty `file` stands for the usual state file of the folder.
+    pub options: state::Options,
+    pub drift: bool,
+    pub verify: bool,
+    /// The plan that the run must keep to.
+    pub saved_plan: Option<SavedPlan>,
+}
+
+pub struct Services {
+    pub surroundings: Surroundings,
+    pub observer: Arc<dyn Observer>,
+    pub cancel: Cancel,
+    pub flags: Flags,
+    pub options: state::Options,
+    pub config: Config,
+    pub world: Arc<Machine>,
+    pub evaluator: Evaluator,
+    pub engine: Engine,
+    pub runtime: Handle,
+    pub(super) drift: bool,
+    pub(super) verify: bool,
+    pub(super) saved_plan: Option<SavedPlan>,
+    halted: AtomicBool,
+    /// Pins hold for the whole disk, so an evaluation that has some runs alone.
+    pinning: tokio::sync::RwLock<()>,
+    scratch: Mutex<Vec<TempDir>>,
+}
+
+impl Services {
+    /// Call it within the runtime.
+    pub fn new(setup: Setup) -> Result<Arc<Self>> {
+        let Setup { surroundings, observer, cancel, flags, mut options, drift, verify, saved_plan } = setup;
+        let restricted = surroundings.variable("HELMFILE_DISABLE_INSECURE_FEATURES").is_some_and(is_true);
+        let no_functions = surroundings.variable("HELMFILE_DISABLE_INSECURE_TEMPLATE_FUNCTIONS").is_some_and(is_true);
+        let world = Arc::new(machine(&surroundings, &observer, &cancel, &flags, restricted));
+        let config = Config::load(&*world, &find_top_file(&world, &mut options)?)?;
+        let engine_options = release::Options {
+            drift,
+            verify,
+            no_cache: flags.no_cache,
+            live_output: flags.live_output,
+            saved_plan: saved_plan.as_ref().map(SavedPlan::identity),
+        };
+        let listener = observer.clone();
+        let on_event = Arc::new(move |id: &ReleaseId, event| forward(&*listener, id, event));
+        Ok(Arc::new(Self {
+            engine: Engine::new(surroundings.clone(), engine_options, cancel.clone(), on_event),
+            evaluator: Evaluator::new(world.clone(), restricted || no_functions),
+            runtime: Handle::current(),
+            halted: AtomicBool::new(false),
+            pinning: tokio::sync::RwLock::default(),
+            scratch: Mutex::default(),
+            surroundings,
+            observer,
+            cancel,
+            flags,
+            options,
+            config,
+            world,
+            drift,
+            verify,
+            saved_plan,
+        }))
+    }
+
+    /// Runs `work` where it may block, recurse deeply and use every core. A signal abandons it.
+    pub async fn compute<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.cancel.unless_stopped(self.compute_to_the_end(work)).await?
+    }
+
+    pub(super) async fn compute_to_the_end<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (services, (reply, result)) = (self.clone(), oneshot::channel());
+        rayon::spawn(move || drop(reply.send(work(&services))));
+        result.await.map_err(|_| Diagnostic::new("evaluation broke off").hint("this is a fault in orch"))?
+    }
+
+    /// Runs `work` while `pins` stand in for the files on disk.
+    pub(super) async fn with_pins<T>(&self, pins: &Pins, work: impl Future<Output = T>) -> T {
+        if pins.is_empty() {
+            let _beside_others = self.pinning.read().await;
+            return work.await;
+        }
+        let _alone = self.pinning.write().await;
+        self.world.disk.pin(pins.clone());
+        let result = work.await;
+        self.world.disk.pin(Pins::new());
+        result
+    }
+
+    /// Asks helm for its version while the files are evaluated.
+    pub fn warm_up_helm(self: &Arc<Self>) {
+        let services = self.clone();
+        tokio::spawn(async move { services.engine.helm(&services.flags.helm_binary).await.is_ok() });
+    }
+
+    pub fn warn(&self, warning: Diagnostic) {
+        self.world.report(Level::Warning, warning);
+    }
+
+    pub fn inform(&self, text: impl Into<String>) {
+        self.world.report(Level::Info, Diagnostic::new(text));
+    }
+
+    pub(super) fn tell(&self, event: Event) {
+        self.observer.tell(event);
+    }
+
+    /// From now on no release starts.
+    pub(super) fn halt(&self) {
+        self.halted.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_halted(&self) -> bool {
+        self.halted.load(Ordering::Relaxed) || self.cancel.is_stopped()
+    }
+
+    /// A private folder that lasts until `clean_up`.
+    pub fn scratch_folder(&self) -> Result<PathBuf> {
+        let parent = self.surroundings.variable("HELMFILE_TEMPDIR").map_or_else(std::env::temp_dir, PathBuf::from);
+        let parent = self.surroundings.folder.join(parent);
+        let folder = std::fs::create_dir_all(&parent).and_then(|()| crate::process::private_folder(&parent));
+        let folder = folder.map_err(crate::fetch::cannot("make a folder in", &parent))?;
+        let path = folder.path().to_owned();
+        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).push(folder);
+        Ok(path)
+    }
+
+    /// Removes temporary files. The program ends without dropping anything, which is faster.
+    pub fn clean_up(&self) {
+        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.world.sources.clean_up();
+    }
+}
+
+/// As Go reads a boolean.
+pub fn is_true(text: &str) -> bool {
+    matches!(text, "1" | "t" | "T" | "true" | "TRUE" | "True")
+}
+
+fn machine(
+    surroundings: &Surroundings,
+    observer: &Arc<dyn Observer>,
+    cancel: &Cancel,
+    flags: &Flags,
+    disable_remote: bool,
+) -> Machine {
+    let listener = observer.clone();
+    let on_event = Arc::new(move |event| match event {
+        source::Event::Warning(warning) => listener.tell(Event::Message(Level::Warning, &warning)),
+        source::Event::Download { name, done, total } => listener.tell(Event::Download(&name, done, total)),
+        source::Event::Downloaded { name } => listener.tell(Event::Downloaded(&name)),
+    });
+    let options =
+        source::Options { no_cache: flags.no_cache, plain_http: flags.oci_plain_http, disable_remote, on_event };
+    let outside = Outside { surroundings: surroundings.clone(), runtime: Handle::current(), cancel: cancel.clone() };
+    let secrets = Secrets::new(surroundings.clone(), Handle::current()).cancelled_by(cancel);
+    let sources = Sources::new(surroundings.clone(), Handle::current(), cancel.clone(), options);
+    Machine::new(outside, secrets, sources, observer.clone())
+}
+
+/// Completes `options.file`, and returns the folder in which orch.yaml may stand.
+fn find_top_file(world: &Machine, options: &mut state::Options) -> Result<PathBuf> {
+    let named = |name: &str| Spanned::new(name, &Origin::default());
+    match &*options.file {
+        "" => options.file = named(state::default_state(world, &options.folder)?),
+        "-" => {
+            let path = options.folder.join(STDIN_NAME);
+            world.disk.give(&path, std::io::stdin()).map_err(crate::fetch::cannot("read", Path::new(STDIN_NAME)))?;
+            options.file = named(STDIN_NAME);
+        }
+        _ => {}
+    }
+    let top = state::clean(&options.folder.join(&options.file.text));
+    let beside = top.parent().filter(|folder| !world.is_remote(&options.file) && folder.is_dir());
+    Ok(beside.unwrap_or(&options.folder).to_owned())
+}
+
+fn forward(observer: &dyn Observer, id: &ReleaseId, event: release::Event) {
+    match event {
+        release::Event::Waiting(reason) => observer.tell(Event::Waiting(id, &reason)),
+        release::Event::Warning(warning) if id.name.is_empty() => {
+            observer.tell(Event::Message(Level::Warning, &warning))
+        }
+        release::Event::Warning(warning) => observer.tell(Event::Message(Level::Warning, &warning.context(id))),
+        release::Event::Repaired(repair) => observer.tell(Event::Output(Some(id), &format!("repair: {repair}"))),
+        release::Event::Output(line) => observer.tell(Event::LiveOutput(id, &line)),
+        release::Event::Debug(command) => observer.tell(Event::Message(Level::Debug, &Diagnostic::new(command))),
+    }
+}

@@ -1,0 +1,131 @@
+//! The machine as state files and templates see it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::disk::Disk;
+use super::{Event, Observer};
+use crate::diagnostic::{Diagnostic, Result, Source};
+use crate::fetch::Outside;
+use crate::process::Launch;
+use crate::secret::Secrets;
+use crate::source::{self, Sources};
+use crate::state::{Level, World};
+use crate::template::Host;
+use crate::value::Value;
+
+pub struct Machine {
+    pub disk: Disk,
+    pub secrets: Secrets,
+    pub sources: Sources,
+    outside: Outside,
+    observer: Arc<dyn Observer>,
+    asked_outside: AtomicBool,
+}
+
+impl Machine {
+    pub fn new(outside: Outside, secrets: Secrets, sources: Sources, observer: Arc<dyn Observer>) -> Self {
+        Self { disk: Disk::default(), secrets, sources, outside, observer, asked_outside: AtomicBool::new(false) }
+    }
+
+    /// Whether evaluation has run a command or resolved a reference, whose answer a release may change.
+    pub fn has_asked_outside(&self) -> bool {
+        self.asked_outside.load(Ordering::Relaxed)
+    }
+}
+
+impl Host for Machine {
+    fn env(&self, name: &str) -> Option<String> {
+        self.outside.surroundings.variables().get(name).cloned()
+    }
+
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        Ok(self.disk.read(path)?.bytes.clone())
+    }
+
+    fn read_dir(&self, path: &Path) -> io::Result<Vec<(String, bool)>> {
+        let named = |entry: io::Result<std::fs::DirEntry>| {
+            let entry = entry?;
+            Ok((entry.file_name().to_string_lossy().into_owned(), entry.file_type()?.is_dir()))
+        };
+        let mut names = std::fs::read_dir(path)?.map(named).collect::<io::Result<Vec<_>>>()?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn file_type(&self, path: &Path) -> io::Result<Option<bool>> {
+        self.disk.file_type(path)
+    }
+
+    fn partials(&self, folder: &Path) -> Result<Vec<Arc<Source>>> {
+        self.disk.partials(folder, || {
+            let is_partial =
+                |(name, is_folder): &(String, bool)| !is_folder && name.starts_with('_') && name.ends_with(".tpl");
+            let names = self.read_dir(folder).unwrap_or_default();
+            names.into_iter().filter(is_partial).map(|(name, _)| self.text(&folder.join(name))).collect()
+        })
+    }
+
+    fn exec(
+        &self,
+        folder: &Path,
+        program: &str,
+        args: &[String],
+        env: &[(String, String)],
+        stdin: Option<&[u8]>,
+    ) -> Result<Vec<u8>> {
+        self.asked_outside.store(true, Ordering::Relaxed);
+        let mut command = self.outside.surroundings.in_folder(folder).command(program);
+        command.args(args).envs(env.iter().cloned());
+        let mut launch = Launch::new(command);
+        if let Some(input) = stdin {
+            launch = launch.with_input(input)?;
+        }
+        let output = self.outside.launch(launch);
+        self.disk.doubt();
+        output.map_err(Diagnostic::volatile)
+    }
+
+    fn resolve_references(&self, folder: &Path, value: &Value) -> Result<Value> {
+        let mut has_reference = false;
+        value.for_each_scalar(&mut |scalar| has_reference |= scalar.as_str().is_some_and(|text| text.contains("ref+")));
+        self.asked_outside.fetch_or(has_reference, Ordering::Relaxed);
+        self.secrets.resolve(value, folder)
+    }
+}
+
+impl World for Machine {
+    fn text(&self, path: &Path) -> Result<Arc<Source>> {
+        let content = self.disk.read(path).map_err(|cause| {
+            let error = Diagnostic::new(format!("cannot read {}: {cause}", self.display(path)));
+            if cause.kind() == io::ErrorKind::NotFound { error.volatile() } else { error }
+        })?;
+        content.text(|| self.display(path))
+    }
+
+    fn display(&self, path: &Path) -> String {
+        path.strip_prefix(&self.outside.surroundings.folder).unwrap_or(path).display().to_string()
+    }
+
+    fn is_remote(&self, name: &str) -> bool {
+        source::is_remote(name)
+    }
+
+    fn fetch(&self, address: &str, ignore_missing_branch: bool) -> Result<Option<PathBuf>> {
+        self.sources.fetch_file(address, ignore_missing_branch)
+    }
+
+    fn decrypt(&self, path: &Path) -> Result<Arc<Source>> {
+        self.secrets.decrypt(path)
+    }
+
+    fn decrypt_inline(&self, yaml: &str) -> Result<Arc<Source>> {
+        self.secrets.decrypt_inline(yaml)
+    }
+
+    fn report(&self, level: Level, diagnostic: Diagnostic) {
+        self.observer.tell(Event::Message(level, &diagnostic));
+    }
+}
