@@ -57,10 +57,7 @@ impl Workspace {
         let (earlier, options, selection) = (self.project.clone(), self.options.clone(), self.selection);
         let evaluate = move |services: &Services| {
             let project = earlier.reload(&services.evaluator, &options, &stale)?;
-            services
-                .world
-                .sources
-                .learn_repositories(project.slots.iter().filter_map(|slot| slot.file().map(|file| &**file)));
+            services.world.sources.learn(&project);
             let mut graph =
                 selection.needs.map_or_else(|| Graph::select(&project), |needs| Graph::build(&project, needs));
             let had_selected = graph.nodes().any(|node| node.selected);

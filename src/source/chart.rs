@@ -192,7 +192,8 @@ fn with_subcharts_unpacked(stored: &Files, budget: &mut u64, depth: usize) -> Re
 fn digest(files: &Files) -> String {
     let mut hash = Sha256::new();
     // A lock file holds the time at which it was made, and no template reads it.
-    for (path, content) in files.iter().filter(|(path, _)| !matches!(path.as_str(), "Chart.lock" | "requirements.lock"))
+    for (path, content) in
+        files.iter().filter(|(path, _)| !matches!(file_name(path), "Chart.lock" | "requirements.lock"))
     {
         hash.update(format!("{}:{path}{}:", path.len(), content.len()));
         hash.update(content);

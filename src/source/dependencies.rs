@@ -63,6 +63,8 @@ struct Build<'a> {
     lock: Option<Lock>,
     /// Whether newer versions are looked for.
     updates: bool,
+    /// The charts that wait for this one, and this one.
+    chain: Vec<&'a Path>,
 }
 
 impl Sources {
@@ -74,7 +76,7 @@ impl Sources {
         request: &ChartRequest,
         fetched: bool,
     ) -> Result<Chart> {
-        let (built, lock) = self.build(folder, &files, request, false)?;
+        let (built, lock) = self.build(folder, &files, request, false, &[])?;
         if !fetched {
             save(folder, &files, &built, lock)?;
         } else if built != files {
@@ -90,7 +92,7 @@ impl Sources {
             return Ok(());
         }
         let files = read_folder(folder)?;
-        let (built, lock) = self.build(folder, &files, request, true)?;
+        let (built, lock) = self.build(folder, &files, request, true, &[])?;
         save(folder, &files, &built, lock)
     }
 
@@ -101,13 +103,15 @@ impl Sources {
         files: &Files,
         request: &ChartRequest,
         updates: bool,
+        waiting: &[&Path],
     ) -> Result<(Files, Option<(&'static str, Lock)>)> {
         let (entries, lock_name) = declared(files, folder)?;
         if entries.is_empty() {
             return Ok((files.clone(), None));
         }
         let lock = Lock::read(&folder.join(lock_name)).or_else(|error| if updates { Ok(None) } else { Err(error) })?;
-        let build = Build { sources: self, request, folder, files, lock, updates };
+        let build =
+            Build { sources: self, request, folder, files, lock, updates, chain: [waiting, &[folder]].concat() };
         let settle =
             |entry: &Value| build.settle(dependency(entry), &entry.origin).map_err(|error| error.at(&entry.origin));
         let settled = side_by_side(&entries, settle).into_iter().collect::<Result<Vec<_>>>()?;
@@ -168,8 +172,9 @@ impl Build<'_> {
             return Ok(Settled { version: required.version.clone(), required, archive: None });
         }
         if let Some(path) = required.repository.strip_prefix("file://") {
-            let chart =
-                self.sources.local_subchart(&crate::state::clean(&self.folder.join(path)), &required.version)?;
+            let folder = crate::state::clean(&self.folder.join(path));
+            self.build_first(&folder)?;
+            let chart = self.sources.local_subchart(&folder, &required.version)?;
             return Ok(Settled { archive: Some(self.sources.as_subchart(&chart)?), version: chart.version, required });
         }
         let repository = self.repository(&required.repository)?;
@@ -185,6 +190,19 @@ impl Build<'_> {
         let chart =
             self.sources.published_chart(&self.request.wants(repository, &required.name, &range), self.request)?;
         Ok(Settled { required, version: chart.version.clone(), archive: Some(self.sources.as_subchart(&chart)?) })
+    }
+
+    /// A dependency that is also a release's chart is built in this run anyway. What is packed must not depend on when.
+    fn build_first(&self, folder: &Path) -> Result<()> {
+        if !self.sources.project().charts.contains(folder) || !folder.join(METADATA).is_file() {
+            return Ok(());
+        }
+        if self.chain.contains(&folder) {
+            return Err(Diagnostic::new(format!("the chart in {} depends on itself", folder.display())));
+        }
+        let files = read_folder(folder)?;
+        let (built, lock) = self.sources.build(folder, &files, self.request, self.updates, &self.chain)?;
+        save(folder, &files, &built, lock)
     }
 
     fn repository(&self, written: &str) -> Result<Repository> {

@@ -1,7 +1,7 @@
 //! Charts and remote files: from folders, archives, repositories, registries and git, or generated.
 //!
 //! Every method blocks, and may be called from many threads, but not from an async task.
-//! Call [`Sources::learn_repositories`] once the state files are known, and [`Sources::clean_up`] before the program ends.
+//! Call [`Sources::learn`] once the state files are known, and [`Sources::clean_up`] before the program ends.
 
 mod address;
 mod archive;
@@ -25,8 +25,9 @@ mod repository;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use address::is_remote;
 pub use chart::Chart;
@@ -39,6 +40,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::web::Web;
 use crate::fetch::{Memo, Outside};
 use crate::process::{Cancel, Surroundings};
+use crate::state::{Project, clean};
 
 pub struct Options {
     /// Downloads everything again, once.
@@ -63,14 +65,22 @@ pub enum Event {
     },
 }
 
+/// What fetching one chart needs to know of the whole project.
+#[derive(Default)]
+struct Known {
+    /// Those of each state file, in the order in which the files run.
+    repositories: Vec<(PathBuf, Vec<repository::Repository>)>,
+    /// The chart of each release, read as a path.
+    charts: HashSet<PathBuf>,
+}
+
 /// The charts and remote files of one run.
 pub struct Sources {
     outside: Outside,
     options: Options,
     web: Web,
     store: cache::Store,
-    /// The repositories of each state file, in the order in which the files run.
-    declared: Mutex<Vec<(PathBuf, Vec<repository::Repository>)>>,
+    project: Mutex<Arc<Known>>,
     /// Those of a Helm repository list.
     listed: Memo<String, Arc<Vec<repository::Repository>>>,
     /// By address, and by whether a cached one will do.
@@ -94,7 +104,7 @@ impl Sources {
             store: cache::Store::new(&outside),
             outside,
             options,
-            declared: Mutex::default(),
+            project: Mutex::default(),
             listed: Memo::default(),
             indexes: Memo::default(),
             published: Memo::default(),
@@ -105,6 +115,21 @@ impl Sources {
             locks: Memo::default(),
             done: Memo::default(),
         }
+    }
+
+    /// Lets each file use the repositories that the others declare, as under helmfile, which adds them to Helm's list.
+    pub fn learn(&self, project: &Project) {
+        let mut known = Known::default();
+        for (file, releases) in project.slots.iter().filter_map(|slot| Some((slot.file()?, slot.releases()))) {
+            known.repositories.push((file.path.clone(), self.declared_in(file)));
+            let deployed = releases.iter().filter(|release| release.enabled && release.is_installed());
+            known.charts.extend(deployed.map(|release| clean(&file.place.folder.join(&file.chart_of(release).text))));
+        }
+        *self.project.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(known);
+    }
+
+    fn project(&self) -> Arc<Known> {
+        self.project.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// The chart of a release as it stands on disk: downloaded, or local with its dependencies built.

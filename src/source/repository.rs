@@ -1,7 +1,7 @@
 //! Repositories: those that state files declare, and those in the user's Helm list.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -121,13 +121,6 @@ fn server(url: &str) -> &str {
 }
 
 impl Sources {
-    /// Lets each file use the repositories that the others declare, as under helmfile, which adds them all to
-    /// Helm's list. `files` are in the order in which they run.
-    pub fn learn_repositories<'a>(&self, files: impl IntoIterator<Item = &'a StateFile>) {
-        let declared = files.into_iter().map(|file| (file.path.clone(), self.declared_in(file))).collect();
-        *self.declared.lock().unwrap_or_else(PoisonError::into_inner) = declared;
-    }
-
     pub(super) fn declared_in(&self, file: &StateFile) -> Vec<Repository> {
         file.spec.repositories.iter().map(|written| self.declare(written, &file.place.working_folder)).collect()
     }
@@ -167,7 +160,7 @@ impl Sources {
     /// or of the user's list.
     fn known(&self, file: &StateFile, fits: impl Fn(&Repository) -> bool) -> Result<Option<Repository>> {
         let declared = self.declared_in(file).into_iter().find(&fits).or_else(|| {
-            let all = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
+            let all = &self.project().repositories;
             let (before, after) = all.split_at(all.iter().position(|(path, _)| *path == file.path).unwrap_or_default());
             before.iter().rev().chain(after).flat_map(|(_, repositories)| repositories).find(|one| fits(one)).cloned()
         });

@@ -47,3 +47,19 @@ fn a_dependency_that_cannot_be_met_is_shown_in_its_chart() {
     sh(&project, "rm -r charts/side");
     project.orch("template").exits(1).mentions("there is no chart in").mentions("top/Chart.yaml:4");
 }
+
+#[test]
+fn the_dependencies_of_a_dependency_are_built_only_if_a_release_uses_its_chart() {
+    let project = project();
+    let needs = |name: &str| format!("dependencies: [{{name: {name}, version: 1.0.0, repository: file://../{name}}}]");
+    write_chart(&project, "charts/top", &needs("side"));
+    write_chart(&project, "charts/side", &needs("hello"));
+    template(&project, json!([]), json!({"chart": "charts/top"}))
+        .succeeds()
+        .omits("app-hello")
+        .mentions("without its own dependency `hello`");
+    project.write("helmfile.yaml", "releases: [{name: app, chart: charts/top}, {name: b, chart: charts/side}]");
+    project.orch("template -l name=app").succeeds().mentions("app-hello");
+    write_chart(&project, "charts/side", &needs("top"));
+    project.orch("template").exits(1).mentions("depends on itself");
+}
