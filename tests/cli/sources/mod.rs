@@ -82,6 +82,6 @@ fn make_certificates(project: &Project) {
 /// Writes a state file with the one release `app`, and renders it.
 fn template(project: &Project, repositories: Json, mut release: Json) -> Outcome {
     release["name"] = "app".into();
-    project.write("helmfile.yaml", format!("{:#}", json!({"repositories": repositories, "releases": [release]})));
+    project.write("helmfile.yaml", format!("repositories: {repositories}\nreleases: [{release}]"));
     project.orch("template")
 }
