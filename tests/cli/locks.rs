@@ -10,8 +10,7 @@ fn hanging_orch(project: &Project) -> Running {
     let orch = project
         .declare_app(&[deployment("hangs", "broken")], json!({"wait": true, "timeout": 600}))
         .start_orch("apply");
-    project.await_object("deployment/hangs");
-    orch
+    orch.until("its objects exist", || project.exists("deployment/hangs"))
 }
 
 with_each_helm! {

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value as Json, json};
 
 use super::objects::deployment;
-use super::{Outcome, Project, Running, eventually};
+use super::{Outcome, Project, Running};
 
 #[derive(Clone, Copy)]
 pub enum Helm {
@@ -116,12 +116,7 @@ impl Project {
     /// A plain helm that has made its objects, and waits for the Deployment `hangs`.
     pub fn hanging_helm(&self, release: &str, resources: &[Json]) -> Running {
         let helm = self.start_upgrade(release, &[resources, &[deployment("hangs", "broken")]].concat(), "--wait");
-        self.await_object("deployment/hangs");
-        helm
-    }
-
-    pub fn await_object(&self, object: &str) {
-        eventually(object, || self.exists(object));
+        helm.until("its objects exist", || self.exists("deployment/hangs"))
     }
 
     /// Changes a stored revision, to stage what takes an older cluster or bad luck.

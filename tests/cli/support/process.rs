@@ -15,7 +15,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     while !holds() {
         assert!(began.elapsed() < HANG, "gave up waiting for {what}");
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(100));
+        pause = (pause * 2).min(Duration::from_millis(200));
     }
 }
 
@@ -45,6 +45,18 @@ impl Running {
         Self { command: shown, child, streams }
     }
 
+    /// Waits until `holds`, and fails with the output if the program ends first.
+    #[track_caller]
+    pub fn until(mut self, what: &str, holds: impl Fn() -> bool) -> Self {
+        eventually(what, || self.has_ended() || holds());
+        assert!(!self.has_ended(), "it ended before {what}:\n{}", self.finish().output());
+        self
+    }
+
+    fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Sends a signal such as `TERM`.
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -s {name} {}", self.child.id());
@@ -53,7 +65,7 @@ impl Running {
 
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        eventually(&format!("`{}` to end", self.command), || self.child.try_wait().unwrap().is_some());
+        eventually(&format!("`{}` to end", self.command), || self.has_ended());
         let [stdout, stderr] = self.streams.each_mut().map(|file| {
             let mut bytes = Vec::new();
             file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();

@@ -85,7 +85,7 @@ impl Project {
 
     /// Writes `helmfile.yaml`.
     pub fn declare(&self, releases: &[Json]) -> &Self {
-        self.write("helmfile.yaml", format!("{:#}", json!({"releases": releases})))
+        self.write("helmfile.yaml", format!("releases: {}", json!(releases)))
     }
 
     /// Writes `helmfile.yaml` with the one release `app`.

@@ -54,7 +54,7 @@ pub fn teams(folder: &Path, releases: usize, teams: usize, contexts: &[&str]) ->
     files::write(&folder.join("values.yaml"), format!("{values:#}"))?;
     files::write(
         &folder.join("environments.yaml"),
-        json!({"environments": {"default": {"values": [folder.join("values.yaml")]}}}),
+        format!("environments: {}", json!({"default": {"values": [folder.join("values.yaml")]}})),
     )?;
     files::write(&folder.join("release.yaml.gotmpl"), RELEASE_VALUES)?;
     files::write(&folder.join("helmfile.yaml"), "helmfiles: [teams/*.yaml.gotmpl]")?;
@@ -77,7 +77,7 @@ pub fn uneven_graph(folder: &Path) -> Result<()> {
         json!({"name": name, "namespace": "graph", "chart": "./chart", "needs": need.as_slice(), "hooks": slow.as_slice()})
     };
     let releases: Vec<_> = (0..16).map(|index| release((index / 4, index % 4))).collect();
-    files::write(&folder.join("graph.yaml"), format!("{:#}", json!({"releases": releases})))
+    files::write(&folder.join("graph.yaml"), format!("releases: {}", json!(releases)))
 }
 
 /// `helmfile apply` needs helm-diff, which conda-forge lacks. Returns the folder for `HELM_PLUGINS`.

@@ -48,7 +48,7 @@ impl Project {
             release.extra = dice.bool().then_some(release.version);
         }
         let releases: Vec<_> = self.releases.iter().map(|release| release.declaration(&self.namespace)).collect();
-        files::write(&self.folder.join("helmfile.yaml"), format!("{:#}", json!({"releases": releases})))
+        files::write(&self.folder.join("helmfile.yaml"), format!("releases: {}", json!(releases)))
     }
 }
 
