@@ -214,7 +214,7 @@ impl Manifest {
 }
 
 pub(super) fn to_yaml(body: &Json) -> String {
-    yaml::emit(&Value::from(body), Dialect::V3).trim_end().to_owned()
+    yaml::emit(&Value::from(body)).trim_end().to_owned()
 }
 
 /// The text between separators.

@@ -26,7 +26,7 @@ impl Secrets {
             }
             "sops" => self.run_sops(&content, format_of_content(&content), &[]),
             "vals" => {
-                Ok(yaml::emit(&self.resolve(&parse_map(&bytes_value(content))?, folder)?, yaml::Dialect::V3).into())
+                Ok(yaml::emit(&self.resolve(&parse_map(&bytes_value(content))?, folder)?).into())
             }
             "noop" => Ok(content),
             other => {

@@ -37,7 +37,7 @@ impl Customization<'_> {
 }
 
 fn emitted(document: &Value) -> Arc<[u8]> {
-    yaml::emit(document, Dialect::V3).into_bytes().into()
+    yaml::emit(document).into_bytes().into()
 }
 
 impl Sources {

@@ -54,7 +54,7 @@ impl Overlay<'_> {
         let refuse = |problem: String| Diagnostic::new(problem).at(&patch.origin);
         let path = match (text_at(&patch, "path").as_str(), patch.get("patch")) {
             ("", Some(steps)) if steps.as_list().is_some_and(|steps| !steps.is_empty()) => {
-                self.add(yaml::emit(steps, Dialect::V3).as_bytes())
+                self.add(yaml::emit(steps).as_bytes())
             }
             ("", _) => return Err(refuse("a JSON patch needs a list of steps under `patch`, or a `path`".to_owned())),
             (path, _) => self.take_in(path).ok_or_else(|| refuse(format!("the patch file `{path}` does not exist")))?,
@@ -72,8 +72,7 @@ impl Overlay<'_> {
                 changed = true;
             }
         }
-        let rewritten =
-            || documents.iter().map(|document| yaml::emit(document, Dialect::V3)).collect::<Vec<_>>().join("---\n");
+        let rewritten = || documents.iter().map(|document| yaml::emit(document)).collect::<Vec<_>>().join("---\n");
         self.add(if changed { rewritten() } else { layer.yaml.to_string() }.as_bytes())
     }
 }

@@ -19,7 +19,7 @@ struct Metadata {
 }
 
 pub(super) fn fill_in(manifests: &str, namespace: &str) -> Result<String> {
-    let entry = format!("namespace: {}", crate::yaml::emit(&namespace.into(), crate::yaml::Dialect::V3).trim_end());
+    let entry = format!("namespace: {}", crate::yaml::emit(&namespace.into()).trim_end());
     let (mut parser, mut open, mut metadata) = (Parser::new(manifests), Vec::<Open>::new(), None::<Metadata>);
     let (mut filled, mut copied) = (String::new(), 0);
     loop {

@@ -102,7 +102,7 @@ impl<'a> Renderer<'a> {
     /// The map is written as YAML, rendered and read again, so quoting decides the types.
     fn map(&self, entry: &mut Value) -> Result<()> {
         if entry.as_map().is_some() {
-            let mut text = Spanned::new(yaml::emit(entry, Dialect::V3), &entry.origin);
+            let mut text = Spanned::new(yaml::emit(entry), &entry.origin);
             self.text(&mut text)?;
             let mut rendered = top_level_map(yaml::parse(&Text::generated(text.text, &text.origin), Dialect::V3)?)?;
             restore_origins(&mut rendered, entry);

@@ -203,7 +203,7 @@ impl<'a> ValuesReader<'a> {
     fn secret_layer(&mut self, entry: &Value) -> Result<Option<Layer>> {
         let world = &*self.evaluator.world;
         let (path, decrypted) = if entry.as_map().is_some() {
-            (Default::default(), world.decrypt_inline(&yaml::emit(entry, Dialect::V3)))
+            (Default::default(), world.decrypt_inline(&yaml::emit(entry)))
         } else {
             let name = format!("{}{}", self.release.spec.values_path_prefix, Spanned::decode(entry)?);
             let Some(path) = self.find(&Spanned::new(name, &entry.origin), "secrets file")? else { return Ok(None) };
@@ -243,7 +243,7 @@ fn as_helm_reads(text: &Text) -> Result<Vec<Value>> {
 }
 
 fn inline_layer(values: &Value) -> Layer {
-    let yaml = yaml::emit(values, Dialect::V3);
+    let yaml = yaml::emit(values);
     let mut document =
         yaml::parse(&Text::generated(&yaml, &values.origin), Dialect::V2).unwrap_or_else(|_| values.clone());
     restore_origins(&mut document, values);

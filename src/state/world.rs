@@ -49,7 +49,7 @@ pub struct Evaluator {
 
 impl Evaluator {
     pub fn new(world: Arc<dyn World>, disable_insecure_functions: bool) -> Self {
-        let engine = Engine::new(template::Options { dialect: Dialect::V3, disable_insecure_functions });
+        let engine = Engine::new(template::Options { disable_insecure_functions });
         Self { world, engine, parsed: Mutex::default() }
     }
 

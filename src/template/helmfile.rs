@@ -23,7 +23,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("readFile", "s", read_file),
     ("readDir", "s", read_dir),
     ("readDirEntries", "s", read_dir_entries),
-    ("toYaml", "a", |a| ok(yaml::emit(&a.get(0).to_value(FieldCase::Lower)?, a.context.engine.options.dialect))),
+    ("toYaml", "a", |a| ok(yaml::emit(&a.get(0).to_value(FieldCase::Lower)?))),
     ("fromYaml", "s", from_yaml),
     ("setValueAtPath", "sam", set_value_at_path),
     ("requiredEnv", "s", required_env),
@@ -147,7 +147,7 @@ impl Object for DirEntry {
 fn from_yaml(call: &Call) -> Result<Data> {
     budget::spend(call.bytes(0).len() / 4);
     let text = Text::generated(call.text(0).trim_start_matches('\u{feff}'), &call.site.origin());
-    let value = yaml::parse(&text, call.context.engine.options.dialect)?;
+    let value = yaml::parse(&text, yaml::Dialect::V3)?;
     check_string_keys(&value)?;
     Ok(Data::from_value(&value))
 }

@@ -20,7 +20,6 @@ use self::functions::{Catalogue, Context};
 use self::go::{Executor, Template, Unit};
 use crate::diagnostic::{Result, Source, Text, TextBuilder, limits};
 use crate::value::Value;
-use crate::yaml;
 
 /// Everything that templates ask of the outside world. Paths are absolute.
 pub trait Host: Sync {
@@ -51,7 +50,6 @@ pub trait Host: Sync {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    pub dialect: yaml::Dialect,
     /// Refuses `exec`, `envExec`, `readFile`, `readDir` and `readDirEntries`.
     pub disable_insecure_functions: bool,
 }

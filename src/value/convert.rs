@@ -73,7 +73,7 @@ impl<K: Into<Key>> FromIterator<(K, Value)> for Value {
 
 impl From<&str> for Key {
     fn from(text: &str) -> Self {
-        Self { text: text.into(), origin: Origin::default(), non_string: false }
+        Self { text: text.into(), origin: Origin::default(), non_string: false, is_field: false }
     }
 }
 

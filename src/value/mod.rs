@@ -50,6 +50,8 @@ pub struct Key {
     pub origin: Origin,
     /// Written as a number, boolean or null rather than as a string.
     pub non_string: bool,
+    /// The name of a Go struct's field, which is written in its place and not sorted.
+    pub is_field: bool,
 }
 
 impl Value {

@@ -14,7 +14,7 @@ const LONGEST_SIMPLE_KEY: usize = 128;
 const BASE64_LINE: usize = 70;
 
 /// The value with sorted keys and a final newline. Both dialects read it back the same, dates aside.
-pub fn emit(value: &Value, _dialect: Dialect) -> String {
+pub fn emit(value: &Value) -> String {
     let mut writer = Writer { out: String::new() };
     match &value.kind {
         Kind::List(_) | Kind::Map(_) => writer.node(&value.kind, 0),

@@ -7,6 +7,9 @@ use crate::value::{Key, Kind, Map, Value};
 
 pub fn sorted(map: &Map) -> Vec<(&Key, &Value)> {
     let mut entries: Vec<_> = map.iter().collect();
+    if entries.iter().all(|(key, _)| key.is_field) {
+        return entries;
+    }
     entries.sort_unstable_by(|a, b| a.0.text.cmp(&b.0.text));
     merge_sort(entries)
 }

@@ -173,9 +173,11 @@ const UNRENDERED: &str = "`{{ }}` is rendered only in a file whose name ends in 
 
 fn key_of(value: Value, origin: Origin) -> Result<Key> {
     match (value.kind, value.spelling) {
-        (Kind::Str(text), _) => Ok(Key { text, origin, non_string: false }),
-        (Kind::Bytes(bytes), _) => Ok(Key { text: String::from_utf8_lossy(&bytes).into(), origin, non_string: false }),
-        (_, Some(text)) => Ok(Key { text, origin, non_string: true }),
+        (Kind::Str(text), _) => Ok(Key { text, origin, non_string: false, is_field: false }),
+        (Kind::Bytes(bytes), _) => {
+            Ok(Key { text: String::from_utf8_lossy(&bytes).into(), origin, non_string: false, is_field: false })
+        }
+        (_, Some(text)) => Ok(Key { text, origin, non_string: true, is_field: false }),
         (Kind::Map(_), _) => Err(Diagnostic::new("invalid YAML: a map cannot be a key").at(&origin).hint(UNRENDERED)),
         _ => Err(Diagnostic::new("invalid YAML: a list cannot be a key").at(&origin).hint("quote the key")),
     }

@@ -42,10 +42,7 @@ pub fn is_printable(c: char) -> bool {
 }
 
 fn reads_as_another_type(text: &str) -> bool {
-    resolve::non_string(text, Dialect::V3).is_some()
-        || resolve::old_boolean(text).is_some()
-        || is_base_60(text)
-        || text == "<<"
+    resolve::non_string(text, Dialect::V3).is_some() || resolve::old_boolean(text).is_some() || is_base_60(text)
 }
 
 /// Such as `1:30`, a number in YAML 1.1.

@@ -43,7 +43,7 @@ proptest! {
 
     #[test]
     fn values_survive_being_written_and_read(value in any_value()) {
-        let text = Text::of(&Source::new("test.yaml", emit(&value, Dialect::V3)));
+        let text = Text::of(&Source::new("test.yaml", emit(&value)));
         prop_assert_eq!(&parse(&text, Dialect::V3).unwrap(), &value);
         prop_assert_eq!(&parse(&text, Dialect::V2).unwrap(), &value);
     }
@@ -51,8 +51,7 @@ proptest! {
 
 #[test]
 fn numbers_and_dates_resolve_as_in_go() {
-    let written =
-        emit(&read("[0755, 0o7, 089, 0x1F, 1_000, 1e3, 1e6, .5, 1:30, 0x, 2024-1-2, 2024-13-01]"), Dialect::V3);
+    let written = emit(&read("[0755, 0o7, 089, 0x1F, 1_000, 1e3, 1e6, .5, 1:30, 0x, 2024-1-2, 2024-13-01]"));
     let want = "493 7 89 31 1000 1000 1e+06 0.5 \"1:30\" 0x 2024-01-02T00:00:00Z 2024-13-01";
     assert_eq!(written.replace("- ", "").split_whitespace().collect::<Vec<_>>().join(" "), want);
 }
@@ -65,7 +64,7 @@ fn own_keys_beat_merged_ones_through_a_chain_of_anchors() {
 
 #[test]
 fn keys_are_written_in_natural_order() {
-    assert_eq!(emit(&read("{a10: 1, a9: 1, B: 1, _x: 1, 7: 1}"), Dialect::V3), "7: 1\n_x: 1\nB: 1\na9: 1\na10: 1\n");
+    assert_eq!(emit(&read("{a10: 1, a9: 1, B: 1, _x: 1, 7: 1}")), "7: 1\n_x: 1\nB: 1\na9: 1\na10: 1\n");
 }
 
 #[test]

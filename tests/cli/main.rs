@@ -3,9 +3,15 @@
 #[macro_use]
 mod support;
 
+mod cases;
+mod commands;
 mod examples;
 mod fingerprints;
+mod fleet;
+mod helmfile_flags;
 mod locks;
+mod ordering;
 mod repairs;
+mod repository;
 mod sources;
 mod verification;

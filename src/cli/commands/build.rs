@@ -11,7 +11,7 @@ use crate::run::{Services, Workspace, job};
 use crate::state::field::Field;
 use crate::state::{ReleaseSpec, StateFile, StateSpec};
 use crate::value::Value;
-use crate::yaml::{self, Dialect};
+use crate::yaml;
 
 #[derive(Args)]
 pub struct Build {
@@ -57,7 +57,7 @@ pub fn document(services: &Services, file: &StateFile, releases: Vec<ReleaseSpec
     if let Some(fields) = document.as_map_mut() {
         fields.extend([("filepath".into(), Value::from(&*name)), ("renderedvalues".into(), file.values.clone())]);
     }
-    let text = yaml::emit(&without_secrets(&document), Dialect::V3);
+    let text = yaml::emit(&without_secrets(&document));
     if text.contains(mask::MASK) {
         services.warn(Diagnostic::new("secrets are masked in this output, so do not deploy from it"));
     }

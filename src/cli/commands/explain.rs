@@ -168,7 +168,7 @@ fn collect_leaves<'a>(value: &'a Value, path: &mut Vec<Step>, leaves: &mut Vec<(
 
 fn show(value: &Value) -> String {
     let value = without_secrets(value);
-    let yaml = value.as_str().map(|_| yaml::emit(&value, Dialect::V3)).filter(|text| text.lines().count() == 1);
+    let yaml = value.as_str().map(|_| yaml::emit(&value)).filter(|text| text.lines().count() == 1);
     yaml.map_or_else(|| serde_json::Value::from(&value).to_string(), |text| text.trim_end().to_owned())
 }
 

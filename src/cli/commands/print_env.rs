@@ -11,7 +11,7 @@ use crate::run::flags::Flags;
 use crate::run::visit::{HookLevel, Visit};
 use crate::state::StateFile;
 use crate::value::Value;
-use crate::yaml::{self, Dialect};
+use crate::yaml;
 
 #[derive(Args)]
 pub struct PrintEnv {
@@ -37,9 +37,7 @@ impl PrintEnv {
         };
         Visit { command: "print-env", needs: None, hooks: HookLevel::None }.files(&services, collect).await?;
         invocation.console.result(&match self.output {
-            Format::Yaml => {
-                documents.iter().map(|document| yaml::emit(document, Dialect::V3)).collect::<Vec<_>>().join("---\n")
-            }
+            Format::Yaml => documents.iter().map(|document| yaml::emit(document)).collect::<Vec<_>>().join("---\n"),
             Format::Json => format!("{:#}\n", documents.iter().map(Json::from).collect::<Json>()),
         });
         Ok(Status::Done)

@@ -153,7 +153,7 @@ fn quoted_yaml(value: &Value, indent: usize) -> Result<String> {
             }
         }
         Kind::Str(text) if text.contains('\n') => {
-            let block = yaml::emit(value, Dialect::V3);
+            let block = yaml::emit(value);
             let shift = " ".repeat(indent.saturating_sub(2));
             let line = |(index, line): (usize, &str)| {
                 if index == 0 || line == "\n" { line.to_owned() } else { format!("{shift}{line}") }

@@ -62,7 +62,7 @@ impl Data {
             Self::Struct(value) => {
                 let entry = |(name, item): &(&str, Data)| {
                     let name = if case == FieldCase::Lower { name.to_lowercase() } else { (*name).to_owned() };
-                    (name.as_str().into(), item.bounded_value(case))
+                    (crate::value::Key { is_field: true, ..name.as_str().into() }, item.bounded_value(case))
                 };
                 value.fields.iter().map(entry).collect::<crate::value::Map>().into()
             }

@@ -4,6 +4,7 @@ mod jinja;
 use std::path::PathBuf;
 
 use super::*;
+use crate::yaml;
 use crate::diagnostic::Diagnostic;
 
 /// A folder of real files, a fixed environment, and stand-ins for programs and references.
@@ -171,7 +172,7 @@ fn insecure_functions_can_be_disabled() {
 fn structs_string_maps_and_errors_behave_as_in_go() {
     assert_eq!(
         go("{{ toYaml .Release }}{{ toJson .Release }}"),
-        "labels:\n  tier: web\nname: api\n{\"Name\":\"api\",\"Labels\":{\"tier\":\"web\"}}"
+        "name: api\nlabels:\n  tier: web\n{\"Name\":\"api\",\"Labels\":{\"tier\":\"web\"}}"
     );
     assert_eq!(
         go(r#"{{ get "Release.Labels.tier" . }} {{ index .Release.Labels "x" | quote }} {{ .Release }}"#),

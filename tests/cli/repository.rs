@@ -1,0 +1,84 @@
+//! The repository keeps to its own rules.
+
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+use crate::support::Project;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let pattern = format!("{}/**/*.{extension}", folder.display());
+    glob::glob(&pattern).unwrap().map(Result::unwrap).collect()
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(root().join(path)).unwrap()
+}
+
+/// The groups of `mod` lines in lib.rs.
+fn layers() -> Vec<Vec<String>> {
+    let modules = |group: &str| {
+        group.lines().filter_map(|line| Some(line.strip_prefix("mod ")?.strip_suffix(';')?.to_owned())).collect()
+    };
+    read("src/lib.rs").split("\n\n").map(modules).filter(|group: &Vec<String>| !group.is_empty()).collect()
+}
+
+#[test]
+fn a_module_uses_only_those_declared_before_it() {
+    let (layers, path) = (layers(), Regex::new(r"crate::(\{[^;]*|\w+)").unwrap());
+    assert!(layers.len() > 10);
+    for (place, module) in
+        layers.iter().enumerate().flat_map(|(place, group)| group.iter().map(move |module| (place, module)))
+    {
+        for file in files(&root().join("src").join(module), "rs") {
+            for found in path.captures_iter(&read(&file)) {
+                let mut later = layers[place..].iter().flatten().filter(|other| *other != module);
+                let used = later
+                    .find(|other| found[1].split(|letter: char| !letter.is_alphanumeric()).any(|word| word == *other));
+                assert_eq!(used, None, "{} uses a module that is not before it", file.display());
+            }
+        }
+    }
+}
+
+#[test]
+fn the_pure_modules_do_no_io() {
+    let io = Regex::new(r"std::(fs|process|env)\b|tokio::|reqwest::|kube::").unwrap();
+    for module in layers().into_iter().flatten().take_while(|module| module != "process") {
+        for file in files(&root().join("src").join(module), "rs")
+            .into_iter()
+            .filter(|file| !file.to_string_lossy().contains("/tests"))
+        {
+            let code = read(&file);
+            assert!(!io.is_match(code.split("#[cfg(test)]\nmod tests {").next().unwrap()), "{}", file.display());
+        }
+    }
+}
+
+#[test]
+fn the_command_reference_is_up_to_date() {
+    let reference = Project::new().orch("reference").succeeds().stdout;
+    assert!(
+        read("docs/commands.md").ends_with(&reference),
+        "put the output of `orch reference` at the end of docs/commands.md"
+    );
+}
+
+#[test]
+fn every_link_between_pages_leads_somewhere() {
+    let link = Regex::new(r"\]\(([^):#]+)(#[^)]*)?\)").unwrap();
+    for page in files(&root().join("docs"), "md").into_iter().chain([root().join("README.md")]) {
+        for found in link.captures_iter(&read(&page)) {
+            assert!(page.with_file_name(&found[1]).exists(), "{} links to {}", page.display(), &found[1]);
+        }
+    }
+}
+
+#[test]
+fn the_workflows_pass_actionlint() {
+    Project::new().copy(".github/workflows").run("actionlint", &["ci.yaml", "release.yaml"]).succeeds();
+}
