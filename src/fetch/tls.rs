@@ -33,7 +33,10 @@ struct Verifier {
 
 impl Tls {
     pub(super) fn config(&self) -> Result<ClientConfig> {
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is the TLS stack of kube and AWS too")]
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but is the TLS stack of kube and AWS too"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let authorities = self.authorities.iter().map(|file| certificates(file)).collect::<Result<Vec<_>>>()?.concat();
         let verifier =

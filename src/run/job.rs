@@ -218,7 +218,7 @@ fn final_chart(
     let chart = services.world.sources.generate(&chart_request(services, node), &customization);
     let chart = chart.map_err(|error| error.at(&node.file.chart_of(&node.release).origin))?;
     for (key, entries) in [("setString", &spec.set_string), ("env", &spec.env)] {
-        if let Some(entry) = entries.first().filter(|_| chart.generated) {
+        if let Some(entry) = entries.first().filter(|_| chart.rendered) {
             let warning = Diagnostic::new(format!("`{key}` does not reach a generated chart, as in helmfile"));
             services.warn(warning.at(&entry.name.origin).hint("move the entry to `values`"));
         }

@@ -106,7 +106,9 @@ impl World for Machine {
     }
 
     fn display(&self, path: &Path) -> String {
-        path.strip_prefix(&self.outside.surroundings.folder).unwrap_or(path).display().to_string()
+        self.sources.address_of(path).unwrap_or_else(|| {
+            path.strip_prefix(&self.outside.surroundings.folder).unwrap_or(path).display().to_string()
+        })
     }
 
     fn is_remote(&self, name: &str) -> bool {

@@ -28,6 +28,8 @@ pub struct Chart {
     /// Of the content, and the same on every machine.
     pub digest: String,
     pub generated: bool,
+    /// Its manifests were rendered when it was generated, so values no longer change them.
+    pub rendered: bool,
     pub(super) form: Form,
     /// With subcharts as they are stored, packed or not.
     pub(super) stored: Files,
@@ -53,7 +55,7 @@ impl Chart {
         let unpacked = with_subcharts_unpacked(&stored, &mut { LARGEST }, 0)?;
         let digest = digest(&unpacked);
         let unpacked = Arc::new(unpacked.into_iter().collect());
-        Ok(Self { path, name, version, digest, generated: false, form: Form::Chart, stored, unpacked })
+        Ok(Self { path, name, version, digest, generated: false, rendered: false, form: Form::Chart, stored, unpacked })
     }
 
     pub(super) fn of_archive(path: PathBuf, bytes: &[u8]) -> Result<Self> {
@@ -68,6 +70,7 @@ impl Chart {
             version: if version.is_empty() { "1.0.0" } else { version }.to_owned(),
             digest: digest(&stored),
             generated: false,
+            rendered: false,
             form,
             unpacked: Arc::new(stored.clone().into_iter().collect()),
             stored,

@@ -44,9 +44,8 @@ impl Sources {
     /// The chart to install: the release's own if nothing needs generating. Any other lives in a private folder.
     pub fn generate(&self, request: &ChartRequest, customization: &Customization) -> Result<Arc<Chart>> {
         let (chart, spec) = (self.chart(request)?, &request.release.spec);
-        let is_altered =
-            !spec.dependencies.is_empty() || !spec.force_namespace.is_empty() || customization.has_patches();
-        if chart.form == Form::Chart && !is_altered {
+        let rendered = chart.form != Form::Chart || !spec.force_namespace.is_empty() || customization.has_patches();
+        if !rendered && spec.dependencies.is_empty() {
             return Ok(chart);
         }
         let generated = self.generated_files(&chart, request, customization).and_then(|files| {
@@ -56,7 +55,7 @@ impl Sources {
         });
         let doing = format!("cannot generate the chart of `{}`", spec.name);
         let mut generated = generated.map_err(|error| error.context(doing).at(&request.written().origin))?;
-        generated.generated = true;
+        (generated.generated, generated.rendered) = (true, rendered);
         Ok(Arc::new(generated))
     }
 

@@ -94,7 +94,7 @@ impl Sources {
     /// The file or folder that `place` names, which need not exist, or nothing if its `ref` does not.
     pub(super) fn path_in_git(&self, place: &Within) -> Result<Option<PathBuf>> {
         let (reference, name) = (place.parameter("ref").unwrap_or("HEAD"), redacted(&place.url));
-        let root = self.downloads.get(format!("git {} {reference}", place.url), || {
+        let root = self.download_once(format!("git {} {reference}", place.url), format!("{name}@"), || {
             (self.options.on_event)(Event::Download { name: name.clone(), done: 0, total: None });
             let root = self.checkout(place, reference);
             (self.options.on_event)(Event::Downloaded { name: name.clone() });

@@ -91,6 +91,8 @@ pub struct Sources {
     on_disk: Memo<(PathBuf, String), Arc<Chart>>,
     verified: Memo<(PathBuf, locate::Verification), ()>,
     downloads: Memo<String, Option<PathBuf>>,
+    /// Each downloaded file or folder, and how messages name it.
+    addresses: Mutex<Vec<(PathBuf, String)>>,
     locks: Memo<PathBuf, Option<Arc<lock::Lock>>>,
     /// Repositories that were added, and charts whose dependencies were updated.
     done: Memo<String, ()>,
@@ -112,6 +114,7 @@ impl Sources {
             on_disk: Memo::default(),
             verified: Memo::default(),
             downloads: Memo::default(),
+            addresses: Mutex::default(),
             locks: Memo::default(),
             done: Memo::default(),
         }

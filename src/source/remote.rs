@@ -1,7 +1,7 @@
 //! Files and charts that are named by their address.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError};
 
 use super::address::{Within, getter};
 use super::archive::{self, LARGEST};
@@ -32,6 +32,31 @@ impl Sources {
             None => self.single_file(address, &Repository::default())?,
         };
         Ok(path.filter(|path| path.exists()))
+    }
+
+    /// Where a fetched file came from, for messages.
+    pub fn address_of(&self, path: &Path) -> Option<String> {
+        let addresses = self.addresses.lock().unwrap_or_else(PoisonError::into_inner);
+        addresses
+            .iter()
+            .find_map(|(copy, address)| Some(format!("{address}{}", path.strip_prefix(copy).ok()?.display())))
+    }
+
+    /// Downloads once for each `key`. Messages name a path within the result as `shown` followed by that path.
+    pub(super) fn download_once(
+        &self,
+        key: String,
+        shown: String,
+        download: impl FnOnce() -> Result<Option<PathBuf>>,
+    ) -> Result<Option<PathBuf>> {
+        self.downloads.get(key, || {
+            let copy = download()?;
+            self.addresses
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .extend(copy.clone().map(|copy| (copy, shown)));
+            Ok(copy)
+        })
     }
 
     pub(super) fn remote_chart(&self, address: &str, request: &ChartRequest) -> Result<Arc<Chart>> {
@@ -67,7 +92,7 @@ impl Sources {
 
     /// It may change at any time and may hold secrets, so it is kept for this run alone.
     fn single_file(&self, address: &str, repository: &Repository) -> Result<Option<PathBuf>> {
-        self.downloads.get(address.to_owned(), || {
+        self.download_once(address.to_owned(), redacted(address), || {
             let shown = redacted(address);
             let name = Some(file_name(&shown)).filter(|name| !matches!(*name, "" | "." | "..")).unwrap_or("download");
             if address.starts_with("s3:") {
@@ -91,7 +116,7 @@ impl Sources {
             let whole = format!("{base}/{}", place.path);
             return self.single_file(&format!("{}{query}", whole.trim_end_matches('/')), &Repository::default());
         }
-        let folder = self.downloads.get(format!("unpacked {base}{query}"), || {
+        let folder = self.download_once(format!("unpacked {base}{query}"), format!("{}@", redacted(&base)), || {
             let Some(file) = self.single_file(&format!("{base}{query}"), &Repository::default())? else {
                 return Ok(None);
             };

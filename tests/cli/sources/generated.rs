@@ -129,3 +129,24 @@ fn a_fault_in_what_is_generated_from_is_named() {
     of("./charts/hello", patches("ghost")).mentions("cannot generate the chart of `app`").mentions("ghost");
     of("./charts/hello", json!({"jsonPatches": [{"target": {}}]})).mentions("needs a list of steps");
 }
+
+#[test]
+fn set_string_is_lost_only_where_the_chart_is_rendered_ahead() {
+    let project = project();
+    write_chart(&project, "charts/side", "");
+    let with = |mut settings: Json| {
+        settings["setString"] = json!([{"name": "word", "value": "set"}]);
+        template(&project, json!([]), release("", "./charts/hello", settings)).succeeds()
+    };
+    with(json!({"dependencies": [{"chart": "./charts/side"}]})).mentions("hello-1.0.0-set").omits("setString");
+    with(json!({"forceNamespace": "forced"})).mentions("hello-1.0.0-plain").mentions("setString");
+}
+
+with_each_helm! {
+    fn a_patched_chart_is_installed_and_then_has_no_changes(project: Project) {
+        project.declare_app(&[config_map("a", "one")], patches("a"));
+        project.orch("apply").succeeds();
+        project.kubectl("get configmap a -o jsonpath={.data.json}{.metadata.labels.team}").mentions("{{ braces }}a");
+        project.orch("diff --detailed-exitcode").succeeds();
+    }
+}

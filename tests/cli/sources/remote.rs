@@ -63,6 +63,8 @@ fn files_on_the_web_resolve_against_their_address_and_may_be_forbidden() {
     template(&project, json!([]), packed).succeeds().mentions("hello-1.0.0-plain");
     project.write("helmfile.yaml", format!("helmfiles: [{{path: '{url}/team/state.yaml'}}]"));
     project.orch("template").succeeds().mentions("hello-1.0.0-web");
+    project.write("site/word.yaml", "a: 1\nword: a: b");
+    project.orch("template").exits(1).mentions(&format!("{url}/word.yaml:2"));
     project.set("HELMFILE_DISABLE_INSECURE_FEATURES", "true");
     project.orch("template").exits(1).mentions("HELMFILE_DISABLE_INSECURE_FEATURES");
 }
