@@ -31,6 +31,19 @@ with_each_helm! {
         assert!(!project.exists("deployment/hangs") && !project.exists("lease/orch.app"));
     }
 
+    fn an_uninstall_whose_orch_was_killed_is_undone_or_finished(project: Project) {
+        let mut held = config_map("held", "one");
+        held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+        for (command, newest) in [("apply", Some("deployed")), ("destroy", None)] {
+            project.declare_app(&[held.clone()], json!({"deleteWait": true})).orch("apply").succeeds();
+            drop(project.start_orch("destroy").until("it has begun to delete", || !project.exists("configmap/held")));
+            project.patch("configmap/held", json!({"metadata": {"finalizers": null}}));
+            project.orch(command).succeeds();
+            assert_eq!(project.history("app").last().map(String::as_str), newest);
+            assert_eq!(project.exists("configmap/held"), newest.is_some());
+        }
+    }
+
     fn a_cancelled_run_leaves_nothing_pending_and_no_lease(project: Project) {
         let orch = hanging_orch(&project);
         orch.signal("TERM");
@@ -75,4 +88,18 @@ fn without_the_right_to_leases_it_warns_and_applies() {
     project.declare_app(&[config_map("app", "one")], json!({"createNamespace": false}));
     project.orch("apply").succeeds().mentions("cannot take Leases");
     assert_eq!(project.value("app"), "one");
+}
+
+#[test]
+fn a_second_signal_ends_a_hook_that_ignores_the_first() {
+    let project = Project::on_clusters(Helm::V4);
+    let stubborn =
+        hook("presync", "trap 'echo signalled > state' TERM; echo started > state; while :; do sleep 0.1; done");
+    let mut orch = project.declare_app(&[], json!({"hooks": [stubborn]})).start_orch("apply");
+    for state in ["started", "signalled"] {
+        orch = orch.until(state, || project.read("state").contains(state));
+        orch.signal("INT");
+    }
+    orch.finish().exits(1);
+    assert!(project.history("app").is_empty());
 }

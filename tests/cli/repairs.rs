@@ -100,6 +100,44 @@ with_each_helm! {
         assert_eq!(["pod/db-0", "pvc/data-db-0"].map(|object| project.uid(object)), uids);
     }
 
+    fn an_immutable_field_is_recognised_in_every_common_kind(project: Project) {
+        let objects = |version: &str, address: &str| {
+            let (mut app, mut sealed) = (deployment("app", "app:1"), config_map("sealed", version));
+            app["spec"]["selector"]["matchLabels"]["version"] = version.into();
+            app["spec"]["template"]["metadata"]["labels"]["version"] = version.into();
+            sealed["immutable"] = true.into();
+            let service = object("v1", "Service", "app", json!({"spec": {"clusterIP": address, "ports": [{"port": 80}]}}));
+            let secret = object("v1", "Secret", "typed", json!({"type": format!("example.com/{version}")}));
+            let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": version});
+            [app, sealed, service, secret, object("rbac.authorization.k8s.io/v1", "RoleBinding", "app", json!({"roleRef": role}))]
+        };
+        project.upgrade_with_helm("app", &objects("one", ""));
+        let refusal = project.declare_app(&objects("two", "None"), json!({})).orch("apply").exits(1).output();
+        for name in ["Deployment/app", "ConfigMap/sealed", "Service/app", "Secret/typed", "RoleBinding/app"] {
+            assert!(refusal.lines().any(|line| line.contains(name) && line.contains("--allow recreate")), "{name}:\n{refusal}");
+        }
+        project.orch("apply --allow recreate").succeeds();
+        assert_eq!(project.history("app"), ["superseded", "deployed"]);
+    }
+
+    fn a_failed_first_install_loses_no_claim_to_the_next_upgrade(project: Project) {
+        drop(project.hanging_helm("app", &[claim("disk", "1Gi")]));
+        project.declare_app(&[config_map("app", "one")], json!({})).orch("apply --stale-after 1s").succeeds();
+        assert_eq!([project.exists("pvc/disk"), project.exists("deployment/hangs")], [true, false]);
+    }
+
+    fn the_sweep_spares_an_object_that_the_failed_revision_only_adopted(project: Project) {
+        let owner = json!({"meta.helm.sh/release-name": "app", "meta.helm.sh/release-namespace": project.namespace});
+        let marks = json!({"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": owner});
+        project.create(&object("v1", "ConfigMap", "ancient", json!({"metadata": marks})));
+        // Kubernetes tells an object's age in whole seconds.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        project.upgrade_with_helm("app", &[config_map("app", "one")]);
+        drop(project.hanging_helm("app", &[config_map("ancient", "one")]));
+        project.declare_app(&[config_map("app", "one")], json!({})).orch("apply --stale-after 1s").succeeds();
+        assert_eq!([project.exists("configmap/ancient"), project.exists("deployment/hangs")], [true, false]);
+    }
+
     fn consent_never_deletes_a_claim_or_an_object_with_an_invalid_successor(project: Project) {
         project.upgrade_with_helm("app", &[job("migrate", "migrate:1"), claim("disk", "2Gi")]);
         let uids = ["job/migrate", "pvc/disk"].map(|object| project.uid(object));
