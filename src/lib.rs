@@ -35,5 +35,8 @@ mod report;
 
 mod cli;
 
+#[cfg(fuzzing)]
+pub mod fuzz;
+
 #[doc(hidden)]
 pub use cli::main;

@@ -29,7 +29,6 @@ pub fn check(matches: &ArgMatches, surroundings: &Surroundings) -> Result<()> {
             return Err(Diagnostic::new(format!("{spelling} is not supported: {reason}")).hint("leave the flag out"));
         }
     }
-    let is_off = |text: &str| matches!(text, "0" | "f" | "F" | "false" | "FALSE" | "False");
     if surroundings.variable("HELMFILE_GO_YAML_V3").is_some_and(is_off) {
         return Err(Diagnostic::new("HELMFILE_GO_YAML_V3=false is not supported: orch has only the newer YAML rules")
             .hint(
@@ -37,6 +36,10 @@ pub fn check(matches: &ArgMatches, surroundings: &Surroundings) -> Result<()> {
             ));
     }
     Ok(())
+}
+
+fn is_off(text: &str) -> bool {
+    matches!(text, "0" | "f" | "F" | "false" | "FALSE" | "False")
 }
 
 /// Variables that ask for something which orch has no use for.
@@ -54,8 +57,10 @@ pub fn idle_variables(surroundings: &Surroundings) -> Vec<Diagnostic> {
     ];
     let is_set =
         |(name, _): &(&str, &str)| surroundings.variable(name).is_some_and(|value| !matches!(value, "off" | "false"));
+    let lenient = ("HELMFILE_VALS_FAIL_ON_MISSING_KEY_IN_MAP", "a missing key is always an error");
     idle.into_iter()
         .filter(is_set)
+        .chain(surroundings.variable(lenient.0).is_some_and(is_off).then_some(lenient))
         .map(|(name, reason)| Diagnostic::new(format!("{name} has no effect: {reason}")))
         .collect()
 }

@@ -103,11 +103,20 @@ impl Secrets {
     }
 
     fn look_up(&self, address: &str, folder: &Path) -> Result<Value> {
-        let found = Reference::parse(address, folder, &self.outside).and_then(|reference| self.provide(&reference));
+        let found = Reference::parse(address, folder, &self.outside.surroundings)
+            .and_then(|reference| self.provide(&reference));
         let found = found.map_err(|error| error.context(format_args!("cannot resolve `ref+{address}`")))?;
         register(&found);
         Ok(found)
     }
+}
+
+/// Puts each reference's own path in its place, so that the parsers run and no provider does.
+#[cfg(fuzzing)]
+pub fn expand_to_paths(value: &Value) -> Result<Value> {
+    let surroundings = Surroundings::default();
+    expand::addresses(value);
+    expand::value(value, &|address| Ok(Reference::parse(address, &surroundings.folder, &surroundings)?.path.into()))
 }
 
 fn opened(name: &str, plain: Result<Vec<u8>>) -> Result<Arc<Source>> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 
 use crate::diagnostic::{Diagnostic, Result, mask};
-use crate::fetch::Outside;
+use crate::process::Surroundings;
 use crate::value::Value;
 
 pub(super) struct Reference<'a> {
@@ -18,11 +18,11 @@ pub(super) struct Reference<'a> {
     /// The keys to follow, separated by slashes.
     pub fragment: String,
     pub folder: &'a Path,
-    outside: &'a Outside,
+    surroundings: &'a Surroundings,
 }
 
 impl<'a> Reference<'a> {
-    pub fn parse(address: &'a str, folder: &'a Path, outside: &'a Outside) -> Result<Self> {
+    pub fn parse(address: &'a str, folder: &'a Path, surroundings: &'a Surroundings) -> Result<Self> {
         let (scheme, rest) = address.split_once("://").unwrap_or((address, ""));
         let (rest, fragment) = rest.split_once('#').unwrap_or((rest, ""));
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -45,18 +45,18 @@ impl<'a> Reference<'a> {
             _ => path,
         };
         let fragment = decode(fragment.strip_prefix('/').unwrap_or(fragment))?;
-        Ok(Self { address, scheme: scheme.to_lowercase(), path, parameters, fragment, folder, outside })
+        Ok(Self { address, scheme: scheme.to_lowercase(), path, parameters, fragment, folder, surroundings })
     }
 
     /// A parameter, or else the variable `VALS_<NAME>`.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         let given = self.parameters.get(name).map(String::as_str).filter(|value| !value.is_empty());
-        given.or_else(|| self.outside.variable(&format!("VALS_{}", name.to_uppercase())))
+        given.or_else(|| self.surroundings.variable(&format!("VALS_{}", name.to_uppercase())))
     }
 
     /// A parameter, or else the provider's own variable.
     pub fn setting(&self, name: &str, variable: &str) -> Option<&str> {
-        self.parameter(name).or_else(|| self.outside.variable(variable))
+        self.parameter(name).or_else(|| self.surroundings.variable(variable))
     }
 
     /// The path as a file, the same from whichever folder it is named.

@@ -25,9 +25,7 @@ impl Secrets {
                 self.run_sops(&content, "json", &[])
             }
             "sops" => self.run_sops(&content, format_of_content(&content), &[]),
-            "vals" => {
-                Ok(yaml::emit(&self.resolve(&parse_map(&bytes_value(content))?, folder)?).into())
-            }
+            "vals" => Ok(yaml::emit(&self.resolve(&parse_map(&bytes_value(content))?, folder)?).into()),
             "noop" => Ok(content),
             other => {
                 Err(Diagnostic::new(format!("HELM_SECRETS_BACKEND is `{other}`")).hint("use `sops`, `vals` or `noop`"))

@@ -54,7 +54,7 @@ pub(super) fn assignments(
         entries.push(SetFlag::Typed, name, escape(&value), typed_value(&value).at(&variable.origin));
         entries.assignments.last_mut().into_iter().for_each(|assignment| assignment.from_variable = true);
     }
-    entries.assignments.extend(flags.iter().map(|flag| from_command_line(flag)));
+    entries.assignments.extend(flags.iter().map(|flag| Assignment::from_command_line(flag)));
     entries.assignments.sort_by_key(|assignment| assignment.flag);
     Ok((Some(entries.structured).filter(|layer| !layer.is_null()), entries.assignments))
 }
@@ -122,20 +122,24 @@ fn escape(text: &str) -> String {
     text.replace('{', "\\{").replace('}', "\\}").replace(',', "\\,")
 }
 
-fn from_command_line(argument: &str) -> Assignment {
-    const ESCAPED_COMMA: &str = "\0";
-    let (mut tree, origin) = (Value::empty_map(), Origin::named("--set"));
-    let mut rest = &*argument.replace("\\,", ESCAPED_COMMA);
-    while let Some((name, after)) = rest.split_once('=') {
-        let scalar = |text: &str| typed_value(&text.replace(ESCAPED_COMMA, ",")).at(&origin);
-        let value;
-        (value, rest) = match after.strip_prefix('{').and_then(|list| list.split_once('}')) {
-            Some((list, after)) => {
-                (list.split(',').map(scalar).collect::<Vec<_>>().into(), after.trim_start_matches(','))
-            }
-            None => after.split_once(',').map_or_else(|| (scalar(after), ""), |(text, after)| (scalar(text), after)),
-        };
-        let _ = assign(&mut tree, name, value.at(&origin));
+impl Assignment {
+    pub fn from_command_line(argument: &str) -> Self {
+        const ESCAPED_COMMA: &str = "\0";
+        let (mut tree, origin) = (Value::empty_map(), Origin::named("--set"));
+        let mut rest = &*argument.replace("\\,", ESCAPED_COMMA);
+        while let Some((name, after)) = rest.split_once('=') {
+            let scalar = |text: &str| typed_value(&text.replace(ESCAPED_COMMA, ",")).at(&origin);
+            let value;
+            (value, rest) = match after.strip_prefix('{').and_then(|list| list.split_once('}')) {
+                Some((list, after)) => {
+                    (list.split(',').map(scalar).collect::<Vec<_>>().into(), after.trim_start_matches(','))
+                }
+                None => {
+                    after.split_once(',').map_or_else(|| (scalar(after), ""), |(text, after)| (scalar(text), after))
+                }
+            };
+            let _ = assign(&mut tree, name, value.at(&origin));
+        }
+        Self { flag: SetFlag::Typed, argument: argument.to_owned(), tree, from_variable: false }
     }
-    Assignment { flag: SetFlag::Typed, argument: argument.to_owned(), tree, from_variable: false }
 }

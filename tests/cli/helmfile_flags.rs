@@ -94,6 +94,7 @@ fn every_variable_has_its_effect_or_is_named() {
         ("GO_YAML_V3", "false", "list", "is not supported"),
         ("AWS_SDK_LOG_LEVEL", "verbose", "list", "has no effect"),
         ("USE_HELM_STATUS_TO_CHECK_RELEASE_EXISTENCE", "true", "list", "has no effect"),
+        ("VALS_FAIL_ON_MISSING_KEY_IN_MAP", "false", "list", "has no effect"),
         ("DISABLE_RUNNER_UNIQUE_ID", "true", "list", "has no effect"),
     ];
     for (name, value, command, effect) in cases {

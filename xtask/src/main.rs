@@ -1,9 +1,10 @@
-//! The project's own tasks: local clusters, tests, the demo, the chaos run and the benchmark.
+//! The project's own tasks: local clusters, tests, the demo, the chaos run, the benchmark and releases.
 
 mod bench;
 mod cargo;
 mod chaos;
 mod demo;
+mod dist;
 mod files;
 mod lab;
 mod programs;
@@ -22,6 +23,7 @@ Usage: cargo xtask TASK
   test [ARGUMENT…]               Run every test. Arguments, such as a filter, go to `cargo test`
   chaos [--seed N] [--kills N]   Kill `orch apply` at random moments (50 times), and check that it converges
   bench [--orch PATH] [PART…]    Time a release build: race (beside helmfile), growth, fleet
+  dist                           Pack a release build with completions, man pages and a checksum
 
 Programs come from conda-forge, and are kept in $ORCH_PROGRAMS (default: ~/.cache/orch-programs).";
 
@@ -40,6 +42,7 @@ fn run(mut words: Vec<String>) -> Result<()> {
     match task.as_str() {
         "test" => test::run(&words),
         "demo" if words.is_empty() => demo::run(),
+        "dist" if words.is_empty() => dist::run(),
         "cluster" if words.is_empty() => lab::keep_running(),
         "chaos" => {
             let seed = take_option(&mut words, "--seed")?.unwrap_or_else(|| fastrand::u64(..1_000_000));

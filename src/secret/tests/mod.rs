@@ -135,10 +135,10 @@ proptest::proptest! {
 
     #[test]
     fn no_text_makes_the_reference_parser_panic(text in r#"(ref\+|secret|echo://|envsubst://|[+ ",#/?%@:${}é2=-]){0,14}"#) {
-        let outside = Outside::new(Surroundings::default(), runtime());
+        let surroundings = Surroundings::default();
         let look_up = |address: &str| {
-            let reference = Reference::parse(address, Path::new("/"), &outside)?;
-            envsubst::substitute(&reference.path, &outside.surroundings).map(Value::from)
+            let reference = Reference::parse(address, Path::new("/"), &surroundings)?;
+            envsubst::substitute(&reference.path, &surroundings).map(Value::from)
         };
         let value = Value::from(text);
         let _ = (expand::addresses(&value), expand::value(&value, &look_up));

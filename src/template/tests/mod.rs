@@ -4,8 +4,8 @@ mod jinja;
 use std::path::PathBuf;
 
 use super::*;
-use crate::yaml;
 use crate::diagnostic::Diagnostic;
+use crate::yaml;
 
 /// A folder of real files, a fixed environment, and stand-ins for programs and references.
 struct Project {
