@@ -2,17 +2,14 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{claim, config_map, deployment, hook};
+use crate::support::objects::{claim, config_map, deployment, hook, state_file};
 use crate::support::{Helm, Project, eventually};
 
 const CLUSTERS: [&str; 3] = ["east", "west", "north"];
 
 fn declare_fleet(project: &Project, releases: &[Json], mut rollout: Json) {
     let environments = json!({"canary": {"kubeContext": "east"}, "prod-1": {"kubeContext": "west"}, "prod-2": {"kubeContext": "north"}});
-    project.write(
-        "helmfile.yaml",
-        format!("{}\n---\n{}", json!({"environments": environments}), json!({"releases": releases})),
-    );
+    project.write("helmfile.yaml", format!("environments: {environments}\n---\nreleases: {}", json!(releases)));
     if rollout["waves"].is_null() {
         rollout["waves"] = json!([{"name": "first", "environments": ["canary"]}, {"name": "rest", "environments": ["prod-*"], "maxParallel": 1}]);
     }
@@ -103,7 +100,7 @@ fn prune_removes_only_what_this_project_applied_and_no_longer_names() {
     project.upgrade_with_helm("foreign", &[config_map("foreign", "one")]);
     project.write("orch.yaml", json!({"project": project.namespace}));
     project
-        .write("other.yaml", json!({"releases": [release("neighbour", json!({}))]}))
+        .write("other.yaml", state_file(json!({"releases": [release("neighbour", json!({}))]})))
         .orch("-f other.yaml apply")
         .succeeds();
     project.declare(&["stays", "paused", "dropped"].map(|name| release(name, json!({})))).orch("apply").succeeds();
@@ -122,11 +119,12 @@ fn prune_removes_only_what_this_project_applied_and_no_longer_names() {
 fn prune_keeps_everything_when_a_file_is_skipped_or_a_release_fails() {
     let project = Project::on_clusters(Helm::V4);
     let release = |name: &str, settings| project.release(name, &[config_map(name, "one")], settings);
-    let top = |own: Json| json!({"helmfiles": ["team.yaml"], "missingFileHandler": "Warn", "releases": [own]});
+    let top =
+        |own: Json| state_file(json!({"helmfiles": ["team.yaml"], "missingFileHandler": "Warn", "releases": [own]}));
     project
         .write("orch.yaml", json!({"project": project.namespace}))
         .write("helmfile.yaml", top(release("top", json!({}))));
-    project.write("team.yaml", json!({"releases": [release("team", json!({}))]})).orch("apply").succeeds();
+    project.write("team.yaml", state_file(json!({"releases": [release("team", json!({}))]}))).orch("apply").succeeds();
     std::fs::remove_file(project.path("team.yaml")).unwrap();
     project.orch("apply --prune").exits(1).mentions("`team.yaml` is missing");
     project.declare(&[release("top", json!({})), release("new", json!({"hooks": [hook("presync", "false")]}))]);

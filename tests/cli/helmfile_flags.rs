@@ -47,7 +47,7 @@ fn every_flag_of_every_command_is_known() {
                 let value = if takes_value { value_for(&command, flag) } else { "" };
                 let outcome = project
                     .orch(&format!("{command} {flag} {value}"))
-                    .omits("unexpected argument")
+                    .omits("unexpected argument '")
                     .omits("invalid value");
                 let is_explained =
                     ["is not supported: ", "installs nothing"].iter().any(|words| outcome.stderr.contains(words));

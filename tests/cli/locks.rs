@@ -100,6 +100,6 @@ fn a_second_signal_ends_a_hook_that_ignores_the_first() {
         orch = orch.until(state, || project.read("state").contains(state));
         orch.signal("INT");
     }
-    orch.finish().exits(1);
+    orch.finish().exits(130);
     assert!(project.history("app").is_empty());
 }

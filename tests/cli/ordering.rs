@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{config_map, crd, deployment, hook, object};
+use crate::support::objects::{config_map, crd, deployment, hook, object, state_file};
 use crate::support::{Helm, Project};
 
 const EVENTS: [&str; 7] = ["prepare", "preapply", "presync", "preuninstall", "postuninstall", "postsync", "cleanup"];
@@ -23,8 +23,8 @@ fn release(project: &Project, name: &str, settings: Json) -> Json {
 }
 
 fn two_files(project: &Project, first: Json, second: Json) {
-    project.write("helmfile.yaml", json!({"helmfiles": ["a.yaml", "b.yaml.gotmpl"]}));
-    project.write("a.yaml", first).write("b.yaml.gotmpl", second.to_string().replace("\\\"", "`"));
+    project.write("helmfile.yaml", "helmfiles: [a.yaml, b.yaml.gotmpl]");
+    project.write("a.yaml", state_file(first)).write("b.yaml.gotmpl", state_file(second).replace("\\\"", "`"));
 }
 
 with_each_helm! {
@@ -62,7 +62,10 @@ fn one_at_a_time_every_hook_fires_as_under_helmfile() {
             with_hooks("old", json!({"installed": false})),
             with_hooks("never", json!({"installed": false})),
         ];
-        project.write("helmfile.yaml", json!({"releases": releases, "hooks": logs("file", &["prepare", "cleanup"])}));
+        project.write(
+            "helmfile.yaml",
+            state_file(json!({"releases": releases, "hooks": logs("file", &["prepare", "cleanup"])})),
+        );
         ["sync", "destroy"].map(|command| {
             project.run(program, &[command, "--concurrency", "1", "--skip-deps"]).succeeds();
             // helmfile takes the releases that are not installed in no fixed order.
@@ -167,9 +170,11 @@ fn files_whose_hooks_write_to_the_same_place_each_keep_what_they_wrote() {
             "mkdir -p made/templates; cp charts/raw/Chart.yaml made; sed s/NAME/{name}/g template.txt > made/templates/a.yaml; echo word: {name} > made.yaml"
         );
         let release = json!({"name": name, "namespace": project.namespace, "chart": "./made", "values": ["made.yaml"]});
-        json!({"releases": [release], "hooks": [hook("prepare", &make), hook("cleanup", "rm -rf made made.yaml")]})
+        state_file(
+            json!({"releases": [release], "hooks": [hook("prepare", &make), hook("cleanup", "rm -rf made made.yaml")]}),
+        )
     };
-    project.write("helmfile.yaml", json!({"helmfiles": ["a.yaml", "b.yaml", "c.yaml"]}));
+    project.write("helmfile.yaml", "helmfiles: [a.yaml, b.yaml, c.yaml]");
     ["a", "b", "c"].into_iter().for_each(|name| _ = project.write(&format!("{name}.yaml"), file(name)));
     project.orch("apply").succeeds();
     assert_eq!(["a", "b", "c"].map(|name| project.value(name)), ["a-a", "b-b", "c-c"]);

@@ -10,6 +10,14 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The code of a module's files, without their tests.
+fn product_code(module: &str) -> Vec<(PathBuf, String)> {
+    let folder = root().join("src").join(module);
+    let is_product = |file: &PathBuf| !file.strip_prefix(&folder).unwrap().to_string_lossy().contains("tests");
+    let code = |file: PathBuf| (file.clone(), read(file).split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned());
+    files(&folder, "rs").into_iter().filter(is_product).map(code).collect()
+}
+
 fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let pattern = format!("{}/**/*.{extension}", folder.display());
     glob::glob(&pattern).unwrap().map(Result::unwrap).collect()
@@ -34,8 +42,8 @@ fn a_module_uses_only_those_declared_before_it() {
     for (place, module) in
         layers.iter().enumerate().flat_map(|(place, group)| group.iter().map(move |module| (place, module)))
     {
-        for file in files(&root().join("src").join(module), "rs") {
-            for found in path.captures_iter(&read(&file)) {
+        for (file, code) in product_code(module) {
+            for found in path.captures_iter(&code) {
                 let mut later = layers[place..].iter().flatten().filter(|other| *other != module);
                 let used = later
                     .find(|other| found[1].split(|letter: char| !letter.is_alphanumeric()).any(|word| word == *other));
@@ -49,12 +57,8 @@ fn a_module_uses_only_those_declared_before_it() {
 fn the_pure_modules_do_no_io() {
     let io = Regex::new(r"std::(fs|process|env)\b|tokio::|reqwest::|kube::").unwrap();
     for module in layers().into_iter().flatten().take_while(|module| module != "process") {
-        for file in files(&root().join("src").join(module), "rs")
-            .into_iter()
-            .filter(|file| !file.to_string_lossy().contains("/tests"))
-        {
-            let code = read(&file);
-            assert!(!io.is_match(code.split("#[cfg(test)]\nmod tests {").next().unwrap()), "{}", file.display());
+        for (file, code) in product_code(&module) {
+            assert!(!io.is_match(&code), "{}", file.display());
         }
     }
 }

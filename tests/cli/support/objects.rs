@@ -50,3 +50,8 @@ pub fn crd(group: &str, version: &str, field: &str) -> Json {
 pub fn hook(event: &str, script: &str) -> Json {
     json!({"events": [event], "command": "sh", "args": ["-c", script]})
 }
+
+/// helmfile wants the keys of a state file unquoted, at the start of a line.
+pub fn state_file(keys: Json) -> String {
+    keys.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n")).collect()
+}
