@@ -40,7 +40,7 @@ impl Visit {
         services: &Arc<Services>,
         mut work: impl AsyncFnMut(&Workspace, &[usize]) -> Result<()>,
     ) -> Result<Workspace> {
-        let selection = Selection { needs: self.needs, shard: None };
+        let selection = Selection { needs: self.needs, ..Selection::default() };
         let mut workspace = Workspace::load(services, &services.options.environment, selection).await?;
         let has_hooks = |workspace: &Workspace, slot: usize| {
             let fires = |subject: &super::hooks::Subject| {

@@ -16,6 +16,8 @@ pub struct Selection {
     /// Without it, `needs` are not looked at.
     pub needs: Option<NeedsPolicy>,
     pub shard: Option<Shard>,
+    /// `destroy` takes files and releases from the last to the first.
+    pub reversed: bool,
 }
 
 pub struct Workspace {
@@ -92,10 +94,22 @@ impl Workspace {
         self.selected[slot].iter().map(|index| self.graph.node(*index)).filter(|node| node.release.is_installed())
     }
 
-    /// The file itself, and then its wanted releases in the order in which they are written.
+    /// The slots in the order in which their hooks run.
+    pub(super) fn slots_in_turn(&self) -> Vec<usize> {
+        self.in_turn((0..self.project.slots.len()).collect())
+    }
+
+    fn in_turn(&self, mut places: Vec<usize>) -> Vec<usize> {
+        places.sort_unstable();
+        if self.selection.reversed {
+            places.reverse();
+        }
+        places
+    }
+
+    /// The file itself, and then its wanted releases.
     pub(super) fn hook_subjects(&self, slot: usize) -> Vec<Subject> {
-        let mut nodes = self.selected[slot].clone();
-        nodes.sort_unstable();
+        let nodes = self.in_turn(self.selected[slot].clone());
         let nodes = nodes.iter().map(|index| self.graph.node(*index)).filter(|node| node.release.is_installed());
         self.project.slots[slot].file().map(Subject::from).into_iter().chain(nodes.map(Subject::from)).collect()
     }
@@ -148,7 +162,7 @@ impl Workspace {
         stands_alone: impl Fn(&Self, usize) -> bool,
     ) -> Result<Vec<usize>> {
         loop {
-            let mut pending = (0..self.project.slots.len()).filter(|slot| !visited.contains(self.key(*slot)));
+            let mut pending = self.slots_in_turn().into_iter().filter(|slot| !visited.contains(self.key(*slot)));
             let Some(first) = pending.next() else { return Ok(Vec::new()) };
             if self.is_stale(first) {
                 self.read_again(first, visited.iter()).await?;

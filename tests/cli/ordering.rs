@@ -70,7 +70,7 @@ fn one_at_a_time_every_hook_fires_as_under_helmfile() {
             project.run(program, &[command, "--concurrency", "1", "--skip-deps"]).succeeds();
             // helmfile takes the releases that are not installed in no fixed order.
             fired(&project)
-                .replace("cleanup-never-destroy cleanup-old-destroy", "cleanup-old-destroy cleanup-never-destroy")
+                .replace("cleanup-never-delete cleanup-old-delete", "cleanup-old-delete cleanup-never-delete")
         })
     };
     assert_eq!(logs_of(env!("CARGO_BIN_EXE_orch")), logs_of("helmfile"));

@@ -27,7 +27,7 @@ impl FirstHooks {
     pub async fn run(self, Context { services, hooks, request, .. }: &Context) -> Result<()> {
         for node in &self.0 {
             if request.mode == Mode::Destroy {
-                hooks.clean_up_or_warn(node, request.mode.command()).await;
+                hooks.clean_up_or_warn(node, "delete").await;
             } else {
                 let firing = hooks.fire(node.into(), HookEvent::Preapply, "apply", None, &services.cancel);
                 firing.await.map_err(|error| error.context(&node.id))?;

@@ -163,7 +163,7 @@ impl Deployment {
     /// Runs the cleanup hooks that are still due, and gives each release its outcome.
     pub async fn finish(mut self) -> Summary {
         let Context { hooks, request, services, .. } = &*self.context.clone();
-        for slot in 0..self.workspace.project.slots.len() {
+        for slot in self.workspace.slots_in_turn() {
             if let Some(closing) = self.closing(slot) {
                 self.errors.extend(closing.run(hooks, request.mode).await.err());
             }

@@ -29,8 +29,9 @@ impl Deployment {
         if request.prune {
             prune::check_request(services, &request)?;
         }
-        let needs = Some(request.needs);
-        let workspace = Workspace::load(services, environment, Selection { needs, shard: request.shard }).await?;
+        let selection =
+            Selection { needs: Some(request.needs), shard: request.shard, reversed: request.mode == Mode::Destroy };
+        let workspace = Workspace::load(services, environment, selection).await?;
         let context = Context {
             services: services.clone(),
             hooks: workspace.hooks.clone(),
