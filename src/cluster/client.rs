@@ -1,11 +1,12 @@
 //! Sends requests to one API server, with timeouts, retries and paging.
 
 use std::error::Error;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use http::Method;
+use http::{Method, Uri};
 use jiff::{SignedDuration, Timestamp};
 use kube::client::AuthError;
 use kube::config::KubeConfigOptions;
@@ -109,6 +110,7 @@ impl Client {
             None => kube::Config::incluster().map_err(|error| unusable(&error))?,
         };
         (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
+        config.proxy_url = proxy(route, &config.cluster_url, config.proxy_url.take());
         let plugin = config.auth_info.exec.clone();
         let (command, install_hint) = plugin.map(|plugin| (plugin.command, plugin.install_hint)).unwrap_or_default();
         let plugin = format!("the auth plugin `{}` of {label}", command.unwrap_or_default());
@@ -256,6 +258,15 @@ impl Client {
             }
         }
     }
+}
+
+/// As helm chooses: the kubeconfig's own proxy whatever `NO_PROXY` says, and else none for this machine.
+fn proxy(route: &Route, server: &Uri, from_environment: Option<Uri>) -> Option<Uri> {
+    let named = route.config.iter().flat_map(|config| &config.clusters);
+    let named = named.filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()).next();
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    named.or(from_environment.filter(|_| !is_local))
 }
 
 /// The innermost cause, which is the one that says something.

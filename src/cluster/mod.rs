@@ -76,6 +76,11 @@ impl Clusters {
         connection.get_or_init(|| Cluster::connect(route, driver)).await.clone()
     }
 
+    /// Whether the kubeconfig still leads to `cluster`, with the same credentials.
+    pub fn leads_to(&self, access: &Access, cluster: &Cluster) -> bool {
+        self.kubeconfigs.route(access).is_ok_and(|route| route.key == cluster.route.key)
+    }
+
     pub fn forget_failures(&self) {
         locked(&self.connections).retain(|_, connection| !matches!(connection.get(), Some(Err(_))));
     }

@@ -12,6 +12,7 @@ pub enum Write {
     Create,
     Replace,
     MergePatch,
+    JsonPatch,
     Apply { force: bool },
 }
 
@@ -69,6 +70,9 @@ fn request(address: &Address, how: Write, body: &Json, dry_run: &str) -> Request
         Write::Create => Request::with_body(Method::POST, at(address.collection(), ""), &body),
         Write::Replace => Request::with_body(Method::PUT, at(address.path(), ""), &body),
         Write::MergePatch => Request::with_body(Method::PATCH, at(address.path(), ""), &body),
+        Write::JsonPatch => {
+            Request::with_body(Method::PATCH, at(address.path(), ""), &body).content_type("application/json-patch+json")
+        }
         Write::Apply { force } => {
             Request::with_body(Method::PATCH, at(address.path(), &format!("&force={force}")), &body)
                 .content_type("application/apply-patch+yaml")

@@ -28,11 +28,9 @@ pub struct Record {
 
 impl Record {
     pub fn new(label: String, mut revision: Revision, release: Json) -> Self {
-        let time = |pointer| text(&release, pointer).parse::<Timestamp>().ok();
-        revision.changed = match revision.status {
-            Status::Uninstalling => time("/info/deleted").into_iter().fold(revision.changed, Timestamp::max),
-            _ => time("/info/last_deployed").filter(|time| time.as_second() > 0).unwrap_or(revision.changed),
-        };
+        let began = if revision.status == Status::Uninstalling { "/info/deleted" } else { "/info/last_deployed" };
+        let began = text(&release, began).parse::<Timestamp>().ok().filter(|time| time.as_second() > 0);
+        revision.changed = began.unwrap_or(revision.changed);
         Self { label, revision, release }
     }
 
@@ -94,6 +92,18 @@ mod tests {
     fn unknown_fields_survive_packing() {
         let release = json!({"info": {"status": "deployed"}, "future": [1.5, 9_007_199_254_740_993_u64]});
         assert_eq!(unpack(pack(&release).as_bytes()), Ok(release));
+    }
+
+    #[test]
+    fn an_operation_is_as_old_as_the_body_says_and_else_as_the_label() {
+        let changed = |status, deleted: &str| {
+            let revision = Revision { status, changed: Timestamp::from_second(9).unwrap(), ..Revision::default() };
+            let release = json!({"info": {"last_deployed": "1970-01-01T00:00:01Z", "deleted": deleted}});
+            Record::new(String::new(), revision, release).revision.changed.as_second()
+        };
+        assert_eq!(changed(Status::PendingUpgrade, ""), 1);
+        assert_eq!(changed(Status::Uninstalling, "1970-01-01T00:00:05Z"), 5);
+        assert_eq!(changed(Status::Uninstalling, "0001-01-01T00:00:00Z"), 9);
     }
 
     #[test]

@@ -223,6 +223,10 @@ impl Settings {
         self.atomic || self.has(&["--atomic", "--rollback-on-failure"])
     }
 
+    pub fn takes_ownership(&self) -> bool {
+        self.take_ownership || self.has(&["--take-ownership"])
+    }
+
     pub fn waits(&self) -> bool {
         self.wait || self.rolls_back() || self.argument("--wait").is_some_and(|how| how != "false" && how != "hookOnly")
     }

@@ -47,6 +47,20 @@ pub fn differs(object: &Object, live: &Json) -> bool {
     found(object, live) != wanted(object)
 }
 
+/// Whether `live` has all that `wanted` sets, as the value of `field` within `parent`.
+pub(super) fn holds(live: &Json, wanted: &Json, field: &str, parent: &str, built_in: bool) -> bool {
+    project(wanted, live, Place { field, parent, built_in }) == *wanted
+}
+
+/// Whether a chart that writes this value may mean to leave the field to others.
+pub(super) fn is_blank(value: &Json) -> bool {
+    match value {
+        Json::Object(fields) => fields.values().all(is_blank),
+        Json::Array(items) => items.is_empty(),
+        _ => value.is_null() || *value == "" || *value == 0,
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Place<'a> {
     field: &'a str,

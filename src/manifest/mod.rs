@@ -9,6 +9,7 @@ mod quantity;
 mod readiness;
 mod redact;
 pub mod rewrite;
+pub mod strays;
 
 pub use changes::{Change, DiffOptions, Line, ObjectDiff};
 pub use diff::{diff, diff_live};

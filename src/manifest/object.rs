@@ -62,7 +62,7 @@ pub struct Object {
 }
 
 /// The release that an object's annotations name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub namespace: String,
     pub name: String,

@@ -119,6 +119,13 @@ impl History {
         self.deployed().or(self.latest().filter(|_| self.is_installed()))
     }
 
+    /// What is older than this, `failed` can only have adopted. `historyMax` may have removed the
+    /// failures before it.
+    pub fn failing_since(&self, failed: &Revision) -> Timestamp {
+        let before = self.0.iter().rfind(|revision| revision.number < failed.number);
+        before.filter(|before| before.number + 1 < failed.number).unwrap_or(failed).created
+    }
+
     /// Failed revisions whose objects may still be swept, oldest first.
     ///
     /// A success ends the search, unless orch made it: then it may have been killed before its sweep.

@@ -89,8 +89,7 @@ impl Observed {
 
     fn blockers(&self, desired: &Desired, policy: &Policy) -> Vec<Trouble> {
         // Taking an object forces every conflict in the release, so none may be left to a hook then.
-        let takes = |trouble: &Trouble| matches!(trouble, Trouble::Foreign { .. } | Trouble::Unowned { .. });
-        let forces = self.troubles.iter().any(takes);
+        let forces = self.troubles.iter().any(Trouble::is_about_ownership);
         let left_to_hook = |trouble: &Trouble| {
             let forced = forces && matches!(trouble, Trouble::Conflict { .. });
             desired.chart_hook_comes_first && trouble.comes_after_chart_hooks() && !forced
@@ -103,8 +102,8 @@ impl Observed {
     pub fn after(&mut self, step: &Step) {
         match step {
             Step::Repair(Repair::Unlock { revision, .. }) => {
-                let records = self.history.0.iter_mut().filter(|record| record.number == *revision);
-                records.for_each(|record| record.status = Status::Failed);
+                let records = self.history.0.iter_mut().filter(|record| record.status.is_unfinished());
+                records.filter(|record| record.number <= *revision).for_each(|record| record.status = Status::Failed);
             }
             Step::Repair(Repair::Mend(mended)) => self.troubles.retain(|trouble| trouble != mended),
             Step::Install | Step::Upgrade => {

@@ -53,6 +53,7 @@ fn every_trouble() -> Vec<Trouble> {
         immutable(object("batch", "Job")),
         immutable(object("apps", "StatefulSet")),
         immutable(object("", "PersistentVolumeClaim")),
+        Trouble::StrayFields { object: map(), fields: vec!["data.a".into()], patch: serde_json::json!([]) },
         leftover(None),
         leftover(Some("it holds data")),
     ]
@@ -146,6 +147,17 @@ fn the_sweep_looks_past_a_success_only_if_orch_made_it() {
     assert_eq!((unswept(Some("run")), unswept(None)), (vec![2, 4], vec![4]));
 }
 
+#[test]
+fn an_object_may_stem_from_a_failed_revision_that_the_history_has_lost() {
+    let since = |numbers: [u32; 2]| {
+        let revision =
+            |number: u32, status| Revision { number, status, created: at(-i64::from(number)), ..Revision::default() };
+        let history = History(vec![revision(numbers[0], Status::Deployed), revision(numbers[1], Status::Failed)]);
+        history.failing_since(&history.0[1]).as_second() - NOW
+    };
+    assert_eq!((since([1, 2]), since([1, 12])), (2, 1));
+}
+
 fn situations() -> impl Strategy<Value = (Desired, Observed, Policy)> {
     use prop::sample::{select, subsequence};
     let statuses = select(Status::NAMES.map(|(status, _)| status).to_vec());
@@ -226,7 +238,7 @@ proptest! {
                     Trouble::OutdatedCrd { obstacle, .. } => obstacle.is_none() && allows(Consent::UpgradeCrds),
                     Trouble::Leftover { spared, .. } => spared.is_none(),
                     Trouble::UnknownKind { .. } => false,
-                    Trouble::RemovedApi { .. } => true,
+                    Trouble::RemovedApi { .. } | Trouble::StrayFields { .. } => true,
                 },
                 _ => true,
             };

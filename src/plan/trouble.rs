@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde_json::Value as Json;
+
 use super::{Consent, Policy};
 use crate::manifest::{ObjectRef, Owner};
 
@@ -53,6 +55,12 @@ pub enum Trouble {
         revision: u32,
         spared: Option<&'static str>,
     },
+    /// Only a failed revision set these, and helm would leave them. The JSON `patch` removes them.
+    StrayFields {
+        object: ObjectRef,
+        fields: Vec<String>,
+        patch: Json,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +75,7 @@ pub enum Repair {
 
 impl Trouble {
     /// The consent that would let orch mend it.
-    pub fn consent(&self) -> Option<Consent> {
+    fn consent(&self) -> Option<Consent> {
         match self {
             Self::OutdatedCrd { obstacle: None, .. } => Some(Consent::UpgradeCrds),
             Self::Foreign { .. } => Some(Consent::Transfer),
@@ -80,7 +88,7 @@ impl Trouble {
 
     pub fn may_be_mended(&self, policy: &Policy) -> bool {
         match self {
-            Self::RemovedApi { .. } | Self::Leftover { spared: None, .. } => true,
+            Self::RemovedApi { .. } | Self::Leftover { spared: None, .. } | Self::StrayFields { .. } => true,
             Self::Immutable { object, precious: false, .. } if policy.reinstall_if_forbidden && is_stateful(object) => {
                 true
             }
@@ -91,12 +99,16 @@ impl Trouble {
 
     /// Whether helm fails while it stands. Other trouble is only a notice.
     pub fn stops_helm(&self) -> bool {
-        !matches!(self, Self::OutdatedCrd { .. } | Self::Leftover { .. })
+        !matches!(self, Self::OutdatedCrd { .. } | Self::Leftover { .. } | Self::StrayFields { .. })
     }
 
     /// Helm checks ownership and kinds before it runs a chart's hooks, and meets these only after them.
     pub fn comes_after_chart_hooks(&self) -> bool {
         matches!(self, Self::Immutable { .. } | Self::Conflict { .. })
+    }
+
+    pub fn is_about_ownership(&self) -> bool {
+        matches!(self, Self::Foreign { .. } | Self::Unowned { .. })
     }
 
     pub fn object(&self) -> Option<&ObjectRef> {
@@ -108,6 +120,7 @@ impl Trouble {
             | Self::Immutable { object, .. }
             | Self::Conflict { object, .. }
             | Self::UnknownKind { object, .. }
+            | Self::StrayFields { object, .. }
             | Self::Leftover { object, .. } => Some(object),
         }
     }
@@ -115,7 +128,9 @@ impl Trouble {
     /// What is wrong, and what the user can do about it.
     pub fn with_advice(&self) -> String {
         let advice = match self {
-            Self::RemovedApi { .. } | Self::Leftover { spared: None, .. } => return self.to_string(),
+            Self::RemovedApi { .. } | Self::Leftover { spared: None, .. } | Self::StrayFields { .. } => {
+                return self.to_string();
+            }
             Self::OutdatedCrd { obstacle: Some(obstacle), .. } => &format!("it is left alone, because {obstacle}"),
             Self::OutdatedCrd { .. } => "helm leaves it so, and --allow upgrade-crds applies the chart's",
             Self::Foreign { .. } => "--allow transfer moves it to this release",
@@ -156,6 +171,9 @@ impl fmt::Display for Trouble {
                 write!(out, "{object}: no matches for kind \"{}\" in version \"{api_version}\"", object.kind)
             }
             Self::Leftover { object, revision, .. } => write!(out, "{object} was left by failed revision {revision}"),
+            Self::StrayFields { object, fields, .. } => {
+                write!(out, "{object}: only a failed revision set {}", fields.join(", "))
+            }
         }
     }
 }
@@ -178,6 +196,7 @@ impl fmt::Display for Repair {
             Trouble::Conflict { .. } => "overwrite it",
             Trouble::UnknownKind { .. } => "wait for its CRD",
             Trouble::Leftover { .. } => "delete it",
+            Trouble::StrayFields { .. } => "remove that",
         };
         write!(out, "{trouble}: {cure}")
     }

@@ -58,6 +58,19 @@ with_each_helm! {
 }
 
 #[test]
+fn a_rollback_takes_back_an_object_that_the_upgrade_dropped_and_did_not_delete() {
+    let project = Project::on_clusters(Helm::V3);
+    let mut kept = config_map("kept", "one");
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    project.upgrade_with_helm("app", &[config_map("app", "one"), kept]);
+    let rollout =
+        json!({"onFailure": "rollback", "waves": [{"name": "first", "environments": "canary", "gate": ["false"]}]});
+    declare_fleet(&project, &[project.release("app", &[config_map("app", "two")], json!({}))], rollout);
+    project.orch("rollout").exits(1).mentions("1 rolled back");
+    assert_eq!([project.value("app"), project.value("kept")], ["one", "one"]);
+}
+
+#[test]
 fn a_gate_holds_the_next_wave_and_runs_again_on_a_rerun() {
     let project = Project::on_clusters(Helm::V4);
     let gate = ["sh", "-c", "echo $ORCH_WAVE $ORCH_ENVIRONMENTS >> gate.log; test -e approved"];
@@ -100,8 +113,9 @@ fn prune_removes_only_what_this_project_applied_and_no_longer_names() {
     project.upgrade_with_helm("foreign", &[config_map("foreign", "one")]);
     project.write("orch.yaml", json!({"project": project.namespace}));
     project
-        .write("other.yaml", state_file(json!({"releases": [release("neighbour", json!({}))]})))
-        .orch("-f other.yaml apply")
+        .write("other/orch.yaml", json!({"project": project.namespace}))
+        .write("other/helmfile.yaml", state_file(json!({"releases": [release("neighbour", json!({}))]})))
+        .orch("-f other/helmfile.yaml apply")
         .succeeds();
     project.declare(&["stays", "paused", "dropped"].map(|name| release(name, json!({})))).orch("apply").succeeds();
     project

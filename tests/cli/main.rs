@@ -14,4 +14,5 @@ mod ordering;
 mod repairs;
 mod repository;
 mod sources;
+mod transfers;
 mod verification;

@@ -146,6 +146,17 @@ fn a_later_file_is_read_again_once_an_earlier_one_is_applied() {
 }
 
 #[test]
+fn a_later_file_follows_a_hook_that_chooses_another_cluster() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("second", &[config_map("second", "one")]);
+    project.run("sh", &["-c", "cp $KUBECONFIG kubeconfig"]).succeeds();
+    let first = release(&project, "first", json!({"hooks": [hook("postsync", "kubectl config use-context west")]}));
+    two_files(&project, json!({"releases": [first]}), json!({"releases": [release(&project, "second", json!({}))]}));
+    project.set("KUBECONFIG", "kubeconfig").orch("apply").succeeds();
+    assert_eq!(project.value("second --context west"), "one");
+}
+
+#[test]
 fn a_prepare_hook_that_fails_up_front_runs_again_at_its_files_turn() {
     let project = Project::on_clusters(Helm::V4);
     let first = release(&project, "first", json!({"hooks": [hook("postsync", "touch ready")]}));

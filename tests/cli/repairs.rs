@@ -49,6 +49,15 @@ with_each_helm! {
         project.orch("diff --detailed-exitcode").succeeds();
     }
 
+    fn a_field_that_only_a_killed_upgrade_set_is_gone_afterwards(project: Project) {
+        let mut bad = deployment("app", "app:1");
+        bad["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["--crash"]);
+        project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
+        drop(project.hanging_helm("app", &[bad]));
+        project.declare_app(&[deployment("app", "app:1")], json!({})).orch("apply --stale-after 1s").succeeds();
+        assert_eq!(project.get("deployment/app")["spec"]["template"]["spec"]["containers"][0]["args"], Json::Null);
+    }
+
     fn an_uninstall_that_broke_off_is_undone_without_deleting(project: Project) {
         project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
         project.edit_record("app", 1, |record| record["info"]["status"] = "uninstalling".into());
@@ -194,6 +203,27 @@ with_each_helm! {
         assert_eq!(project.history("app"), ["superseded", "failed", "deployed"]);
         assert!(project.exists("configmap/sh.helm.release.v1.app.v3") && !project.exists("deployment/hangs"));
     }
+}
+
+#[test]
+fn a_killed_rollback_is_marked_failed_with_the_pending_record_before_it() {
+    let project = Project::on_clusters(Helm::V4);
+    ["one", "two", "one"].into_iter().for_each(|value| project.upgrade_with_helm("app", &[config_map("app", value)]));
+    for (revision, status) in [(1, "deployed"), (2, "pending-upgrade"), (3, "pending-rollback")] {
+        project.edit_record("app", revision, |record| record["info"]["status"] = status.into());
+    }
+    project.declare_app(&[config_map("app", "two")], json!({})).orch("apply --stale-after 1s").succeeds();
+    assert_eq!(project.history("app"), ["superseded", "failed", "failed", "deployed"]);
+}
+
+#[test]
+fn a_cluster_on_this_machine_is_reached_past_the_proxy_unless_the_kubeconfig_names_one() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.log_in(|_| json!({"token": "expired"}));
+    project.set("HTTPS_PROXY", "http://127.0.0.1:1").declare_app(&[], json!({}));
+    project.orch("diff").exits(1).mentions("refused the credentials");
+    project.run("kubectl", &["config", "set-cluster", "east", "--proxy-url=http://127.0.0.1:1"]).succeeds();
+    project.set("NO_PROXY", "127.0.0.1").orch("diff").exits(1).mentions("cannot reach");
 }
 
 #[test]

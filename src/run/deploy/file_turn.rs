@@ -92,7 +92,11 @@ impl Deployment {
         for number in &numbers {
             let task = &mut self.tasks[*number];
             let is_outdated = task.plan.as_ref().is_some_and(|plan| context.services.engine.is_outdated(plan));
-            if task.is_twin || is_outdated && task.intent(context.request.mode) != Intent::Uninstall {
+            // Only a hook may send a release elsewhere, and not someone who switches contexts meanwhile.
+            let is_rerouted = hooks_before != self.planned_at.hooks
+                && (task.prepared.as_ref().zip(task.plan.as_ref()))
+                    .is_some_and(|(prepared, plan)| context.services.engine.is_rerouted(&prepared.job, plan));
+            if task.is_twin || is_rerouted || is_outdated && task.intent(context.request.mode) != Intent::Uninstall {
                 task.plan = None;
             }
         }

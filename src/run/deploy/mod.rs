@@ -1,6 +1,7 @@
 //! The one pipeline of `diff`, `apply`, `sync`, `destroy` and each environment of a rollout.
 
 mod approval;
+mod blockers;
 mod execution;
 mod file_turn;
 mod planning;

@@ -9,12 +9,10 @@ use futures::{FutureExt, StreamExt};
 use super::task::{ChartUse, Task};
 use super::{Context, Deployment, Mode, Request, prune};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::graph::Node;
 use crate::hook::HookEvent;
 use crate::run::config::Order;
 use crate::run::disk::Pins;
 use crate::run::hooks::{Moment, Subject};
-use crate::run::release::Intent;
 use crate::run::visit::at_once;
 use crate::run::workspace::Selection;
 use crate::run::{Event, Services, Workspace, settings};
@@ -100,6 +98,7 @@ impl Deployment {
         }
         self.put_off_releases();
         self.reconsider_blockers().await;
+        self.find_collisions();
         self.warn_of_twins();
         if self.context.request.prune {
             self.plan_pruning().await?;
@@ -192,7 +191,7 @@ impl Deployment {
     }
 
     /// The files that are applied before this one starts, the nearest first.
-    fn files_before(&self, slot: usize) -> Vec<usize> {
+    pub(super) fn files_before(&self, slot: usize) -> Vec<usize> {
         let ordered = self.context.services.config.order == Order::Files && self.context.request.mode != Mode::Destroy;
         let (mut found, mut pending) = (std::collections::BTreeSet::new(), vec![slot]);
         while let Some(next) = pending.pop().filter(|_| ordered) {
@@ -246,46 +245,6 @@ impl Deployment {
                 task.remarks = vec![format!("for now, {}", error.message())];
             }
         }
-    }
-
-    /// The tasks that are sure to finish before this node's starts.
-    fn tasks_before(&self, index: usize) -> Vec<usize> {
-        let (graph, mode) = (&self.workspace.graph, self.context.request.mode);
-        let (slot, one_at_a_time) = (graph.node(index).slot, self.context.services.flags.concurrency == 1);
-        let siblings = self.workspace.selected(slot);
-        let uninstalls = siblings.iter().filter(|other| {
-            self.task_of[**other].is_some_and(|number| self.tasks[number].intent(mode) == Intent::Uninstall)
-        });
-        let in_line = siblings.iter().take_while(|other| one_at_a_time && **other != index);
-        let nodes = graph.all_needs_of(index).into_iter().chain(uninstalls.chain(in_line).copied());
-        let files = self.files_before(slot).into_iter().flat_map(|earlier| self.tasks_of(earlier));
-        nodes.filter(|other| *other != index).filter_map(|other| self.task_of[other]).chain(files).collect()
-    }
-
-    /// A blocker that something earlier in this run may clear is only a notice.
-    pub(super) async fn reconsider_blockers(&mut self) {
-        const MAY_CLEAR: [HookEvent; 3] = [HookEvent::Preapply, HookEvent::Presync, HookEvent::Postsync];
-        let has_hooks = |node: &Node| MAY_CLEAR.iter().any(|event| Subject::from(node).listens(*event));
-        let mut to_plan_again = Vec::new();
-        for (index, number) in self.task_of.clone().into_iter().enumerate() {
-            let Some(number) =
-                number.filter(|number| self.tasks[*number].is_blocked() && self.tasks[*number].outcome.is_none())
-            else {
-                continue;
-            };
-            let earlier = self.tasks_before(index).into_iter().map(|other| self.tasks[other].clone());
-            let earlier: Vec<Task> = earlier.filter(Task::is_due).collect();
-            let task = &mut self.tasks[number];
-            if let Some(plan) = &mut task.plan {
-                Arc::make_mut(plan).reconsider(earlier.iter().filter_map(|other| other.plan.as_deref()));
-            }
-            if task.is_blocked() && earlier.iter().any(|other| other.node.as_ref().is_some_and(has_hooks)) {
-                task.prepared.iter_mut().for_each(|prepared| Arc::make_mut(prepared).job.hooks_come_first = true);
-                (task.hooks_come_first, task.plan, task.prepared_at) = (true, None, self.context.hooks.now());
-                to_plan_again.push(number);
-            }
-        }
-        self.plan_tasks(&to_plan_again, ChartUse::Keep).await;
     }
 
     fn warn_of_twins(&self) {

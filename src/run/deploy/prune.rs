@@ -20,8 +20,9 @@ const REDIRECTING: [&str; 4] = ["-n", "--namespace", "--kube-context", "--kubeco
 pub fn mark(services: &Services, environment: &str) -> Option<String> {
     let (project, options) = (services.config.project.as_ref()?, &services.options);
     let top = state::clean(&options.folder.join(&options.file.text));
-    // Checkouts differ in their folder, so the file is named from the top of its repository.
-    let root = top.ancestors().skip(1).find(|folder| folder.join(".git").exists()).or(top.parent());
+    // Checkouts differ in their folder, so the file is named from the top of its repository, or else from here.
+    let repository = top.ancestors().skip(1).find(|folder| folder.join(".git").exists());
+    let root = repository.or(top.ancestors().skip(1).find(|folder| *folder == options.folder)).or(top.parent());
     let local = root.and_then(|root| top.strip_prefix(root).ok()).unwrap_or(&top).to_string_lossy();
     let file = if services.world.is_remote(&options.file) {
         options.file.split('?').next().unwrap_or_default()

@@ -8,6 +8,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use super::Job;
 use super::target::Target;
+use super::transfer::Promise;
 use crate::cluster::{Access, Cluster, Clusters, locked, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
@@ -51,7 +52,8 @@ pub struct Engine {
     pub(super) on_event: OnEvent,
     /// By the chart's digest.
     pub(super) chart_reads: Mutex<HashMap<String, Reads>>,
-    clusters: Clusters,
+    pub(super) promises: Mutex<HashSet<Promise>>,
+    pub(super) clusters: Clusters,
     helms: Mutex<HashMap<String, Arc<OnceCell<Result<Helm>>>>>,
     processors: Arc<Semaphore>,
     warned: Mutex<HashSet<String>>,
@@ -69,6 +71,7 @@ impl Engine {
             cancel,
             on_event,
             chart_reads: Mutex::default(),
+            promises: Mutex::default(),
             helms: Mutex::default(),
             processors: Arc::new(Semaphore::new(slots)),
             warned: Mutex::default(),
@@ -130,7 +133,7 @@ impl Engine {
     }
 
     pub(super) async fn target<'a>(&'a self, job: &'a Job) -> Result<Target<'a>> {
-        let access = Access::new(&job.id.kube_context, |flag| job.settings.argument(flag));
+        let access = job.access();
         let (helm, cluster) = futures::join!(self.helm_for(job), self.cluster(&access));
         let (helm, cluster) = (helm?, cluster?);
         let mut id = self.resolve_with(&access, &job.id)?;

@@ -54,14 +54,20 @@ impl Target<'_> {
     async fn execute(&self, plan: &ReleasePlan, guard: &Guard, done: &mut Executed) -> Result<()> {
         let (basis, policy) = (plan.basis()?, self.policy());
         let mut survey = self.cancel.unless_stopped(self.survey_at_turn(plan, basis, guard)).await??;
+        self.check_takeover(&survey)?;
         done.before = survey.observed.history.clone();
         done.revision = done.before.latest().map(|latest| latest.number);
         if self.verifies() && survey.desired.goal == Goal::Present {
             done.workloads = self.workloads().await;
         }
-        let mut history = None;
+        let (mut history, mut has_handed_over) = (None, self.is_rehearsal());
         loop {
             let step = next_step(&survey.desired, &survey.observed, &policy, self.cluster.now());
+            // Not before the unlock, which needs the record as it was judged.
+            let acts = matches!(step, Step::Repair(Repair::Mend(_)) | Step::Upgrade | Step::Uninstall);
+            if acts && !std::mem::replace(&mut has_handed_over, true) {
+                self.cancel.unless_stopped(self.hand_over(&survey)).await??;
+            }
             match &step {
                 Step::Done => break,
                 Step::Wait(who) => {
@@ -157,7 +163,7 @@ impl Target<'_> {
                     done.mended.push(trouble.clone());
                 }
             }
-            Err(error) if matches!(repair, Repair::Mend(Trouble::Leftover { .. })) => {
+            Err(error) if matches!(repair, Repair::Mend(Trouble::Leftover { .. } | Trouble::StrayFields { .. })) => {
                 survey.leftovers.incomplete = true;
                 self.warn(error.context(repair));
             }
@@ -206,7 +212,7 @@ impl Target<'_> {
 
     fn upgrade_flags(&self, survey: &Survey, guard: &Guard, mended: &[Trouble]) -> Vec<String> {
         let (history, mut flags) = (&survey.observed.history, Vec::new());
-        let takes = mended.iter().any(|trouble| matches!(trouble, Trouble::Foreign { .. } | Trouble::Unowned { .. }));
+        let takes = mended.iter().any(Trouble::is_about_ownership);
         let overwrites = mended.iter().any(|trouble| matches!(trouble, Trouble::Conflict { .. }));
         flags.extend(takes.then(|| "--take-ownership".to_owned()));
         flags.extend((survey.meets_conflicts && (takes || overwrites)).then(|| "--force-conflicts".to_owned()));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Tracking;
+use crate::cluster::Access;
 use crate::graph::ReleaseId;
 use crate::helm::{Settings, Values};
 use crate::manifest::DiffOptions;
@@ -29,6 +30,12 @@ pub struct Job {
     /// A `preapply` or `presync` hook runs first, and may clear a blocker.
     pub hooks_come_first: bool,
     pub tracking: Option<Tracking>,
+}
+
+impl Job {
+    pub(super) fn access(&self) -> Access {
+        Access::new(&self.id.kube_context, |flag| self.settings.argument(flag))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -19,6 +19,7 @@ mod survey;
 mod sweep;
 mod target;
 mod track;
+mod transfer;
 mod verify;
 
 pub use engine::{Engine, Event, Options};

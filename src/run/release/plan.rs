@@ -11,7 +11,7 @@ use super::target::Target;
 use super::{Engine, Guard, Intent, Job};
 use crate::cluster::{Cluster, marks};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{Object, ObjectDiff, ObjectRef};
+use crate::manifest::{Object, ObjectDiff, ObjectRef, Owner};
 use crate::plan::{Consent, History, Lock, Revision, Step, Trouble, forecast};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
@@ -40,7 +40,6 @@ impl Action {
 pub struct Blocker {
     /// What is wrong and what to do, with the `--allow` flag if there is one.
     pub message: String,
-    pub consent: Option<Consent>,
     trouble: Trouble,
 }
 
@@ -79,6 +78,9 @@ pub struct Basis {
     apis: String,
     reads_cluster: bool,
     drops: Vec<ObjectRef>,
+    /// The objects that are new to the release, and that it may not take from another.
+    adds: Vec<ObjectRef>,
+    owner: Owner,
     /// The group and kind of each CRD.
     brings: Vec<(String, String)>,
 }
@@ -111,6 +113,24 @@ impl ReleasePlan {
                 trouble => format!("{trouble}, but an earlier release drops it"),
             };
             self.notices.extend(self.blockers.extract_if(.., cleared).map(notice));
+        }
+    }
+
+    /// The objects that are new to the release, each with its cluster.
+    pub fn adds(&self) -> impl Iterator<Item = (&str, &ObjectRef)> {
+        self.basis.iter().flat_map(|basis| basis.adds.iter().map(|object| (&*basis.cluster.server, object)))
+    }
+
+    /// Notes that `earlier` will have made `object` by the time that this release wants to.
+    pub fn collide(&mut self, earlier: &ReleasePlan, object: &ObjectRef) {
+        let (Some(own), Some(other)) = (&self.basis, &earlier.basis) else { return };
+        if own.owner != other.owner && self.blockers.iter().all(|blocker| blocker.trouble.object() != Some(object)) {
+            let message = format!(
+                "{object} is also created by release {}; drop it from one chart, or --allow transfer moves it here",
+                other.owner
+            );
+            let trouble = Trouble::Foreign { object: object.clone(), owner: other.owner.clone() };
+            self.blockers.push(Blocker { message, trouble });
         }
     }
 
@@ -155,6 +175,11 @@ impl Engine {
     /// Whether the chart calls `lookup`, or the cluster's APIs have changed since `plan`. Call `refresh` first.
     pub fn is_outdated(&self, plan: &ReleasePlan) -> bool {
         plan.basis.as_ref().is_none_or(|basis| basis.reads_cluster || basis.apis != basis.cluster.apis().digest)
+    }
+
+    /// Whether the kubeconfig has changed for the release since `plan`, as it does when a hook makes a cluster.
+    pub fn is_rerouted(&self, job: &Job, plan: &ReleasePlan) -> bool {
+        plan.basis.as_ref().is_some_and(|basis| !self.clusters.leads_to(&job.access(), &basis.cluster))
     }
 
     /// The kubeconfig may have got new credentials since the plan, but it must still mean the same cluster.
@@ -204,6 +229,8 @@ impl Target<'_> {
             apis: apis.digest.clone(),
             reads_cluster: false,
             drops: Vec::new(),
+            adds: Vec::new(),
+            owner: self.owner(),
             brings: Vec::new(),
         };
         if intent != Intent::Apply || self.engine.options.drift || !self.is_current(&basis.digest, &basis.history) {
@@ -217,6 +244,7 @@ impl Target<'_> {
             };
             let survey = self.survey(question).await?;
             self.describe(&survey, &mut plan);
+            self.announce_transfers(&survey);
             if let Some(render) = &survey.render {
                 let all = render.manifest.crds.iter().chain(&render.manifest.objects).chain(&render.manifest.hooks);
                 basis.brings =
@@ -231,6 +259,9 @@ impl Target<'_> {
                 } else {
                     Vec::new()
                 };
+                if !self.policy().allow.contains(&Consent::Transfer) && self.cluster.records.is_some() {
+                    basis.adds = survey.adds(&apis);
+                }
                 basis.render = survey.render;
             }
             (basis.history, basis.leftovers) = (survey.observed.history, survey.leftovers);
@@ -271,7 +302,7 @@ impl Target<'_> {
                 Trouble::UnknownKind { .. } if !validates => {
                     plan.notices.push(format!("{trouble} yet; it is judged at its turn"))
                 }
-                _ => plan.blockers.push(Blocker { message, consent: trouble.consent(), trouble: trouble.clone() }),
+                _ => plan.blockers.push(Blocker { message, trouble: trouble.clone() }),
             }
         }
     }

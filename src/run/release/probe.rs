@@ -10,7 +10,7 @@ use super::target::Target;
 use crate::cluster::{Address, ApiError, Write};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
-use crate::manifest::{self, Object, drift, is_kept, owner_of, patch, text};
+use crate::manifest::{self, Object, ObjectRef, drift, is_kept, owner_of, patch, text};
 use crate::plan::{Consent, Revision, Trouble};
 
 /// The API server has no code for "immutable". These are the words that its validators use.
@@ -43,6 +43,7 @@ struct Mode {
 struct Finding {
     troubles: Vec<Trouble>,
     meets_conflicts: bool,
+    unread: Option<ObjectRef>,
     reassert: Option<(Address, Json)>,
     terminating: Option<(Address, String)>,
 }
@@ -78,6 +79,7 @@ impl Target<'_> {
         for finding in join_all(probes).await {
             survey.observed.troubles.extend(finding.troubles);
             survey.meets_conflicts |= finding.meets_conflicts;
+            survey.unread.extend(finding.unread);
             survey.reassert.extend(finding.reassert);
             survey.terminating.extend(finding.terminating);
         }
@@ -110,7 +112,9 @@ impl Target<'_> {
         finding: &mut Finding,
     ) -> Result<(), ApiError> {
         let body = object.owned_by(&self.owner());
-        let Some(live) = self.cluster.get(address).await? else {
+        let live = self.cluster.get(address).await;
+        finding.unread = (live.is_err() && original.is_none()).then(|| address.id.clone());
+        let Some(live) = live? else {
             return if mode.at_turn { Ok(()) } else { self.try_creating(address, &body).await };
         };
         let uid = text(&live, "/metadata/uid").to_owned();

@@ -4,12 +4,11 @@ use serde_json::{Value as Json, json};
 
 use super::survey::Survey;
 use super::target::Target;
-use crate::cluster::{Address, marks};
+use crate::cluster::{Address, Record, Write, marks};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::graph::ReleaseId;
 use crate::manifest::rewrite::{self, Edit};
-use crate::manifest::{Object, ObjectRef, Owner};
-use crate::plan::{Goal, Repair, Status, Trouble};
+use crate::manifest::{Object, ObjectRef};
+use crate::plan::{Repair, Status, Trouble};
 
 impl Target<'_> {
     pub async fn repair(&self, survey: &Survey, repair: &Repair) -> Result<()> {
@@ -29,6 +28,9 @@ impl Target<'_> {
             Trouble::Foreign { object, owner } => self.take_from(owner, object).await,
             Trouble::Immutable { object, uid, .. } => self.delete_for_recreation(survey, object, uid).await,
             Trouble::Leftover { object, uid, .. } => self.sweep(object, uid).await,
+            Trouble::StrayFields { object, patch, .. } => {
+                Ok(self.cluster.write(&self.locate(object)?, Write::JsonPatch, patch).await.map(drop)?)
+            }
             // A flag makes helm do these.
             Trouble::Unowned { .. } | Trouble::Conflict { .. } | Trouble::UnknownKind { .. } => Ok(()),
         }
@@ -41,25 +43,35 @@ impl Target<'_> {
             .ok_or_else(|| Diagnostic::new(format!("the cluster does not serve {object}")))
     }
 
+    /// A rollback leaves behind the pending record that it was meant to cure, so there may be several.
     async fn unlock(&self, survey: &Survey, number: u32, why: &str) -> Result<()> {
-        let Some(judged) = survey.observed.history.get(number) else { return Ok(()) };
-        let mut record = self.load(judged).await?;
-        // The precondition is the record as it was when it was found dead.
-        record.revision = judged.clone();
-        let info = &mut record.release["info"];
-        let before = info["description"].as_str().unwrap_or_default();
-        info["description"] = format!("Marked failed by orch: {why} ({before})").into();
-        info["status"] = Status::Failed.to_string().into();
-        Ok(self.records()?.rewrite(&self.id, &record).await?)
+        for judged in survey.observed.history.0.iter().filter(|one| one.status.is_unfinished() && one.number <= number)
+        {
+            let mut record = self.load(judged).await?;
+            // The precondition is the record as it was when it was found dead.
+            record.revision = judged.clone();
+            let info = &mut record.release["info"];
+            let before = info["description"].as_str().unwrap_or_default();
+            info["description"] = format!("Marked failed by orch: {why} ({before})").into();
+            info["status"] = Status::Failed.to_string().into();
+            self.records()?.rewrite(&self.id, &record).await?;
+        }
+        Ok(())
     }
 
-    /// Edits the manifest of a stored revision, and keeps the former record beside it.
     async fn edit_record(&self, number: u32, backup: &str, choose: impl Fn(&Object) -> Edit) -> Result<()> {
+        let Some(record) = self.records()?.load(&self.id, number).await? else { return Ok(()) };
+        match rewrite::edit(record.manifest_text(), &self.id.namespace, choose)? {
+            Some(edited) => self.replace_manifest(record, edited, backup).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps the former record beside the new one.
+    pub async fn replace_manifest(&self, mut record: Record, manifest: String, backup: &str) -> Result<()> {
         let records = self.records()?;
-        let Some(mut record) = records.load(&self.id, number).await? else { return Ok(()) };
-        let Some(edited) = rewrite::edit(record.manifest_text(), &self.id.namespace, choose)? else { return Ok(()) };
         records.back_up(&self.id, Some(&record.revision), backup, &record.release).await?;
-        record.release["manifest"] = edited.into();
+        record.release["manifest"] = manifest.into();
         Ok(records.rewrite(&self.id, &record).await?)
     }
 
@@ -70,30 +82,6 @@ impl Target<'_> {
             |object: &Object| if objects.contains(&apis.canonical(&object.id)) { Edit::Remove } else { Edit::Keep };
         let names: Vec<_> = objects.iter().map(ToString::to_string).collect();
         self.edit_record(number, &format!("the record before it gave up {}", names.join(", ")), choose).await
-    }
-
-    /// The object keeps naming its former owner until helm has run, so a killed run meets the same trouble again.
-    async fn take_from(&self, owner: &Owner, object: &ObjectRef) -> Result<()> {
-        let former = Target {
-            id: ReleaseId { namespace: owner.namespace.clone(), name: owner.name.clone(), ..self.id.clone() },
-            cluster: self.cluster.clone(),
-            helm: self.helm.clone(),
-            cancel: self.cancel.clone(),
-            ..*self
-        };
-        let guard = former.lock(Goal::Absent, None).await.map_err(|error| error.context(format!("release {owner}")))?;
-        let (history, _) = guard.sight();
-        let editing = async {
-            for revision in &history.0 {
-                if revision.status != Status::Superseded || Some(revision) == history.latest() {
-                    former.disown(revision.number, std::slice::from_ref(object)).await?;
-                }
-            }
-            Ok(())
-        };
-        let outcome = editing.await;
-        guard.release().await;
-        outcome
     }
 
     pub async fn back_up_object(&self, survey: &Survey, object: &ObjectRef, live: &Json) -> Result<()> {

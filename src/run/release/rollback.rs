@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::target::Target;
 use super::{Action, Engine, Executed, Guard, Job};
-use crate::cluster::{Address, Write};
+use crate::cluster::{Address, Record, Write};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::Verb;
 use crate::manifest::{Manifest, Object, ObjectRef, is_kept, items, text};
@@ -57,8 +57,7 @@ fn lasting_repairs(executed: &Executed) -> Vec<String> {
 
 /// Whether the object was there before the release took it.
 fn was_taken(executed: &Executed, id: &ObjectRef) -> bool {
-    let taken =
-        executed.mended.iter().filter(|trouble| matches!(trouble, Trouble::Foreign { .. } | Trouble::Unowned { .. }));
+    let taken = executed.mended.iter().filter(|trouble| trouble.is_about_ownership());
     taken.filter_map(Trouble::object).any(|object| object == id)
 }
 
@@ -123,7 +122,9 @@ impl Target<'_> {
             Diagnostic::new(format!("revision {} is no longer in the history", good.number)).hint("raise `historyMax`")
         };
         let former = self.load(history.get(good.number).ok_or_else(gone)?).await?;
-        let (old, new) = (former.manifest(&self.id.namespace)?, self.load(latest).await?.manifest(&self.id.namespace)?);
+        let current = self.load(latest).await?;
+        let (old, new) = (former.manifest(&self.id.namespace)?, current.manifest(&self.id.namespace)?);
+        self.list_survivors(current, &old, &new).await?;
         let shielded = self.shield(executed, &old, &new, result).await?;
         // What could not change on the way here cannot change on the way back.
         for trouble in &executed.mended {
@@ -146,6 +147,25 @@ impl Target<'_> {
         }
         result.undone = outcome.is_ok();
         outcome.map(drop)
+    }
+
+    /// Helm 3 refuses to roll back an object that exists and that the newest revision lacks. That is so when
+    /// the upgrade failed before its deletions, or the object was kept.
+    async fn list_survivors(&self, current: Record, old: &Manifest, new: &Manifest) -> Result<()> {
+        let (apis, mut survivors) = (self.cluster.apis(), String::new());
+        let listed: HashSet<_> = new.objects.iter().map(|object| apis.canonical(&object.id)).collect();
+        for object in old.objects.iter().filter(|object| !object.id.name.is_empty()) {
+            if let Some(address) = apis.exactly(object).filter(|address| !listed.contains(&address.id))
+                && self.cluster.get(&address).await?.is_some_and(|live| self.still_owns(&live))
+            {
+                survivors += &format!("\n---\n{}\n", object.text);
+            }
+        }
+        if survivors.is_empty() {
+            return Ok(());
+        }
+        let manifest = current.manifest_text().trim_end().to_owned() + &survivors;
+        self.replace_manifest(current, manifest, "the record before it listed what it had not deleted").await
     }
 
     /// Keeps the rollback from deleting what holds data, or was there before the release took it.

@@ -41,6 +41,8 @@ pub struct Survey {
     pub server_side: bool,
     /// A server-side apply will meet other field managers.
     pub meets_conflicts: bool,
+    /// Objects new to the release whose owner could not be read.
+    pub unread: Vec<ObjectRef>,
     /// Custom resources that a client-side helm would leave as they are, though they differ.
     pub reassert: Vec<(Address, Json)>,
     /// Objects that a killed run had begun to recreate, each with its uid.
@@ -56,6 +58,14 @@ impl Survey {
     pub fn is_closed(&self) -> bool {
         let is_spared = |trouble: &Trouble| matches!(trouble, Trouble::Leftover { spared: Some(_), .. });
         self.notices.is_empty() && !self.leftovers.incomplete && self.observed.troubles.iter().all(is_spared)
+    }
+
+    /// The objects that the release does not have yet.
+    pub fn adds(&self, apis: &Apis) -> Vec<ObjectRef> {
+        let held: HashSet<_> = self.base.objects.iter().map(|object| apis.canonical(&object.id)).collect();
+        let wanted = self.render.iter().flat_map(|render| &render.manifest.objects);
+        let wanted = wanted.filter_map(|object| apis.exactly(object)).map(|address| address.id);
+        wanted.filter(|id| !id.name.is_empty() && !held.contains(id)).collect()
     }
 
     /// The objects that will be gone afterwards.
@@ -94,6 +104,7 @@ impl Target<'_> {
             leftovers: Leftovers::default(),
             server_side: self.applies_server_side(latest.as_ref()),
             meets_conflicts: false,
+            unread: Vec::new(),
             reassert: Vec::new(),
             terminating: Vec::new(),
         };

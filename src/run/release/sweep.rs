@@ -1,15 +1,15 @@
-//! Objects that only a failed revision created, which Helm forgets.
+//! Objects and fields that only a failed revision created, which Helm forgets.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
 use super::survey::Survey;
 use super::target::Target;
-use crate::cluster::Address;
+use crate::cluster::{Address, Write};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{ObjectRef, is_kept, owner_of, text};
+use crate::manifest::{Object, ObjectRef, is_kept, owner_of, strays, text};
 use crate::plan::{Goal, Revision, Status, Trouble};
 
 #[derive(Clone, Debug, Default)]
@@ -53,20 +53,22 @@ impl Target<'_> {
         if history.0.iter().any(succeeded) || survey.desired.goal == Goal::Absent {
             wanted.extend(in_base.iter().cloned());
         }
-        let mut candidates = BTreeMap::new();
+        let (mut candidates, mut attempts) = (BTreeMap::new(), HashMap::<_, Vec<Object>>::new());
         for revision in &failed {
             for object in self.load(revision).await?.manifest(&self.id.namespace)?.objects {
-                let Some(address) = apis.anywhere(&object.id).filter(|address| !wanted.contains(&address.id)) else {
-                    continue;
-                };
-                let (in_base, since) = (in_base.contains(&address.id), revision.created);
-                candidates.entry(address.id.clone()).or_insert(Candidate {
-                    address,
-                    revision: revision.number,
-                    since,
-                    in_base,
-                });
+                let Some(address) = apis.anywhere(&object.id) else { continue };
+                if wanted.contains(&address.id) {
+                    attempts.entry(address.id).or_default().push(object);
+                } else if !self.is_promised(&address.id) {
+                    let (in_base, since) = (in_base.contains(&address.id), history.failing_since(revision));
+                    let candidate = Candidate { address, revision: revision.number, since, in_base };
+                    candidates.entry(candidate.address.id.clone()).or_insert(candidate);
+                }
             }
+        }
+        // A server-side apply removes such fields by itself.
+        if !survey.server_side {
+            self.find_stray_fields(survey, &attempts).await?;
         }
         for Candidate { address, revision, since, in_base } in
             candidates.into_values().filter(|one| !one.address.id.name.is_empty())
@@ -87,7 +89,34 @@ impl Target<'_> {
         Ok(())
     }
 
-    fn still_owns(&self, live: &Json) -> bool {
+    /// `attempts` has each object as the failed revisions wanted it.
+    async fn find_stray_fields(&self, survey: &mut Survey, attempts: &HashMap<ObjectRef, Vec<Object>>) -> Result<()> {
+        let apis = self.cluster.apis();
+        for wanted in survey.render.iter().flat_map(|render| &render.manifest.objects) {
+            let Some(address) = apis.exactly(wanted).filter(|address| !address.id.name.is_empty()) else { continue };
+            let deployed = survey.base.objects.iter().filter(|object| object.id == wanted.id);
+            let known: Vec<&Object> = deployed.chain([wanted]).collect();
+            let mut failed = attempts.get(&address.id).cloned().unwrap_or_default();
+            failed.retain(|one| {
+                one.api_version == wanted.api_version && known.iter().all(|other| other.body != one.body)
+            });
+            let live =
+                if failed.is_empty() || address.id.holds_data() { None } else { self.cluster.get(&address).await? };
+            let Some(live) = live.filter(|live| self.still_owns(live) && !is_kept(live)) else { continue };
+            let strays::Strays { fields, patch } = strays::find(&failed, &known, live.clone());
+            let patch = Json::from(patch);
+            // What the cluster refuses to remove, or fills in again, is no repair.
+            if !fields.is_empty()
+                && let Ok(patched) = self.cluster.dry_run(&address, Write::JsonPatch, &patch).await
+                && strays::find(&failed, &known, patched).fields != fields
+            {
+                survey.observed.troubles.push(Trouble::StrayFields { object: address.id, fields, patch });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn still_owns(&self, live: &Json) -> bool {
         owner_of(live) == Some((self.owner(), true)) && live["metadata"]["deletionTimestamp"].is_null()
     }
 

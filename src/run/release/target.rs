@@ -36,7 +36,7 @@ impl Target<'_> {
     /// With the consent that helmfile's own keys give.
     pub fn policy(&self) -> Policy {
         let (mut policy, settings) = (self.job.policy.clone(), &self.job.settings);
-        if settings.take_ownership || settings.has(&["--take-ownership"]) {
+        if settings.takes_ownership() {
             policy.allow.extend([Consent::Adopt, Consent::Transfer]);
         }
         if settings.force_conflicts || settings.has(&["--force-conflicts"]) {

@@ -1,0 +1,119 @@
+//! Fields that only a failed revision set. A client-side Helm compares with the deployed revision, so it
+//! never removes them.
+
+use serde_json::{Value as Json, json};
+
+use super::object::Object;
+use super::{drift, patch};
+
+/// Maps to which others add entries of their own.
+const SHARED_MAPS: [&str; 4] = ["labels", "annotations", "data", "binaryData"];
+
+/// The removal of some fields from one live object.
+#[derive(Debug, Default)]
+pub struct Strays {
+    /// As a person would name them.
+    pub fields: Vec<String>,
+    /// A JSON patch, which fails if one of the fields has changed meanwhile.
+    pub patch: Vec<Json>,
+}
+
+/// The fields of `live` that are as one of `failed` set them, and that none of `known` sets.
+pub fn find(failed: &[Object], known: &[&Object], mut live: Json) -> Strays {
+    let (known, mut strays): (Vec<Json>, _) = (known.iter().copied().map(drift::wanted).collect(), Strays::default());
+    for object in failed {
+        let place = Place { pointer: String::new(), name: String::new(), field: "", built_in: object.id.is_built_in() };
+        strays.search_map(&drift::wanted(object), &known.iter().collect::<Vec<_>>(), &mut live, &place);
+    }
+    strays
+}
+
+struct Place<'a> {
+    pointer: String,
+    name: String,
+    field: &'a str,
+    built_in: bool,
+}
+
+impl Strays {
+    fn remove(&mut self, place: &Place, value: Json) {
+        self.fields.push(place.name.trim_start_matches('.').to_owned());
+        self.patch.push(json!({"op": "test", "path": place.pointer, "value": value}));
+        self.patch.push(json!({"op": "remove", "path": place.pointer}));
+    }
+
+    fn search_map(&mut self, failed: &Json, known: &[&Json], live: &mut Json, place: &Place) {
+        let (Some(failed), Some(live)) = (failed.as_object(), live.as_object_mut()) else { return };
+        for (field, value) in failed.iter().filter(|(_, value)| !drift::is_blank(value)) {
+            let Some(present) = live.get_mut(field) else { continue };
+            let known: Vec<&Json> = known.iter().map(|one| &one[field]).filter(|one| !one.is_null()).collect();
+            let pointer = format!("{}/{}", place.pointer, field.replace('~', "~0").replace('/', "~1"));
+            let inner = Place { pointer, name: format!("{}.{field}", place.name), field, built_in: place.built_in };
+            let key = value.as_array().and_then(|items| patch::merge_key(field, items)).filter(|_| place.built_in);
+            if let (Some(key), Some(items), Some(present)) = (key, value.as_array(), present.as_array_mut()) {
+                self.search_list(items, &known, present, key, &inner);
+            } else if !known.is_empty()
+                || place.pointer.is_empty() && value.is_object()
+                || SHARED_MAPS.contains(&&**field)
+            {
+                self.search_map(value, &known, present, &inner);
+            } else if drift::holds(present, value, field, place.field, place.built_in) {
+                self.remove(&inner, live.remove(field).unwrap_or_default());
+            }
+        }
+    }
+
+    /// From the end, so that a removal moves no item that is still to be looked at.
+    fn search_list(&mut self, failed: &[Json], known: &[&Json], live: &mut Vec<Json>, key: &str, place: &Place) {
+        for index in (0..live.len()).rev() {
+            let Some(item) = failed.iter().find(|item| item[key] == live[index][key]) else { continue };
+            let lists = known.iter().filter_map(|list| list.as_array());
+            let known: Vec<&Json> = lists.flatten().filter(|other| other[key] == item[key]).collect();
+            let name = format!("{}[{}]", place.name, item[key].to_string().trim_matches('"'));
+            let inner = Place { pointer: format!("{}/{index}", place.pointer), name, ..*place };
+            if !known.is_empty() {
+                self.search_map(item, &known, &mut live[index], &inner);
+            } else if drift::holds(&live[index], item, place.field, "", place.built_in) {
+                self.remove(&inner, live.remove(index));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn strays(failed: &str, known: &str, live: &str) -> Strays {
+        let parse = |text: &str| Object::parse(&format!("kind: A\n{text}"), "web").unwrap().remove(0);
+        find(&[parse(failed)], &[&parse(known)], parse(live).body)
+    }
+
+    #[test]
+    fn only_what_a_failed_revision_added_and_nobody_changed_since_is_stray() {
+        for (failed, known, live, want) in [
+            ("spec: {a: 1, b: 1}", "spec: {a: 2}", "spec: {a: 1, b: 1, c: 1}", "spec.b"),
+            ("spec: {b: 1}", "", "spec: {b: 2}", ""),
+            ("spec: {b: 1}", "", "spec: {b: 1, c: 1}", "spec.b"),
+            ("spec: {clusterIP: '', x: {}}", "", "spec: {clusterIP: 10.0.0.1, x: {theirs: 1}}", ""),
+            ("spec: {probe: {port: 1}}", "spec: {}", "spec: {probe: {port: 1, period: 10}}", "spec.probe"),
+            ("spec: {limits: {cpu: 0.5}}", "spec: {limits: {}}", "spec: {limits: {cpu: 500m}}", "spec.limits.cpu"),
+            ("metadata: {labels: {a: b}}", "", "metadata: {labels: {a: b, theirs: c}}", "metadata.labels.a"),
+            ("env: [{name: A}, {name: B}]", "", "env: [{name: A}, {name: THEIRS}, {name: B}]", "env[B] env[A]"),
+            ("env: [{name: A, from: x}]", "env: [{name: A, value: x}]", "env: [{name: A, from: x}]", "env[A].from"),
+            ("args: [a, b]", "args: [a]", "args: [a, b]", ""),
+        ] {
+            assert_eq!(strays(failed, known, live).fields.join(" "), want, "{failed}");
+        }
+    }
+
+    #[test]
+    fn each_removal_is_bound_to_the_value_that_was_seen() {
+        let found = strays("data: {a/b: c}", "", "data: {a/b: c}");
+        let path = "/data/a~1b";
+        assert_eq!(
+            found.patch,
+            [json!({"op": "test", "path": path, "value": "c"}), json!({"op": "remove", "path": path})]
+        );
+    }
+}
