@@ -77,9 +77,16 @@ pub fn registry() -> Result<PathBuf> {
         return Ok(program);
     }
     fs::create_dir_all(&unpacked)?;
-    let script = "apt-get download docker-registry && dpkg-deb --extract docker-registry_*.deb . && rm ./*.deb";
+    // Package lists of its own need no root, and the machine's may be missing or old.
+    let script = r#"set -e
+        set -- -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD/lists" -o APT::Sandbox::User="$(id -un)"
+        mkdir -p lists/partial
+        apt-get "$@" update
+        apt-get "$@" download docker-registry
+        dpkg-deb --extract docker-registry_*.deb .
+        rm -r lists ./*.deb"#;
     let status = Command::new("sh").args(["-c", script]).current_dir(&unpacked).stdout(std::io::stderr()).status()?;
-    ensure!(status.success(), "no OCI registry: run `apt-get update`, or put CNCF Distribution's `registry` on PATH");
+    ensure!(status.success(), "apt gave no OCI registry: put CNCF Distribution's `registry` on PATH");
     Ok(own)
 }
 
