@@ -96,7 +96,7 @@ impl Kubeconfigs {
         // Helm skips a listed file that does not exist.
         let mut present = paths.iter().zip(&stamps).filter(|(_, stamp)| stamp.is_some());
         let merged = present.try_fold(Kubeconfig::default(), |merged, (path, _)| {
-            Kubeconfig::read_from(path).and_then(|next| merged.merge(next)).map_err(|error| {
+            Kubeconfig::read_from(path).and_then(|next| merged.merge(without_blanks(next))).map_err(|error| {
                 // The parser's message goes on to quote the file, credentials and all.
                 let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
                 Diagnostic::new(format!("cannot read the kubeconfig {}: {cause}", path.display()))
@@ -194,6 +194,25 @@ impl Kubeconfigs {
     }
 }
 
+/// To helm, a field that is empty is not set. Tools write such fields, and they must hide no other.
+fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
+    (config.kind, config.api_version) = (None, None);
+    let clusters = config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
+    let of_clusters = clusters.flat_map(|one| {
+        [&mut one.certificate_authority_data, &mut one.tls_server_name, &mut one.proxy_url, &mut one.server]
+    });
+    of_clusters.chain([&mut config.current_context]).for_each(|text| _ = text.take_if(|text| text.is_empty()));
+    for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        if serde_json::to_value(&*user).is_ok_and(|fields| fields["token"] == "") {
+            user.token = None;
+        }
+        [&mut user.username, &mut user.impersonate]
+            .into_iter()
+            .for_each(|text| _ = text.take_if(|text| text.is_empty()));
+    }
+    config
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -217,6 +236,16 @@ mod tests {
         let kubeconfigs = kubeconfigs(&folder);
         assert_eq!(kubeconfigs.route(&Access::default()).unwrap().namespace, "east-apps");
         assert_eq!(kubeconfigs.route(&Access::context("west")).unwrap().server, "https://127.0.0.1:2");
+    }
+
+    #[test]
+    fn an_empty_field_hides_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = "current-context: ''\nclusters: null\nusers: [{name: me, user: {token: '', tokenFile: token}}]";
+        std::fs::write(folder.path().join("later"), first).unwrap();
+        assert_eq!(kubeconfigs(&folder).route(&Access::default()).unwrap().context, "east");
+        let user = without_blanks(Kubeconfig::from_yaml(first).unwrap()).auth_infos.remove(0).auth_info.unwrap();
+        assert!(user.token.is_none() && user.token_file.is_some());
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod records;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use client::Client;
 pub use discovery::{Address, Apis};
@@ -34,7 +35,11 @@ pub struct Clusters {
     connections: Mutex<HashMap<String, Connection>>,
 }
 
-type Connection = Arc<OnceCell<Result<Arc<Cluster>>>>;
+/// With how long the attempt took.
+type Connection = Arc<OnceCell<(Result<Arc<Cluster>>, Duration)>>;
+
+/// A cluster that took longer to fail is not tried again, or every state file would wait for it anew.
+const WORTH_ANOTHER_TRY: Duration = Duration::from_secs(4);
 
 pub struct Cluster {
     /// Empty inside a pod that has no kubeconfig.
@@ -73,7 +78,11 @@ impl Clusters {
     pub async fn get(&self, access: &Access) -> Result<Arc<Cluster>> {
         let (route, driver) = (self.kubeconfigs.route(access)?, self.driver.clone()?);
         let connection = locked(&self.connections).entry(route.key.clone()).or_default().clone();
-        connection.get_or_init(|| Cluster::connect(route, driver)).await.clone()
+        let connect = || async {
+            let began = Instant::now();
+            (Cluster::connect(route, driver).await, began.elapsed())
+        };
+        connection.get_or_init(connect).await.0.clone()
     }
 
     /// Whether the kubeconfig still leads to `cluster`, with the same credentials.
@@ -82,7 +91,8 @@ impl Clusters {
     }
 
     pub fn forget_failures(&self) {
-        locked(&self.connections).retain(|_, connection| !matches!(connection.get(), Some(Err(_))));
+        let failed_fast = |(outcome, took): &(Result<_>, Duration)| outcome.is_err() && *took < WORTH_ANOTHER_TRY;
+        locked(&self.connections).retain(|_, connection| !connection.get().is_some_and(failed_fast));
     }
 }
 
@@ -123,5 +133,21 @@ impl Cluster {
             Err(error) if !error.is_forbidden() => Err(error.into()),
             _ => Ok(self.route.authority.clone()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_failure_that_cost_no_wait_is_forgotten() {
+        let clusters = Clusters::new(&Surroundings::default());
+        for (name, seconds) in [("refused", 0), ("silent", 12)] {
+            let failure = (Err(crate::diagnostic::Diagnostic::new(name)), Duration::from_secs(seconds));
+            locked(&clusters.connections).insert(name.to_owned(), Arc::new(failure.into()));
+        }
+        clusters.forget_failures();
+        assert_eq!(Vec::from_iter(locked(&clusters.connections).keys()), ["silent"]);
     }
 }

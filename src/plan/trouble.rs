@@ -154,7 +154,7 @@ impl fmt::Display for Trouble {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::RemovedApi { revision, kind, from, .. } => {
-                write!(out, "revision {revision} holds a {kind} of the removed API {from}")
+                write!(out, "revision {revision} holds {kind} in the removed API {from}")
             }
             Self::OutdatedCrd { object, missing: true, .. } => write!(out, "{object} from crds/ is not in the cluster"),
             Self::OutdatedCrd { object, .. } => write!(out, "{object} differs from the one in crds/"),

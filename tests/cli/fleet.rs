@@ -107,6 +107,27 @@ fn a_saved_plan_is_refused_once_its_inputs_or_the_release_have_moved() {
 }
 
 #[test]
+fn a_saved_plan_goes_on_after_its_own_rollbacks_and_repeats_nothing_that_it_has_done() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    project.write("charts/raw/templates/roll.yaml", config_map("roll", "{{ randAlpha 20 }}"));
+    let mut clash = config_map("clash", "one");
+    clash["metadata"]["annotations"] =
+        json!({"helm.sh/hook": "post-upgrade", "helm.sh/hook-delete-policy": "hook-succeeded"});
+    project.create(&config_map("clash", "in the way"));
+    let gate = json!([{"name": "first", "environments": "canary", "gate": ["test", "-e", "approved"]}]);
+    let app = project.release("app", &[config_map("app", "two"), clash], json!({"atomic": true}));
+    declare_fleet(&project, &[app], json!({"onFailure": "rollback", "waves": gate}));
+    project.orch("rollout --dry-run --out plan.json").succeeds();
+    project.orch("rollout --plan plan.json").exits(1).mentions("post-upgrade");
+    project.kubectl("delete configmap clash").succeeds();
+    project.orch("rollout --plan plan.json").exits(1).mentions("gate of wave").mentions("1 rolled back");
+    project.write("approved", "").orch("rollout --plan plan.json").succeeds();
+    project.orch("rollout --plan plan.json --detailed-exitcode").succeeds();
+    assert_eq!((project.value("app"), project.history("app").len()), (json!("two"), 6));
+}
+
+#[test]
 fn prune_removes_only_what_this_project_applied_and_no_longer_names() {
     let project = Project::on_clusters(Helm::V4);
     let release = |name: &str, settings| project.release(name, &[config_map(name, "one")], settings);

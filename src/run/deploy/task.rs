@@ -91,7 +91,7 @@ impl Task {
         };
         let mut prepared = context.services.compute(prepare).await.inspect_err(|_| self.plan = None)?;
         prepared.job.mark.clone_from(&context.mark);
-        prepared.job.hooks_come_first = self.hooks_come_first;
+        (prepared.job.hooks_come_first, prepared.job.is_twin) = (self.hooks_come_first, self.is_twin);
         if !self.prepared.as_ref().is_some_and(|earlier| earlier.equals(&prepared)) {
             self.plan = None;
         }

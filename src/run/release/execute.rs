@@ -199,6 +199,13 @@ impl Target<'_> {
         // Also after a signal, or the Lease would stay behind.
         let history = self.history_after_helm(guard).await;
         done.revision = history.as_ref().map_or(Some(revision), |history| history.latest().map(|latest| latest.number));
+        if let Some([.., failed, rollback]) = history.as_ref().map(|history| &history.0[..])
+            && operation == Operation::AtomicUpgrade
+            && outcome.is_err()
+            && failed.run.as_deref() == Some(guard.run())
+        {
+            self.own_up_to(rollback).await;
+        }
         done.output = outcome?.stdout;
         Ok(history.unwrap_or_default())
     }
@@ -218,12 +225,11 @@ impl Target<'_> {
         flags.extend((survey.meets_conflicts && (takes || overwrites)).then(|| "--force-conflicts".to_owned()));
         if self.cluster.records.is_some() {
             let revision = history.next_number();
-            let saved_plan = self.engine.options.saved_plan.as_deref().map(marks::short_digest);
             // A release that has moved out of a project must not be pruned by it.
             let was_marked = history.is_installed() && history.latest().is_some_and(|latest| latest.mark.is_some());
             let labels = [
                 (marks::RUN, Some(format!("{}.{revision}", guard.run()))),
-                (marks::PLAN, saved_plan.map(|plan| format!("{plan}.{revision}"))),
+                (marks::PLAN, self.saved_plan().map(|plan| format!("{plan}.{revision}"))),
                 (marks::PROJECT, self.mark().or(was_marked.then(|| "null".to_owned()))),
             ];
             flags.extend(labels.into_iter().filter_map(|(name, value)| Some(format!("--labels={name}={}", value?))));

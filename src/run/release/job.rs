@@ -29,6 +29,8 @@ pub struct Job {
     pub mark: Option<String>,
     /// A `preapply` or `presync` hook runs first, and may clear a blocker.
     pub hooks_come_first: bool,
+    /// An earlier file declares the same release, and may change it.
+    pub is_twin: bool,
     pub tracking: Option<Tracking>,
 }
 

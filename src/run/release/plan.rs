@@ -9,7 +9,7 @@ use super::survey::{Question, Survey};
 use super::sweep::Leftovers;
 use super::target::Target;
 use super::{Engine, Guard, Intent, Job};
-use crate::cluster::{Cluster, marks};
+use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Object, ObjectDiff, ObjectRef, Owner};
 use crate::plan::{Consent, History, Lock, Revision, Step, Trouble, forecast};
@@ -209,12 +209,10 @@ impl Target<'_> {
     ) -> Result<ReleasePlan> {
         let digest = if intent == Intent::Uninstall { Digest::default() } else { self.digest()? };
         let apis = self.cluster.apis();
-        let saved_plan = self.engine.options.saved_plan.as_deref().map(marks::short_digest);
         let mut plan = ReleasePlan {
             revision: history.latest().map(|latest| latest.number),
             record_uid: history.latest().map(|latest| latest.uid.clone()),
-            made_by_saved_plan: saved_plan.is_some()
-                && history.latest().is_some_and(|latest| latest.saved_plan == saved_plan),
+            made_by_saved_plan: history.latest().is_some_and(|latest| self.is_by_saved_plan(latest)),
             inputs: digest.inputs.clone(),
             ..ReleasePlan::default()
         };

@@ -39,6 +39,9 @@ impl Engine {
         let outcome = target.undo(executed, &guard, &mut result).await.map_err(|error| guard.loss().unwrap_or(error));
         if let Some(history) = target.history_after_helm(&guard).await {
             result.revision = history.latest().map(|latest| latest.number);
+            if let Some(rollback) = history.latest().filter(|_| result.undone && result.revision > executed.revision) {
+                target.own_up_to(rollback).await;
+            }
         }
         guard.release().await;
         outcome.map(|()| result)

@@ -1,5 +1,7 @@
 //! Notes on a release's records what later runs need not find out again.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::sweep::Leftovers;
@@ -7,7 +9,7 @@ use super::target::Target;
 use super::{Engine, Intent, Job, ReleasePlan};
 use crate::cluster::{ApiError, marks};
 use crate::diagnostic::Diagnostic;
-use crate::plan::History;
+use crate::plan::{History, Revision};
 
 impl Engine {
     /// Writes the fingerprint and the mark of a release that has no work, unless they stand already.
@@ -24,6 +26,25 @@ impl Engine {
 impl Target<'_> {
     pub fn mark(&self) -> Option<String> {
         self.job.mark.as_deref().map(marks::short_digest)
+    }
+
+    /// The saved plan that is being applied, as records name it.
+    pub fn saved_plan(&self) -> Option<String> {
+        self.engine.options.saved_plan.as_deref().map(marks::short_digest)
+    }
+
+    pub fn is_by_saved_plan(&self, revision: &Revision) -> bool {
+        revision.saved_plan.is_some() && revision.saved_plan == self.saved_plan()
+    }
+
+    /// A rollback takes no labels, and the saved plan must not mistake its own for someone else's change.
+    pub async fn own_up_to(&self, rollback: &Revision) {
+        if let (Some(plan), Some(records)) = (self.saved_plan(), &self.cluster.records) {
+            let labels = json!({marks::PLAN: format!("{plan}.{}", rollback.number)});
+            let marking = records.patch(&self.id, rollback, json!({"metadata": {"labels": labels}}));
+            // Without the mark, the plan is refused as stale.
+            let _ = tokio::time::timeout(Duration::from_secs(2), marking).await;
+        }
     }
 
     /// The release is deployed either way, so a failure is only a warning.

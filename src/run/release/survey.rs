@@ -111,7 +111,7 @@ impl Target<'_> {
         if goal == Goal::Present {
             self.find_render(&mut survey, question.digest, base.as_ref(), question.render, question.at_turn).await?;
         }
-        if !question.at_turn {
+        if !question.at_turn && !self.is_done_by_saved_plan(&survey) {
             self.compare(&mut survey).await?;
         }
         if self.cluster.records.is_some() {
@@ -119,6 +119,12 @@ impl Target<'_> {
             self.find_troubles(&mut survey, base.map(|record| record.revision), migrates, question.at_turn).await?;
         }
         Ok(survey)
+    }
+
+    /// An upgrade that the plan has made is not made again, though the chart may render differently each time.
+    fn is_done_by_saved_plan(&self, survey: &Survey) -> bool {
+        let is_done = |latest: &Revision| latest.is_healthy() && latest.run.is_some() && self.is_by_saved_plan(latest);
+        survey.intent == Intent::Apply && !self.job.is_twin && survey.observed.history.latest().is_some_and(is_done)
     }
 
     /// Also brings the history's newest entry up to date, as the body tells its age better.
