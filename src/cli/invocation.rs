@@ -90,6 +90,11 @@ impl Invocation {
         }
     }
 
+    /// The same for a command that also covers disabled releases.
+    pub fn status_of_listed(&self, workspace: &Workspace) -> Status {
+        if workspace.graph.nodes().any(|node| node.is_listed()) { Status::Done } else { self.status_of(workspace) }
+    }
+
     pub fn no_match(&self, reason: &Diagnostic) -> Status {
         if self.global.allow_no_matching_release {
             self.console.warning(&Diagnostic::new(reason.message()));

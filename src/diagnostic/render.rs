@@ -41,7 +41,7 @@ impl Diagnostic {
         let before = &before[before.floor_char_boundary(before.len().saturating_sub(WINDOW))..];
         let after = &after[..after.floor_char_boundary(WINDOW)];
         let word = after.chars().take_while(|c| c.is_alphanumeric() || "_-./$".contains(*c)).count().max(1);
-        let shown = format!("{before}{after}").replace('\t', "→");
+        let shown = format!("{before}{after}").replace('\t', "→").replace(char::is_control, "�");
         let _ = writeln!(out, "{} │ {shown}", origin.line());
         let _ = writeln!(out, "{gutter} │ {}{}", " ".repeat(before.chars().count()), "^".repeat(word));
     }
@@ -57,6 +57,12 @@ mod tests {
         let error = Diagnostic::new("unknown key").at(&Origin::new(&source, 14)).suggest("namepsace", ["namespace"]);
         let want = "unknown key\n  ┌─ web.yaml:2:5\n2 │   - namepsace: web\n  │     ^^^^^^^^^\n  = did you mean `namespace`?\n";
         assert_eq!(error.render(), want);
+    }
+
+    #[test]
+    fn a_snippet_sends_no_control_character_to_the_terminal() {
+        let error = Diagnostic::new("bad").at(&Origin::new(&Source::new("a.yaml", "a\u{1b}[2J"), 0));
+        assert!(error.render().contains("1 │ a�[2J\n"), "{}", error.render());
     }
 
     #[test]

@@ -47,6 +47,11 @@ impl Text {
         }
     }
 
+    /// Whether an action printed the byte at `offset`.
+    pub fn is_generated_at(&self, offset: usize) -> bool {
+        self.segments.get(self.segment_at(offset)).is_some_and(|segment| !segment.verbatim)
+    }
+
     /// A part of the text. A range that splits a character gives nothing.
     pub fn slice(&self, range: Range<usize>) -> Self {
         let mut builder = TextBuilder::default();

@@ -15,7 +15,13 @@ fn skipped(project: &Project) -> impl Iterator<Item = (&str, &[String])> {
 
 /// helmfile skips a file that lacks the environment in silence, also when its name is only mistyped.
 pub fn skipped_file_warnings(project: &Project, environment: &str) -> Vec<Diagnostic> {
+    let some_file_runs = project.slots.iter().any(|slot| slot.file().is_some());
     let warning = |(file, environments): (&str, &[String])| {
+        if environments.is_empty() && some_file_runs {
+            let message =
+                format!("{file} is skipped, as in helmfile: it has no `environments`, so it runs only for `default`");
+            return Some(Diagnostic::new(message).hint(format!("add `environments: {{{environment}: {{}}}}` to it")));
+        }
         // Names such as eu-1 and eu-2 are close without being mistyped.
         let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
         let near = nearest(environment, environments).filter(|near| letters(near) != letters(environment))?;

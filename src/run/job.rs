@@ -61,6 +61,10 @@ impl From<Job> for Prepared {
 
 /// A job without chart and values, which is enough for a release that exists.
 pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
+    if node.id.name.is_empty() {
+        let error = Diagnostic::new(format!("the release of the chart `{}` has no name", node.release.spec.chart));
+        return Err(error.at(node.origin()).at(&node.release.spec.chart.origin).hint("add `name:`"));
+    }
     let mut settings = settings::helm_settings(services, node)?;
     let comparison = diff_options::for_release(services, node, &mut settings)?;
     let job = Job {

@@ -123,11 +123,14 @@ pub fn policy(services: &Services, node: &Node) -> Policy {
 /// Warns of the settings that orch has no use for.
 pub fn warn_of_idle_settings(services: &Services, node: &Node) {
     const LOGS: &str = "orch shows the last log lines of the pods that fail";
+    const OWN_CHART: &str = "`chart` alone names the chart";
     const OWN_WATCH: &str = "orch watches workloads itself, without kubedog";
     let (spec, shared) = (&node.release.spec, &node.file.spec.helm_defaults.settings);
     let is_set = |key: Key<i64>| key(&spec.settings).or(key(shared)).is_some_and(|number| number != 0);
     let idle = [
         ("waitRetries", is_set(|s| s.wait_retries), "Helm has no such flag"),
+        ("chartPath", !spec.chart_path.is_empty(), OWN_CHART),
+        ("directory", !spec.directory.is_empty(), OWN_CHART),
         ("helmStuckGrace", is_set(|s| s.helm_stuck_grace), OWN_WATCH),
         ("kubedogQPS", !spec.kubedog_qps.is_null(), OWN_WATCH),
         ("kubedogBurst", spec.kubedog_burst.is_some(), OWN_WATCH),

@@ -86,8 +86,7 @@ impl<'a> ChartRequest<'a> {
 
 impl Sources {
     pub(super) fn locate(&self, request: &ChartRequest) -> Result<Location> {
-        let (spec, written) = (&request.release.spec, request.written());
-        let chart = written.non_empty().unwrap_or(&spec.directory);
+        let (spec, chart) = (&request.release.spec, request.written());
         if spec.force_go_getter && !is_remote(chart) {
             return Err(Diagnostic::new(format!("`forceGoGetter` is set, but `{chart}` is no remote address"))
                 .hint("write it as in `git::https://HOST/REPOSITORY.git@FOLDER?ref=TAG`"));

@@ -79,7 +79,10 @@ impl Lock {
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
-        let text = serde_yaml::to_string(self).map_err(|error| Diagnostic::new(error.to_string()))?;
+        // Helm and helmfile sort the keys of each entry, and a change of tool should not show in a review.
+        let mut document = serde_json::to_value(self).unwrap_or_default();
+        document["dependencies"].sort_all_objects();
+        let text = serde_yaml::to_string(&document).map_err(|error| Diagnostic::new(error.to_string()))?;
         write_atomically(path, text.as_bytes())
     }
 }

@@ -27,6 +27,9 @@ impl Layering {
 }
 
 pub trait Field: Sized + Default + Clone + PartialEq {
+    /// Whether a null in a list is an entry. For most types Go leaves it out.
+    const TAKES_NULL: bool = false;
+
     /// Reads a value that is not null.
     fn decode(value: &Value) -> Result<Self>;
     fn encode(&self) -> Value;
@@ -166,6 +169,8 @@ impl Field for i64 {
 }
 
 impl Field for Value {
+    const TAKES_NULL: bool = true;
+
     fn decode(value: &Value) -> Result<Self> {
         Ok(value.clone())
     }
@@ -209,7 +214,7 @@ impl<T: Field> Field for Option<T> {
 impl<T: Field> Field for Vec<T> {
     fn decode(value: &Value) -> Result<Self> {
         let items = value.as_list().ok_or_else(|| mismatch("a list", value).hint("start each entry with `- `"))?;
-        items.iter().filter(|item| !item.is_null()).map(T::decode).collect()
+        items.iter().filter(|item| T::TAKES_NULL || !item.is_null()).map(T::decode).collect()
     }
 
     fn encode(&self) -> Value {

@@ -13,7 +13,8 @@ use super::section::Section;
 use super::world::Evaluator;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::template::Data;
-use crate::value::{Kind, Value};
+use crate::value::{Key, Kind, Value};
+use crate::yaml;
 
 #[derive(Debug)]
 pub struct StateFile {
@@ -122,8 +123,8 @@ impl StateFile {
     pub(super) fn releases(&self, evaluator: &Evaluator) -> Result<Vec<Release>> {
         let mut templates = Templates::of(evaluator, &self.spec);
         let resolve = |written: &ReleaseSpec| {
-            let release = self.with_defaults(templates.apply(written)?);
-            self.finish(release_template::render(evaluator, self, &release)?)
+            let release = self.with_defaults(evaluator, templates.apply(written)?);
+            self.finish(evaluator, release_template::render(evaluator, self, &release)?)
         };
         self.spec
             .releases
@@ -133,7 +134,7 @@ impl StateFile {
             .map_err(|error| explain_withheld(error, &self.withheld))
     }
 
-    fn with_defaults(&self, mut release: ReleaseSpec) -> ReleaseSpec {
+    fn with_defaults(&self, evaluator: &Evaluator, mut release: ReleaseSpec) -> ReleaseSpec {
         if release.settings.kube_context.is_empty() {
             release.settings.kube_context.clone_from(&self.spec.helm_defaults.settings.kube_context);
         }
@@ -143,11 +144,18 @@ impl StateFile {
         if release.kube_version.is_empty() {
             release.kube_version.clone_from(&self.spec.kube_version);
         }
-        release.labels.extend(self.spec.common_labels.clone());
+        for (key, common) in &self.spec.common_labels {
+            if let Some(own) = release.labels.insert(key.clone(), common.clone()).filter(|own| own != common) {
+                let message = format!("`commonLabels` replaces the label `{key}` of this release, as in helmfile");
+                evaluator.warn(
+                    Diagnostic::new(message).at(&own.origin).hint(format!("remove it here or at {}", common.origin)),
+                );
+            }
+        }
         release
     }
 
-    fn finish(&self, mut spec: ReleaseSpec) -> Result<Release> {
+    fn finish(&self, evaluator: &Evaluator, mut spec: ReleaseSpec) -> Result<Release> {
         if spec.chart.is_empty() {
             let error = Diagnostic::new(format!("release `{}` has no chart", spec.name));
             return Err(error.at(&spec.name.origin).hint("add `chart:`, or inherit a template that has one"));
@@ -166,10 +174,10 @@ impl StateFile {
         }
         let own_context = Some(spec.settings.kube_context.as_str()).filter(|context| !context.is_empty());
         let kube_context = own_context.unwrap_or(self.environment_context()).to_owned();
-        Ok(Release { enabled: self.holds(&spec.condition)?, spec, kube_context, shadowed_labels })
+        Ok(Release { enabled: self.holds(evaluator, &spec.condition)?, spec, kube_context, shadowed_labels })
     }
 
-    fn holds(&self, condition: &Spanned) -> Result<bool> {
+    fn holds(&self, evaluator: &Evaluator, condition: &Spanned) -> Result<bool> {
         let refuse =
             |cause: String| Diagnostic::new(format!("the condition `{condition}` {cause}")).at(&condition.origin);
         let mut keys: Vec<&str> = match condition.to_ascii_lowercase().as_str() {
@@ -191,14 +199,22 @@ impl StateFile {
                 return Err(refuse(format!("needs a map, but `{key}` is {} at {}", values.describe(), values.origin)));
             }
         }
-        Ok(values.get("enabled").is_some_and(|enabled| enabled.kind == Kind::Bool(true)))
+        let Some(enabled) = values.get("enabled") else { return Ok(false) };
+        let reads_as_true =
+            |text: &str| matches!(&*text.to_ascii_lowercase(), "true" | "1") || yaml::old_boolean(text) == Some(true);
+        if enabled.kind != Kind::Bool(true) && enabled.text().is_some_and(|text| reads_as_true(&text)) {
+            let message =
+                format!("`{condition}` is {}, so its release is disabled, as in helmfile", enabled.describe());
+            evaluator
+                .warn(Diagnostic::new(message).at(&enabled.origin).hint("only `true`, without quotes, enables it"));
+        }
+        Ok(enabled.kind == Kind::Bool(true))
     }
 }
 
 /// Says so if the value that an error names is one that only the parent file has.
 pub(super) fn explain_withheld(error: Diagnostic, withheld: &Value) -> Diagnostic {
-    let quoted: Vec<&str> = error.message().split(['`', '"']).skip(1).step_by(2).collect();
-    match withheld.as_map().and_then(|map| map.keys().find(|key| quoted.contains(&key.as_str()))) {
+    match key_named_by(&error, withheld) {
         Some(key) => error.hint(format!(
             "the parent file has `{}`, but state values and --state-values-set do not reach files under `helmfiles`:\n\
              pass it down in the `values` of this file's entry",
@@ -206,4 +222,10 @@ pub(super) fn explain_withheld(error: Diagnostic, withheld: &Value) -> Diagnosti
         )),
         None => error,
     }
+}
+
+/// The top-level key of `values` that an error quotes.
+pub(super) fn key_named_by<'a>(error: &Diagnostic, values: &'a Value) -> Option<&'a Key> {
+    let quoted: Vec<&str> = error.message().split(['`', '"']).skip(1).step_by(2).collect();
+    values.as_map()?.keys().find(|key| quoted.contains(&key.as_str()))
 }

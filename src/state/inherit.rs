@@ -37,7 +37,8 @@ impl<'a> Templates<'a> {
                 inherits.push(Inherit { template: name, except: Vec::new() });
             }
         }
-        inherits.extend(release.inherit.0.iter().cloned());
+        let counts = |entry: &&Inherit| self.defaults.is_empty() || !entry.template.trim().is_empty();
+        inherits.extend(release.inherit.0.iter().filter(counts).cloned());
         let (mut used, mut layering) = (Vec::new(), Layering::appending());
         let merged = self.merge(release, &inherits, &mut Vec::new(), &mut used, &mut layering)?;
         self.evaluator.warn_of_overruled(&layering, &release.name.origin);
@@ -54,7 +55,16 @@ impl<'a> Templates<'a> {
         layering: &mut Layering,
     ) -> Result<ReleaseSpec> {
         let mut merged = ReleaseSpec::default();
-        for Inherit { template: name, except } in inherits.iter().filter(|entry| !entry.template.is_empty()) {
+        for Inherit { template: name, except } in inherits {
+            if name.is_empty() {
+                if inherits.len() > 1 {
+                    let warning =
+                        Diagnostic::new("an `inherit` entry without a template cancels the others, as in helmfile");
+                    self.evaluator.warn(warning.at(&name.origin).at(&own.name.origin).hint("remove the empty entry"));
+                }
+                merged = ReleaseSpec::default();
+                break;
+            }
             let refuse = |message: String| Diagnostic::new(message).at(&name.origin);
             if path.contains(&name.text) {
                 let circle = format!("templates inherit in a circle: {} → {name}", path.join(" → "));

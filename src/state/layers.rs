@@ -32,7 +32,7 @@ impl Layers<'_> {
     /// `start` is the environment before the first part, and `overrides` go on top before each.
     pub fn evaluate(&self, path: &Path, start: Environment, overrides: &Environment) -> Result<Evaluated> {
         let (mut spec, mut environment) = (StateSpec::default(), start);
-        for part in parts::split(&self.evaluator.world.text(path)?)? {
+        for part in parts::split(&self.evaluator.world.text(path)?, self.syntax(path).is_some())? {
             let context = environment.overridden(overrides);
             let own = self.parse(path, &part, &context)?;
             let current = self.over_bases(own, &context)?;
@@ -46,8 +46,12 @@ impl Layers<'_> {
         Ok(Evaluated::State(Box::new((spec, environment))))
     }
 
+    fn syntax(&self, path: &Path) -> Option<Syntax> {
+        syntax_of(path).or(self.render_yaml.then_some(Syntax::Go))
+    }
+
     fn parse(&self, path: &Path, part: &Text, context: &Environment) -> Result<StateSpec> {
-        let syntax = syntax_of(path).or(self.render_yaml.then_some(Syntax::Go));
+        let syntax = self.syntax(path);
         let documents = match syntax {
             None => yaml::parse_all(part, Dialect::V3),
             Some(syntax) => {
@@ -58,8 +62,10 @@ impl Layers<'_> {
             }
         };
         let mut spec = StateSpec::default();
-        for document in documents.map_err(|error| parts::explain(error, part, syntax.is_some()))? {
-            self.overlay(&mut spec, read(&document)?, Layering::appending(), &document.origin);
+        let explain = |error| parts::explain(error, part, syntax.is_some());
+        for document in documents.map_err(explain)? {
+            let top = read(&document).map_err(|error| if syntax.is_none() { explain(error) } else { error })?;
+            self.overlay(&mut spec, top, Layering::appending(), &document.origin);
         }
         Ok(spec)
     }
@@ -77,7 +83,10 @@ impl Layers<'_> {
     }
 
     fn base(&self, path: &Path, name: &Spanned, context: &Environment) -> Result<StateSpec> {
-        let parts = parts::split(&self.evaluator.world.text(path).map_err(|error| error.at(&name.origin))?)?;
+        let parts = parts::split(
+            &self.evaluator.world.text(path).map_err(|error| error.at(&name.origin))?,
+            self.syntax(path).is_some(),
+        )?;
         let (mut spec, mut context) = (StateSpec::default(), context.clone());
         let nothing = Environment::empty(&context.name);
         for (index, part) in parts.iter().enumerate() {

@@ -7,6 +7,7 @@ mod file;
 mod hcl;
 mod inherit;
 mod layers;
+mod leftovers;
 mod opening;
 mod overrides;
 mod parts;

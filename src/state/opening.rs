@@ -7,7 +7,7 @@ use super::environment::{DEFAULT_ENVIRONMENT, Environment, as_copied_through_yam
 use super::field::{Field, Layering, Spanned};
 use super::file::{StateFile, explain_withheld};
 use super::layers::{Evaluated, Layers};
-use super::place::{Found, IfMissing, Place};
+use super::place::{Found, IfMissing, MissingFile, Place};
 use super::project::FileKey;
 use super::schema::{Child, Inheritance, StateSpec};
 use super::state_values::ValuesList;
@@ -87,6 +87,9 @@ impl Entry<'_> {
         let children = Arc::new(self.children(evaluator, options, &spec, &mut missing_children)?);
         let (path, place, values, selectors) =
             (self.path.clone(), self.place.clone(), environment.merged(), self.selectors(options));
+        if self.parent.is_some() {
+            warn_of_unreached_flags(evaluator, &options.set_values, &values, "");
+        }
         let file = StateFile { path, place, spec, environment, values, selectors, missing_children, withheld };
         Ok(Opened::File { file: Arc::new(file), children })
     }
@@ -127,7 +130,10 @@ impl Entry<'_> {
         spec: &StateSpec,
         missing: &mut Vec<Spanned>,
     ) -> Result<Vec<(Child, Found)>> {
-        let if_missing = IfMissing::new(spec.missing_file_handler, spec.missing_file_config.as_ref());
+        // Here helmfile takes every word but `Error` for consent.
+        let handler =
+            spec.missing_file_handler.map(|word| if word == MissingFile::Unknown { MissingFile::Warn } else { word });
+        let if_missing = IfMissing::new(handler, spec.missing_file_config.as_ref());
         let mut children = Vec::new();
         for child in spec.helmfiles.iter().map(|entry| &entry.0) {
             if (options.compatible)(&options.selectors, child.selectors.as_deref().unwrap_or_default()) {
@@ -166,6 +172,22 @@ impl Entry<'_> {
         }
         spec.overlay(own, &mut Layering::default());
         spec
+    }
+}
+
+/// The flags stop at the top file, which surprises when a nested one has a value of the same name.
+fn warn_of_unreached_flags(evaluator: &Evaluator, flags: &Value, values: &Value, prefix: &str) {
+    for (key, flag) in flags.as_map().into_iter().flatten() {
+        let Some(own) = values.get(key.as_str()) else { continue };
+        let name = format!("{prefix}{}", key.text);
+        if flag.as_map().is_some() {
+            warn_of_unreached_flags(evaluator, flag, own, &format!("{name}."));
+        } else if flag.text().is_some() && flag.text() != own.text() {
+            let message =
+                format!("{} does not reach `{name}` in a file under `helmfiles`, as in helmfile", flag.origin);
+            let hint = "pass it down in the `values` of that file's entry";
+            evaluator.warn(Diagnostic::new(message).at(&own.origin).hint(hint));
+        }
     }
 }
 

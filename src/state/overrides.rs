@@ -24,7 +24,7 @@ pub fn parse_set_flags(typed: &[String], strings: &[String]) -> Result<(Value, V
             warnings.push(Diagnostic::new(message).hint(hint));
         }
         for (key, text) in pairs {
-            assign(&mut lower, key, Value::from(text).at(&origin))?;
+            warnings.extend(assign_flag(&mut lower, key, Value::from(text).at(&origin))?);
         }
     }
     let origin = Origin::named("--state-values-set");
@@ -33,9 +33,30 @@ pub fn parse_set_flags(typed: &[String], strings: &[String]) -> Result<(Value, V
             return Err(Diagnostic::new(format!("--state-values-set needs the form key=value, but got `{pair}`"))
                 .hint(format!("write {pair}=VALUE, or `\\,` for a comma inside a value")));
         };
-        assign(&mut upper, key, typed_value(text).at(&origin))?;
+        warnings.extend(assign_flag(&mut upper, key, typed_value(text).at(&origin))?);
     }
     Ok((merge(&lower, &upper, Rule::ByIndex), warnings))
+}
+
+/// helmfile loses a key inside a list item that lies past the end of a list which an earlier flag began.
+fn assign_flag(root: &mut Value, key: &str, value: Value) -> Result<Option<Diagnostic>> {
+    let (names, mut cursor) = (split_key(key), Some(&*root));
+    for (name, index) in names.iter().take(names.len().saturating_sub(1)).map(|name| split_index(name)) {
+        cursor = cursor.and_then(|map| map.get(name));
+        let Some((items, index)) = cursor.and_then(Value::as_list).zip(index) else { continue };
+        if index >= items.len() {
+            let warning = Diagnostic::new(format!("{} ignores `{key}`, as helmfile does", value.origin));
+            return Ok(Some(warning.hint(format!("set the highest index of `{name}` first"))));
+        }
+        cursor = items.get(index);
+    }
+    assign(root, key, value).map(|()| None)
+}
+
+/// `name[2]` or `name`.
+fn split_index(step: &str) -> (&str, Option<usize>) {
+    let indexed = step.strip_suffix(']').and_then(|rest| rest.split_once('['));
+    indexed.and_then(|(name, index)| Some((name, Some(index.parse().ok()?)))).unwrap_or((step, None))
 }
 
 fn string_pairs(flag: &str) -> (Vec<(&str, &str)>, String) {
@@ -80,11 +101,7 @@ pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<()> {
         return Err(refuse("the key is empty, or nested too deeply").hint("the form is key=value"));
     }
     let mut cursor = root;
-    for name in &names {
-        let indexed = name.strip_suffix(']').and_then(|rest| rest.split_once('['));
-        let (name, index) = indexed
-            .and_then(|(name, index)| Some((name, Some(index.parse::<usize>().ok()?))))
-            .unwrap_or((name.as_str(), None));
+    for (name, index) in names.iter().map(|name| split_index(name)) {
         if cursor.is_null() {
             *cursor = Value::empty_map().at(&value.origin);
         }

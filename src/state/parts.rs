@@ -6,8 +6,13 @@ use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text};
 
 const SEPARATOR: &str = "\n---\n";
 
-pub(super) fn split(source: &Arc<Source>) -> Result<Vec<Text>> {
-    check_layout(source)?;
+pub(super) fn split(source: &Arc<Source>, is_template: bool) -> Result<Vec<Text>> {
+    check_layout(source).map_err(|error| {
+        match lines(&source.text).find(|(_, line)| !is_template && is_action(line)) {
+            Some((offset, _)) => error.note(rename_advice(&Origin::new(source, offset))),
+            None => error,
+        }
+    })?;
     let (whole, mut start) = (Text::of(source), 0);
     let slice = |part: &str| {
         let range = start..start + part.len();
@@ -54,6 +59,19 @@ fn check_layout(source: &Arc<Source>) -> Result<()> {
         .hint("start a line with a key such as `releases:`, without indentation or quotes"))
 }
 
+fn is_action(line: &str) -> bool {
+    !line.trim_start().starts_with('#') && line.contains("{{")
+}
+
+/// For a file from helmfile 0.x, which rendered every state file.
+fn rename_advice(action: &Origin) -> String {
+    let name = action.source().map_or("the file", |source| &source.name);
+    format!(
+        "{action} uses template syntax, which helmfile 1 and orch render only in .gotmpl files:\n\
+         rename {name} to {name}.gotmpl, and change the `-f`, `bases` and `helmfiles` that name it"
+    )
+}
+
 /// Adds what the layout of the file has to do with an error inside `part`.
 pub(super) fn explain(error: Diagnostic, part: &Text, is_template: bool) -> Diagnostic {
     if error.origin().source() != part.origin_at(0).source() {
@@ -63,15 +81,19 @@ pub(super) fn explain(error: Diagnostic, part: &Text, is_template: bool) -> Diag
         lines(part.as_str()).find(|(_, line)| matches(line)).map(|(offset, _)| part.origin_at(offset))
     };
     if !is_template {
-        let is_action = |line: &str| !line.trim_start().starts_with('#') && line.contains("{{");
-        return match (first(is_action), error.origin().source().cloned()) {
-            (Some(action), Some(source)) if error.message().starts_with("invalid YAML") => error.hint(format!(
-                "{action} uses template syntax, which helmfile 1 and orch render only in .gotmpl files:\n\
-                 rename {0} to {0}.gotmpl, and change the `-f`, `bases` and `helmfiles` that name it",
-                source.name
-            )),
+        let line = error.origin().source().and_then(|source| source.text.lines().nth(error.origin().line() - 1));
+        let is_at_action = line.is_some_and(is_action);
+        return match first(is_action) {
+            Some(action) if error.message().starts_with("invalid YAML") => error.hint(rename_advice(&action)),
+            Some(_) if is_at_action && !error.message().starts_with("unknown key") => {
+                let advice = rename_advice(error.origin());
+                error.hint(advice)
+            }
             _ => error,
         };
+    }
+    if error.message().contains("has no field `Release`") {
+        return error.hint("this file is rendered before any release is known: keep the action for later, as in {{`{{ .Release.Name }}`}}");
     }
     if !error.message().contains("key") {
         return error;

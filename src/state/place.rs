@@ -2,10 +2,13 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::field::Spanned;
-use super::schema::{MissingFile, MissingFileConfig};
+use serde_json::{Value as Json, json};
+
+use super::field::{Field, Spanned};
+use super::schema::MissingFileConfig;
 use super::world::{Level, World};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::value::Value;
 
 /// Where a state file's relative names resolve.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +24,45 @@ pub struct Place {
 pub struct Found {
     pub path: PathBuf,
     pub web_address: Option<url::Url>,
+}
+
+/// The word under `missingFileHandler`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum MissingFile {
+    #[default]
+    Error,
+    Warn,
+    Info,
+    Debug,
+    /// helmfile looks at the word only once a file is missing.
+    Unknown,
+}
+
+impl MissingFile {
+    const KNOWN: [Self; 4] = [Self::Error, Self::Warn, Self::Info, Self::Debug];
+
+    fn word(self) -> String {
+        format!("{self:?}")
+    }
+}
+
+impl Field for MissingFile {
+    fn decode(value: &Value) -> Result<Self> {
+        let word = String::decode(value)?;
+        Ok(Self::KNOWN.into_iter().find(|known| known.word() == word).unwrap_or(Self::Unknown))
+    }
+
+    fn encode(&self) -> Value {
+        self.word().into()
+    }
+
+    fn schema() -> Json {
+        json!({"enum": Self::KNOWN.map(Self::word)})
+    }
+
+    fn is_unset(&self) -> bool {
+        false
+    }
 }
 
 /// What to do when a name matches no file.
@@ -45,6 +87,9 @@ impl IfMissing {
     ) -> Result<()> {
         let level = match self.handler {
             MissingFile::Error => return Err(error()),
+            MissingFile::Unknown => {
+                return Err(error().hint("`missingFileHandler` must be Error, Warn, Info or Debug, spelled just so"));
+            }
             MissingFile::Warn => Level::Warning,
             MissingFile::Info => Level::Info,
             MissingFile::Debug => Level::Debug,
@@ -98,7 +143,10 @@ impl Place {
         match siblings.iter().find(|(sibling, _)| sibling.strip_suffix(".gotmpl") == Some(&file_name)) {
             Some((template, _)) => error.hint(format!("did you mean `{template}`?")),
             None => error
-                .hint("create it, correct the path, or allow it to be absent with `missingFileHandler: Warn`")
+                .hint(match name.origin.source().is_some_and(|source| !source.text.is_empty()) {
+                    false => "create it, or correct the path",
+                    true => "create it, correct the path, or allow it to be absent with `missingFileHandler: Warn`",
+                })
                 .suggest(&file_name, siblings.iter().map(|(sibling, _)| sibling)),
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
@@ -76,6 +76,8 @@ struct Walk<'a> {
     kept: HashMap<&'a FileKey, &'a Slot>,
     stale: &'a Stale,
     visited: AtomicUsize,
+    /// Once a limit is passed no further file is read, since each may name many more.
+    passed_limit: OnceLock<Diagnostic>,
 }
 
 impl Project {
@@ -86,7 +88,8 @@ impl Project {
     pub fn reload(&self, evaluator: &Evaluator, options: &Options, stale: &Stale) -> Result<Self> {
         let is_kept = |slot: &&Slot| !(1..=slot.key.len()).any(|depth| stale.files.contains(&slot.key[..depth]));
         let kept = self.slots.iter().filter(is_kept).map(|slot| (&slot.key, slot)).collect();
-        let walk = Walk { evaluator, options, kept, stale, visited: AtomicUsize::new(0) };
+        let walk =
+            Walk { evaluator, options, kept, stale, visited: AtomicUsize::new(0), passed_limit: OnceLock::new() };
         let place = Place { folder: options.folder.clone(), working_folder: options.folder.clone(), web_address: None };
         let top = Child { path: options.file.clone(), ..Child::default() };
         let found = place.find(&*evaluator.world, &options.file, "state file", IfMissing::default());
@@ -140,7 +143,7 @@ impl Walk<'_> {
         let kept = self.kept.get(&entry.key);
         let mut opened = match kept {
             Some(slot) => slot.opened.clone(),
-            None => self.check_bounds(entry).and_then(|()| entry.open(self.evaluator, self.options)),
+            None => self.stay_in_bounds(entry).and_then(|()| entry.open(self.evaluator, self.options)),
         };
         let (mut children, mut releases) = (Vec::new(), Ok(Arc::default()));
         if let Ok(Opened::File { file, children: named }) = opened.clone() {
@@ -156,6 +159,13 @@ impl Walk<'_> {
         }
         let name = self.evaluator.world.display(&entry.path);
         Node { slot: Slot { key: entry.key.clone(), name, after: Vec::new(), opened, releases }, children }
+    }
+
+    fn stay_in_bounds(&self, entry: &Entry) -> Result<()> {
+        if let Some(error) = self.passed_limit.get() {
+            return Err(error.clone());
+        }
+        self.check_bounds(entry).map_err(|error| self.passed_limit.get_or_init(|| error).clone())
     }
 
     fn check_bounds(&self, entry: &Entry) -> Result<()> {

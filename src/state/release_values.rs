@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::environment::as_copied_through_yaml;
 use super::field::{Field, Spanned, mismatch};
 use super::file::{Release, StateFile, explain_withheld};
+use super::leftovers;
 use super::place::{IfMissing, Place};
 use super::release_template::restore_origins;
 use super::set_entries::{self, Assignment, SetFlag};
@@ -108,12 +109,16 @@ impl<'a> ValuesReader<'a> {
         for entry in &spec.secrets {
             layers.extend(self.secret_layer(entry)?);
         }
+        for document in layers.iter().flat_map(|layer: &Layer| layer.documents.iter()) {
+            top_level_map(document.clone())?;
+        }
         let flag_layers = layers.len()..layers.len() + flags.files.len();
         for path in &flags.files {
             layers.push(self.plain_layer(&world.text(path).map_err(|error| error.context("--values"))?)?);
         }
         let (json_layer, assignments) = set_entries::assignments(self.evaluator, self.file, spec, &flags.sets)?;
         layers.extend(json_layer.iter().map(inline_layer));
+        leftovers::warn(self.evaluator, self.file, &layers, &assignments);
         let mut secret_paths = std::mem::take(&mut self.secret_paths);
         for value in
             layers.iter().flat_map(|layer| layer.documents.iter()).chain(assignments.iter().map(|one| &one.tree))

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
 use super::field::{Field, Layering, Spanned};
+use super::place::MissingFile;
 use super::section::{choice, section};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::value::Value;
@@ -236,7 +237,6 @@ section! {
     }
 }
 
-choice! { MissingFile { "Error" Error, "Warn" Warn, "Info" Info, "Debug" Debug, } }
 choice! { MergeStrategy { "override" Override, "fallback" Fallback, } }
 choice! { UpdateStrategy { "upgrade" Upgrade, "reinstallIfForbidden" ReinstallIfForbidden, } }
 choice! {

@@ -32,7 +32,11 @@ pub trait Section: Field {
 }
 
 pub fn decode<S: Section>(value: &Value) -> Result<S> {
-    let map = value.as_map().ok_or_else(|| mismatch(&format!("a map for {}", S::TITLE), value))?;
+    let map = value.as_map().ok_or_else(|| {
+        let error = mismatch(&format!("a map for {}", S::TITLE), value);
+        let keys: Vec<&str> = S::properties().into_iter().take(4).map(|(key, _)| key).collect();
+        error.hint(format!("write `key: value` lines, with keys such as {}", keys.join(", ")))
+    })?;
     let mut section = S::default();
     for (key, item) in map {
         if !section.set(key.as_str(), item).map_err(|error| name_key(error, key))? {

@@ -65,8 +65,15 @@ impl Entries<'_> {
             SetFlag::Typed => typed_value(text).at(&text.origin),
             _ => text.encode(),
         };
+        let items: Vec<Value> = entry.values.iter().filter(|item| !item.is_null()).cloned().collect();
         if !entry.value.is_empty() {
             let text = self.resolved_text(&entry.value.encode())?;
+            if loses_backslash(&text) {
+                let message = format!("Helm drops a backslash from the value of `{}`, as under helmfile", entry.name);
+                self.evaluator.warn(
+                    Diagnostic::new(message).at(&text.origin).hint("double it, or give the value under `values`"),
+                );
+            }
             self.push(flag, &entry.name, escape(&text), typed(&text));
         } else if !entry.file.is_empty() && flag == SetFlag::Typed {
             let path = clean(&self.file.place.folder.join(&entry.file.text));
@@ -76,11 +83,11 @@ impl Entries<'_> {
             })?;
             let content = Value::from(String::from_utf8_lossy(&content).as_ref()).at(&entry.file.origin);
             self.push(SetFlag::File, &entry.name, escape(&path.to_string_lossy()), content);
-        } else if entry.values.iter().any(|item| item.text().is_none()) {
-            let list = self.resolve(&Value::from(entry.values.clone()).at(&entry.name.origin))?;
+        } else if items.iter().any(|item| item.text().is_none()) {
+            let list = self.resolve(&Value::from(items).at(&entry.name.origin))?;
             assign(&mut self.structured, &entry.name, list)?;
-        } else if !entry.values.is_empty() {
-            let items = entry.values.iter().map(|item| self.resolved_text(&Spanned::decode(item)?.encode()));
+        } else if !items.is_empty() {
+            let items = items.iter().map(|item| self.resolved_text(&Spanned::decode(item)?.encode()));
             let items = items.collect::<Result<Vec<_>>>()?;
             let list = items.iter().map(|item| escape(item)).collect::<Vec<_>>().join(",");
             let tree = Value::from(items.iter().map(typed).collect::<Vec<_>>()).at(&entry.name.origin);
@@ -120,6 +127,11 @@ impl Entries<'_> {
 /// helmfile leaves backslashes alone, so Helm reads them as escapes.
 fn escape(text: &str) -> String {
     text.replace('{', "\\{").replace('}', "\\}").replace(',', "\\,")
+}
+
+/// Before a letter or digit, a backslash cannot have been meant as an escape.
+fn loses_backslash(text: &str) -> bool {
+    text.replace("\\\\", "").split('\\').skip(1).any(|after| after.starts_with(char::is_alphanumeric))
 }
 
 impl Assignment {

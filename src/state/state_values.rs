@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::environment::Environment;
 use super::field::{Field, Spanned, mismatch};
+use super::file::key_named_by;
 use super::hcl;
 use super::place::{IfMissing, Place};
 use super::schema::{MergeStrategy, StateSpec};
@@ -90,7 +91,17 @@ impl<'a> ValuesList<'a> {
             MergeStrategy::Fallback => merge(so_far, &self.context.merged(), Rule::Replace),
         };
         let (data, folder) = (self.context.template_data("", &values), path.parent().unwrap_or(path));
-        self.parse(&self.evaluator.render(syntax, &Text::of(source), &data, folder, &self.place.working_folder)?)
+        let explain =
+            |error: Diagnostic| match key_named_by(&error, so_far).filter(|key| values.get(key.as_str()).is_none()) {
+                Some(key) => error.hint(format!(
+                    "{} sets `{}`, but a template does not see earlier entries of its own list:\n\
+                 list this file in a later part, after a `---` line",
+                    key.origin, key.text
+                )),
+                None => error,
+            };
+        let rendered = self.evaluator.render(syntax, &Text::of(source), &data, folder, &self.place.working_folder);
+        self.parse(&rendered.map_err(explain)?)
     }
 
     fn read_plain(&self, source: &Arc<Source>) -> Result<Value> {

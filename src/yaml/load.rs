@@ -159,8 +159,16 @@ impl<'a> Loader<'a> {
         }
         let context = error.context.map(|(context, _)| format!(" {context}")).unwrap_or_default();
         let diagnostic = Diagnostic::new(format!("invalid YAML: {}{context}", error.problem)).at(&origin);
-        if line.contains("{{") {
+        if content.lines().any(|line| line.starts_with("<<<<<<< ")) {
+            diagnostic.hint("the file holds the markers of a merge conflict: resolve it")
+        } else if content.contains('\0') {
+            diagnostic.hint("it may be binary, or UTF-16 without a byte order mark: save it as UTF-8")
+        } else if line.contains("{{") {
             diagnostic.hint(UNRENDERED)
+        } else if self.text.is_generated_at(before.len()) && self.text.origin_at(0) != origin {
+            diagnostic.hint(
+                "this action printed the faulty text: pass a map or list through `nindent`, and text through `quote`",
+            )
         } else if error.problem.starts_with("mapping values") {
             diagnostic.hint("check the indentation, and quote a value that contains `: `")
         } else {

@@ -5,6 +5,7 @@ mod encoding;
 pub mod events;
 mod key_order;
 mod load;
+mod mend;
 mod resolve;
 mod scalar_style;
 #[cfg(test)]
@@ -29,11 +30,17 @@ pub enum Dialect {
 
 /// Every document of `text`. An empty document is null.
 pub fn parse_all(text: &Text, dialect: Dialect) -> Result<Vec<Value>> {
-    let mut loader = load::Loader::new(text, dialect);
-    std::iter::from_fn(|| loader.next_document().transpose()).collect()
+    as_go_scans(text, |text| {
+        let mut loader = load::Loader::new(text, dialect);
+        std::iter::from_fn(|| loader.next_document().transpose()).collect()
+    })
 }
 
 /// The first document of `text`, or null. Later documents are not read.
 pub fn parse(text: &Text, dialect: Dialect) -> Result<Value> {
-    Ok(load::Loader::new(text, dialect).next_document()?.unwrap_or_default())
+    as_go_scans(text, |text| Ok(load::Loader::new(text, dialect).next_document()?.unwrap_or_default()))
+}
+
+fn as_go_scans<T>(text: &Text, read: impl Fn(&Text) -> Result<T>) -> Result<T> {
+    read(text).or_else(|error| mend::mended(text).map_or(Err(error), |mended| read(&mended)))
 }

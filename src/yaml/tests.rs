@@ -63,6 +63,13 @@ fn own_keys_beat_merged_ones_through_a_chain_of_anchors() {
 }
 
 #[test]
+fn spellings_that_only_go_scans_are_read_and_keep_their_lines() {
+    let value = read("# a\n\t# b\nq: \"it\\'s \\\\'\"\nl: [system:, it's:]\nz: 1\n");
+    assert_eq!(value, read(r#"{q: "it's \\'", l: ["system:", "it's:"], z: 1}"#));
+    assert_eq!(value.get("z").unwrap().origin.to_string(), "test.yaml:5");
+}
+
+#[test]
 fn keys_are_written_in_natural_order() {
     assert_eq!(emit(&read("{a10: 1, a9: 1, B: 1, _x: 1, 7: 1}")), "7: 1\n_x: 1\nB: 1\na9: 1\na10: 1\n");
 }
@@ -79,6 +86,8 @@ fn bad_text_is_refused_at_its_line_with_the_cause() {
         ("a: 1\nb: 'open\nc: 2\n", "test.yaml:2: invalid YAML: found unexpected end of stream"),
         ("a: 1\na: 2\n", "test.yaml:2: the key `a` is already set at test.yaml:1"),
         ("a: {{ .Values.b }}\n", ".gotmpl"),
+        ("a\0:\0", "UTF-16"),
+        ("<<<<<<< HEAD\na: 1\n=======\na: 2\n>>>>>>> main\n", "merge conflict"),
         (&"[".repeat(100_000), "nested beyond the limit"),
     ] {
         assert!(refusal(text).contains(want), "{}", refusal(text));

@@ -43,6 +43,18 @@ fn lists_graphs_and_environments_print_as_helmfiles_do() {
 }
 
 #[test]
+fn a_mistyped_selector_or_environment_ends_every_command_as_in_helmfile() {
+    let project = shop();
+    for command in ["build", "deps", "fetch", "repos"] {
+        for flags in [["-l", "name=apo"], ["-e", "prod"]] {
+            let words = [&flags[..], &[command]].concat();
+            assert_eq!(project.run("helmfile", &words).status, Some(3), "{words:?}");
+            assert_eq!(project.run(ORCH, &words).status, Some(3), "{words:?}");
+        }
+    }
+}
+
+#[test]
 fn files_are_written_where_helmfile_writes_them() {
     let project = shop();
     let written = |program: &str| {

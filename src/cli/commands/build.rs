@@ -38,8 +38,9 @@ impl Build {
             }
             Ok(())
         };
-        Visit { command: "build", needs: None, hooks: HookLevel::Charts }.files(&services, print).await?;
-        Ok(Status::Done)
+        let workspace =
+            Visit { command: "build", needs: None, hooks: HookLevel::Charts }.files(&services, print).await?;
+        Ok(invocation.status_of_listed(&workspace))
     }
 }
 

@@ -53,8 +53,8 @@ impl Deps {
             }
             Ok(())
         };
-        Visit { command: "deps", needs: None, hooks: HookLevel::None }.files(&services, update).await?;
-        Ok(Status::Done)
+        let workspace = Visit { command: "deps", needs: None, hooks: HookLevel::None }.files(&services, update).await?;
+        Ok(invocation.status_of_listed(&workspace))
     }
 }
 
@@ -82,7 +82,7 @@ impl Repos {
             }
             Ok(())
         };
-        Visit { command: "repos", needs: None, hooks: HookLevel::None }.files(&services, add).await?;
-        Ok(Status::Done)
+        let workspace = Visit { command: "repos", needs: None, hooks: HookLevel::None }.files(&services, add).await?;
+        Ok(invocation.status_of_listed(&workspace))
     }
 }

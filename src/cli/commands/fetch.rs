@@ -67,7 +67,7 @@ impl Fetch {
                 slot.file().map(|file| build::document(&services, file, workspace.listed(0).map(release).collect()));
             invocation.console.result(&document.unwrap_or_default());
         }
-        Ok(Status::Done)
+        Ok(invocation.status_of_listed(&workspace))
     }
 
     fn fetch(&self, services: &Services, node: &Node) -> Result<Option<PathBuf>> {

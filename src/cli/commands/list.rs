@@ -47,7 +47,7 @@ impl List {
         let services = invocation.start(Flags::default())?;
         let (rows, workspace) =
             rows(&services, if self.skip_charts { HookLevel::None } else { HookLevel::Global }).await?;
-        let status = if rows.is_empty() { invocation.status_of(&workspace) } else { Status::Done };
+        let status = invocation.status_of_listed(&workspace);
         if status == Status::Done {
             // Other programs read these names, and a short secret may well equal one.
             invocation.console.unmasked_result(&match self.output {

@@ -24,6 +24,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn evaluate(&self, expression: &Expression) -> Result<Value> {
+        self.definitions.count_step()?;
         Ok(match expression {
             Expression::Null => Value::default(),
             Expression::Bool(flag) => (*flag).into(),

@@ -8,7 +8,7 @@ mod network;
 mod time;
 mod types;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -18,6 +18,9 @@ use indexmap::IndexMap;
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, limits};
 use crate::value::merge::{Rule, merge};
 use crate::value::{Kind, Value};
+
+/// Expressions evaluated for one list of values.
+const MOST_STEPS: usize = 500_000;
 
 struct Definition {
     file: usize,
@@ -30,6 +33,7 @@ type Name = (Option<usize>, String);
 
 #[derive(Default)]
 struct Definitions {
+    steps: Cell<usize>,
     all: IndexMap<Name, Vec<Definition>>,
     /// `None` while a name is being evaluated.
     known: RefCell<HashMap<Name, Option<Value>>>,
@@ -43,6 +47,15 @@ pub(super) fn evaluate(files: &[Arc<Source>]) -> Result<Value> {
 }
 
 impl Definitions {
+    fn count_step(&self) -> Result<()> {
+        self.steps.set(self.steps.get() + 1);
+        if self.steps.get() <= MOST_STEPS {
+            return Ok(());
+        }
+        let message = format!("the HCL files run longer than the limit of {MOST_STEPS} steps");
+        Err(Diagnostic::new(message).hint("look for loops within loops"))
+    }
+
     fn read(&mut self, file: usize, source: &Arc<Source>) -> Result<()> {
         check_nesting(source)?;
         let body = hcl::edit::parser::parse_body(&source.text).map_err(|error| {

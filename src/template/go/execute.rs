@@ -188,6 +188,7 @@ impl<'a> Frame<'a> {
             Node::Action(pipeline) => {
                 let data = self.pipeline(pipeline, dot)?;
                 if pipeline.variables.is_empty() {
+                    let data = if data.is_nil() && self.is_struct_field(pipeline, dot) { "<nil>".into() } else { data };
                     self.locate(pipeline.at, out.print(&data, self.text.origin_at(pipeline.at)))?;
                 }
             }
@@ -212,6 +213,18 @@ impl<'a> Frame<'a> {
             Node::Continue => return Ok(Flow::Continue),
         }
         Ok(Flow::Next)
+    }
+
+    /// A struct's field has a type even when it is nil, and Go prints that apart from a missing value.
+    fn is_struct_field(&mut self, pipeline: &Pipeline, dot: &Data) -> bool {
+        let [Command { head, .. }] = pipeline.commands.as_slice() else { return false };
+        let root = match &head.term {
+            Term::Dot => Some(dot),
+            Term::Variable(name) => self.variable(name).ok().map(|data| &*data),
+            _ => None,
+        };
+        !head.fields.is_empty()
+            && root.and_then(|root| head.fields.iter().try_fold(root, |data, field| data.field(&field.name))).is_some()
     }
 
     fn choose(&mut self, branches: &'a [Branch], otherwise: &'a [Node], dot: &Data, out: &mut Output) -> Result<Flow> {

@@ -81,7 +81,28 @@ fn evaluate(source: &str, variables: Jinja) -> Result<(String, Vec<OutputSpan>),
     environment.template_from_named_str(MAIN, source)?.render_with_spans(variables)
 }
 
+/// `minijinja` limits nesting, but recurses without a limit along a chain such as `a + b + c`.
+fn check_chains(text: &Text) -> Result<()> {
+    const MOST_OPERATORS: usize = 10_000;
+    let source = text.as_str();
+    for (open, close) in [("{{", "}}"), ("{%", "%}")] {
+        let mut end = 0;
+        while let Some(start) = source[end..].find(open).map(|found| end + found + open.len()) {
+            end = source[start..].find(close).map_or(source.len(), |found| start + found);
+            let tag = &source[start..end];
+            let words =
+                tag.split(|c: char| !c.is_alphabetic()).filter(|word| matches!(*word, "and" | "or" | "if" | "is"));
+            if tag.bytes().filter(|byte| b"+-*/%~|.[(".contains(byte)).count() + words.count() > MOST_OPERATORS {
+                let message = format!("this expression passes the limit of {MOST_OPERATORS} operators");
+                return Err(Diagnostic::new(message).at(&text.origin_at(start)).hint("split it with `set`"));
+            }
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn render(text: &Text, data: &Data, context: &Context) -> Result<Text> {
+    check_chains(text)?;
     let mut server = Server { context, text, bridge: Bridge::default(), loaded: HashMap::new() };
     let variables = server.bridge.export(data)?;
     let ((ask, requests), (answer, answers)) = (mpsc::channel(), mpsc::channel());
@@ -136,6 +157,7 @@ impl Server<'_> {
                     }
                 };
                 let source: std::sync::Arc<Source> = crate::yaml::decode(&name, &bytes)?;
+                check_chains(&Text::of(&source))?;
                 self.loaded.insert(name, Text::of(&source));
                 Ok(source.text.as_str().into())
             }

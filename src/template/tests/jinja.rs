@@ -30,6 +30,7 @@ fn jinja_errors_give_the_file_the_line_and_the_cause() {
         ("{% from 'macros.j2' import bad %}{{ bad() }}", "macros.j2:2", "`nope` is undefined"),
         ("\n{% if %}", "t:2", "syntax error"),
         ("{% for _ in range(99) %}{{ 'a' * 1000000 }}{% endfor %}", "t:1", "limit"),
+        (&format!("\n{{{{ {}1 }}}}", "1+".repeat(200_000)), "t:2", "limit"),
     ] {
         let error = render(Syntax::Jinja, template).unwrap_err();
         assert_eq!(error.origin().to_string(), place, "{error}");

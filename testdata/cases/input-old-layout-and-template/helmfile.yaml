@@ -1,0 +1,5 @@
+environments:
+  default: {values: [{name: api}]}
+releases:
+- name: {{ .Values.name }}
+  chart: ./charts/echo

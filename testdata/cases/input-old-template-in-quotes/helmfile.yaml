@@ -1,0 +1,4 @@
+releases:
+- name: api
+  chart: ./charts/echo
+  installed: "{{ .Values.api }}"

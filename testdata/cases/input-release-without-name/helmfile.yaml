@@ -1,0 +1,2 @@
+releases:
+- chart: ./charts/echo

@@ -1,0 +1,2 @@
+# sizes
+- small

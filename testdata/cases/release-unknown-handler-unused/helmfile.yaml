@@ -1,0 +1,4 @@
+missingFileHandler: warn
+helmfiles: [ghost.yaml]
+releases:
+- {name: api, chart: ./charts/echo}

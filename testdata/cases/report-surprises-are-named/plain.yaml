@@ -1,0 +1,2 @@
+releases:
+- {name: plain, chart: ./charts/echo}

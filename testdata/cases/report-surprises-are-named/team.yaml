@@ -1,0 +1,5 @@
+environments:
+  prod: {values: [{image: {tag: v1}}]}
+---
+releases:
+- {name: team, chart: ./charts/echo}

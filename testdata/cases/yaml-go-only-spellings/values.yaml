@@ -1,0 +1,2 @@
+file: "it\'s"
+groups: [system:, b]
