@@ -44,7 +44,8 @@ impl Strays {
 
     fn search_map(&mut self, failed: &Json, known: &[&Json], live: &mut Json, place: &Place) {
         let (Some(failed), Some(live)) = (failed.as_object(), live.as_object_mut()) else { return };
-        for (field, value) in failed.iter().filter(|(_, value)| !drift::is_blank(value)) {
+        // Without its `replicas`, a workload would shrink to one pod.
+        for (field, value) in failed.iter().filter(|(field, value)| *field != "replicas" && !drift::is_blank(value)) {
             let Some(present) = live.get_mut(field) else { continue };
             let known: Vec<&Json> = known.iter().map(|one| &one[field]).filter(|one| !one.is_null()).collect();
             let pointer = format!("{}/{}", place.pointer, field.replace('~', "~0").replace('/', "~1"));
@@ -94,6 +95,7 @@ mod tests {
         for (failed, known, live, want) in [
             ("spec: {a: 1, b: 1}", "spec: {a: 2}", "spec: {a: 1, b: 1, c: 1}", "spec.b"),
             ("spec: {b: 1}", "", "spec: {b: 2}", ""),
+            ("spec: {replicas: 5}", "", "spec: {replicas: 5}", ""),
             ("spec: {b: 1}", "", "spec: {b: 1, c: 1}", "spec.b"),
             ("spec: {clusterIP: '', x: {}}", "", "spec: {clusterIP: 10.0.0.1, x: {theirs: 1}}", ""),
             ("spec: {probe: {port: 1}}", "spec: {}", "spec: {probe: {port: 1, period: 10}}", "spec.probe"),
