@@ -33,10 +33,14 @@ pub fn apply(text: &str) -> Cow<'_, str> {
     hide(matcher.as_deref(), text)
 }
 
+/// Whether `text` is one secret and nothing else.
+pub fn is_secret(text: &str) -> bool {
+    registry().whole.contains(text.trim())
+}
+
 /// Whether a field's value is a secret, even a short one, or contains one.
 pub fn holds_secret(field: &str) -> bool {
-    let whole = registry().whole.contains(field.trim());
-    whole || matches!(apply(field), Cow::Owned(_))
+    is_secret(field) || matches!(apply(field), Cow::Owned(_))
 }
 
 /// Values so common that hiding them would garble output and give them away.

@@ -198,8 +198,7 @@ impl Web {
     fn follow(&self, request: &Request) -> Result<Response, Failure> {
         let mut url = request.url.clone();
         for _ in 0..=REDIRECTS {
-            let at_home = url.origin() == request.url.origin();
-            let trusted = at_home || request.passes_credentials;
+            let trusted = stays_home(&request.url, &url) || request.passes_credentials;
             if !trusted && !request.body.is_empty() {
                 let message =
                     format!("{} redirects a login to {}", redacted(request.url.as_str()), redacted(url.as_str()));
@@ -272,6 +271,30 @@ impl Web {
     }
 }
 
+/// Whether a redirect keeps the server. The usual one from http to https does.
+fn stays_home(from: &Url, to: &Url) -> bool {
+    let gains_tls = to.scheme() == "https" && (from.host(), from.port(), to.port()) == (to.host(), None, None);
+    from.origin() == to.origin() || gains_tls
+}
+
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_follows_a_redirect_to_tls_but_to_no_other_server() {
+        for (from, to, follows) in [
+            ("http://a.example/x", "https://a.example/y", true),
+            ("https://a.example", "http://a.example", false),
+            ("http://a.example", "https://b.a.example", false),
+            ("http://a.example", "https://a.example:8443", false),
+            ("http://a.example:8080", "https://a.example", false),
+        ] {
+            assert_eq!(stays_home(&parse_url(from).unwrap(), &parse_url(to).unwrap()), follows, "{from} {to}");
+        }
+    }
 }

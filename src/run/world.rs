@@ -1,5 +1,6 @@
 //! The machine as state files and templates see it.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,6 +31,11 @@ impl Machine {
         Self { disk: Disk::default(), secrets, sources, outside, observer, asked_outside: AtomicBool::new(false) }
     }
 
+    fn local<'a>(&self, path: &'a Path) -> io::Result<Cow<'a, Path>> {
+        let copy = self.sources.beside_web_file(path).map_err(|error| io::Error::other(error.message()))?;
+        Ok(copy.map_or(Cow::Borrowed(path), Cow::Owned))
+    }
+
     /// Whether evaluation has run a command or resolved a reference, whose answer a release may change.
     pub fn has_asked_outside(&self) -> bool {
         self.asked_outside.load(Ordering::Relaxed)
@@ -42,7 +48,7 @@ impl Host for Machine {
     }
 
     fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
-        Ok(self.disk.read(path)?.bytes.clone())
+        Ok(self.disk.read(&self.local(path)?)?.bytes.clone())
     }
 
     fn read_dir(&self, path: &Path) -> io::Result<Vec<(String, bool)>> {
@@ -56,7 +62,7 @@ impl Host for Machine {
     }
 
     fn file_type(&self, path: &Path) -> io::Result<Option<bool>> {
-        self.disk.file_type(path)
+        self.disk.file_type(&self.local(path)?)
     }
 
     fn partials(&self, folder: &Path) -> Result<Vec<Arc<Source>>> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
-use super::{bytes_value, parse_map, register};
+use super::{bytes_value, parse_map};
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::template::Data;
 use crate::value::{Key, Kind, Map, Value};
@@ -87,7 +87,7 @@ fn map(entries: &Map, look_up: LookUp) -> Result<Map> {
             None => parse_map(&found).map_err(|error| error.context(format_args!("cannot splice `{}` in", key.text))),
         });
         let found = moved(&found.map_err(|error| error.at(&key.origin))?, &key.origin);
-        register(&found);
+        found.mask();
         spliced.extend(found.as_map().cloned().unwrap_or_default());
     }
     plain.extend(spliced);

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value as Json;
 
 use super::reference::{Reference, entry};
-use super::{Secrets, bytes_value, register};
+use super::{Secrets, bytes_value};
 use crate::cluster::{Access, Address};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::value::Value;
@@ -26,7 +26,7 @@ impl Secrets {
             [key] => entry(&data, key).cloned(),
             _ if !reference.fragment.is_empty() => reference.select(&data),
             _ => {
-                register(&data);
+                data.mask();
                 Ok(Json::from(&data).to_string().into())
             }
         }

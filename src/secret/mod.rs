@@ -106,7 +106,7 @@ impl Secrets {
         let found = Reference::parse(address, folder, &self.outside.surroundings)
             .and_then(|reference| self.provide(&reference));
         let found = found.map_err(|error| error.context(format_args!("cannot resolve `ref+{address}`")))?;
-        register(&found);
+        found.mask();
         Ok(found)
     }
 }
@@ -126,18 +126,10 @@ fn opened(name: &str, plain: Result<Vec<u8>>) -> Result<Arc<Source>> {
     Ok(source)
 }
 
-fn register(value: &Value) {
-    value.for_each_scalar(&mut |scalar| {
-        // A number may reach the output as it was written, or as it was read.
-        let read = Value::from(scalar.kind.clone());
-        [scalar.text(), read.text()].into_iter().flatten().for_each(|text| mask::register(&text));
-    });
-}
-
 /// Masks the values of a decrypted file, or its lines if it is not YAML.
 fn register_document(source: &Arc<Source>) {
     match yaml::parse_all(&Text::of(source), yaml::Dialect::V2) {
-        Ok(documents) => documents.iter().for_each(register),
+        Ok(documents) => documents.iter().for_each(Value::mask),
         Err(_) => source.text.lines().for_each(|line| {
             mask::register(line.split_once(": ").map_or(line, |entry| entry.1).trim().trim_matches(['"', '\'']));
         }),

@@ -63,7 +63,7 @@ impl Secrets {
             "base64" => self.fetched.get(reference.cache_key("base64", &location), || {
                 let content = read(&path)?;
                 // A chart may well decode it again.
-                super::register(&bytes_value(content.clone()));
+                bytes_value(content.clone()).mask();
                 Ok(STANDARD.encode(content).into())
             }),
             other => Err(Diagnostic::new(format!("`encode={other}` is unknown")).hint("use `raw` or `base64`")),

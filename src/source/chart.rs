@@ -77,6 +77,17 @@ impl Chart {
         }
     }
 
+    /// Helm writes each `Chart.yaml` anew when it packs a chart, so those count by what they say.
+    pub(super) fn has_content_of(&self, other: &Self) -> bool {
+        let said = |bytes: &[u8]| serde_yaml::from_slice::<serde_yaml::Value>(bytes).ok();
+        let same = |((path, ours), (other_path, theirs)): (&(String, Arc<[u8]>), &(String, Arc<[u8]>))| {
+            let is_rewritten = matches!(file_name(path), METADATA | "Chart.lock");
+            path == other_path
+                && (ours == theirs || is_rewritten && said(ours).is_some_and(|ours| Some(ours) == said(theirs)))
+        };
+        self.unpacked.len() == other.unpacked.len() && self.unpacked.iter().zip(other.unpacked.iter()).all(same)
+    }
+
     pub(super) fn archive_name(&self) -> String {
         format!("{}-{}.tgz", self.name, self.version)
     }

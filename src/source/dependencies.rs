@@ -175,7 +175,15 @@ impl Build<'_> {
             let folder = crate::state::clean(&self.folder.join(path));
             self.build_first(&folder)?;
             let chart = self.sources.local_subchart(&folder, &required.version)?;
-            return Ok(Settled { archive: Some(self.sources.as_subchart(&chart)?), version: chart.version, required });
+            let path = format!("charts/{}", chart.archive_name());
+            let is_current = |bytes: &&Arc<[u8]>| {
+                Chart::of_archive(path.as_str().into(), bytes).is_ok_and(|packed| packed.has_content_of(&chart))
+            };
+            let archive = match self.files.get(&path).filter(is_current) {
+                Some(bytes) => (path, bytes.clone()),
+                None => self.sources.as_subchart(&chart)?,
+            };
+            return Ok(Settled { archive: Some(archive), version: chart.version, required });
         }
         let repository = self.repository(&required.repository)?;
         required.repository.clone_from(&repository.url);

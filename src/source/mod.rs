@@ -37,7 +37,7 @@ use tokio::runtime::Handle;
 
 use self::locate::Location;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::fetch::web::Web;
+use crate::fetch::web::{Url, Web};
 use crate::fetch::{Memo, Outside};
 use crate::process::{Cancel, Surroundings};
 use crate::state::{Project, clean};
@@ -93,6 +93,8 @@ pub struct Sources {
     downloads: Memo<String, Option<PathBuf>>,
     /// Each downloaded file or folder, and how messages name it.
     addresses: Mutex<Vec<(PathBuf, String)>>,
+    /// The folder of each file from a plain web address, and that address.
+    web_folders: Mutex<Vec<(PathBuf, Url)>>,
     locks: Memo<PathBuf, Option<Arc<lock::Lock>>>,
     /// Repositories that were added, and charts whose dependencies were updated.
     done: Memo<String, ()>,
@@ -115,6 +117,7 @@ impl Sources {
             verified: Memo::default(),
             downloads: Memo::default(),
             addresses: Mutex::default(),
+            web_folders: Mutex::default(),
             locks: Memo::default(),
             done: Memo::default(),
         }

@@ -34,6 +34,18 @@ impl Sources {
         Ok(path.filter(|path| path.exists()))
     }
 
+    /// A copy of what a template from the web means by `path`, if that lies beside or below the template.
+    pub fn beside_web_file(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let address = {
+            let folders = self.web_folders.lock().unwrap_or_else(PoisonError::into_inner);
+            folders.iter().find_map(|(folder, address)| {
+                let relative = path.strip_prefix(folder).ok()?.to_str().filter(|_| !path.exists())?;
+                address.join(&format!("./{relative}")).ok()
+            })
+        };
+        address.map_or(Ok(None), |address| self.fetch_file(address.as_str(), false))
+    }
+
     /// Where a fetched file came from, for messages.
     pub fn address_of(&self, path: &Path) -> Option<String> {
         let addresses = self.addresses.lock().unwrap_or_else(PoisonError::into_inner);
@@ -100,7 +112,12 @@ impl Sources {
             }
             let request = Request { limit: LARGEST, ..repository.request(parse_url(address)?) };
             match self.send(&request)? {
-                reply if reply.status.is_success() => self.store.private_file(name, &reply.body).map(Some),
+                reply if reply.status.is_success() => {
+                    let copy = self.store.private_file(name, &reply.body)?;
+                    let mut folders = self.web_folders.lock().unwrap_or_else(PoisonError::into_inner);
+                    folders.push((copy.with_file_name(""), parse_url(address)?));
+                    Ok(Some(copy))
+                }
                 reply if reply.status == 404 => Ok(None),
                 reply => Err(request.refusal(reply.status)),
             }

@@ -91,7 +91,13 @@ impl Layers<'_> {
         let nothing = Environment::empty(&context.name);
         for (index, part) in parts.iter().enumerate() {
             context = context.overridden(&nothing);
-            let current = self.parse(path, part, &context)?;
+            let current =
+                self.parse(path, part, &context).map_err(|error| match error.message().contains("has no key") {
+                    true => error.note(
+                        "a base does not see the values of the bases beside it: list it in a later part, after `---`",
+                    ),
+                    false => error,
+                })?;
             if let Some(nested) = current.bases.first() {
                 return Err(Diagnostic::new("a base cannot have `bases` of its own")
                     .at(&nested.origin)

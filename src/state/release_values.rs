@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::environment::as_copied_through_yaml;
 use super::field::{Field, Spanned, mismatch};
-use super::file::{Release, StateFile, explain_withheld};
+use super::file::{Release, StateFile, explain_withheld, key_named_by};
 use super::leftovers;
 use super::place::{IfMissing, Place};
 use super::release_template::restore_origins;
@@ -96,7 +96,12 @@ impl<'a> ValuesReader<'a> {
     }
 
     pub fn values(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
-        self.read(flags).map_err(|error| explain_withheld(error, &self.file.withheld))
+        self.read(flags).map_err(|error| match key_named_by(&error, &self.file.values) {
+            Some(_) if error.message().starts_with("`.Environment.Values` has no key") => {
+                error.hint("`.Environment.Values` lacks the top-level `values` and the flags: use `.Values`")
+            }
+            _ => explain_withheld(error, &self.file.withheld),
+        })
     }
 
     fn read(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {

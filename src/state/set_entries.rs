@@ -1,9 +1,11 @@
 //! Turns `set`, `setString` and `env` into arguments in Helm's `--set` syntax.
 
+use std::path::PathBuf;
+
 use super::field::{Field, Spanned};
 use super::file::StateFile;
 use super::overrides::{assign, typed_value};
-use super::place::clean;
+use super::place::{IfMissing, clean};
 use super::schema::{ReleaseSpec, SetEntry};
 use super::world::Evaluator;
 use crate::diagnostic::{Diagnostic, Origin, Result};
@@ -76,7 +78,7 @@ impl Entries<'_> {
             }
             self.push(flag, &entry.name, escape(&text), typed(&text));
         } else if !entry.file.is_empty() && flag == SetFlag::Typed {
-            let path = clean(&self.file.place.folder.join(&entry.file.text));
+            let path = self.locate(&entry.file)?;
             let content = self.evaluator.world.read_file(&path).map_err(|cause| {
                 let error = Diagnostic::new(format!("cannot read {}: {cause}", self.evaluator.world.display(&path)));
                 error.at(&entry.file.origin).volatile()
@@ -101,6 +103,16 @@ impl Entries<'_> {
             self.evaluator.warn(Diagnostic::new(message).at(&entry.name.origin).hint(hint));
         }
         Ok(())
+    }
+
+    /// Helm takes a web address for `--set-file` too.
+    fn locate(&self, name: &Spanned) -> Result<PathBuf> {
+        let (place, world) = (&self.file.place, &*self.evaluator.world);
+        let copy = match place.remote_address(world, name) {
+            Some(_) => place.find(world, name, "file", IfMissing::default())?.pop(),
+            None => None,
+        };
+        Ok(copy.map_or_else(|| clean(&place.folder.join(&name.text)), |copy| copy.path))
     }
 
     fn push(&mut self, flag: SetFlag, name: &str, escaped: String, value: Value) {

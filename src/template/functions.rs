@@ -5,15 +5,18 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use super::go::{Args, Data, Library, Runtime, Signature, Site};
+use super::go::{Args, Data, FieldCase, Library, Runtime, Signature, Site};
 use super::{Engine, Host, helmfile, sprig};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, mask};
 
 /// The names of a function, separated by spaces, its [`Signature`] and its body.
 pub(super) type Function = (&'static str, &'static str, fn(&Call) -> Result<Data>);
 
 /// Functions whose errors are the author's own words, or come from another template.
 const SPEAK_FOR_THEMSELVES: [&str; 4] = ["fail", "required", "include", "tpl"];
+/// Functions that take a secret apart, into pieces that masking would not know.
+const DECODERS: [&str; 4] = ["fromYaml", "fromJson", "mustFromJson", "b64dec"];
+
 /// Functions that only Helm's chart templates have.
 const CHART_FUNCTIONS: [&str; 8] =
     ["toToml", "fromToml", "lookup", "toYamlPretty", "fromYamlArray", "fromJsonArray", "mustToYaml", "mustToToml"];
@@ -59,10 +62,16 @@ pub(super) struct Context<'a> {
 impl Runtime for Context<'_> {
     fn call(&self, function: usize, args: &Args, site: &Site) -> Result<Data> {
         let (name, _, run) = ALL[function];
-        run(&Call { name, args, site, context: self }).map_err(|error| match SPEAK_FOR_THEMSELVES.contains(&name) {
-            true => error,
-            false => error.context(format_args!("`{name}`")),
-        })
+        let data = run(&Call { name, args, site, context: self }).map_err(|error| {
+            match SPEAK_FOR_THEMSELVES.contains(&name) {
+                true => error,
+                false => error.context(format_args!("`{name}`")),
+            }
+        })?;
+        if DECODERS.contains(&name) && mask::is_secret(&args.text(0)) {
+            data.to_value(FieldCase::Kept)?.mask();
+        }
+        Ok(data)
     }
 }
 

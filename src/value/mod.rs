@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 
 pub use convert::format_float;
 
-use crate::diagnostic::Origin;
+use crate::diagnostic::{Origin, mask};
 
 pub type Map = IndexMap<Key, Value>;
 
@@ -137,6 +137,15 @@ impl Value {
             Kind::Map(map) => map.values().for_each(|item| item.for_each_scalar(visit)),
             _ => visit(self),
         }
+    }
+
+    /// Hides every scalar in all later output.
+    pub fn mask(&self) {
+        self.for_each_scalar(&mut |scalar| {
+            // A number may reach the output as it was written, or as it was read.
+            let read = Value::from(scalar.kind.clone());
+            [scalar.text(), read.text()].into_iter().flatten().for_each(|text| mask::register(&text));
+        });
     }
 
     /// A copy in which `change` has replaced scalars, or nothing if it replaced none.

@@ -83,6 +83,8 @@ impl Repos {
             Ok(())
         };
         let workspace = Visit { command: "repos", needs: None, hooks: HookLevel::None }.files(&services, add).await?;
-        Ok(invocation.status_of_listed(&workspace))
+        let mut files = workspace.project.slots.iter().filter_map(|slot| slot.file());
+        let has_added = files.any(|file| !file.spec.repositories.is_empty());
+        Ok(if has_added { Status::Done } else { invocation.status_of_listed(&workspace) })
     }
 }

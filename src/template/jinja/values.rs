@@ -173,13 +173,27 @@ impl Object for Handle {
 pub(super) fn formatter() -> impl Fn(&mut Output, &mut State, &Jinja) -> Result<(), Error> + Send + Sync {
     let printed = AtomicUsize::new(0);
     move |out, _, value| {
-        let text = match value.kind() {
-            ValueKind::None => "null".to_owned(),
-            ValueKind::Bool => value.is_true().to_string(),
-            _ => value.to_string(),
-        };
+        let text = as_yaml(value, 0);
         let total = printed.fetch_add(text.len(), Ordering::Relaxed) + text.len();
         budget::check_output(total).map_err(|cause| Error::from(ErrorKind::WriteFailure).with_source(cause))?;
         Ok(out.write_str(&text)?)
+    }
+}
+
+fn as_yaml(value: &Jinja, depth: usize) -> String {
+    let items = || value.try_iter().into_iter().flatten();
+    let inner = |item: &Jinja| as_yaml(item, depth + 1);
+    match value.kind() {
+        ValueKind::None => "null".to_owned(),
+        ValueKind::Bool => value.is_true().to_string(),
+        ValueKind::String if depth > 0 => serde_json::Value::from(value.as_str()).to_string(),
+        ValueKind::Seq if depth < limits::NESTING => {
+            format!("[{}]", items().map(|item| inner(&item)).collect::<Vec<_>>().join(", "))
+        }
+        ValueKind::Map if depth < limits::NESTING => {
+            let entry = |key: Jinja| format!("{}: {}", inner(&key), inner(&value.get_item(&key).unwrap_or_default()));
+            format!("{{{}}}", items().map(entry).collect::<Vec<_>>().join(", "))
+        }
+        _ => value.to_string(),
     }
 }

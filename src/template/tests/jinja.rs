@@ -14,6 +14,7 @@ fn jinja_sees_the_data_and_the_functions_of_go_templates() {
             "{{ Values.absent | default('d') }} {{ {'a': [1.5]} | toJson }} {{ semver('1.2').Minor }}",
             "d {\"a\":[1.5]} 2",
         ),
+        ("{{ Values.db }} {{ [none, true, 'a\"'] }}", r#"{"host": "h", "none": null} [null, true, "a\""]"#),
         ("{{ toDate('2006', '2020') | dateModify('24h') | htmlDate }}", "2020-01-02"),
         ("{% from 'macros.j2' import twice %}{{ twice('a') }}{% include 'conf/a.txt' %}", "aaA"),
     ] {

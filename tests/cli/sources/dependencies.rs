@@ -30,6 +30,16 @@ fn dependencies_are_built_once_and_not_at_all_when_they_are_current() {
 }
 
 #[test]
+fn dependencies_that_helm_has_built_are_current() {
+    let (project, site) = project_with_dependencies();
+    sh(&project, &format!("helm repo add mine {}; helm dependency build charts/top", site.url));
+    let stamps = || sh(&project, "ls -i charts/top/charts charts/top/Chart.lock");
+    let before = (site.paths(), stamps());
+    project.orch("template").succeeds().mentions("side-1.0.0-plain");
+    assert_eq!((site.paths(), stamps()), before);
+}
+
+#[test]
 fn the_lock_holds_until_deps_and_helm_accepts_it() {
     let (project, site) = project_with_dependencies();
     project.orch("template").succeeds();

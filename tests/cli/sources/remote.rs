@@ -70,6 +70,26 @@ fn files_on_the_web_resolve_against_their_address_and_may_be_forbidden() {
 }
 
 #[test]
+fn a_state_file_on_the_web_reads_and_sets_files_from_there() {
+    let project = project();
+    publish(&project, "1.0.0");
+    project.write("site/team/words/first.txt", "read");
+    project.write("site/second.txt", "set");
+    project.write(
+        "site/team/state.yaml.gotmpl",
+        r#"releases:
+- name: a
+  chart: ../hello-1.0.0.tgz
+  values: [{word: '{{ readFile "words/first.txt" }}-{{ isFile "absent.txt" }}'}]
+- {name: b, chart: ../hello-1.0.0.tgz, set: [{name: word, file: ../second.txt}]}
+"#,
+    );
+    let site = serve(&project);
+    project.write("helmfile.yaml", format!("helmfiles: ['{}/team/state.yaml.gotmpl']", site.url));
+    project.orch("template").succeeds().mentions("hello-1.0.0-read-false").mentions("hello-1.0.0-set");
+}
+
+#[test]
 fn fetch_unpacks_a_chart_over_an_earlier_copy() {
     let project = project();
     publish(&project, "1.0.0");

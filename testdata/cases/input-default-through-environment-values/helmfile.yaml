@@ -1,0 +1,3 @@
+values: [{size: small}]
+releases:
+- {name: api, chart: ./charts/echo, values: [values.yaml.gotmpl]}

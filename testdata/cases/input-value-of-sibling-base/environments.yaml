@@ -1,0 +1,1 @@
+environments: {default: {values: [{patience: 60}]}}

@@ -1,0 +1,3 @@
+bases: [environments.yaml, defaults.yaml.gotmpl]
+releases:
+- {name: api, chart: ./charts/echo}

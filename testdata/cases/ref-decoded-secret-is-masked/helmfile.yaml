@@ -1,0 +1,2 @@
+releases:
+- {name: api, chart: ./charts/echo, values: [values.yaml.gotmpl]}
