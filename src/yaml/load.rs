@@ -161,6 +161,11 @@ impl<'a> Loader<'a> {
         let diagnostic = Diagnostic::new(format!("invalid YAML: {}{context}", error.problem)).at(&origin);
         if content.lines().any(|line| line.starts_with("<<<<<<< ")) {
             diagnostic.hint("the file holds the markers of a merge conflict: resolve it")
+        } else if line.starts_with("```") {
+            diagnostic.hint("this is the fence of a Markdown code block: remove it")
+        } else if let Some(place) = no_break_space(&content[..before.len() + after.find('\n').unwrap_or(after.len())]) {
+            let line = self.text.origin_at(place).line();
+            diagnostic.hint(format!("line {line} has a no-break space where YAML needs a plain one: retype it"))
         } else if content.contains('\0') {
             diagnostic.hint("it may be binary, or UTF-16 without a byte order mark: save it as UTF-8")
         } else if line.contains("{{") {
@@ -178,6 +183,15 @@ impl<'a> Loader<'a> {
 }
 
 const UNRENDERED: &str = "`{{ }}` is rendered only in a file whose name ends in .gotmpl: rename it, or quote the text";
+
+/// The last no-break space that stands where a space has a meaning. Text pasted from the web has them.
+fn no_break_space(text: &str) -> Option<usize> {
+    let has_meaning = |place: &usize| {
+        let lead = text[..*place].rsplit('\n').next().unwrap_or_default();
+        lead.ends_with(':') || matches!(lead.trim(), "" | "-")
+    };
+    text.rmatch_indices('\u{a0}').map(|(place, _)| place).take(100).find(has_meaning)
+}
 
 fn key_of(value: Value, origin: Origin) -> Result<Key> {
     match (value.kind, value.spelling) {

@@ -88,6 +88,8 @@ fn bad_text_is_refused_at_its_line_with_the_cause() {
         ("a: {{ .Values.b }}\n", ".gotmpl"),
         ("a\0:\0", "UTF-16"),
         ("<<<<<<< HEAD\na: 1\n=======\na: 2\n>>>>>>> main\n", "merge conflict"),
+        ("```yaml\na: 1\n```\n", "Markdown code block"),
+        ("a: 1\nb:\u{a0}2\nc: 3\n", "line 2 has a no-break space"),
         (&"[".repeat(100_000), "nested beyond the limit"),
     ] {
         assert!(refusal(text).contains(want), "{}", refusal(text));
