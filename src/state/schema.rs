@@ -35,6 +35,9 @@ section! {
         "missingFileHandler" missing_file_handler: Option<MissingFile>,
         "missingFileHandlerConfig" missing_file_config: Option<MissingFileConfig>,
         "llm" llm: Value,
+        /// `build` writes these two for the reader, and its output is a state file again.
+        "filepath" built_from: String,
+        "renderedvalues" built_with: Value,
     }
 }
 

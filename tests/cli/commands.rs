@@ -114,6 +114,26 @@ fn build_gives_the_releases_as_evaluated_and_embeds_their_values() {
 }
 
 #[test]
+fn what_either_program_builds_is_a_state_file_again() {
+    let project = shop();
+    let rendered = project.orch("template").succeeds().stdout;
+    for program in ["helmfile", ORCH] {
+        project.write("built.yaml", project.run(program, &["build"]).succeeds().stdout);
+        assert_eq!(project.orch("-f built.yaml template").succeeds().stdout, rendered, "{program}");
+    }
+}
+
+#[test]
+fn a_project_with_only_disabled_releases_ends_each_command_as_in_helmfile() {
+    let project = shop();
+    project
+        .write("helmfile.yaml", "values: [{a: {}}]\nreleases: [{name: a, chart: ./charts/echo, condition: a.enabled}]");
+    for command in ["write-values", "build", "fetch", "show-dag", "lint", "template"] {
+        assert_eq!(project.orch(command).status, project.run("helmfile", &[command]).status, "{command}");
+    }
+}
+
+#[test]
 fn lint_goes_through_to_the_last_release_and_then_fails() {
     let project = shop();
     project.orch("lint").succeeds();

@@ -54,11 +54,8 @@ pub fn document(services: &Services, file: &StateFile, releases: Vec<ReleaseSpec
     }
     spec.repositories.iter().for_each(|repository| mask::register(&repository.password));
     let name = file.path.strip_prefix(&file.place.working_folder).unwrap_or(&file.path).to_string_lossy();
-    let mut document = spec.encode();
-    if let Some(fields) = document.as_map_mut() {
-        fields.extend([("filepath".into(), Value::from(&*name)), ("renderedvalues".into(), file.values.clone())]);
-    }
-    let text = yaml::emit(&without_secrets(&document));
+    (spec.built_from, spec.built_with) = (name.into_owned(), file.values.clone());
+    let text = yaml::emit(&without_secrets(&spec.encode()));
     if text.contains(mask::MASK) {
         services.warn(Diagnostic::new("secrets are masked in this output, so do not deploy from it"));
     }

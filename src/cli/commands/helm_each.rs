@@ -141,7 +141,11 @@ impl Each {
         };
         let workspace =
             visit.releases(&services, |services, node| each.clone().run_helm(services, node), print).await?;
-        Ok(if failures > 0 { Status::Failed } else { invocation.status_of(&workspace) })
+        Ok(match (failures, each.reads_the_chart()) {
+            (0, true) => invocation.status_of(&workspace),
+            (0, false) => invocation.status_of_listed(&workspace),
+            _ => Status::Failed,
+        })
     }
 
     async fn run_helm(self: Arc<Self>, services: Arc<Services>, node: Node) -> Result<Option<Printed>> {

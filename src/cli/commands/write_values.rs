@@ -49,7 +49,7 @@ impl WriteValues {
             Ok(())
         };
         let workspace = VISIT.releases(&services, render, write).await?;
-        Ok(invocation.status_of(&workspace))
+        Ok(invocation.status_of_listed(&workspace))
     }
 }
 

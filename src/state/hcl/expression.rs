@@ -43,6 +43,9 @@ impl<'a> Scope<'a> {
                     _ => self.text(&template, false, false)?.into(),
                 }
             }
+            Expression::Variable(name) if name.as_str() == "local" && self.variable(name).is_err() => {
+                self.definitions.all_in(Some(self.file))?
+            }
             Expression::Variable(name) => self.variable(name)?,
             Expression::Traversal(traversal) => self.traverse(&traversal.expr, &traversal.operators)?,
             Expression::FuncCall(call) => self.call(call)?,

@@ -42,8 +42,7 @@ struct Definitions {
 pub(super) fn evaluate(files: &[Arc<Source>]) -> Result<Value> {
     let mut definitions = Definitions::default();
     files.iter().enumerate().try_for_each(|(index, source)| definitions.read(index, source))?;
-    let values = definitions.all.keys().filter(|(file, _)| file.is_none());
-    values.map(|name| Ok((name.1.as_str(), definitions.value(name)?))).collect()
+    definitions.all_in(None)
 }
 
 impl Definitions {
@@ -80,6 +79,12 @@ impl Definitions {
             }
         }
         Ok(())
+    }
+
+    /// The locals of one file, or the values of all.
+    fn all_in(&self, scope: Option<usize>) -> Result<Value> {
+        let names = self.all.keys().filter(|(file, _)| *file == scope);
+        names.map(|name| Ok((name.1.as_str(), self.value(name)?))).collect()
     }
 
     fn value(&self, name: &Name) -> Result<Value> {

@@ -1,0 +1,7 @@
+locals {
+  size = "small"
+  name = "${local.size}-api"
+}
+values {
+  all = local
+}
