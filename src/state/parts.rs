@@ -28,6 +28,10 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 /// helmfile judges the order of keys from column 0 of the unrendered text.
 fn check_layout(source: &Arc<Source>) -> Result<()> {
+    // `build` writes everything in one part.
+    if source.text.contains("\nfilepath: ") {
+        return Ok(());
+    }
     let (mut has_keys, mut has_releases, mut has_environments, mut separated) = (false, false, false, false);
     for (offset, line) in lines(&source.text) {
         separated |= has_environments && line.trim_end() == "---";
