@@ -16,3 +16,4 @@ mod repository;
 mod sources;
 mod transfers;
 mod verification;
+mod versions;

@@ -256,23 +256,6 @@ fn helm_4_takes_over_from_helm_3_with_no_false_blocker() {
 }
 
 #[test]
-fn the_oldest_supported_helm_adopts_renders_against_the_cluster_and_upgrades() {
-    let project = Project::on_clusters(Helm::Oldest);
-    project.write("charts/raw/templates/version.yaml", config_map("version", "{{ .Capabilities.KubeVersion.Major }}"));
-    project.create(&config_map("app", "by hand"));
-    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply --allow adopt").succeeds();
-    project.declare_app(&[config_map("app", "two")], json!({})).orch("apply").succeeds();
-    assert_eq!([project.value("app"), project.value("version")], ["two", "1"]);
-}
-
-#[test]
-fn an_older_helm_is_refused() {
-    let project = Project::on_clusters(Helm::V4);
-    project.write("old-helm", "#!/bin/sh\necho v3.16.4+g7877b45").declare_app(&[], json!({}));
-    project.orch("--helm-binary ./old-helm apply").exits(1).mentions("Helm 3.16.4").mentions("3.17.1 or later");
-}
-
-#[test]
 fn a_corrupt_record_is_named_and_left_as_it_is() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[config_map("app", "one")]);

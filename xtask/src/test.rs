@@ -1,8 +1,8 @@
-//! Runs the tests with real programs on `PATH` and three clusters beside them.
+//! Runs the tests with real programs on `PATH` and four clusters beside them.
 
 use anyhow::{Result, ensure};
 
-use crate::lab::{CLUSTERS, Lab};
+use crate::lab::{CLUSTERS, Lab, OLD_CLUSTER};
 use crate::programs::{self, FOR_TESTS, HELM_OLDEST, HELM3, HELM4};
 use crate::{cargo, chaos};
 
@@ -17,7 +17,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         tests.env(name, helm.program("helm")?);
     }
     let orch = cargo::build_orch(&["test", "--workspace", "--no-run"])?;
-    let lab = Lab::start(CLUSTERS)?;
+    let lab = Lab::start(&[CLUSTERS, &[OLD_CLUSTER]].concat())?;
     // No test may reach the user's own clusters.
     tests.env("ORCH_TEST_KUBECONFIG", lab.kubeconfig()).env("KUBECONFIG", lab.kubeconfig());
     ensure!(tests.status()?.success(), "tests failed");

@@ -24,8 +24,19 @@ fn provided(variable: &str) -> String {
 impl Project {
     /// With the contexts `east` (the current one), `west` and `north`. The namespace exists on `east`.
     pub fn on_clusters(helm: Helm) -> Self {
+        Self::with_kubeconfig(provided("ORCH_TEST_KUBECONFIG"), helm)
+    }
+
+    /// With the oldest supported Kubernetes as the current context.
+    pub fn on_oldest_cluster(helm: Helm) -> Self {
+        let kubeconfig = Path::new(&provided("ORCH_TEST_KUBECONFIG")).with_file_name("old/kubeconfig");
+        Self::with_kubeconfig(kubeconfig.display().to_string(), helm)
+    }
+
+    fn with_kubeconfig(kubeconfig: String, helm: Helm) -> Self {
         let mut project = Self::new();
-        project.set("KUBECONFIG", &provided("ORCH_TEST_KUBECONFIG")).use_helm(helm);
+        project.set("KUBECONFIG", &kubeconfig).use_helm(helm);
+        project.administrator = kubeconfig;
         project.kubectl(&format!("create namespace {}", project.namespace)).succeeds();
         project
     }
@@ -53,7 +64,7 @@ impl Project {
 
     fn start_in_namespace(&self, program: &str, arguments: &str) -> Running {
         let mut command = self.command(program);
-        command.env("KUBECONFIG", provided("ORCH_TEST_KUBECONFIG"));
+        command.env("KUBECONFIG", &self.administrator);
         Running::start(command.args(["--namespace", &self.namespace]).args(arguments.split_whitespace()))
     }
 

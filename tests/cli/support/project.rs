@@ -17,6 +17,8 @@ pub struct Project {
     variables: BTreeMap<String, String>,
     /// No other test uses it.
     pub namespace: String,
+    /// The kubeconfig with which a test stages and inspects.
+    pub(super) administrator: String,
 }
 
 impl Project {
@@ -24,7 +26,7 @@ impl Project {
     pub fn new() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let namespace = format!("test-{:08x}", rand::random::<u32>());
-        let mut project = Self { scratch, variables: BTreeMap::new(), namespace };
+        let mut project = Self { scratch, variables: BTreeMap::new(), namespace, administrator: String::new() };
         let [home, bin] = ["home", "bin"].map(|name| project.beside(name).display().to_string());
         fs::create_dir(&home).and_then(|()| fs::create_dir(&bin)).unwrap();
         project.set("HOME", &home).set("PATH", &format!("{bin}:{}", std::env::var("PATH").unwrap()));

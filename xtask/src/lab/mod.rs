@@ -19,9 +19,11 @@ use serde_json::{Value as Json, json};
 use servers::Servers;
 
 use crate::files;
-use crate::programs::{self, ETCD, HELM4, KUBECTL, KUBERNETES, Package};
+use crate::programs::{self, ETCD, HELM4, KUBECTL, KUBERNETES, KUBERNETES_OLDEST, Package};
 
 pub const CLUSTERS: &[&str] = &["east", "west", "north"];
+/// A cluster of this name runs the oldest supported Kubernetes.
+pub const OLD_CLUSTER: &str = "old";
 const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,statefulset,job,pvc-protection";
 /// Each user with its group. `lab` is the controllers and the task itself.
 const USERS: [(&str, &str); 3] = [("admin", "system:masters"), ("lab", "system:masters"), ("nobody", "nobody")];
@@ -54,7 +56,7 @@ impl Lab {
     pub fn start(names: &[&str]) -> Result<Self> {
         let mut lab = Self::start_without_controllers(names)?;
         for name in names {
-            let mut manager = Command::new(KUBERNETES.program("kube-controller-manager")?);
+            let mut manager = Command::new(kubernetes_of(name).program("kube-controller-manager")?);
             manager.args([
                 "--controllers",
                 CONTROLLERS,
@@ -71,7 +73,8 @@ impl Lab {
 
     /// API servers that only store what they are given.
     pub fn start_without_controllers(names: &[&str]) -> Result<Self> {
-        programs::path(&[ETCD, KUBERNETES, KUBECTL])?;
+        let servers = names.iter().map(|name| kubernetes_of(name));
+        programs::path(&servers.chain([ETCD, KUBECTL]).collect::<Vec<_>>())?;
         eprintln!("Starting {}", names.join(", "));
         let ports = free_ports(names.len() + 2)?;
         let clusters = names.iter().map(ToString::to_string).zip(ports[2..].iter().copied()).collect();
@@ -163,7 +166,7 @@ impl Lab {
     }
 
     fn start_api_server(&mut self, name: &str, port: u16, etcd: &str) -> Result<()> {
-        let mut server = Command::new(KUBERNETES.program("kube-apiserver")?);
+        let mut server = Command::new(kubernetes_of(name).program("kube-apiserver")?);
         server.current_dir(self.folder().join(name));
         server.args(["--etcd-servers", etcd, "--etcd-prefix", &format!("/{name}"), "--secure-port", &port.to_string()]);
         server.args([
@@ -195,6 +198,10 @@ impl Lab {
         self.servers.spawn(&format!("{name}-proxy"), &mut proxy)?;
         self.servers.wait_for(&what, || api.is_ready())
     }
+}
+
+fn kubernetes_of(cluster: &str) -> Package {
+    if cluster == OLD_CLUSTER { KUBERNETES_OLDEST } else { KUBERNETES }
 }
 
 fn free_ports(count: usize) -> Result<Vec<u16>> {
