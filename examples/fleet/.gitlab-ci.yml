@@ -1,6 +1,7 @@
 # A plan on each merge request, waves on each merge, and a drift check from a nightly schedule.
 #
 # It needs the variable DEPLOY_IMAGE, an image with orch, helm and kubectl, and KUBECONFIG as a file variable.
+# A merge request's hooks and templates run with it, so its plan fails if the variable is protected.
 stages: [plan, canary, world]
 
 default:

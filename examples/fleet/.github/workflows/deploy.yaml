@@ -1,6 +1,7 @@
 # A plan on each pull request, waves on each merge, and a drift check each night.
 #
 # It needs the variable DEPLOY_IMAGE, an image with orch, helm, kubectl and gh, and the secret KUBECONFIG_DATA.
+# A pull request's hooks and templates run with that secret, and one from a fork gets neither it nor a plan.
 # Required reviewers on the environment `world` hold the second wave until a person agrees.
 name: deploy
 
@@ -23,7 +24,7 @@ env:
 
 jobs:
   plan:
-    if: github.event_name != 'schedule'
+    if: github.event_name != 'schedule' && !github.event.pull_request.head.repo.fork
     runs-on: ubuntu-latest
     container: ${{ vars.DEPLOY_IMAGE }}
     permissions:
