@@ -19,6 +19,10 @@ use crate::process::{Cancel, Launch, Output, Surroundings};
 /// Helm 3.17 brought `--take-ownership`.
 pub const OLDEST: Version = Version::new(3, 17, 1);
 
+/// Many helm processes share the processors, and each is short-lived. With one thread and fewer collections, Go's
+/// runtime leaves more time for the work.
+const GO_SETTINGS: [(&str, &str); 2] = [("GOMAXPROCS", "1"), ("GOGC", "200")];
+
 /// One helm binary, of a known version.
 #[derive(Clone, Debug)]
 pub struct Helm {
@@ -99,7 +103,7 @@ impl Helm {
     /// Any helm command, aimed at the cluster and namespace of `release`.
     pub fn about(&self, release: &ReleaseId, words: &[&str], surroundings: &Surroundings) -> Invocation {
         let mut command = surroundings.command(&self.binary);
-        command.args(words);
+        command.args(words).envs(GO_SETTINGS.into_iter().filter(|(name, _)| surroundings.variable(name).is_none()));
         for (flag, value) in [("--kube-context", &release.kube_context), ("--namespace", &release.namespace)] {
             if !value.is_empty() {
                 command.args([flag, value]);

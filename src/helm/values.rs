@@ -74,6 +74,11 @@ impl Values {
         spelled
     }
 
+    /// The names whose secret `--set` would make a number, and which reach the chart as text.
+    pub fn numbers_sent_as_text(&self) -> Vec<String> {
+        self.hide_secrets().numbers_as_text
+    }
+
     /// Moves each secret into a file. Helm applies `--values`, `--set`, `--set-string` and `--set-file` in
     /// that order, so a moved one must not overtake, or be overtaken by, another for the same name.
     fn hide_secrets(&self) -> Hidden {
@@ -97,6 +102,7 @@ impl Values {
             if overridden(one.name) {
                 continue;
             }
+            let files_before = hidden.files.len();
             if !holds_secret(entry) {
                 hidden.flags.push(format!("{flag}={}", one.whole));
             } else if one.is_list {
@@ -112,6 +118,9 @@ impl Values {
                     None => hidden.files.push((one.name.to_owned(), value)),
                 }
             }
+            let numbers =
+                hidden.files[files_before..].iter().filter(|(_, value)| *flag == "--set" && as_number(value).is_some());
+            hidden.numbers_as_text.extend(numbers.map(|(name, _)| name.clone()));
         }
         hidden
     }
@@ -122,6 +131,7 @@ struct Hidden {
     layers: Vec<Layer>,
     files: Vec<(String, String)>,
     flags: Vec<String>,
+    numbers_as_text: Vec<String>,
 }
 
 impl Set {
@@ -139,13 +149,15 @@ fn covers(outer: &str, inner: &str) -> bool {
     inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
+/// As `--set` types it.
+fn as_number(value: &str) -> Option<i64> {
+    value.parse().ok().filter(|_| !value.starts_with('0'))
+}
+
 /// A values file that keeps a secret number a number. From a million on, a number from a file would print
 /// with an exponent, so those travel as their digits.
 fn number_layer(name: &str, value: &str) -> Option<Layer> {
-    let number = value.parse::<i64>().ok().filter(|number| number.unsigned_abs() < 1_000_000)?;
-    if name.contains('[') || value.starts_with('0') {
-        return None;
-    }
+    let number = as_number(value).filter(|number| number.unsigned_abs() < 1_000_000 && !name.contains('['))?;
     let nested: Json = split(name, '.').into_iter().rfold(number.into(), |inner, key| json!({ unescape(key): inner }));
     Some(Layer { name: format!("--set {name}"), yaml: nested.to_string().into_bytes().into() })
 }

@@ -5,7 +5,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Child;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -19,12 +19,16 @@ pub type OnLine = Arc<dyn Fn(&str) + Send + Sync>;
 /// How long output is still read after the child has ended. A daemon that it left may hold the pipes open.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
+/// Bytes that are read from each stream. A child that prints more meets a closed pipe.
+const MOST_OUTPUT: usize = 512 << 20;
+
 pub struct Launch {
     pub command: Command,
     files: Vec<NamelessFile>,
     on_line: Option<OnLine>,
     permit: Option<OwnedSemaphorePermit>,
     input: Option<NamelessFile>,
+    most_output: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +40,7 @@ pub struct Output {
 
 impl Launch {
     pub fn new(command: Command) -> Self {
-        Self { command, files: Vec::new(), on_line: None, permit: None, input: None }
+        Self { command, files: Vec::new(), on_line: None, permit: None, input: None, most_output: MOST_OUTPUT }
     }
 
     pub fn on_line(mut self, on_line: OnLine) -> Self {
@@ -48,6 +52,10 @@ impl Launch {
     pub fn while_busy(mut self, permit: OwnedSemaphorePermit) -> Self {
         self.permit = Some(permit);
         self
+    }
+
+    pub fn printing_at_most(self, bytes: usize) -> Self {
+        Self { most_output: bytes, ..self }
     }
 
     pub fn with_input(self, input: &[u8]) -> Result<Self> {
@@ -62,9 +70,9 @@ impl Launch {
         Ok(path)
     }
 
-    /// Fails only if the child cannot start, or `cancel` has stopped already. Any exit status is an `Ok`.
+    /// Fails only if the child cannot start or prints too much, or `cancel` has stopped already. Any exit status is an `Ok`.
     pub async fn run(self, cancel: &Cancel) -> Result<Output> {
-        let Self { mut command, files, on_line, permit, input } = self;
+        let Self { mut command, files, on_line, permit, input, most_output } = self;
         let program = command.get_program().to_string_lossy().into_owned();
         if cancel.is_stopped() {
             return Err(Diagnostic::new("cancelled"));
@@ -74,8 +82,9 @@ impl Launch {
         let mut child = spawn(command, files).await.map_err(|error| cannot_run(&program, &error))?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let status = {
-            let out = read_lines(child.stdout.take(), &mut stdout, on_line.as_ref());
-            let err = read_lines(child.stderr.take(), &mut stderr, on_line.as_ref());
+            let limit = most_output as u64 + 1;
+            let out = read_lines(child.stdout.take().map(|pipe| pipe.take(limit)), &mut stdout, on_line.as_ref());
+            let err = read_lines(child.stderr.take().map(|pipe| pipe.take(limit)), &mut stderr, on_line.as_ref());
             let mut reading = std::pin::pin!(futures::future::join(out, err));
             let mut ending = std::pin::pin!(supervise(&mut child, cancel, permit));
             tokio::select! {
@@ -86,6 +95,10 @@ impl Launch {
                 }
             }
         };
+        if stdout.len().max(stderr.len()) > most_output {
+            let message = format!("`{program}` printed more than the limit of {} MiB", most_output >> 20);
+            return Err(Diagnostic::new(message).hint("have it print less, or write to a file"));
+        }
         Ok(Output { status: status.map_err(|error| cannot_run(&program, &error))?, stdout, stderr })
     }
 }
@@ -124,10 +137,12 @@ async fn spawn(command: Command, files: Vec<NamelessFile>) -> io::Result<Child> 
 
 async fn read_lines(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>, on_line: Option<&OnLine>) {
     let Some(mut pipe) = pipe.map(BufReader::new) else { return };
+    let Some(on_line) = on_line else {
+        while let Ok(1..) = pipe.read_buf(into).await {}
+        return;
+    };
     while let Ok(length @ 1..) = pipe.read_until(b'\n', into).await {
-        if let Some(on_line) = on_line {
-            on_line(String::from_utf8_lossy(&into[into.len() - length..]).trim_end_matches(['\n', '\r']));
-        }
+        on_line(String::from_utf8_lossy(&into[into.len() - length..]).trim_end_matches(['\n', '\r']));
     }
 }
 
@@ -204,6 +219,14 @@ mod tests {
         let launch = shell("exec 2>/dev/null; trap 'echo cleaning' TERM; echo ready; while :; do sleep 0.05; done");
         let output = launch.on_line(on_line).run(&cancel).await.unwrap();
         assert_eq!((output.status.code(), output.stdout.as_slice()), (None, &b"ready\ncleaning\n"[..]));
+    }
+
+    #[tokio::test]
+    async fn a_child_that_prints_without_end_is_refused() {
+        for script in ["yes", "yes >&2"] {
+            let error = shell(script).printing_at_most(1 << 20).run(&Cancel::default()).await.unwrap_err();
+            assert_eq!(error.message(), "`sh` printed more than the limit of 1 MiB");
+        }
     }
 
     #[tokio::test]

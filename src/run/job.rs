@@ -103,6 +103,12 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
     let set_files = values.assignments.iter().filter(|assignment| assignment.flag == SetFlag::File);
     prepared.set_files = set_files.map(|assignment| assignment.tree.clone()).collect();
     prepared.job.values = helm_values(&values);
+    for name in prepared.job.values.numbers_sent_as_text() {
+        let message =
+            format!("the secret number for `{name}` reaches the chart as text, since helm's arguments hold no secrets");
+        services
+            .warn(Diagnostic::new(message).at(node.origin()).hint("if the chart needs a number, move it to `values`"));
+    }
     prepared.job.secret_paths = values.secret_paths;
     Ok(prepared)
 }

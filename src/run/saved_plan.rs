@@ -64,7 +64,7 @@ impl SavedPlan {
             std::fs::create_dir_all(folder)?;
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             writeln!(file, "{document:#}")?;
-            Ok(drop(file.persist(path)?))
+            file.persist(path).map(drop).map_err(|failure| failure.error)
         };
         write().map_err(cannot("write", path))
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::disk::Disk;
 use super::{Event, Observer};
-use crate::diagnostic::{Diagnostic, Result, Source};
+use crate::diagnostic::{Diagnostic, Result, Source, limits};
 use crate::fetch::Outside;
 use crate::process::Launch;
 use crate::secret::Secrets;
@@ -85,7 +85,7 @@ impl Host for Machine {
         self.asked_outside.store(true, Ordering::Relaxed);
         let mut command = self.outside.surroundings.in_folder(folder).command(program);
         command.args(args).envs(env.iter().cloned());
-        let mut launch = Launch::new(command);
+        let mut launch = Launch::new(command).printing_at_most(limits::TEMPLATE_OUTPUT);
         if let Some(input) = stdin {
             launch = launch.with_input(input)?;
         }

@@ -17,7 +17,8 @@ pub(super) const METADATA: &str = "Chart.yaml";
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const DEEPEST_SUBCHART: usize = 32;
 
-type FileList = Arc<Vec<(String, Arc<[u8]>)>>;
+type File = (String, Arc<[u8]>);
+type FileList = Arc<Vec<File>>;
 
 #[derive(Debug)]
 pub struct Chart {
@@ -80,7 +81,7 @@ impl Chart {
     /// Helm writes each `Chart.yaml` anew when it packs a chart, so those count by what they say.
     pub(super) fn has_content_of(&self, other: &Self) -> bool {
         let said = |bytes: &[u8]| serde_yaml::from_slice::<serde_yaml::Value>(bytes).ok();
-        let same = |((path, ours), (other_path, theirs)): (&(String, Arc<[u8]>), &(String, Arc<[u8]>))| {
+        let same = |((path, ours), (other_path, theirs)): (&File, &File)| {
             let is_rewritten = matches!(file_name(path), METADATA | "Chart.lock");
             path == other_path
                 && (ours == theirs || is_rewritten && said(ours).is_some_and(|ours| Some(ours) == said(theirs)))

@@ -72,7 +72,7 @@ impl Overlay<'_> {
                 changed = true;
             }
         }
-        let rewritten = || documents.iter().map(|document| yaml::emit(document)).collect::<Vec<_>>().join("---\n");
+        let rewritten = || documents.iter().map(yaml::emit).collect::<Vec<_>>().join("---\n");
         self.add(if changed { rewritten() } else { layer.yaml.to_string() }.as_bytes())
     }
 }

@@ -95,7 +95,7 @@ fn an_index_is_read_in_each_of_its_spellings() {
 #[test]
 fn the_version_is_the_one_that_helm_would_choose() {
     let offered = ["1.9.0", "v1.10.0", "1.2.0+b", "1.2.0", "2.0.0-rc.1", "junk"];
-    let chosen = |range| choose(&offered, |version| version, range).map(|version| *version);
+    let chosen = |range| choose(&offered, |version| version, range).copied();
     for (range, version) in
         [("", "v1.10.0"), ("1.10.0", "v1.10.0"), ("1.2.0", "1.2.0"), ("1.9", "1.9.0"), (">0.0.0-0", "2.0.0-rc.1")]
     {

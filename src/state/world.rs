@@ -43,9 +43,11 @@ pub(super) enum Reading {
 pub struct Evaluator {
     pub world: Arc<dyn World>,
     engine: Engine,
-    /// By the address of the source, which the entry keeps alive.
-    parsed: Mutex<HashMap<(usize, Reading), (Arc<Source>, Parsed)>>,
+    parsed: Mutex<ParsedFiles>,
 }
+
+/// By the address of the source, which the entry keeps alive.
+type ParsedFiles = HashMap<(usize, Reading), (Arc<Source>, Parsed)>;
 
 impl Evaluator {
     pub fn new(world: Arc<dyn World>, disable_insecure_functions: bool) -> Self {

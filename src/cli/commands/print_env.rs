@@ -37,7 +37,7 @@ impl PrintEnv {
         };
         Visit { command: "print-env", needs: None, hooks: HookLevel::None }.files(&services, collect).await?;
         invocation.console.result(&match self.output {
-            Format::Yaml => documents.iter().map(|document| yaml::emit(document)).collect::<Vec<_>>().join("---\n"),
+            Format::Yaml => documents.iter().map(yaml::emit).collect::<Vec<_>>().join("---\n"),
             Format::Json => format!("{:#}\n", documents.iter().map(Json::from).collect::<Json>()),
         });
         Ok(Status::Done)

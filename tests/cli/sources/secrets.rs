@@ -77,3 +77,15 @@ fn an_encrypted_document_may_stand_inside_the_state_file() {
     let release = json!({"chart": "./charts/hello", "secrets": [serde_json::from_str::<Json>(&encrypted).unwrap()]});
     template(&project, json!([]), release).succeeds().mentions("hello-1.0.0-phalarope");
 }
+
+#[test]
+fn a_secret_number_under_set_keeps_its_digits_and_warns_if_not_its_type() {
+    let project = project();
+    let sets = |number: &str| {
+        project.write("number", number);
+        let set = json!([{"name": "word", "value": "ref+file://number"}]);
+        template(&project, json!([]), json!({"chart": "./charts/hello", "set": set})).succeeds()
+    };
+    sets("5432").mentions("hello-1.0.0-5432").omits("warning");
+    sets("123456789012").mentions("hello-1.0.0-123456789012").mentions("`word` reaches the chart as text");
+}
