@@ -1,9 +1,10 @@
 //! The flags and variables of helmfile that orch does not honour, each with its reason.
 
-use clap::ArgMatches;
+use clap::{ArgMatches, ValueEnum};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::process::Surroundings;
+use crate::report::Verbosity;
 
 /// A flag, the value that is refused, and why.
 const FLAGS: [(&str, bool, &str); 5] = [
@@ -34,6 +35,13 @@ pub fn check(matches: &ArgMatches, surroundings: &Surroundings) -> Result<()> {
             .hint(
                 "unset it, write `true` and `false` for `yes` and `no` in state values, and check with `orch parity`",
             ));
+    }
+    if let Some(level) =
+        surroundings.variable("HELMFILE_LOG_LEVEL").filter(|level| Verbosity::from_str(level, true).is_err())
+    {
+        return Err(
+            Diagnostic::new(format!("HELMFILE_LOG_LEVEL cannot be `{level}`")).hint("use error, warn, info or debug")
+        );
     }
     Ok(())
 }

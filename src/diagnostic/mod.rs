@@ -24,6 +24,7 @@ struct Details {
     notes: Vec<String>,
     hint: Option<String>,
     volatile: bool,
+    cancelled: bool,
 }
 
 impl Diagnostic {
@@ -34,7 +35,19 @@ impl Diagnostic {
             notes: Vec::new(),
             hint: None,
             volatile: false,
+            cancelled: false,
         }))
+    }
+
+    /// The work was abandoned because the run is stopping.
+    pub fn cancelled() -> Self {
+        let mut diagnostic = Self::new("cancelled");
+        diagnostic.0.cancelled = true;
+        diagnostic
+    }
+
+    pub fn is_cancellation(&self) -> bool {
+        self.0.cancelled
     }
 
     /// Points at the cause. The innermost place wins, so callers may add theirs freely.
@@ -124,6 +137,12 @@ pub fn nearest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cancellation_stays_one_under_any_context() {
+        assert!(Diagnostic::cancelled().context("cannot resolve a reference").is_cancellation());
+        assert!(!Diagnostic::new("cancelled").is_cancellation());
+    }
 
     #[test]
     fn a_typo_finds_its_name_and_a_stranger_finds_none() {

@@ -46,7 +46,12 @@ const UPGRADING: [&str; 21] = [
 pub fn parse(words: &[String]) -> Vec<Argument> {
     let (mut parsed, mut words) = (Vec::new(), words.iter().peekable());
     while let Some(word) = words.next() {
-        let (flag, attached) = word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
+        let (flag, attached) = match word.split_at_checked(2) {
+            Some((short @ ("-f" | "-n" | "-l"), rest)) if !rest.is_empty() => {
+                (short, Some(rest.strip_prefix('=').unwrap_or(rest)))
+            }
+            _ => word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value))),
+        };
         let separate = words.next_if(|next| attached.is_none() && !next.starts_with('-'));
         let flag = match flag {
             "-f" => "--values",
@@ -82,6 +87,19 @@ impl Argument {
             }
             _ if VALUES.contains(&flag) => matches!(verb, Verb::Render | Verb::Lint | Verb::Unittest),
             _ => verb == Verb::Render || !RENDERING.contains(&flag),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_is_recognised_however_its_value_is_joined_to_it() {
+        for spelling in ["-f a.yaml", "-fa.yaml", "-f=a.yaml", "--values a.yaml", "--values=a.yaml"] {
+            let words: Vec<String> = spelling.split(' ').map(str::to_owned).collect();
+            assert_eq!(parse(&words), [Argument { flag: "--values".into(), value: "a.yaml".into(), words }]);
         }
     }
 }

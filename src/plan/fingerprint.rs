@@ -55,6 +55,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::yaml::tests::seeded())]
+
         #[test]
         fn changing_one_input_changes_the_fingerprint(fields in prop::collection::vec("[ab]{0,3}", 11), which in 0..11_usize) {
             let mut changed = fields.clone();

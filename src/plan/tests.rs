@@ -201,7 +201,7 @@ fn steps_taken(desired: &Desired, mut observed: Observed, policy: &Policy) -> Ve
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 4096, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 4096, ..crate::yaml::tests::seeded() })]
 
     #[test]
     fn it_ends_within_one_step_for_each_trouble((desired, observed, policy) in situations()) {

@@ -59,7 +59,7 @@ impl Cancel {
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;
-            () = self.stopped() => Err(Diagnostic::new("cancelled")),
+            () = self.stopped() => Err(Diagnostic::cancelled()),
             done = work => Ok(done),
         }
     }

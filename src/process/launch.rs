@@ -75,7 +75,7 @@ impl Launch {
         let Self { mut command, files, on_line, permit, input, most_output } = self;
         let program = command.get_program().to_string_lossy().into_owned();
         if cancel.is_stopped() {
-            return Err(Diagnostic::new("cancelled"));
+            return Err(Diagnostic::cancelled());
         }
         command.stdin(input.map_or_else(Stdio::null, Stdio::from)).stdout(Stdio::piped()).stderr(Stdio::piped());
         platform::prepare(&mut command, &files);

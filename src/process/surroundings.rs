@@ -38,6 +38,14 @@ impl Surroundings {
         Self { folder: self.folder.join(folder), variables: self.variables.clone() }
     }
 
+    /// Whether `command` would find the program.
+    pub fn has_program(&self, program: &str) -> bool {
+        if program.contains('/') {
+            return self.folder.join(program).is_file();
+        }
+        std::env::split_paths(self.variable("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+    }
+
     /// A command that starts here. A program with a slash in its name is found from this folder.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let program = Path::new(program.as_ref());

@@ -209,6 +209,13 @@ fn find_top_file(world: &Machine, options: &mut state::Options) -> Result<PathBu
         _ => {}
     }
     let top = state::clean(&options.folder.join(&options.file.text));
+    if top.join(super::config::FILE_NAME).is_file()
+        && let Ok(name) = state::default_state(world, &top)
+    {
+        let error =
+            Diagnostic::new("--file takes every YAML file of a folder for a state file, and this one holds orch.yaml");
+        return Err(error.hint(format!("use --file {}", Path::new(&options.file.text).join(name).display())));
+    }
     let beside = top.parent().filter(|folder| !world.is_remote(&options.file) && folder.is_dir());
     Ok(beside.unwrap_or(&options.folder).to_owned())
 }

@@ -71,8 +71,7 @@ impl Secrets {
     }
 
     fn vals(&self, reference: &Reference) -> Result<Value> {
-        let path = self.outside.variable("PATH").unwrap_or_default();
-        if !std::env::split_paths(path).any(|folder| folder.join("vals").is_file()) {
+        if !self.outside.surroundings.has_program("vals") {
             let scheme = &reference.scheme;
             return Err(Diagnostic::new(format!(
                 "the provider `{scheme}` is not built in, and the `vals` program is not installed"

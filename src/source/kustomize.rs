@@ -161,8 +161,7 @@ impl Sources {
     ) -> Result<Vec<u8>> {
         files.insert("kustomization.yaml".to_owned(), kustomization.to_string().into_bytes().into());
         write_folder(folder, &files)?;
-        let path = self.outside.variable("PATH").unwrap_or_default();
-        let is_installed = |program| std::env::split_paths(path).any(|folder| folder.join(program).is_file());
+        let is_installed = |program| self.outside.surroundings.has_program(program);
         let chosen = Some(request.kustomize_binary).filter(|binary| !matches!(*binary, "" | "kustomize"));
         let (program, verb) = match chosen.or_else(|| self.outside.variable("KUSTOMIZE_BIN")) {
             Some("kubectl kustomize") => ("kubectl", "kustomize"),

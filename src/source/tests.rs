@@ -138,7 +138,7 @@ fn the_private_folder_of_a_killed_run_is_removed_and_that_of_a_live_one_is_not()
 }
 
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
+    #![proptest_config(proptest::test_runner::Config { cases: 3000, ..crate::yaml::tests::seeded() })]
 
     #[test]
     fn no_text_makes_a_parser_panic(text in r"(metadata:|entries:|urls:|git::|://|\n  |[\n {}\[\],:@/?&*é.a-]){0,16}") {

@@ -8,8 +8,8 @@ use super::world::World;
 use crate::diagnostic::{Diagnostic, Origin, Result};
 
 /// In the order of preference. The Jinja name counts only when helmfile would find nothing.
-const DEFAULT_NAMES: [&str; 3] = ["helmfile.yaml", "helmfile.yaml.gotmpl", "helmfile.d"];
-const JINJA_NAME: &str = "helmfile.yaml.j2";
+pub const DEFAULT_NAMES: [&str; 3] = ["helmfile.yaml", "helmfile.yaml.gotmpl", "helmfile.d"];
+pub const JINJA_NAME: &str = "helmfile.yaml.j2";
 
 /// The state file or folder of `folder`, when no `--file` is given.
 pub fn default_state(world: &dyn World, folder: &Path) -> Result<&'static str> {

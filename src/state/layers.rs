@@ -34,7 +34,7 @@ impl Layers<'_> {
         let (mut spec, mut environment) = (StateSpec::default(), start);
         for part in parts::split(&self.evaluator.world.text(path)?, self.syntax(path).is_some())? {
             let context = environment.overridden(overrides);
-            let own = self.parse(path, &part, &context)?;
+            let own = self.parse(path, &part, &context).map_err(|error| blame_environment(error, &spec, &context))?;
             let current = self.over_bases(own, &context)?;
             environment = ValuesList::new(self.evaluator, self.place, &context).environment_after(&current)?;
             self.add_part(&mut spec, current, &part.origin_at(0));
@@ -160,4 +160,14 @@ impl Evaluator {
             self.warn(Diagnostic::new(message).at(origin).hint(format!("remove `{key}` from the earlier layer")));
         }
     }
+}
+
+/// A value is missing because the file has no such environment, more likely than through a typo.
+fn blame_environment(error: Diagnostic, spec: &StateSpec, chosen: &Environment) -> Diagnostic {
+    let lacks_it = !spec.environments.is_empty() && !spec.environments.contains_key(&chosen.name);
+    if !lacks_it || !error.message().contains("has no key") {
+        return error;
+    }
+    let names = Vec::from_iter(spec.environments.keys().map(String::as_str)).join(", ");
+    error.hint(format!("this file has no environment `{}`: choose one of {names} with --environment", chosen.name))
 }

@@ -21,7 +21,7 @@ mod set_entries;
 mod state_values;
 mod world;
 
-pub use discover::default_state;
+pub use discover::{DEFAULT_NAMES, JINJA_NAME, default_state};
 pub use environment::DEFAULT_ENVIRONMENT;
 pub use field::Spanned;
 pub use file::{Release, StateFile};

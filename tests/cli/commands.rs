@@ -174,6 +174,15 @@ fn init_names_the_programs_that_are_missing() {
 }
 
 #[test]
+fn a_wrong_environment_or_folder_is_named_as_the_cause() {
+    let project = Project::new();
+    project.copy("examples");
+    project.orch("-f fleet/helmfile.yaml.gotmpl list").exits(1).mentions("choose one of canary, eu-1, us-1");
+    project.orch("-f fleet/helmfile.yaml.gotmpl -e mars init").exits(3).mentions("mars");
+    project.orch("-f shop list").exits(1).mentions("use --file shop/helmfile.yaml.gotmpl");
+}
+
+#[test]
 fn schemas_hold_the_keys_of_their_files() {
     let schemas: Json = serde_json::from_str(&Project::new().orch("schema").succeeds().stdout).unwrap();
     for pointer in [

@@ -168,6 +168,17 @@ fn prune_keeps_everything_when_a_file_is_skipped_or_a_release_fails() {
 }
 
 #[test]
+fn prune_spares_a_copy_that_only_the_default_namespace_sets_apart() {
+    let (mut project, other) = (Project::on_clusters(Helm::V4), Project::on_clusters(Helm::V4));
+    let own = project.namespace.clone();
+    project.write("orch.yaml", json!({"project": own})).declare_app(&[], json!({"namespace": ""}));
+    project.set("HELM_NAMESPACE", &other.namespace).orch("apply").succeeds();
+    project.set("HELM_NAMESPACE", &own).orch("apply --prune").succeeds();
+    assert_eq!([project.history("app"), other.history("app")], [["deployed"], ["deployed"]]);
+    project.orch("apply --prune --args=-nelsewhere").exits(1).mentions("--prune is refused with `--namespace`");
+}
+
+#[test]
 fn shards_take_every_release_once_and_keep_needs_together() {
     let project = Project::on_clusters(Helm::V4);
     let release =

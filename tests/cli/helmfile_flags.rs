@@ -25,6 +25,7 @@ fn value_for(command: &str, flag: &str) -> &'static str {
     match flag {
         "--output" | "-o" if command != "create" => "json",
         "--log-level" => "warn",
+        "--cascade" => "orphan",
         "--track-mode" => "kubedog",
         "--selector" | "-l" | "--state-values-set" | "--state-values-set-string" => "a=b",
         _ => "1",
@@ -83,6 +84,7 @@ fn every_variable_has_its_effect_or_is_named() {
         ("HELM_BINARY", "given", "template", "cannot run `given`"),
         ("KUSTOMIZE_BINARY", "given", "-f patched.yaml template", "given"),
         ("LOG_LEVEL", "debug", "template", "debug: helm template"),
+        ("LOG_LEVEL", "loud", "list", "cannot be `loud`"),
         ("DEBUG", "true", "template", "debug: helm template"),
         ("RENDER_YAML", "true", "-f templated.yaml list", "rendered"),
         ("EXPERIMENTAL", "true", "-f parent.yaml -l x=z list", "x:y"),

@@ -28,8 +28,8 @@ pub struct RunFlags {
     /// Write a report, also after a failure: .json, .md or .xml (JUnit)
     #[arg(long, value_name = "FILE")]
     pub report: Vec<ReportFile>,
-    /// What an uninstall does to dependent objects: background, foreground or orphan
-    #[arg(long, value_name = "HOW")]
+    /// What an uninstall does to dependent objects
+    #[arg(long, value_name = "HOW", value_parser = ["background", "foreground", "orphan"])]
     pub cascade: Option<String>,
 }
 

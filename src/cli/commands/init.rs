@@ -1,7 +1,7 @@
 //! `orch init`
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::Args;
 
@@ -13,7 +13,7 @@ use crate::report::table;
 use crate::run::flags::Flags;
 use crate::run::visit::{HookLevel, Visit};
 use crate::run::{Services, Workspace, job};
-use crate::state::{Hook, StateFile};
+use crate::state::{DEFAULT_NAMES, Hook, JINJA_NAME, StateFile};
 
 #[derive(Args)]
 pub struct Init {
@@ -32,10 +32,8 @@ impl Init {
                 .warning(&Diagnostic::new("--force installs nothing: orch needs no plugins, and only checks"));
         }
         let (mut helms, mut needs) = (Needs::new(), Needs::new());
-        let names = ["helmfile.yaml", "helmfile.yaml.gotmpl", "helmfile.yaml.j2", "helmfile.d"];
-        if invocation.global.names_a_file()
-            || names.iter().any(|name| invocation.surroundings.folder.join(name).exists())
-        {
+        let mut names = DEFAULT_NAMES.into_iter().chain([JINJA_NAME]);
+        if invocation.global.names_a_file() || names.any(|name| invocation.surroundings.folder.join(name).exists()) {
             let services = invocation.start(Flags::default())?;
             let collect = async |workspace: &Workspace, slots: &[usize]| {
                 for (slot, file) in
@@ -47,7 +45,11 @@ impl Init {
                 }
                 Ok(())
             };
-            Visit { command: "init", needs: None, hooks: HookLevel::None }.files(&services, collect).await?;
+            let workspace =
+                Visit { command: "init", needs: None, hooks: HookLevel::None }.files(&services, collect).await?;
+            if !workspace.project.slots.is_empty() && workspace.project.slots.iter().all(|slot| slot.file().is_none()) {
+                return Ok(invocation.status_of(&workspace));
+            }
         }
         if helms.is_empty() {
             helms.insert(invocation.global.helm_binary.clone().unwrap_or_else(|| "helm".to_owned()), String::new());
@@ -60,7 +62,9 @@ impl Init {
             };
             rows.push([state.to_owned(), helm, detail]);
         }
-        let state = |program: &str| if is_installed(program, invocation) { "ok" } else { "missing" }.to_owned();
+        let has = |program: &str| invocation.surroundings.has_program(program);
+        let is_installed = |program: &str| has(program) || program == "kustomize" && has("kubectl");
+        let state = |program: &str| if is_installed(program) { "ok" } else { "missing" }.to_owned();
         rows.extend(needs.into_iter().map(|(program, reason)| [state(&program), program, format!("for {reason}")]));
         invocation.console.result(&table(&rows, "  "));
         let missing: Vec<&str> = rows.iter().filter(|row| row[0] != "ok").map(|row| &*row[1]).collect();
@@ -77,16 +81,6 @@ fn located(program: &str, folder: &Path) -> String {
         crate::state::clean(&folder.join(program)).display().to_string()
     } else {
         program.to_owned()
-    }
-}
-
-fn is_installed(program: &str, invocation: &Invocation) -> bool {
-    let folders: Vec<PathBuf> =
-        std::env::split_paths(invocation.surroundings.variable("PATH").unwrap_or_default()).collect();
-    if program.contains('/') {
-        Path::new(program).is_file()
-    } else {
-        folders.iter().any(|folder| folder.join(program).is_file())
     }
 }
 

@@ -173,7 +173,7 @@ impl Deployment {
             self.tasks.values_mut().for_each(Task::give_up);
         }
         if services.cancel.is_stopped() {
-            self.errors.retain(|error| error.message() != "cancelled");
+            self.errors.retain(|error| !error.is_cancellation());
             self.errors.push(Diagnostic::new("the run was stopped by a signal").hint("run it again to finish the job"));
         }
         self.summary()

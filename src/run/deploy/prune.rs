@@ -14,7 +14,7 @@ use crate::state::{self, FileKey, Opened, World};
 use crate::value::Value;
 
 /// Arguments with which helm would put a release somewhere else than its declaration says.
-const REDIRECTING: [&str; 4] = ["-n", "--namespace", "--kube-context", "--kubeconfig"];
+const REDIRECTING: [&str; 4] = ["--namespace", "--kube-context", "--kubeconfig", "--kube-apiserver"];
 
 /// Says whose releases these are. It is stored as a digest, so it must never change for the same project.
 pub fn mark(services: &Services, environment: &str) -> Option<String> {
@@ -122,10 +122,9 @@ impl Deployment {
                 return Err(error.hint("restore it, or remove the entry"));
             }
             let defaults = &file.spec.helm_defaults;
-            let arguments = words(defaults.args.iter().chain(&defaults.sync_args).chain(&flag).map(String::as_str));
-            if let Some(word) =
-                arguments.iter().find(|word| REDIRECTING.contains(&word.split('=').next().unwrap_or_default()))
-            {
+            let args = words(defaults.args.iter().chain(&defaults.sync_args).chain(&flag).map(String::as_str));
+            let given = crate::helm::Settings { args, ..Default::default() };
+            if let Some(word) = REDIRECTING.into_iter().find(|flag| given.argument(flag).is_some()) {
                 return Err(
                     refusal(format!("with `{word}` among helm's arguments")).hint("use `namespace` and `kubeContext`")
                 );
@@ -161,6 +160,8 @@ impl Deployment {
                 spared.extend(ids.iter().map(|id| id.name.clone()));
                 continue;
             };
+            // The default namespace is no part of the mark, so a namesake elsewhere may belong to another copy.
+            spared.extend(ids.iter().filter(|id| id.namespace.is_empty()).map(|id| id.name.clone()));
             for id in &ids {
                 let ReleaseId { namespace, name, .. } = engine.resolve(id)?;
                 named.insert((cluster.clone(), namespace, name));

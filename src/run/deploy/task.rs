@@ -122,7 +122,7 @@ impl Task {
 
     fn forecast(&self) -> Outcome {
         match &self.error {
-            Some(error) if error.message() == "cancelled" => Outcome::Skipped,
+            Some(error) if error.is_cancellation() => Outcome::Skipped,
             Some(_) => Outcome::Failed,
             None if self.is_blocked() => Outcome::Blocked,
             None if self.has_work() => Outcome::Planned,

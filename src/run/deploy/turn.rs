@@ -21,7 +21,7 @@ impl Task {
         self.outcome = Some(match &self.error {
             None if self.executed.is_none() && self.has_work() => Outcome::Skipped,
             None => Outcome::Ok,
-            Some(error) if error.message() == "cancelled" && self.executed.is_none() => Outcome::Skipped,
+            Some(error) if error.is_cancellation() && self.executed.is_none() => Outcome::Skipped,
             Some(_) if self.executed.as_ref().is_some_and(|executed| executed.blocked) => Outcome::Blocked,
             Some(_) => Outcome::Failed,
         });

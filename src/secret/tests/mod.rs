@@ -131,7 +131,7 @@ fn other_providers_go_to_the_vals_program() {
 }
 
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
+    #![proptest_config(proptest::test_runner::Config { cases: 3000, ..crate::yaml::tests::seeded() })]
 
     #[test]
     fn no_text_makes_the_reference_parser_panic(text in r#"(ref\+|secret|echo://|envsubst://|[+ ",#/?%@:${}é2=-]){0,14}"#) {

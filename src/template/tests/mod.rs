@@ -221,7 +221,7 @@ fn a_signed_certificate_names_its_hosts_and_its_authority() {
 }
 
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(proptest::test_runner::Config { cases: 2000, ..crate::yaml::tests::seeded() })]
 
     #[test]
     fn no_text_makes_the_parser_panic(text in r#"(\{\{-? ?| ?-?\}\}|/\*|\*/|if |else |end|range |define |[ .$(),|:="'`\\é1ex+-]){0,16}"#) {
