@@ -134,6 +134,11 @@ impl Cluster {
             _ => Ok(self.route.authority.clone()),
         }
     }
+
+    /// Only two uids tell clusters apart. The digest that stands in for one, which has no dash, does not.
+    pub fn may_be_the_same(identity: &str, other: &str) -> bool {
+        identity == other || !identity.contains('-') || !other.contains('-')
+    }
 }
 
 #[cfg(test)]

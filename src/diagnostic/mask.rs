@@ -29,8 +29,8 @@ pub fn register(secret: &str) {
 
 /// `text` with every registered secret hidden.
 pub fn apply(text: &str) -> Cow<'_, str> {
-    let matcher = registry().matcher();
-    hide(matcher.as_deref(), text)
+    let matchers = registry().matchers();
+    hide(&matchers, text)
 }
 
 /// Whether `text` is one secret and nothing else.
@@ -54,7 +54,11 @@ pub fn is_trivial(value: &str) -> bool {
 struct Masks {
     whole: BTreeSet<String>,
     patterns: BTreeSet<String>,
-    matcher: Option<Arc<AhoCorasick>>,
+    /// The patterns that no matcher has yet.
+    fresh: Vec<String>,
+    /// The patterns of each matcher.
+    batches: Vec<Vec<String>>,
+    matchers: Arc<Vec<AhoCorasick>>,
 }
 
 impl Masks {
@@ -67,18 +71,26 @@ impl Masks {
         if trimmed.len() < WORD {
             return;
         }
-        let before = self.patterns.len();
-        self.patterns.extend(spellings(secret));
-        if self.patterns.len() != before {
-            self.matcher = None;
-        }
+        self.fresh.extend(spellings(secret).into_iter().filter(|form| self.patterns.insert(form.clone())));
     }
 
-    fn matcher(&mut self) -> Option<Arc<AhoCorasick>> {
-        if self.matcher.is_none() && !self.patterns.is_empty() {
-            self.matcher = AhoCorasick::new(&self.patterns).ok().map(Arc::new);
+    /// Secrets arrive release by release. Only batches of like size are merged, so each is compiled a few times.
+    fn matchers(&mut self) -> Arc<Vec<AhoCorasick>> {
+        if !self.fresh.is_empty() {
+            let (mut batch, matchers) = (std::mem::take(&mut self.fresh), Arc::make_mut(&mut self.matchers));
+            while let Some(older) = self.batches.pop_if(|older| older.len() <= 2 * batch.len()) {
+                batch.extend(older);
+                matchers.pop();
+            }
+            match AhoCorasick::new(&batch) {
+                Ok(matcher) => {
+                    matchers.push(matcher);
+                    self.batches.push(batch);
+                }
+                Err(_) => self.fresh = batch,
+            }
         }
-        self.matcher.clone()
+        self.matchers.clone()
     }
 }
 
@@ -103,8 +115,7 @@ fn spellings(secret: &str) -> Vec<String> {
     forms
 }
 
-fn hide<'a>(matcher: Option<&AhoCorasick>, text: &'a str) -> Cow<'a, str> {
-    let Some(matcher) = matcher else { return Cow::Borrowed(text) };
+fn hide<'a>(matchers: &[AhoCorasick], text: &'a str) -> Cow<'a, str> {
     let stands_alone = |start: usize, end: usize| {
         // The `n` of an escaped newline, and the `m` that ends a colour code, belong to no word.
         let before = &text[..start];
@@ -112,8 +123,9 @@ fn hide<'a>(matcher: Option<&AhoCorasick>, text: &'a str) -> Cow<'a, str> {
             || before.strip_suffix('m').is_some_and(|code| code.trim_end_matches(char::is_numeric).ends_with("\x1b["));
         (after_escape || !before.ends_with(char::is_alphanumeric)) && !text[end..].starts_with(char::is_alphanumeric)
     };
-    let mut found: Vec<(usize, usize)> = matcher
-        .find_overlapping_iter(text)
+    let mut found: Vec<(usize, usize)> = matchers
+        .iter()
+        .flat_map(|matcher| matcher.find_overlapping_iter(text))
         .filter(|hit| hit.len() >= DISTINCTIVE || stands_alone(hit.start(), hit.end()))
         .map(|hit| (hit.start(), hit.end()))
         .collect();
@@ -139,7 +151,7 @@ mod tests {
     fn masked(secrets: &[&str], text: &str) -> String {
         let mut masks = Masks::default();
         secrets.iter().for_each(|secret| masks.add(secret));
-        hide(masks.matcher().as_deref(), text).into_owned()
+        hide(&masks.matchers(), text).into_owned()
     }
 
     #[test]
@@ -159,6 +171,17 @@ mod tests {
     #[test]
     fn each_line_of_a_key_is_hidden_when_it_is_indented() {
         assert_eq!(masked(&["first-line\nsecond-line\n"], "  first-line\n  second-line"), "  ********\n  ********");
+    }
+
+    #[test]
+    fn secrets_that_arrive_between_outputs_all_stay_hidden() {
+        let (mut masks, mut text) = (Masks::default(), String::new());
+        for number in 1..=100 {
+            masks.add(&format!("secret-{number:03}"));
+            text += &format!("secret-{number:03} ");
+            assert_eq!(hide(&masks.matchers(), &text), format!("{MASK} ").repeat(number));
+        }
+        assert!(masks.batches.len() < 10);
     }
 
     #[test]

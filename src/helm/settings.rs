@@ -119,6 +119,7 @@ pub enum Verb {
 
 /// Labels that Helm keeps for itself.
 const SYSTEM_LABELS: [&str; 6] = ["name", "owner", "status", "version", "createdAt", "modifiedAt"];
+const ROLLING_BACK: [&str; 2] = ["--atomic", "--rollback-on-failure"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Settings {
@@ -220,7 +221,23 @@ impl Settings {
     }
 
     pub fn rolls_back(&self) -> bool {
-        self.atomic || self.has(&["--atomic", "--rollback-on-failure"])
+        self.atomic || self.has(&ROLLING_BACK)
+    }
+
+    /// The same waiting, but a failure is left as it is.
+    pub fn without_rollback(&self) -> Self {
+        let rest = |words: &[String]| {
+            let others =
+                arguments::parse(words).into_iter().filter(|argument| !ROLLING_BACK.contains(&&*argument.flag));
+            others.flat_map(|argument| argument.words).collect()
+        };
+        Self {
+            atomic: false,
+            wait: self.waits(),
+            args: rest(&self.args),
+            sync_args: rest(&self.sync_args),
+            ..self.clone()
+        }
     }
 
     pub fn takes_ownership(&self) -> bool {

@@ -12,6 +12,8 @@ pub struct Reads {
     pub capabilities: bool,
     /// Whether this is an install or an upgrade.
     pub phase: bool,
+    /// `.Release.Revision`, which a render cannot know.
+    pub revision: bool,
 }
 
 impl Reads {
@@ -47,6 +49,7 @@ impl Reads {
             self.cluster |= word == b"lookup";
             self.moment |= matches!(word, b"now" | b"ago" | b"getHostByName" | b"randInt" | b"shuffle");
             self.capabilities |= has(&["Capabilities"]);
+            self.revision |= has(&["Revision"]);
             self.phase |= has(&["IsInstall", "IsUpgrade", "Revision"]) || word.ends_with(b".Release");
         }
     }
@@ -61,6 +64,7 @@ impl std::ops::BitOr for Reads {
             moment: self.moment | other.moment,
             capabilities: self.capabilities | other.capabilities,
             phase: self.phase | other.phase,
+            revision: self.revision | other.revision,
         }
     }
 }

@@ -42,10 +42,11 @@ pub fn outcomes(summary: &Summary, palette: Palette) -> String {
     }
     let mut text: String =
         rows.iter().map(|row| palette.paint(Tone::Faint, &format!("unchanged    {row}")) + "\n").collect();
+    let has_failed = summary.has_failed();
     for record in others {
         text += &(line(record, width, palette) + "\n");
         // The plan has shown its own notices. A rollback adds what it could not undo.
-        let was_undone = record.wave.is_some() && record.is_failure();
+        let was_undone = record.wave.is_some() && (has_failed || record.is_failure());
         for (label, tone, remark) in
             words::remarks(record).filter(|(label, ..)| summary.executed && (*label != "notice" || was_undone))
         {

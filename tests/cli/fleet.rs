@@ -50,7 +50,7 @@ with_each_helm! {
         let mut bad = app("two", "broken:2");
         bad["timeout"] = 3.into();
         declare_fleet(&project, &[&[bad][..], &others(true)].concat(), json!({"onFailure": "rollback"}));
-        project.orch("rollout").exits(1).mentions("ImagePullBackOff").mentions("2 rolled back");
+        project.orch("rollout").exits(1).mentions("ImagePullBackOff").mentions("2 rolled back").mentions("the first install stays in place");
         assert_eq!((project.value("app"), project.value("cache")), (json!("one"), Json::Null));
         assert!(project.exists("pvc/data"));
         assert_eq!(revisions(&project, "app")[1..], [0, 0]);
@@ -144,6 +144,7 @@ fn prune_removes_only_what_this_project_applied_and_no_longer_names() {
     for narrowing in ["-l name=stays", "--shard 1/2", "--state-values-set a=b"] {
         project.orch(&format!("apply --prune {narrowing}")).exits(1).mentions("--prune is refused");
     }
+    project.orch("apply --prune --args=--dry-run").exits(1).mentions("--prune is refused");
     project.orch("diff --prune --detailed-exitcode").exits(2).mentions("dropped");
     project.orch("apply --prune").succeeds();
     let left = ["foreign", "neighbour", "stays", "paused", "dropped"].map(|name| project.history(name).len());
@@ -176,6 +177,23 @@ fn prune_spares_a_copy_that_only_the_default_namespace_sets_apart() {
     project.set("HELM_NAMESPACE", &own).orch("apply --prune").succeeds();
     assert_eq!([project.history("app"), other.history("app")], [["deployed"], ["deployed"]]);
     project.orch("apply --prune --args=-nelsewhere").exits(1).mentions("--prune is refused with `--namespace`");
+}
+
+#[test]
+fn prune_spares_what_is_named_through_an_account_that_cannot_identify_the_cluster() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.kubectl("create role ci --verb * --resource secrets,configmaps").succeeds();
+    project.kubectl("create rolebinding ci --role ci --user nobody").succeeds();
+    let kubeconfig = project.kubectl("config view --raw").succeeds().stdout;
+    let path = project.write("kubeconfig", kubeconfig).path("kubeconfig");
+    project.set("KUBECONFIG", path.to_str().unwrap());
+    project.run("kubectl", &["config", "set-context", "team", "--cluster=east", "--user=nobody"]).succeeds();
+    let through =
+        |context: &str| project.release(context, &[], json!({"kubeContext": context, "createNamespace": false}));
+    project.write("orch.yaml", json!({"project": project.namespace})).declare(&[through("east"), through("team")]);
+    project.orch("apply").succeeds();
+    project.orch("apply --prune").succeeds();
+    assert_eq!(project.history("team"), ["deployed"]);
 }
 
 #[test]

@@ -157,6 +157,25 @@ fn a_later_file_follows_a_hook_that_chooses_another_cluster() {
 }
 
 #[test]
+fn a_kind_that_a_workload_of_an_earlier_file_may_register_is_judged_at_its_turn() {
+    let project = Project::on_clusters(Helm::V4);
+    let group = format!("{}.example.com", project.namespace);
+    let widgets =
+        project.release("widgets", &[object(&format!("{group}/v1"), "Widget", "first", json!({}))], json!({}));
+    let after = |first: Json| {
+        two_files(
+            &project,
+            json!({"releases": [project.release("first", &[first], json!({}))]}),
+            json!({"releases": [widgets]}),
+        )
+    };
+    after(config_map("first", "one"));
+    project.orch("apply").exits(1).mentions("Nothing was changed.");
+    after(deployment("operator", "operator:1"));
+    project.orch("diff").succeeds().mentions("it is judged at its turn").omits("blocked");
+}
+
+#[test]
 fn a_prepare_hook_that_fails_up_front_runs_again_at_its_files_turn() {
     let project = Project::on_clusters(Helm::V4);
     let first = release(&project, "first", json!({"hooks": [hook("postsync", "touch ready")]}));

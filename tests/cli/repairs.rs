@@ -280,3 +280,13 @@ fn each_trouble_with_credentials_gets_its_own_cause() {
     project.log_in(Json::clone);
     project.orch("diff").exits(1).mentions("denied access");
 }
+
+#[test]
+fn a_job_that_is_named_after_the_revision_needs_no_recreating() {
+    let project = Project::on_clusters(Helm::V4);
+    for image in ["migrate:1", "migrate:2"] {
+        project.write("charts/raw/templates/job.yaml", job("migrate-{{ .Release.Revision }}", image));
+        project.declare_app(&[], json!({})).orch("apply").succeeds();
+    }
+    assert!(project.exists("job/migrate-2"));
+}

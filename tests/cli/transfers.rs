@@ -2,12 +2,15 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{claim, config_map, hook};
+use crate::support::objects::{claim, config_map, deployment, hook};
 use crate::support::{Helm, Project};
 
 with_each_helm! {
     fn a_transferred_object_outlives_an_owner_that_drops_it_or_is_uninstalled_first(project: Project) {
-        let (disk, left, right) = (claim("disk", "1Gi"), config_map("left", "one"), config_map("right", "one"));
+        let (disk, mut left, mut right) = (claim("disk", "1Gi"), config_map("left", "one"), config_map("right", "one"));
+        for kept in [&mut left, &mut right] {
+            kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        }
         project.upgrade_with_helm("gone", std::slice::from_ref(&disk));
         project.upgrade_with_helm("a", std::slice::from_ref(&left));
         project.upgrade_with_helm("b", std::slice::from_ref(&right));
@@ -22,6 +25,33 @@ with_each_helm! {
         assert!(uids() == before && project.exists("pvc/disk"));
         project.orch("diff --detailed-exitcode").succeeds();
     }
+
+    fn a_failure_under_atomic_never_deletes_what_was_adopted(project: Project) {
+        project.upgrade_with_helm("app", &[]);
+        project.create(&claim("disk", "1Gi"));
+        let objects = [claim("disk", "1Gi"), deployment("app", "broken")];
+        project.declare_app(&objects, json!({"atomic": true, "timeout": 2}));
+        for _ in 0..2 {
+            project.orch("apply --allow adopt").exits(1).mentions("`atomic` is off");
+            assert!(project.exists("pvc/disk"));
+        }
+    }
+}
+
+#[test]
+fn a_chart_may_create_a_shared_object_only_where_it_is_missing() {
+    let project = Project::on_clusters(Helm::V4);
+    let guard = r#"{{ if or (eq .Release.Name "first") (not (lookup "v1" "ConfigMap" .Release.Namespace "shared")) }}"#;
+    project.write(
+        "charts/raw/templates/shared.yaml",
+        format!("{guard}\n{}\n{{{{ end }}}}", config_map("shared", "{{ .Release.Name }}")),
+    );
+    project.declare(&[
+        project.release("first", &[], json!({})),
+        project.release("second", &[], json!({"needs": ["first"]})),
+    ]);
+    project.orch("apply").succeeds();
+    assert_eq!(project.value("shared"), "first");
 }
 
 #[test]

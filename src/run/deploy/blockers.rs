@@ -35,6 +35,13 @@ impl Deployment {
         nodes.filter(|other| *other != index).filter_map(|other| self.task_of[other]).chain(files).collect()
     }
 
+    /// helmfile looks at a file only once the earlier ones run, and those may have registered kinds by then.
+    fn follows_an_operator(&self, index: usize) -> bool {
+        let files = self.files_before(self.workspace.graph.node(index).slot);
+        let mut tasks = files.into_iter().flat_map(|slot| self.tasks_of(slot)).map(|number| &self.tasks[number]);
+        tasks.any(|task| task.is_due() && task.plan.as_ref().is_none_or(|plan| plan.may_register_kinds()))
+    }
+
     /// A blocker that something earlier in this run may clear is only a notice.
     pub(super) async fn reconsider_blockers(&mut self) {
         let (mode, mut to_plan_again) = (self.context.request.mode, Vec::new());
@@ -46,9 +53,13 @@ impl Deployment {
             };
             let earlier = self.tasks_before(index).into_iter().map(|other| self.tasks[other].clone());
             let earlier: Vec<Task> = earlier.filter(Task::is_due).collect();
+            let follows_an_operator = self.follows_an_operator(index);
             let task = &mut self.tasks[number];
             if let Some(plan) = &mut task.plan {
                 Arc::make_mut(plan).reconsider(earlier.iter().filter_map(|other| other.plan.as_deref()));
+                if follows_an_operator {
+                    Arc::make_mut(plan).put_off_unknown_kinds();
+                }
             }
             if task.is_blocked() && earlier.iter().any(|other| other.has_clearing_hooks(mode)) {
                 task.prepared.iter_mut().for_each(|prepared| Arc::make_mut(prepared).job.hooks_come_first = true);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::task::{ChartUse, Task};
 use super::{Deployment, Request};
+use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::run::flags::words;
@@ -13,8 +14,8 @@ use crate::run::{Services, config, diff_options, job, settings};
 use crate::state::{self, FileKey, Opened, World};
 use crate::value::Value;
 
-/// Arguments with which helm would put a release somewhere else than its declaration says.
-const REDIRECTING: [&str; 4] = ["--namespace", "--kube-context", "--kubeconfig", "--kube-apiserver"];
+/// Arguments with which helm would put a release somewhere else than its declaration says, or nowhere.
+const REDIRECTING: [&str; 5] = ["--namespace", "--kube-context", "--kubeconfig", "--kube-apiserver", "--dry-run"];
 
 /// Says whose releases these are. It is stored as a digest, so it must never change for the same project.
 pub fn mark(services: &Services, environment: &str) -> Option<String> {
@@ -125,9 +126,8 @@ impl Deployment {
             let args = words(defaults.args.iter().chain(&defaults.sync_args).chain(&flag).map(String::as_str));
             let given = crate::helm::Settings { args, ..Default::default() };
             if let Some(word) = REDIRECTING.into_iter().find(|flag| given.argument(flag).is_some()) {
-                return Err(
-                    refusal(format!("with `{word}` among helm's arguments")).hint("use `namespace` and `kubeContext`")
-                );
+                return Err(refusal(format!("with `{word}` among helm's arguments"))
+                    .hint("use `namespace` and `kubeContext`, and preview with `diff --prune`"));
             }
         }
         Ok(())
@@ -151,7 +151,7 @@ impl Deployment {
                 .map(|context| by_context.entry(context).or_default());
         }
         // Two contexts may be one cluster. A release whose cluster is not known is spared on all.
-        let (mut named, mut spared, mut marked) = (HashSet::new(), HashSet::new(), HashMap::new());
+        let (mut named, mut spared, mut marked) = (HashMap::<_, Vec<String>>::new(), HashSet::new(), HashMap::new());
         for (context, ids) in by_context {
             let Ok(cluster) = engine.cluster_identity(context).await else {
                 self.context.services.warn(Diagnostic::new(format!(
@@ -164,16 +164,20 @@ impl Deployment {
             spared.extend(ids.iter().filter(|id| id.namespace.is_empty()).map(|id| id.name.clone()));
             for id in &ids {
                 let ReleaseId { namespace, name, .. } = engine.resolve(id)?;
-                named.insert((cluster.clone(), namespace, name));
+                named.entry((namespace, name)).or_default().push(cluster.clone());
             }
             let namespaces: Vec<String> = ids.iter().map(|id| id.namespace.clone()).collect();
             for id in engine.marked_releases(context, mark, &namespaces).await? {
                 marked.entry((cluster.clone(), id.namespace.clone(), id.name.clone())).or_insert(id);
             }
         }
+        let is_named = |(cluster, namespace, name): &(String, String, String)| {
+            let places = named.get(&(namespace.clone(), name.clone()));
+            places.is_some_and(|places| places.iter().any(|other| Cluster::may_be_the_same(cluster, other)))
+        };
         Ok(marked
             .into_iter()
-            .filter(|(key, id)| !named.contains(key) && !spared.contains(&id.name))
+            .filter(|(key, id)| !is_named(key) && !spared.contains(&id.name))
             .map(|(_, id)| id)
             .collect())
     }

@@ -82,7 +82,9 @@ impl Target<'_> {
                 Step::Repair(_) if self.is_rehearsal() => {}
                 Step::Repair(repair) => self.make(repair, &mut survey, done).await?,
                 Step::Install | Step::Upgrade | Step::Uninstall => {
-                    history = Some(self.run(&step, &survey, guard, done).await?)
+                    let careful = self.without_harmful_rollback(&survey);
+                    let target = self.for_release(self.id.clone(), careful.as_ref().unwrap_or(self.job));
+                    history = Some(target.run(&step, &survey, guard, done).await?)
                 }
             }
             survey.observed.after(&step);
@@ -170,6 +172,15 @@ impl Target<'_> {
             Err(error) => return Err(error.context(repair)),
         }
         Ok(())
+    }
+
+    /// Helm's own rollback deletes all that is new to the release, also what was there before.
+    fn without_harmful_rollback(&self, survey: &Survey) -> Option<Job> {
+        let object = survey.inherited.first().filter(|_| self.job.settings.rolls_back())?;
+        self.warn(Diagnostic::new(format!(
+            "`atomic` is off for this revision, as helm's rollback would delete {object}"
+        )));
+        Some(Job { settings: self.job.settings.without_rollback(), ..self.job.clone() })
     }
 
     /// Runs helm, and returns the history that it leaves.

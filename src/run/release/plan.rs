@@ -116,6 +116,19 @@ impl ReleasePlan {
         }
     }
 
+    /// Whether it deploys something that may register kinds by itself: a workload, or work for an operator.
+    pub fn may_register_kinds(&self) -> bool {
+        let renders = self.basis.iter().filter_map(|basis| basis.render.as_ref());
+        let mut objects = renders.flat_map(|render| render.manifest.objects.iter().chain(&render.manifest.hooks));
+        objects.any(|object| !object.id.is_built_in() || object.body.pointer("/spec/template").is_some())
+    }
+
+    /// Turns into notices the blockers about custom kinds that are not served yet.
+    pub fn put_off_unknown_kinds(&mut self) {
+        let is_unknown = |blocker: &mut Blocker| matches!(&blocker.trouble, Trouble::UnknownKind { object, .. } if !object.is_built_in());
+        self.notices.extend(self.blockers.extract_if(.., is_unknown).map(|blocker| put_off(&blocker.trouble)));
+    }
+
     /// The objects that are new to the release, each with its cluster.
     pub fn adds(&self) -> impl Iterator<Item = (&str, &ObjectRef)> {
         self.basis.iter().flat_map(|basis| basis.adds.iter().map(|object| (&*basis.cluster.server, object)))
@@ -124,6 +137,10 @@ impl ReleasePlan {
     /// Notes that `earlier` will have made `object` by the time that this release wants to.
     pub fn collide(&mut self, earlier: &ReleasePlan, object: &ObjectRef) {
         let (Some(own), Some(other)) = (&self.basis, &earlier.basis) else { return };
+        // Once the object exists, a chart that asks the cluster may leave it out.
+        if own.render.as_ref().is_some_and(|render| render.reads.cluster || render.reads.capabilities) {
+            return;
+        }
         if own.owner != other.owner && self.blockers.iter().all(|blocker| blocker.trouble.object() != Some(object)) {
             let message = format!(
                 "{object} is also created by release {}; drop it from one chart, or --allow transfer moves it here",
@@ -137,6 +154,10 @@ impl ReleasePlan {
     pub(super) fn basis(&self) -> Result<&Basis> {
         self.basis.as_deref().ok_or_else(|| Diagnostic::new("the release has not been planned"))
     }
+}
+
+fn put_off(unknown_kind: &Trouble) -> String {
+    format!("{unknown_kind} yet; it is judged at its turn")
 }
 
 impl Engine {
@@ -297,9 +318,7 @@ impl Target<'_> {
                     plan.notices.push(format!("unless a hook clears it first: {message}"))
                 }
                 _ if waits => plan.notices.push(format!("if it still holds after the wait: {message}")),
-                Trouble::UnknownKind { .. } if !validates => {
-                    plan.notices.push(format!("{trouble} yet; it is judged at its turn"))
-                }
+                Trouble::UnknownKind { .. } if !validates => plan.notices.push(put_off(trouble)),
                 _ => plan.blockers.push(Blocker { message, trouble: trouble.clone() }),
             }
         }

@@ -44,8 +44,15 @@ struct Finding {
     troubles: Vec<Trouble>,
     meets_conflicts: bool,
     unread: Option<ObjectRef>,
+    inherited: Option<ObjectRef>,
     reassert: Option<(Address, Json)>,
     terminating: Option<(Address, String)>,
+}
+
+/// A render is always of revision 1, so the upgrade gives an object that is named after it a new name.
+fn is_about_revision_one(trouble: &Trouble) -> bool {
+    let has_a_one = |name: &str| name.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits == "1");
+    matches!(trouble, Trouble::Immutable { object, .. } if has_a_one(&object.name))
 }
 
 impl Target<'_> {
@@ -77,7 +84,9 @@ impl Target<'_> {
             }
         }
         for finding in join_all(probes).await {
-            survey.observed.troubles.extend(finding.troubles);
+            let is_real = |trouble: &Trouble| !(render.reads.revision && is_about_revision_one(trouble));
+            survey.observed.troubles.extend(finding.troubles.into_iter().filter(is_real));
+            survey.inherited.extend(finding.inherited);
             survey.meets_conflicts |= finding.meets_conflicts;
             survey.unread.extend(finding.unread);
             survey.reassert.extend(finding.reassert);
@@ -127,6 +136,8 @@ impl Target<'_> {
             finding.troubles.extend(self.find_other_owner(address, &live).await);
         }
         let (taken, differs) = (!finding.troubles.is_empty(), drift::differs(object, &live));
+        let is_inherited = original.is_none() && (taken || address.id.holds_data()) && !is_kept(&object.body);
+        finding.inherited = is_inherited.then(|| address.id.clone());
         if !mode.server_side
             && !object.id.is_built_in()
             && (taken || differs && (mode.unsettled || self.engine.options.drift))

@@ -12,7 +12,7 @@ use super::sweep::Leftovers;
 use super::target::Target;
 use crate::cluster::{Address, Apis, Record};
 use crate::diagnostic::{Result, mask};
-use crate::manifest::{self, Manifest, ObjectDiff, ObjectRef, is_kept};
+use crate::manifest::{self, Manifest, Object, ObjectDiff, ObjectRef, is_kept};
 use crate::plan::chart_reads::Reads;
 use crate::plan::{Desired, Goal, History, Lock, Observed, Revision, Step, Trouble};
 
@@ -43,6 +43,8 @@ pub struct Survey {
     pub meets_conflicts: bool,
     /// Objects new to the release whose owner could not be read.
     pub unread: Vec<ObjectRef>,
+    /// Objects new to the release that exist already, and are taken over or hold data.
+    pub inherited: Vec<ObjectRef>,
     /// Custom resources that a client-side helm would leave as they are, though they differ.
     pub reassert: Vec<(Address, Json)>,
     /// Objects that a killed run had begun to recreate, each with its uid.
@@ -70,10 +72,18 @@ impl Survey {
 
     /// The objects that will be gone afterwards.
     pub fn drops(&self, apis: &Apis) -> Vec<ObjectRef> {
+        self.unwanted(apis, |object| !is_kept(&object.body))
+    }
+
+    /// The same, with the objects that it lets go of and does not delete.
+    pub fn lets_go_of(&self, apis: &Apis) -> Vec<ObjectRef> {
+        self.unwanted(apis, |_| true)
+    }
+
+    fn unwanted(&self, apis: &Apis, counts: fn(&&Object) -> bool) -> Vec<ObjectRef> {
         let wanted = self.render.iter().flat_map(|render| &render.manifest.objects);
         let wanted: HashSet<_> = wanted.map(|object| apis.canonical(&object.id)).collect();
-        let held =
-            self.base.objects.iter().filter(|object| !is_kept(&object.body)).map(|object| apis.canonical(&object.id));
+        let held = self.base.objects.iter().filter(counts).map(|object| apis.canonical(&object.id));
         let swept =
             self.observed.troubles.iter().filter(|trouble| matches!(trouble, Trouble::Leftover { spared: None, .. }));
         held.filter(|id| !wanted.contains(id)).chain(swept.filter_map(Trouble::object).cloned()).collect()
@@ -105,6 +115,7 @@ impl Target<'_> {
             server_side: self.applies_server_side(latest.as_ref()),
             meets_conflicts: false,
             unread: Vec::new(),
+            inherited: Vec::new(),
             reassert: Vec::new(),
             terminating: Vec::new(),
         };

@@ -25,6 +25,18 @@ pub struct Target<'a> {
 }
 
 impl Target<'_> {
+    /// On the same cluster, with the same helm.
+    pub fn for_release<'a>(&'a self, id: ReleaseId, job: &'a Job) -> Target<'a> {
+        Target {
+            engine: self.engine,
+            job,
+            id,
+            cluster: self.cluster.clone(),
+            helm: self.helm.clone(),
+            cancel: self.cancel.clone(),
+        }
+    }
+
     pub fn owner(&self) -> Owner {
         Owner { namespace: self.id.namespace.clone(), name: self.id.name.clone() }
     }

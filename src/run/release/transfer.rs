@@ -59,7 +59,8 @@ impl Target<'_> {
 
     /// Keeps helm from deleting what this release drops and another one takes.
     pub async fn hand_over(&self, survey: &Survey) -> Result<()> {
-        let mut objects = survey.drops(&self.cluster.apis());
+        // Kept objects too, or their taker would wait for this release's Lease.
+        let mut objects = survey.lets_go_of(&self.cluster.apis());
         objects.retain(|object| self.is_promised(object));
         if objects.is_empty() { Ok(()) } else { self.give_up(&survey.observed.history, &objects).await }
     }
@@ -84,13 +85,8 @@ impl Target<'_> {
 
     /// The object keeps naming its former owner until helm has run, so a killed run meets the same trouble again.
     pub async fn take_from(&self, owner: &Owner, object: &ObjectRef) -> Result<()> {
-        let former = Target {
-            id: ReleaseId { namespace: owner.namespace.clone(), name: owner.name.clone(), ..self.id.clone() },
-            cluster: self.cluster.clone(),
-            helm: self.helm.clone(),
-            cancel: self.cancel.clone(),
-            ..*self
-        };
+        let id = ReleaseId { namespace: owner.namespace.clone(), name: owner.name.clone(), ..self.id.clone() };
+        let former = self.for_release(id, self.job);
         let taking = async {
             // Else two releases that swap objects would each wait for the other's Lease.
             if !former.holds(object).await? {
