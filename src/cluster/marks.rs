@@ -8,6 +8,8 @@ pub const PLAN: &str = "orch/plan-v1";
 pub const PROJECT: &str = "orch/project-v1";
 /// Annotation on a deployed record. Helm drops annotations whenever it writes the record.
 pub const FINGERPRINT: &str = "orch/fingerprint-v1";
+/// Annotation on a deployed record: the paths in its values that hold secrets, as JSON.
+pub const SECRET_PATHS: &str = "orch/secret-paths-v1";
 /// Annotation on a failed record whose leftovers are dealt with.
 pub const SWEPT: &str = "orch/swept-v1";
 /// Annotation on a record, written before one of its objects is deleted for recreation.

@@ -107,6 +107,11 @@ impl Metadata {
             authors: authors.map(|entry| format!("{} {} ", entry.manager, entry.time)).collect(),
             swept: self.annotations.contains_key(marks::SWEPT),
             incomplete: self.annotations.contains_key(marks::INCOMPLETE),
+            secret_paths: self
+                .annotations
+                .get(marks::SECRET_PATHS)
+                .and_then(|paths| serde_json::from_str(paths).ok())
+                .unwrap_or_default(),
             fingerprint: self.annotations.remove(marks::FINGERPRINT),
             uid: self.uid,
             resource_version: self.resource_version,

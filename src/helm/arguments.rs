@@ -45,7 +45,7 @@ const UPGRADING: [&str; 21] = [
 
 pub fn parse(words: &[String]) -> Vec<Argument> {
     let (mut parsed, mut words) = (Vec::new(), words.iter().peekable());
-    while let Some(word) = words.next() {
+    while let Some(word) = words.find(|word| word.starts_with('-')) {
         let (flag, attached) = match word.split_at_checked(2) {
             Some((short @ ("-f" | "-n" | "-l"), rest)) if !rest.is_empty() => {
                 (short, Some(rest.strip_prefix('=').unwrap_or(rest)))

@@ -91,12 +91,18 @@ impl Helm {
             Verb::Unittest => &["unittest"],
         };
         let mut invocation = self.about(call.release, words, surroundings);
+        let mut flags = call.settings.flags(call.verb, self.version.major)?;
         if matches!(call.verb, Verb::Upgrade | Verb::Render | Verb::Template | Verb::Lint | Verb::Unittest) {
             let chart = call.chart.ok_or_else(|| Diagnostic::new(format!("release `{name}` has no chart")))?;
             invocation.launch.command.arg(chart);
+            // As in helmfile, the release's values beat `syncArgs`, and `args` beat both.
+            if matches!(call.verb, Verb::Upgrade | Verb::Render) {
+                let early = flags.len() - call.settings.general_arguments(call.verb).len();
+                invocation.launch.command.args(flags.drain(..early));
+            }
             invocation.layers = call.values.attach(&mut invocation.launch)?;
         }
-        invocation.launch.command.args(call.extra).args(call.settings.flags(call.verb, self.version.major)?);
+        invocation.launch.command.args(call.extra).args(flags);
         Ok(invocation)
     }
 

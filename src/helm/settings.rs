@@ -122,6 +122,10 @@ const SYSTEM_LABELS: [&str; 6] = ["name", "owner", "status", "version", "created
 const ROLLING_BACK: [&str; 2] = ["--atomic", "--rollback-on-failure"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
+fn passing(words: &[String], keep: impl Fn(&Argument) -> bool) -> Vec<String> {
+    arguments::parse(words).into_iter().filter(keep).flat_map(|argument| argument.words).collect()
+}
+
 impl Settings {
     /// The flags for `verb` under Helm `major`, with the user's own arguments last.
     pub fn flags(&self, verb: Verb, major: u64) -> Result<Vec<String>> {
@@ -196,17 +200,26 @@ impl Settings {
     }
 
     fn own_arguments(&self, verb: Verb) -> Vec<String> {
-        let passing = |words: &[String], keep: fn(&Argument, Verb) -> bool| -> Vec<String> {
-            let kept = arguments::parse(words).into_iter().filter(|argument| keep(argument, verb));
-            kept.flat_map(|argument| argument.words).collect()
+        let first = match verb {
+            Verb::Upgrade => passing(&self.sync_args, |_| true),
+            Verb::Render => passing(&self.sync_args, Argument::shapes_the_manifest),
+            Verb::Template => self.template_args.clone(),
+            _ => Vec::new(),
         };
-        let general = passing(&self.args, Argument::suits);
-        match verb {
-            Verb::Upgrade => [self.sync_args.clone(), general].concat(),
-            Verb::Render => [passing(&self.sync_args, |argument, _| argument.shapes_the_manifest()), general].concat(),
-            Verb::Template => [self.template_args.clone(), general].concat(),
-            _ => general,
-        }
+        [first, self.general_arguments(verb)].concat()
+    }
+
+    /// The part of `args` that goes to `verb`. These end its flags.
+    pub(super) fn general_arguments(&self, verb: Verb) -> Vec<String> {
+        passing(&self.args, |argument| argument.suits(verb))
+    }
+
+    /// The first of the user's own words that is neither a flag nor its value, and so is left out.
+    pub fn stray_word(&self) -> Option<&String> {
+        [&self.sync_args, &self.args].into_iter().find_map(|words| {
+            let kept = passing(words, |_| true);
+            words.iter().enumerate().find(|(place, word)| kept.get(*place) != Some(word)).map(|(_, word)| word)
+        })
     }
 
     /// The last value that the user's own arguments give an upgrade's `flag`. A bare switch gives `true`.
@@ -226,11 +239,7 @@ impl Settings {
 
     /// The same waiting, but a failure is left as it is.
     pub fn without_rollback(&self) -> Self {
-        let rest = |words: &[String]| {
-            let others =
-                arguments::parse(words).into_iter().filter(|argument| !ROLLING_BACK.contains(&&*argument.flag));
-            others.flat_map(|argument| argument.words).collect()
-        };
+        let rest = |words: &[String]| passing(words, |argument| !ROLLING_BACK.contains(&&*argument.flag));
         Self {
             atomic: false,
             wait: self.waits(),

@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use crate::diagnostic::{Result, mask};
 use crate::process::Launch;
+use crate::state::unescape;
 
 /// What a release gives its chart. Helm does the merge.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,8 @@ pub struct Values {
     /// Lowest precedence first.
     pub layers: Vec<Layer>,
     pub sets: Vec<Set>,
+    /// Numbers that stand openly in the project, and so are no secret even if one equals them.
+    pub open_numbers: Vec<String>,
 }
 
 /// One `--values` file.
@@ -74,9 +77,9 @@ impl Values {
         spelled
     }
 
-    /// The names whose secret `--set` would make a number, and which reach the chart as text.
-    pub fn numbers_sent_as_text(&self) -> Vec<String> {
-        self.hide_secrets().numbers_as_text
+    /// The names whose secret `--set` would make a whole number, each with what the chart gets instead.
+    pub fn retyped_numbers(&self) -> Vec<(String, &'static str)> {
+        self.hide_secrets().retyped
     }
 
     /// Moves each secret into a file. Helm applies `--values`, `--set`, `--set-string` and `--set-file` in
@@ -88,8 +91,10 @@ impl Values {
             .iter()
             .flat_map(|(flag, text)| assignments(text).into_iter().map(move |one| (*flag, one)))
             .collect();
-        let is_secret =
-            |item: &str| mask::holds_secret(&unescape(item)) || mask::holds_secret(&item.replace("\\,", ","));
+        let is_secret = |item: &str| {
+            !self.open_numbers.iter().any(|open| open == item)
+                && (mask::holds_secret(&unescape(item)) || mask::holds_secret(&item.replace("\\,", ",")))
+        };
         let holds_secret =
             |(flag, one): &(&str, Assignment)| *flag != "--set-file" && one.items.iter().any(|item| is_secret(item));
         let mut hidden = Hidden::default();
@@ -114,13 +119,16 @@ impl Values {
             } else {
                 let value = unescape(&one.items.concat());
                 match number_layer(one.name, &value).filter(|_| *flag == "--set") {
-                    Some(layer) => hidden.layers.push(layer),
+                    Some(layer) => {
+                        hidden.layers.push(layer);
+                        hidden.retyped.push((one.name.to_owned(), "a float"));
+                    }
                     None => hidden.files.push((one.name.to_owned(), value)),
                 }
             }
             let numbers =
                 hidden.files[files_before..].iter().filter(|(_, value)| *flag == "--set" && as_number(value).is_some());
-            hidden.numbers_as_text.extend(numbers.map(|(name, _)| name.clone()));
+            hidden.retyped.extend(numbers.map(|(name, _)| (name.clone(), "text")));
         }
         hidden
     }
@@ -131,7 +139,7 @@ struct Hidden {
     layers: Vec<Layer>,
     files: Vec<(String, String)>,
     flags: Vec<String>,
-    numbers_as_text: Vec<String>,
+    retyped: Vec<(String, &'static str)>,
 }
 
 impl Set {
@@ -202,19 +210,13 @@ fn split(mut text: &str, stop: char) -> Vec<&str> {
     }
 }
 
-fn unescape(text: &str) -> String {
-    let mut letters = text.chars();
-    std::iter::from_fn(|| letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) }))
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn hide(sets: &[Set]) -> Hidden {
         ["snowy,owl-77", "654321"].into_iter().for_each(mask::register);
-        Values { layers: Vec::new(), sets: sets.to_vec() }.hide_secrets()
+        Values { sets: sets.to_vec(), ..Values::default() }.hide_secrets()
     }
 
     fn plain(text: &str) -> Set {

@@ -65,6 +65,8 @@ pub struct Revision {
     pub mark: Option<String>,
     /// As [`Self::seal`] gave it.
     pub fingerprint: Option<String>,
+    /// Where its values hold secrets, which must stay masked when the project no longer names them.
+    pub secret_paths: Vec<Vec<String>>,
     /// Who last wrote the record's body, and when.
     pub authors: String,
     /// Nothing that only this revision created is left to delete.

@@ -57,7 +57,7 @@ pub fn for_release(services: &Services, node: &Node, settings: &mut helm::Settin
             settings.suppress_output_line_regex.iter().map(regex).collect::<Result<_>>()?;
     }
     let given = Spanned::new(&flags.diff_args, &Origin::named("--diff-args"));
-    let words = defaults.diff_args.iter().chain([&given]);
+    let words = defaults.diff_args.iter().filter(|_| flags.diff_args.is_empty()).chain([&given]);
     let words = words.flat_map(|text| text.split_whitespace().map(|word| Spanned::new(word, &text.origin)));
     for warning in read_arguments(words.collect(), &mut comparison, settings)? {
         services.warn(warning);

@@ -139,7 +139,7 @@ pub struct DiffFlags {
     /// Ignore carriage returns at the ends of lines
     #[arg(long)]
     pub strip_trailing_cr: bool,
-    /// Flags of helm-diff, as in helmDefaults.diffArgs
+    /// Flags of helm-diff, in place of helmDefaults.diffArgs
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true, default_value = "", hide_default_value = true)]
     pub diff_args: String,
 }
@@ -185,7 +185,7 @@ pub struct UpgradeFlags {
     /// Put each release's labels on Helm's record
     #[arg(long)]
     pub sync_release_labels: bool,
-    /// More arguments for `helm upgrade`
+    /// Arguments for `helm upgrade`, in place of helmDefaults.syncArgs
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true, default_value = "", hide_default_value = true)]
     pub sync_args: String,
     /// How to wait; `kubedog` means orch's own verification

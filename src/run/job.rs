@@ -66,6 +66,10 @@ pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
         return Err(error.at(node.origin()).at(&node.release.spec.chart.origin).hint("add `name:`"));
     }
     let mut settings = settings::helm_settings(services, node)?;
+    if let Some(word) = settings.stray_word() {
+        let warning = Diagnostic::new(format!("`{word}` is left out of helm's arguments, as in helmfile"));
+        services.warn(warning.hint("they are split at spaces, and a flag takes one word"));
+    }
     let comparison = diff_options::for_release(services, node, &mut settings)?;
     let job = Job {
         id: node.id.clone(),
@@ -103,11 +107,13 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
     let set_files = values.assignments.iter().filter(|assignment| assignment.flag == SetFlag::File);
     prepared.set_files = set_files.map(|assignment| assignment.tree.clone()).collect();
     prepared.job.values = helm_values(&values);
-    for name in prepared.job.values.numbers_sent_as_text() {
-        let message =
-            format!("the secret number for `{name}` reaches the chart as text, since helm's arguments hold no secrets");
-        services
-            .warn(Diagnostic::new(message).at(node.origin()).hint("if the chart needs a number, move it to `values`"));
+    for (name, kind) in prepared.job.values.retyped_numbers() {
+        let message = format!(
+            "the secret number for `{name}` reaches the chart as {kind}, since helm's arguments hold no secrets"
+        );
+        services.warn(
+            Diagnostic::new(message).at(node.origin()).hint("under `values` it has the same type as in helmfile"),
+        );
     }
     prepared.job.secret_paths = values.secret_paths;
     Ok(prepared)
@@ -180,6 +186,7 @@ fn helm_values(values: &ReleaseValues) -> helm::Values {
     helm::Values {
         layers: values.layers.iter().map(layer).collect(),
         sets: values.assignments.iter().map(set).collect(),
+        open_numbers: values.assignments.iter().flat_map(Assignment::open_numbers).collect(),
     }
 }
 

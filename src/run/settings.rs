@@ -68,7 +68,7 @@ pub fn helm_settings(services: &Services, node: &Node) -> Result<helm::Settings>
         delete_wait: own.delete_wait.unwrap_or(flags.delete_wait.is_some() || shared.delete_wait == Some(true)),
         delete_timeout: delete_timeout.or(number(|s| s.delete_timeout)).unwrap_or(0),
         args: arguments(&flags.helm_args, &defaults.args),
-        sync_args: arguments(&upgrade.sync_args, &defaults.sync_args),
+        sync_args: arguments(&upgrade.sync_args, if upgrade.sync_args.is_empty() { &defaults.sync_args } else { &[] }),
         template_args: arguments("", &defaults.template_args),
         ..helm::Settings::default()
     })

@@ -110,7 +110,17 @@ impl Chart {
 impl Sources {
     /// Whatever is at `path`. A folder that was `fetched` is shared with other runs, and is left as it is.
     pub(super) fn open(&self, path: &Path, request: &ChartRequest, fetched: bool) -> Result<Arc<Chart>> {
-        let (version, skip_deps) = (&request.release.spec.version, request.skips_dependencies());
+        self.open_as(path, request, fetched, request.skips_dependencies())
+    }
+
+    pub(super) fn open_as(
+        &self,
+        path: &Path,
+        request: &ChartRequest,
+        fetched: bool,
+        skip_deps: bool,
+    ) -> Result<Arc<Chart>> {
+        let version = &request.release.spec.version;
         let has_metadata = path.join(METADATA).is_file();
         let variant = if has_metadata { skip_deps.to_string() } else { version.to_string() };
         let load = || {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::archive::{self, Files};
-use super::cache::write_atomically;
+use super::cache::{sha256, write_atomically};
 use super::chart::{METADATA, document, text_at};
 use super::folder::{read_folder, write_folder};
 use super::index::{is_exact, satisfies};
@@ -16,6 +16,9 @@ use super::{Chart, ChartRequest, Sources};
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::fetch::{cannot, read, side_by_side};
 use crate::value::{Kind, Value};
+
+/// The shelf of the cache that has, under the digest of a subchart, the digest of its repository's address.
+const ORIGINS: &str = "origins";
 
 pub(super) const REQUIREMENTS: &str = "requirements.yaml";
 
@@ -76,7 +79,15 @@ impl Sources {
         request: &ChartRequest,
         fetched: bool,
     ) -> Result<Chart> {
-        let (built, lock) = self.build(folder, &files, request, false, &[])?;
+        let is_shipped =
+            |entry: &Value| files.keys().any(|path| path.starts_with(&format!("charts/{}", text_at(entry, "name"))));
+        let (built, lock) = match self.build(folder, &files, request, false, &[]) {
+            Err(error) if fetched && !error.is_cancellation() && declared(&files, folder)?.0.iter().all(is_shipped) => {
+                self.warn(error.context("the chart is used with the dependencies that it ships"));
+                return Chart::new(folder.to_owned(), files);
+            }
+            built => built?,
+        };
         if !fetched {
             save(folder, &files, &built, lock)?;
         } else if built != files {
@@ -190,14 +201,27 @@ impl Build<'_> {
         let range = self.locked(&required, origin).unwrap_or(&required.version).to_owned();
         let path = format!("charts/{}-{range}.tgz", required.name);
         let may_stay = is_exact(&range) && !self.updates && !self.sources.options.no_cache;
-        if let Some(bytes) =
-            self.files.get(&path).filter(|bytes| may_stay && Chart::of_archive(path.as_str().into(), bytes).is_ok())
-        {
+        let is_current = |bytes: &&Arc<[u8]>| {
+            may_stay && !self.has_moved(&required, bytes) && Chart::of_archive(path.as_str().into(), bytes).is_ok()
+        };
+        if let Some(bytes) = self.files.get(&path).filter(is_current) {
             return Ok(Settled { required, version: range, archive: Some((path, bytes.clone())) });
         }
         let chart =
             self.sources.published_chart(&self.request.wants(repository, &required.name, &range), self.request)?;
-        Ok(Settled { required, version: chart.version.clone(), archive: Some(self.sources.as_subchart(&chart)?) })
+        let archive = self.sources.as_subchart(&chart)?;
+        self.sources.store.put(ORIGINS, &sha256(&archive.1), sha256(&required.repository).as_bytes())?;
+        Ok(Settled { required, version: chart.version.clone(), archive: Some(archive) })
+    }
+
+    /// Whether `archive` came from another repository, as the cache or else the lock file tells. Its name does not.
+    fn has_moved(&self, required: &Dependency, archive: &[u8]) -> bool {
+        if let Ok(origin) = std::fs::read_to_string(self.sources.store.path(ORIGINS, &sha256(archive))) {
+            return origin != sha256(&required.repository);
+        }
+        let locked = self.lock.iter().flat_map(|lock| &lock.dependencies).filter(|one| one.name == required.name);
+        let addresses: Vec<_> = locked.map(|one| one.repository.trim_end_matches('/')).collect();
+        !addresses.is_empty() && !addresses.contains(&required.repository.trim_end_matches('/'))
     }
 
     /// A dependency that is also a release's chart is built in this run anyway. What is packed must not depend on when.

@@ -172,8 +172,9 @@ impl Sources {
             let error = Diagnostic::new(format!("the folder `{}` has no such chart", place.path));
             return Err(error.suggest(name, offered.iter().map(|chart| &chart.name)));
         }
+        // helm-git packs the dependencies itself, whatever `skipDeps` says.
         let skip_deps = place.parameter("depupdate") == Some("0");
-        self.open(&choose(&named, |chart| &chart.version, range)?.path, &ChartRequest { skip_deps, ..*request }, true)
+        self.open_as(&choose(&named, |chart| &chart.version, range)?.path, request, true, skip_deps)
     }
 }
 

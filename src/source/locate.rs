@@ -132,6 +132,9 @@ impl Sources {
                 return published(repository, name, version);
             }
         }
+        if let Some(address) = place.web_address.as_ref().filter(|_| !is_path).and_then(|base| base.join(chart).ok()) {
+            return Ok(Location::Remote(address.into()));
+        }
         if path.exists() {
             return Ok(Location::Local(path));
         }

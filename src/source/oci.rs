@@ -14,6 +14,7 @@ use super::repository::Repository;
 use super::{Chart, Sources};
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::fetch::web::{Method, Reply, Request, Url, basic, parse_url};
+use crate::template::version::Version;
 
 const MANIFESTS: &str =
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json";
@@ -66,8 +67,8 @@ impl<'a> Session<'a> {
         let digest = version.split_once('@').map(|(_, digest)| digest);
         let reference = match digest {
             Some(digest) => digest.to_owned(),
-            // A tag cannot hold a plus.
-            None if is_exact(&version.replace('_', "+")) => version.replace('+', "_"),
+            // Helm takes even `1.2` for a tag, and a tag cannot hold a plus.
+            None if Version::parse(&version.replace('_', "+")).is_some() => version.replace('+', "_"),
             None => choose(&self.versions()?, String::as_str, version)?.replace('+', "_"),
         };
         let body = self.get(&format!("manifests/{reference}"))?.body;
@@ -83,7 +84,8 @@ impl<'a> Session<'a> {
             let reply = self.get(&page)?;
             let listed = json(&reply.body)?;
             let tags = listed["tags"].as_array().into_iter().flatten().filter_map(Json::as_str);
-            versions.extend(tags.map(|tag| tag.replace('_', "+")).filter(|version| is_exact(version)));
+            let is_strict = |version: &String| is_exact(version) && !version.starts_with('v');
+            versions.extend(tags.map(|tag| tag.replace('_', "+")).filter(is_strict));
             let link = reply.headers.get("link").and_then(|link| link.to_str().ok());
             // Only the query is taken, so that the token stays with this registry.
             match link.and_then(|link| link.split_once('>')?.0.split_once('?')) {

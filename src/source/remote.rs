@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use super::address::{Within, getter};
 use super::archive::{self, LARGEST};
+use super::cache::write_atomically;
 use super::folder::{file_name, write_folder};
 use super::git::charts_in;
 use super::repository::Repository;
@@ -34,7 +35,7 @@ impl Sources {
         Ok(path.filter(|path| path.exists()))
     }
 
-    /// A copy of what a template from the web means by `path`, if that lies beside or below the template.
+    /// A copy of what a template from the web means by `path`.
     pub fn beside_web_file(&self, path: &Path) -> Result<Option<PathBuf>> {
         let address = {
             let folders = self.web_folders.lock().unwrap_or_else(PoisonError::into_inner);
@@ -113,9 +114,13 @@ impl Sources {
             let request = Request { limit: LARGEST, ..repository.request(parse_url(address)?) };
             match self.send(&request)? {
                 reply if reply.status.is_success() => {
-                    let copy = self.store.private_file(name, &reply.body)?;
-                    let mut folders = self.web_folders.lock().unwrap_or_else(PoisonError::into_inner);
-                    folders.push((copy.with_file_name(""), parse_url(address)?));
+                    // The copy keeps the folders of its address, so that `..` leads somewhere on the site.
+                    let (mut site, root) = (parse_url(address)?, self.store.private_folder()?);
+                    let folder = site.path().rsplit_once('/').map_or("", |(folder, _)| folder.trim_start_matches('/'));
+                    let copy = root.join(folder).join(name);
+                    write_atomically(&copy, &reply.body)?;
+                    site.set_path("/");
+                    self.web_folders.lock().unwrap_or_else(PoisonError::into_inner).push((root, site));
                     Ok(Some(copy))
                 }
                 reply if reply.status == 404 => Ok(None),

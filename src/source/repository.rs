@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Sources;
 use crate::diagnostic::{Diagnostic, Result, mask};
-use crate::fetch::web::{Request, Tls, Url, basic};
+use crate::fetch::web::{Request, Tls, Url, basic, redacted};
 use crate::state::{self, StateFile};
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -170,7 +170,29 @@ impl Sources {
         }
     }
 
+    /// What helmfile leaves in Helm's list under a name that `file` declares: the last entry of the first file to use it.
+    fn added_as(&self, name: &str, file: &StateFile) -> Option<Repository> {
+        let last =
+            |all: &[Repository]| all.iter().rfind(|one| one.name == name).filter(|one| !one.is_registry()).cloned();
+        let (own, project) = (last(&self.declared_in(file))?, self.project());
+        let earlier = project.repositories.iter().take_while(|(path, _)| *path != file.path);
+        let first = earlier.filter_map(|(_, all)| last(all)).next();
+        let Some(first) = first.filter(|first| first.url.trim_end_matches('/') != own.url.trim_end_matches('/')) else {
+            return Some(own);
+        };
+        let message = format!(
+            "the repository `{name}` is {}, as in helmfile, because an earlier file says so",
+            redacted(&first.url)
+        );
+        let written = file.spec.repositories.iter().rfind(|written| *written.name == *name)?;
+        self.warn(Diagnostic::new(message).at(&written.name.origin).hint("give each address a name of its own"));
+        Some(first)
+    }
+
     pub(super) fn repository_named(&self, name: &str, file: &StateFile) -> Result<Option<Repository>> {
+        if let Some(added) = self.added_as(name, file) {
+            return self.completed(added).map(Some);
+        }
         match self.known(file, |repository| repository.name == name)? {
             // A login to a registry holds for all that is on it.
             Some(registry) if registry.is_registry() && registry.login.is_none() => {

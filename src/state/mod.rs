@@ -31,5 +31,5 @@ pub use place::clean;
 pub use project::{FileKey, Project, Slot, Stale};
 pub use release_values::{Layer, ReleaseValues, ValueFlags, ValuesReader};
 pub use schema::*;
-pub use set_entries::{Assignment, SetFlag};
+pub use set_entries::{Assignment, SetFlag, unescape};
 pub use world::{Evaluator, Level, World};

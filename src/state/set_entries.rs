@@ -8,8 +8,8 @@ use super::overrides::{assign, typed_value};
 use super::place::{IfMissing, clean};
 use super::schema::{ReleaseSpec, SetEntry};
 use super::world::Evaluator;
-use crate::diagnostic::{Diagnostic, Origin, Result};
-use crate::value::Value;
+use crate::diagnostic::{Diagnostic, Origin, Result, mask};
+use crate::value::{Kind, Value};
 
 /// In the order in which Helm applies them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,7 +132,11 @@ impl Entries<'_> {
     }
 
     fn resolved_text(&self, value: &Value) -> Result<Spanned> {
-        Spanned::decode(&self.resolve(value)?.at(&value.origin))
+        let text = Spanned::decode(&self.resolve(value)?.at(&value.origin))?;
+        if text.contains('\\') && mask::holds_secret(&text) {
+            mask::register(&unescape(&escape(&text)));
+        }
+        Ok(text)
     }
 }
 
@@ -146,7 +150,27 @@ fn loses_backslash(text: &str) -> bool {
     text.replace("\\\\", "").split('\\').skip(1).any(|after| after.starts_with(char::is_alphanumeric))
 }
 
+/// What Helm reads a part of a `--set` argument as.
+pub fn unescape(text: &str) -> String {
+    let mut letters = text.chars();
+    std::iter::from_fn(|| letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) }))
+        .collect()
+}
+
 impl Assignment {
+    /// Its whole numbers that are written out in a file which is not encrypted.
+    pub fn open_numbers(&self) -> Vec<String> {
+        let mut numbers = Vec::new();
+        self.tree.for_each_scalar(&mut |scalar| {
+            if let (Kind::Int(number), Some(source)) = (&scalar.kind, scalar.origin.source()) {
+                numbers.extend(
+                    Some(number.to_string()).filter(|digits| !source.confidential && source.text.contains(digits)),
+                );
+            }
+        });
+        numbers
+    }
+
     pub fn from_command_line(argument: &str) -> Self {
         const ESCAPED_COMMA: &str = "\0";
         let (mut tree, origin) = (Value::empty_map(), Origin::named("--set"));

@@ -145,6 +145,10 @@ impl Value {
             // A number may reach the output as it was written, or as it was read.
             let read = Value::from(scalar.kind.clone());
             [scalar.text(), read.text()].into_iter().flatten().for_each(|text| mask::register(&text));
+            if let Kind::Int(number) = scalar.kind {
+                // Helm reads every number of a values file as a float.
+                mask::register(&format_float(number as f64));
+            }
         });
     }
 

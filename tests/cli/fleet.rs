@@ -214,6 +214,8 @@ fn shards_take_every_release_once_and_keep_needs_together() {
             .join(" ")
     };
     assert_eq!(["1/3", "2/3", "3/3"].map(names), ["db api", "solo", ""]);
+    project.orch("diff --shard 3/3 --out spare.json").succeeds();
+    project.orch("apply --shard 3/3 --plan spare.json").succeeds();
 }
 
 #[test]

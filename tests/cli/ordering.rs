@@ -84,10 +84,43 @@ fn apply_fires_preapply_for_all_and_nothing_without_changes() {
     project.orch("apply").succeeds();
     assert_eq!(
         fired(&project),
-        "prepare-same prepare-new preapply-new preapply-same presync-new postsync-new cleanup-new cleanup-same"
+        "prepare-same prepare-new preapply-same preapply-new presync-new postsync-new cleanup-new cleanup-same"
     );
     project.orch("apply").succeeds();
     assert_eq!(fired(&project), "prepare-same prepare-new");
+}
+
+#[test]
+fn preapply_takes_dependents_first_and_otherwise_the_order_of_the_file() {
+    let project = Project::on_clusters(Helm::V4);
+    let release = |(name, needs): (&str, &[&str])| {
+        project.release(name, &[], json!({"needs": needs, "hooks": logs(name, &["preapply"])}))
+    };
+    project.declare(&[("a", &[][..]), ("b", &[]), ("c", &["a"]), ("d", &["a"])].map(release)).orch("apply").succeeds();
+    assert_eq!(fired(&project), "preapply-c preapply-d preapply-a preapply-b");
+}
+
+#[test]
+fn sync_args_lose_to_a_releases_values_and_args_beat_them_as_under_helmfile() {
+    for program in [env!("CARGO_BIN_EXE_orch"), "helmfile"] {
+        let project = Project::on_clusters(Helm::V4);
+        project.write(
+            "charts/raw/templates/all.yaml",
+            config_map("app", "{{ .Values.a }} {{ .Values.b }} {{ .Values.c }} {{ .Values.d }}"),
+        );
+        let defaults =
+            json!({"syncArgs": ["--values base.yaml --set b=sync --set d=sync stray"], "args": ["--set c=args"]});
+        let set = json!([{"name": "b", "value": "own"}, {"name": "c", "value": "own"}]);
+        let app = project.release("app", &[], json!({"values": [{"a": "own", "d": "own"}], "set": set}));
+        project
+            .write("base.yaml", "a: sync")
+            .write("helmfile.yaml", state_file(json!({"helmDefaults": defaults, "releases": [app]})));
+        project.run(program, &["sync", "--skip-deps"]).succeeds();
+        assert_eq!(project.value("app"), "own own args sync", "{program}");
+        project.orch("diff --detailed-exitcode").succeeds().mentions("`stray` is left out");
+        project.run(program, &["sync", "--skip-deps", "--sync-args", "--set e=flag"]).succeeds();
+        assert_eq!(project.value("app"), "own own args own", "{program}");
+    }
 }
 
 #[test]

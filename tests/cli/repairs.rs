@@ -290,3 +290,13 @@ fn a_job_that_is_named_after_the_revision_needs_no_recreating() {
     }
     assert!(project.exists("job/migrate-2"));
 }
+
+#[test]
+fn consent_to_recreate_holds_for_a_name_that_only_looks_like_a_revision() {
+    let project = Project::on_clusters(Helm::V4);
+    project.write("charts/raw/templates/revision.yaml", config_map("revision", "{{ .Release.Revision }}"));
+    for image in ["migrate:1", "migrate:2"] {
+        project.declare_app(&[job("migrate-v1", image)], json!({})).orch("apply --allow recreate").succeeds();
+    }
+    assert_eq!(project.history("app"), ["superseded", "deployed"]);
+}

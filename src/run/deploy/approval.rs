@@ -15,7 +15,9 @@ pub async fn approve(deployments: &[&Deployment], is_whole: bool) -> Result<bool
     };
     let mut summary = Summary::default();
     deployments.iter().for_each(|deployment| summary.absorb(deployment.summary()));
-    if !summary.errors.is_empty() || summary.records.is_empty() && !summary.has_work() || services.cancel.is_stopped() {
+    // The next job expects a plan, even an empty one.
+    let is_idle = summary.records.is_empty() && !summary.has_work() && request.save_to.is_none();
+    if !summary.errors.is_empty() || is_idle || services.cancel.is_stopped() {
         return Ok(false);
     }
     services.tell(Event::Planned(&summary));

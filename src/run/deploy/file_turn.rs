@@ -74,11 +74,20 @@ impl Deployment {
         self.file_mut(slot).started = true;
         let tasks: Vec<&Task> = self.tasks_of(slot).into_iter().map(|number| &self.tasks[number]).collect();
         let nodes = match context.request.mode {
-            Mode::Apply if tasks.iter().any(|task| task.has_work()) => tasks.iter().rev().collect(),
-            Mode::Destroy => tasks.iter().filter(|task| !task.has_work()).collect(),
+            Mode::Apply if tasks.iter().any(|task| task.has_work()) => self.last_group_first(slot),
+            Mode::Destroy => {
+                tasks.iter().filter(|task| !task.has_work()).filter_map(|task| task.node.clone()).collect()
+            }
             _ => Vec::new(),
         };
-        Ok(Opening::Ready(FirstHooks(nodes.into_iter().filter_map(|task| task.node.clone()).collect())))
+        Ok(Opening::Ready(FirstHooks(nodes)))
+    }
+
+    /// helmfile's reverse order, which keeps the order of the file within each group.
+    fn last_group_first(&self, slot: usize) -> Vec<Node> {
+        let (groups, mut order) = (self.workspace.graph.groups(), self.workspace.selected(slot).to_vec());
+        order.sort_by_key(|node| std::cmp::Reverse(groups[*node]));
+        order.into_iter().filter_map(|node| self.tasks[self.task_of[node]?].node.clone()).collect()
     }
 
     /// Plans again as far as earlier changes can have affected the file.

@@ -66,7 +66,10 @@ impl Deployment {
                     }
                 }
                 Err(error) => {
-                    self.errors.push(error.context(format_args!("cannot roll back {}", task.id)));
+                    match task.error {
+                        None => task.error = Some(error.context("cannot roll back")),
+                        Some(_) => self.errors.push(error.context(format_args!("cannot roll back {}", task.id))),
+                    }
                     task.outcome = Some(Outcome::Failed);
                 }
             }

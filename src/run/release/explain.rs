@@ -9,6 +9,7 @@ use super::target::Target;
 use crate::cluster::Address;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, Object, pod_troubles, selects, text};
+use crate::plan::{History, Status};
 
 const PODS_SHOWN: usize = 3;
 const EVENTS_SHOWN: usize = 8;
@@ -26,7 +27,7 @@ impl Target<'_> {
             loop {
                 tokio::time::sleep(pause).await;
                 let found = self.gather(manifest).await;
-                if found.is_telling {
+                if found.is_telling && (evidence.is_empty() || !self.is_rolling_back().await) {
                     evidence = found.notes;
                 }
                 pause = (pause + Duration::from_millis(200)).min(Duration::from_secs(10));
@@ -44,6 +45,13 @@ impl Target<'_> {
             }
             other => other,
         }
+    }
+
+    /// The pods that a rollback brings back are not the ones that failed.
+    async fn is_rolling_back(&self) -> bool {
+        let is_pending =
+            |history: History| history.latest().is_some_and(|latest| latest.status == Status::PendingRollback);
+        self.job.settings.rolls_back() && self.cluster.records.is_some() && self.history().await.is_ok_and(is_pending)
     }
 
     pub async fn explain(&self, manifest: &Manifest, error: Diagnostic) -> Diagnostic {

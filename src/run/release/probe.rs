@@ -70,6 +70,7 @@ impl Target<'_> {
         let brought: HashSet<_> =
             render.manifest.crds.iter().filter(|_| brings_crds).filter_map(Object::defines).collect();
         let originals: HashMap<_, _> = base.objects.iter().map(|object| (apis.canonical(&object.id), object)).collect();
+        let may_be_renamed = render.reads.revision && history.base().is_some_and(|base| base.number == 1);
         let mut probes = Vec::new();
         for object in render.manifest.objects.iter().filter(|object| !object.id.name.is_empty()) {
             match apis.exactly(object) {
@@ -84,7 +85,9 @@ impl Target<'_> {
             }
         }
         for finding in join_all(probes).await {
-            let is_real = |trouble: &Trouble| !(render.reads.revision && is_about_revision_one(trouble));
+            let is_real = |trouble: &Trouble| {
+                !(may_be_renamed && is_about_revision_one(trouble)) || trouble.may_be_mended(&self.policy())
+            };
             survey.observed.troubles.extend(finding.troubles.into_iter().filter(is_real));
             survey.inherited.extend(finding.inherited);
             survey.meets_conflicts |= finding.meets_conflicts;

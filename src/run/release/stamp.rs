@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::sweep::Leftovers;
@@ -75,10 +77,39 @@ impl Target<'_> {
             records.patch(&self.id, failed, json!({"metadata": {"annotations": {marks::SWEPT: "true"}}})).await?;
         }
         let sealed = fingerprint.map(|fingerprint| latest.seal(fingerprint)).or(latest.fingerprint.clone());
-        if !latest.is_healthy() || sealed == latest.fingerprint && self.mark() == latest.mark {
+        let paths = more_secret_paths(&latest.secret_paths, &self.job.secret_paths);
+        if !latest.is_healthy() || sealed == latest.fingerprint && self.mark() == latest.mark && paths.is_none() {
             return Ok(());
         }
-        let metadata = json!({"labels": {marks::PROJECT: self.mark()}, "annotations": {marks::FINGERPRINT: sealed}});
+        let mut metadata =
+            json!({"labels": {marks::PROJECT: self.mark()}, "annotations": {marks::FINGERPRINT: sealed}});
+        paths.into_iter().for_each(|paths| metadata["annotations"][marks::SECRET_PATHS] = paths.into());
         records.patch(&self.id, latest, json!({"metadata": metadata})).await
+    }
+}
+
+/// All paths as JSON, unless the stored ones cover the current ones. Too many are cut short, which only masks more.
+fn more_secret_paths(stored: &[Vec<String>], current: &[Vec<String>]) -> Option<String> {
+    const LONGEST: usize = 16 << 10;
+    if current.iter().all(|path| stored.iter().any(|known| path.starts_with(known))) {
+        return None;
+    }
+    let all = || stored.iter().chain(current);
+    let cut =
+        |depth: usize| json!(all().map(|path| &path[..depth.min(path.len())]).collect::<BTreeSet<_>>()).to_string();
+    (0..=all().map(Vec::len).max()?).rev().map(cut).find(|text| text.len() <= LONGEST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secret_paths_only_grow_and_always_fit_an_annotation() {
+        let path = |text: &str| text.split('.').map(str::to_owned).collect::<Vec<_>>();
+        assert_eq!(more_secret_paths(&[path("db")], &[path("db.password")]), None);
+        assert_eq!(more_secret_paths(&[path("a")], &[path("b.c")]).unwrap(), r#"[["a"],["b","c"]]"#);
+        let many: Vec<_> = (0..5000).map(|number| path(&format!("users.{number}"))).collect();
+        assert_eq!(more_secret_paths(&[], &many).unwrap(), r#"[["users"]]"#);
     }
 }

@@ -15,6 +15,7 @@ use crate::diagnostic::{Result, mask};
 use crate::manifest::{self, Manifest, Object, ObjectDiff, ObjectRef, is_kept};
 use crate::plan::chart_reads::Reads;
 use crate::plan::{Desired, Goal, History, Lock, Observed, Revision, Step, Trouble};
+use crate::value::format_float;
 
 pub struct Question<'a> {
     pub intent: Intent,
@@ -154,10 +155,13 @@ impl Target<'_> {
                 Json::Array(items) => items.iter().for_each(register),
                 Json::Object(fields) => fields.values().for_each(register),
                 Json::String(text) => mask::register(text),
-                other => mask::register(&other.to_string()),
+                other => {
+                    mask::register(&other.to_string());
+                    other.as_f64().into_iter().for_each(|number| mask::register(&format_float(number)));
+                }
             }
         }
-        for path in &self.job.secret_paths {
+        for path in self.job.secret_paths.iter().chain(&record.revision.secret_paths) {
             let stored = path.iter().try_fold(&record.release["config"], |value, key| match value {
                 Json::Array(items) => items.get(key.parse::<usize>().ok()?),
                 _ => value.get(key),

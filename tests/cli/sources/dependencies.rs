@@ -73,3 +73,15 @@ fn the_dependencies_of_a_dependency_are_built_only_if_a_release_uses_its_chart()
     write_chart(&project, "charts/side", &needs("top"));
     project.orch("template").exits(1).mentions("depends on itself");
 }
+
+#[test]
+fn a_dependency_that_moves_to_another_repository_is_fetched_from_there() {
+    let (project, site) = project_with_dependencies();
+    project.orch("template").succeeds().mentions("greeter-1.0.0-plain");
+    project.write("charts/hello/values.yaml", "word: forked");
+    sh(&project, "helm package charts/hello -d site/fork; helm repo index site/fork");
+    for file in ["charts/top/Chart.yaml", "charts/top/Chart.lock"] {
+        project.write(file, project.read(file).replace(&site.url, &format!("{}/fork", site.url)));
+    }
+    project.orch("template").succeeds().mentions("greeter-1.0.0-forked");
+}

@@ -80,8 +80,8 @@ fn a_token_is_asked_for_and_stays_with_the_registry() {
         "tags/list" => {
             ("200 OK\r\nlink: </v2/hello/tags/list?last=1.0.0>; rel=\"next\"".into(), br#"{"tags": ["1.0.0"]}"#.into())
         }
-        "tags/list?last=1.0.0" => ("200 OK".into(), br#"{"tags": ["1.1.0", "latest"]}"#.into()),
-        "manifests/1.1.0" => ("200 OK".into(), json!({"layers": [layer]}).to_string().into()),
+        "tags/list?last=1.0.0" => ("200 OK".into(), br#"{"tags": ["1.1.0", "latest", "v2.0.0", "1.0"]}"#.into()),
+        "manifests/1.1.0" | "manifests/1.0" => ("200 OK".into(), json!({"layers": [layer]}).to_string().into()),
         _ => (moved.clone(), Vec::new()),
     });
     let url = registry.url.trim_start_matches("http://");
@@ -89,4 +89,8 @@ fn a_token_is_asked_for_and_stays_with_the_registry() {
     template(&project, json!([repository]), json!({"chart": "mine/hello"})).succeeds().mentions("hello-1.1.0-plain");
     assert_eq!(issuer.paths(), ["/token?scope=repository%3Ahello%3Apull&service=a%2C+b"]);
     assert!(!storage.heads()[0].contains("authorization"));
+    // A short version is a tag, and no range.
+    template(&project, json!([repository]), json!({"chart": "mine/hello", "version": "1.0"}))
+        .succeeds()
+        .mentions("hello-1.1.0-plain");
 }

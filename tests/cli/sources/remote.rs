@@ -36,6 +36,26 @@ fn a_chart_comes_from_git_by_tag_branch_or_commit() {
 }
 
 #[test]
+fn a_chart_from_git_gets_its_dependencies_despite_skip_deps_or_else_uses_those_that_it_ships() {
+    let project = project();
+    publish(&project, "1.0.0");
+    let site = serve(&project);
+    let needs =
+        |folder: &str| format!("dependencies: [{{name: hello, version: 1.0.0, repository: '{}/{folder}'}}]", site.url);
+    write_chart(&project, "charts/top", &needs(""));
+    write_chart(&project, "charts/whole", &needs("gone"));
+    write_chart(&project, "charts/whole/charts/hello", "");
+    commit(&project, "first", "status");
+    let url = format!("file://{}", project.path("charts").display());
+    let repositories = json!([{"name": "mine", "url": format!("git+{url}@?ref=main")}]);
+    template(&project, repositories, json!({"chart": "mine/top", "skipDeps": true})).succeeds().mentions("app-hello");
+    template(&project, json!([]), json!({"chart": format!("git::{url}@whole?ref=main")}))
+        .succeeds()
+        .mentions("app-hello")
+        .mentions("that it ships");
+}
+
+#[test]
 fn state_files_and_values_come_from_git_and_a_missing_branch_may_be_ignored() {
     let project = project();
     project.write("charts/word.yaml", "word: remote");
@@ -75,18 +95,20 @@ fn a_state_file_on_the_web_reads_and_sets_files_from_there() {
     publish(&project, "1.0.0");
     project.write("site/team/words/first.txt", "read");
     project.write("site/second.txt", "set");
+    sh(&project, "mkdir site/team/packed; cp site/hello-1.0.0.tgz site/team/packed");
     project.write(
         "site/team/state.yaml.gotmpl",
         r#"releases:
 - name: a
   chart: ../hello-1.0.0.tgz
-  values: [{word: '{{ readFile "words/first.txt" }}-{{ isFile "absent.txt" }}'}]
+  values: [{word: '{{ readFile "words/first.txt" }}-{{ isFile "absent.txt" }}-{{ readFile "../second.txt" }}'}]
+- {name: c, chart: packed/hello-1.0.0.tgz}
 - {name: b, chart: ../hello-1.0.0.tgz, set: [{name: word, file: ../second.txt}]}
 "#,
     );
     let site = serve(&project);
     project.write("helmfile.yaml", format!("helmfiles: ['{}/team/state.yaml.gotmpl']", site.url));
-    project.orch("template").succeeds().mentions("hello-1.0.0-read-false").mentions("hello-1.0.0-set");
+    project.orch("template").succeeds().mentions("hello-1.0.0-read-false-set").mentions("hello-1.0.0-set");
 }
 
 #[test]

@@ -209,3 +209,31 @@ fn a_scheme_of_a_plugin_goes_through_helm() {
     template(&project, repositories, hello("")).succeeds().mentions("hello-1.0.0-plain");
     template(&project, json!([]), json!({"chart": "bucket://site/hello-1.0.0.tgz"})).succeeds().mentions("hello-1.0.0");
 }
+
+#[test]
+fn of_two_addresses_for_one_name_the_last_in_a_file_and_the_first_file_count_as_under_helmfile() {
+    let project = project();
+    publish(&project, "1.0.0");
+    sh(
+        &project,
+        "mv site old; helm package charts/hello --version 2.0.0 -d site/new; helm repo index site/new; mv old site",
+    );
+    let site = serve(&project);
+    let file = |name: &str, folders: [&str; 2]| {
+        let repositories = folders.map(|folder| json!({"name": "mine", "url": format!("{}/{folder}", site.url)}));
+        project.write(
+            &format!("{name}.yaml"),
+            format!("repositories: {}\nreleases: [{{name: {name}, chart: mine/hello}}]", json!(repositories)),
+        );
+    };
+    file("a", ["old", "new"]);
+    file("b", ["old", "old"]);
+    project.write("helmfile.yaml", "helmfiles: [a.yaml, b.yaml]");
+    project
+        .orch("template")
+        .succeeds()
+        .mentions("hello-2.0.0")
+        .omits("hello-1.0.0")
+        .mentions("an earlier file says so");
+    project.run("helmfile", &["template"]).succeeds().mentions("hello-2.0.0-plain").omits("hello-1.0.0-plain");
+}

@@ -79,13 +79,47 @@ fn an_encrypted_document_may_stand_inside_the_state_file() {
 }
 
 #[test]
-fn a_secret_number_under_set_keeps_its_digits_and_warns_if_not_its_type() {
+fn a_secret_number_under_set_keeps_its_digits_and_warns_of_its_type() {
     let project = project();
     let sets = |number: &str| {
         project.write("number", number);
         let set = json!([{"name": "word", "value": "ref+file://number"}]);
         template(&project, json!([]), json!({"chart": "./charts/hello", "set": set})).succeeds()
     };
-    sets("5432").mentions("hello-1.0.0-5432").omits("warning");
+    sets("5432").mentions("hello-1.0.0-5432").mentions("`word` reaches the chart as a float");
     sets("123456789012").mentions("hello-1.0.0-123456789012").mentions("`word` reaches the chart as text");
+}
+
+#[test]
+fn an_open_number_under_set_stays_whole_though_a_secret_equals_it() {
+    let project = project();
+    project.write("port", "5432").write("charts/hello/templates/kind.yaml", "kind: {{ kindOf .Values.port }}");
+    let release = json!({"chart": "./charts/hello", "values": [{"word": "ref+file://port"}], "set": [{"name": "port", "value": 5432}]});
+    template(&project, json!([]), release).succeeds().mentions("kind: int64").omits("warning");
+}
+
+#[test]
+fn a_secret_stays_masked_in_the_form_that_helm_gives_it() {
+    let project = project();
+    project.write("charts/hello/templates/map.yaml", "{{ fail (print `got ` .Values.word ` and ` .Values.pin) }}");
+    project.write("word", r"ta\wny{feather").write("secrets.yaml", "pin: 12345678");
+    let (values, set) =
+        (json!([{"pin": "ref+file://secrets.yaml#/pin"}]), json!([{"name": "word", "value": "ref+file://word"}]));
+    template(&project, json!([]), json!({"chart": "./charts/hello", "values": values, "set": set}));
+    project.orch("template --debug").exits(1).mentions("got ******** and ********").omits("feather");
+}
+
+#[test]
+fn a_deployed_secret_stays_masked_once_its_reference_or_release_is_gone() {
+    let project = Project::on_clusters(Helm::V4);
+    let holding = |value| [crate::support::objects::config_map("app", value)];
+    project.write("word", "tawny-feather").declare_app(&holding("ref+file://word"), json!({})).orch("apply").succeeds();
+    for settings in [json!({}), json!({"installed": false})] {
+        project
+            .declare_app(&holding("open"), settings)
+            .orch("diff")
+            .succeeds()
+            .mentions("value: '********'")
+            .omits("tawny");
+    }
 }
