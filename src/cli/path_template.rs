@@ -19,7 +19,9 @@ pub fn render(
     more: &[(&'static str, &str)],
 ) -> Result<PathBuf> {
     let (file, folder) = (&node.file, &node.file.place.working_folder);
-    let (path, absolute) = (file.path.strip_prefix(folder).unwrap_or(&file.path), file.path.to_string_lossy());
+    // helmfile names a file by its whole path unless it has entered its folder.
+    let within = file.path.strip_prefix(folder).ok().filter(|_| file.place.folder == *folder);
+    let (path, absolute) = (within.unwrap_or(&file.path), file.path.to_string_lossy());
     let state = vec![
         ("BaseName", Data::string(&path.with_extension("").to_string_lossy())),
         ("Path", Data::string(&path.to_string_lossy())),
@@ -33,5 +35,5 @@ pub fn render(
     ];
     fields.extend(more.iter().map(|(name, text)| (*name, Data::string(text))));
     let (text, data) = (Text::of(&Source::new(flag, template)), Data::object("the path's context", fields));
-    Ok(state::clean(&folder.join(services.evaluator.render(Syntax::Go, &text, &data, folder, folder)?.as_str())))
+    Ok(state::clean(&folder.join(services.evaluator.render(Syntax::LaxGo, &text, &data, folder, folder)?.as_str())))
 }

@@ -13,5 +13,7 @@ pub mod strays;
 
 pub use changes::{Change, DiffOptions, Line, ObjectDiff};
 pub use diff::{diff, diff_live};
-pub use object::{Manifest, Object, ObjectRef, Owner, group_of, is_kept, items, owner_of, text};
+pub use object::{
+    Manifest, Object, ObjectRef, Owner, group_of, holds_crds, is_kept, items, owner_of, text, without_own_sources,
+};
 pub use readiness::{Readiness, pod_troubles, readiness, selects};

@@ -127,7 +127,14 @@ impl Object {
         if text(&body, "/kind").ends_with("List") && text(&body, "/metadata/name").is_empty() || body["kind"] == "List"
         {
             let listed = body.get_mut("items").and_then(Json::as_array_mut).map(std::mem::take);
-            listed.into_iter().flatten().for_each(|item| Self::collect(item, None, namespace, found));
+            for mut item in listed.into_iter().flatten() {
+                // The items of a typed list may leave their type to it.
+                if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
+                    item["kind"] = text(&body, "/kind").trim_end_matches("List").into();
+                    item["apiVersion"] = body["apiVersion"].clone();
+                }
+                Self::collect(item, None, namespace, found);
+            }
         } else if body.as_object().is_some_and(|fields| !fields.is_empty()) {
             let api_version = text(&body, "/apiVersion").to_owned();
             let named = Some(text(&body, "/metadata/namespace")).filter(|named| !named.is_empty());
@@ -147,8 +154,9 @@ impl Object {
         annotation(&self.body, "helm.sh/hook").into_iter().flat_map(|events| events.split(',')).map(str::trim)
     }
 
+    /// Whether it is a hook that only `helm test` runs.
     pub fn is_test(&self) -> bool {
-        self.hook_events().any(|event| event.starts_with("test"))
+        self.hook_events().next().is_some() && self.hook_events().all(|event| event.starts_with("test"))
     }
 
     /// The body as Helm sends it for `owner`.
@@ -192,12 +200,9 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Adds the objects of the chart's file at `path`, if it lies in a `crds/` folder.
-    pub fn add_crd_file(&mut self, path: &str, content: &[u8], namespace: &str) -> Result<()> {
-        if is_crd_file(&format!("chart/{path}")) && [".yaml", ".yml", ".json"].iter().any(|end| path.ends_with(end)) {
-            for document in documents(&String::from_utf8_lossy(content)) {
-                self.crds.extend(Object::parse(document, namespace)?);
-            }
+    pub fn add_crd_file(&mut self, content: &[u8], namespace: &str) -> Result<()> {
+        for document in documents(&String::from_utf8_lossy(content)) {
+            self.crds.extend(Object::parse(document, namespace)?);
         }
         Ok(())
     }
@@ -237,6 +242,21 @@ fn source_of(document: &str) -> Option<&str> {
     document.trim_start().lines().next()?.strip_prefix("# Source: ")
 }
 
+/// Whether Helm takes the file at `path` within a chart for CRDs.
+pub fn holds_crds(path: &str) -> bool {
+    is_crd_file(&format!("chart/{path}")) && [".yaml", ".yml", ".json"].iter().any(|end| path.ends_with(end))
+}
+
+/// Helm prints a CRD file as it is. One that was itself made by `helm template` names templates as its source.
+pub fn without_own_sources(render: String, path: &str, content: &[u8]) -> String {
+    let (name, content) = (path.rsplit('/').next().unwrap_or(path), String::from_utf8_lossy(content));
+    if !content.contains("# Source: ") {
+        return render;
+    }
+    let printed = format!("{name}\n{}", content.trim_start_matches('\u{feff}').trim_end());
+    render.replace(&printed, &printed.replace("\n# Source: ", "\n# From: "))
+}
+
 /// Matches `CHART/crds/…`, with any number of `charts/NAME/` between.
 fn is_crd_file(path: &str) -> bool {
     path.split('/').skip(1).step_by(2).find(|folder| *folder != "charts") == Some("crds")
@@ -261,6 +281,25 @@ mod tests {
         assert_eq!(names(&manifest.crds), ["web/A/a", "web/B/b"]);
         assert_eq!(names(&manifest.objects), ["other/C/c", "web/D/d"]);
         assert_eq!(names(&manifest.hooks), ["web/Job/e"]);
+    }
+
+    #[test]
+    fn the_items_of_a_typed_list_take_their_type_from_it() {
+        let manifest =
+            Manifest::parse("apiVersion: v1\nkind: SecretList\nitems: [{metadata: {name: a}}]", "web").unwrap();
+        assert_eq!(
+            (names(&manifest.objects), &*manifest.objects[0].api_version),
+            (vec!["web/Secret/a".to_owned()], "v1")
+        );
+    }
+
+    #[test]
+    fn a_hook_that_an_upgrade_runs_too_is_no_test() {
+        let is_test = |events| {
+            let hook = format!("kind: Job\nmetadata: {{annotations: {{helm.sh/hook: '{events}'}}}}");
+            Object::parse(&hook, "web").unwrap()[0].is_test()
+        };
+        assert_eq!(["test", "test-success", "post-upgrade,test"].map(is_test), [true, true, false]);
     }
 
     #[test]

@@ -155,7 +155,10 @@ impl Hooks {
         let (services, hook) = (&self.services, &subject.hooks()[index]);
         let (owned, command, error) = (subject.clone(), command.to_owned(), error.cloned());
         let render = move |services: &Services| {
-            let release = owned.node.as_ref().map(|node| &*node.release);
+            // A hook may be what mends the lock file.
+            let locked = |node: &Node| super::job::locked(services, node).unwrap_or_else(|_| node.release.clone());
+            let release = owned.node.as_ref().map(locked);
+            let release = release.as_deref();
             let occasion = Occasion { event, command: &command, error: error.as_ref(), file: &owned.file, release };
             occasion.render(&services.evaluator, &owned.hooks()[index])
         };

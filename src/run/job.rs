@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
 use crate::helm::{self, Set, Verb};
 use crate::source::{Chart, ChartRequest, Customization};
-use crate::state::{self, Assignment, ReleaseValues, SetFlag, ValuesReader, World};
+use crate::state::{self, Assignment, ReleaseValues, SetFlag, ValuesReader};
 use crate::value::Value;
 
 /// Where a chart is rendered.
@@ -88,7 +88,8 @@ pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
 pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Prepared>) -> Result<Prepared> {
     let mut prepared = address(services, node)?;
     let chart_file = |name: &str| read_from_chart(services, node, name);
-    let mut reader = ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file);
+    let release = locked(services, node)?;
+    let mut reader = ValuesReader::new(&services.evaluator, &node.file, &release, &chart_file);
     let values = reader.values(&value_flags(services, node))?;
     if let Some(kept) = kept {
         (prepared.job.chart, prepared.chart) = (kept.job.chart.clone(), kept.chart.clone());
@@ -117,6 +118,15 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
     }
     prepared.job.secret_paths = values.secret_paths;
     Ok(prepared)
+}
+
+/// The release with the version of the lock file, which is what its values and hooks see.
+pub fn locked(services: &Services, node: &Node) -> Result<Arc<state::Release>> {
+    let mut release = node.release.clone();
+    if let Some(version) = services.world.sources.locked_version(&chart_request(services, node))? {
+        Arc::make_mut(&mut release).spec.version.text = version;
+    }
+    Ok(release)
 }
 
 /// The values alone. The chart is fetched only for a `chart://` entry.
@@ -208,9 +218,14 @@ fn final_chart(
     let generator_values = helm_values(&values.for_generator());
     let template = |chart: &Path, extra: &[String]| {
         let helm::Settings { kube_version, api_versions, skip_schema_validation, .. } = job.settings.clone();
+        let mut values = generator_values.clone();
+        // As in helmfile, the defaults are also given as a file, which makes their nulls count.
+        if let Ok(defaults) = std::fs::read(chart.join("values.yaml")) {
+            values.layers.insert(0, helm::Layer { name: "the chart's values.yaml".to_owned(), yaml: defaults.into() });
+        }
         let job = Job {
             chart: Some(ChartFiles { path: chart.to_owned(), ..ChartFiles::default() }),
-            values: generator_values.clone(),
+            values,
             settings: helm::Settings { kube_version, api_versions, skip_schema_validation, ..Default::default() },
             ..job.clone()
         };
@@ -222,7 +237,7 @@ fn final_chart(
         }
         Ok(services.runtime.block_on(services.engine.run_helm(&job, Verb::Template, &extra))?.stdout)
     };
-    let render = |path: &Path| Ok(reader.render(path, &services.world.text(path)?)?.into_string());
+    let render = |path: &Path, folder: &Path| Ok(reader.render_manifest(path, folder)?.into_string());
     let customization = Customization {
         json_patches: json_patches?,
         strategic_merge_patches: strategic_merge_patches?,

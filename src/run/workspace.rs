@@ -2,12 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::Services;
 use super::config::Order;
 use super::hooks::{Hooks, Moment, Subject};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Graph, NeedsPolicy, Node, Shard, skipped_file_warnings};
+use crate::process::changed_at;
 use crate::state::{self, FileKey, Project, Stale};
 
 /// Which releases take part.
@@ -50,9 +52,28 @@ impl Workspace {
             read_at: HashMap::new(),
             settled_at: Moment::default(),
         };
+        let began = SystemTime::now();
         workspace.evaluate(Stale::default()).await?;
+        workspace.warn_of_values_that_programs_wrote(began);
         skipped_file_warnings(&workspace.project, environment).into_iter().for_each(|warning| services.warn(warning));
         Ok(workspace)
+    }
+
+    /// State files are evaluated side by side, so a values file that their `exec` writes has the content of any one.
+    fn warn_of_values_that_programs_wrote(&self, since: SystemTime) {
+        let mut first_slot = HashMap::new();
+        for node in self.graph.nodes().filter(|node| node.selected && self.services.world.has_asked_outside()) {
+            for (entry, name) in node.release.spec.values.iter().filter_map(|entry| Some((entry, entry.as_str()?))) {
+                let path = state::clean(&node.file.place.folder.join(name));
+                let is_shared = *first_slot.entry(path.clone()).or_insert(node.slot) != node.slot;
+                if is_shared && path.metadata().is_ok_and(|facts| changed_at(&facts) > since) {
+                    let warning =
+                        Diagnostic::new(format!("a template has written `{name}`, which several state files use"));
+                    let hint = "all get the same content: write a file for each, or write it in a `prepare` hook";
+                    self.services.warn(warning.at(&entry.origin).hint(hint));
+                }
+            }
+        }
     }
 
     async fn evaluate(&mut self, stale: Stale) -> Result<()> {

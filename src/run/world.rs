@@ -117,6 +117,12 @@ impl World for Machine {
         })
     }
 
+    fn in_real_folder(&self, path: &Path) -> PathBuf {
+        let own = path.parent().filter(|_| self.sources.address_of(path).is_none());
+        let real = own.and_then(|folder| folder.canonicalize().ok()).zip(path.file_name());
+        real.map_or_else(|| path.to_owned(), |(folder, name)| folder.join(name))
+    }
+
     fn is_remote(&self, name: &str) -> bool {
         source::is_remote(name)
     }

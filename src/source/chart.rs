@@ -78,6 +78,11 @@ impl Chart {
         }
     }
 
+    pub(super) fn as_kustomization(&self, version: &str) -> Option<Self> {
+        let is_both = self.form == Form::Chart && self.path.join("kustomization.yaml").is_file();
+        is_both.then(|| Self::unwrapped(&self.path, Form::Kustomization, self.stored.clone(), version))
+    }
+
     /// Helm writes each `Chart.yaml` anew when it packs a chart, so those count by what they say.
     pub(super) fn has_content_of(&self, other: &Self) -> bool {
         let said = |bytes: &[u8]| serde_yaml::from_slice::<serde_yaml::Value>(bytes).ok();

@@ -62,6 +62,10 @@ pub(super) fn read_folder(root: &Path) -> Result<Files> {
             if rules.iter().any(|rule| rule.ignores(&relative, is_folder)) {
                 continue;
             }
+            // Only helm minds a link that leads nowhere.
+            if facts.is_err() && path.is_symlink() && !root.join(super::chart::METADATA).exists() {
+                continue;
+            }
             let facts = facts.map_err(cannot("read", &path))?;
             size += facts.len();
             if size > LARGEST {

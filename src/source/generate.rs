@@ -25,8 +25,8 @@ pub struct Customization<'a> {
     /// Runs `helm template` on a chart with the release's name, namespace and values, and these further arguments.
     /// It leaves out `setString`, as helmfile does, and the post-renderer, which runs on the generated chart.
     pub template: Template<'a>,
-    /// Renders a manifest that ends in `.gotmpl` or `.j2` with the release's template data.
-    pub render: &'a dyn Fn(&Path) -> Result<String>,
+    /// Renders a manifest that ends in `.gotmpl` or `.j2` with the release's template data, from within a folder.
+    pub render: &'a dyn Fn(&Path, &Path) -> Result<String>,
     pub include_crds: bool,
 }
 
@@ -48,6 +48,9 @@ impl Sources {
         if !rendered && spec.dependencies.is_empty() {
             return Ok(chart);
         }
+        // Once there is anything to generate, helmfile prefers a kustomization to a Chart.yaml beside it.
+        let chart = chart.as_kustomization(&spec.version).map_or(chart, Arc::new);
+        let rendered = rendered || chart.form != Form::Chart;
         let generated = self.generated_files(&chart, request, customization).and_then(|files| {
             let folder = self.store.private_folder()?.join(&chart.name);
             write_folder(&folder, &files)?;
@@ -180,6 +183,7 @@ impl Sources {
 /// The manifests of a folder or a file, by their path in a chart.
 fn raw_manifests(chart: &Chart, customization: &Customization) -> Result<Files> {
     let mut manifests = Files::new();
+    let folder = chart.path.parent().filter(|_| chart.form == Form::OneManifest).unwrap_or(&chart.path);
     // A template sorts after the file that it replaces.
     for (name, bytes) in &chart.stored {
         let plain_name = name.strip_suffix(".gotmpl").or_else(|| name.strip_suffix(".j2"));
@@ -192,7 +196,9 @@ fn raw_manifests(chart: &Chart, customization: &Customization) -> Result<Files> 
         };
         let shown = path.to_string_lossy();
         let text = match plain_name {
-            Some(_) => Text::generated((customization.render)(&path)?, &crate::diagnostic::Origin::named(&*shown)),
+            Some(_) => {
+                Text::generated((customization.render)(&path, folder)?, &crate::diagnostic::Origin::named(&*shown))
+            }
             None => Text::of(&yaml::decode(&shown, bytes)?),
         };
         // A fault is easier to place here than in what helm says of the generated chart.

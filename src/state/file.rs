@@ -32,7 +32,7 @@ pub struct StateFile {
     pub(super) withheld: Value,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Release {
     /// Its labels include the built-in ones.
     pub spec: ReleaseSpec,

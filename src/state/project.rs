@@ -126,8 +126,9 @@ impl Walk<'_> {
         let group = |(index, (child, found)): (usize, &(&Child, Found))| {
             let paths = state_files(&*self.evaluator.world, &found.path)?;
             let node = |path: &PathBuf| {
+                // helmfile enters a file's folder only if it has no siblings. Then `..` starts where a link leads.
+                let path = &if paths.len() == 1 { self.evaluator.world.in_real_folder(path) } else { path.clone() };
                 let folder = path.parent().unwrap_or(path).to_owned();
-                // helmfile enters a file's folder only if it has no siblings to run beside it.
                 let working_folder = if paths.len() == 1 { folder.clone() } else { place.working_folder.clone() };
                 let place = Place { folder, working_folder, web_address: found.web_address.clone() };
                 let mut key = parent.map(|(entry, _)| entry.key.clone()).unwrap_or_default();

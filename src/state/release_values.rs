@@ -14,7 +14,7 @@ use super::set_entries::{self, Assignment, SetFlag};
 use super::state_values::top_level_map;
 use super::world::{Evaluator, Reading, syntax_of};
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text, mask};
-use crate::template::Data;
+use crate::template::{Data, Syntax};
 use crate::value::merge::{Rule, merge};
 use crate::value::{Key, Kind, Value};
 use crate::yaml::{self, Dialect};
@@ -160,11 +160,18 @@ impl<'a> ValuesReader<'a> {
     }
 
     /// A file's text, rendered if its name makes it a template.
-    pub fn render(&self, path: &Path, source: &Arc<Source>) -> Result<Text> {
+    fn render(&self, path: &Path, source: &Arc<Source>) -> Result<Text> {
         let Some(syntax) = syntax_of(path) else { return Ok(Text::of(source)) };
         let Place { folder, working_folder, .. } = &self.file.place;
         let folder = path.parent().filter(|parent| parent.is_absolute()).unwrap_or(folder);
         self.evaluator.render(syntax, &Text::of(source), &self.data, folder, working_folder)
+    }
+
+    /// The same for a manifest of the chart in `folder`, where helmfile forgives a missing key.
+    pub fn render_manifest(&self, path: &Path, folder: &Path) -> Result<Text> {
+        let syntax = syntax_of(path).filter(|syntax| *syntax != Syntax::Go).unwrap_or(Syntax::LaxGo);
+        let text = Text::of(&self.evaluator.world.text(path)?);
+        self.evaluator.render(syntax, &text, &self.data, folder, &self.file.place.working_folder)
     }
 
     fn layer(&mut self, entry: &Value, prefix: &str, what: &str) -> Result<Option<Layer>> {

@@ -22,6 +22,8 @@ pub trait World: Host + Send {
     fn text(&self, path: &Path) -> Result<Arc<Source>>;
     /// A path as messages show it.
     fn display(&self, path: &Path) -> String;
+    /// A file with the links in its folder resolved.
+    fn in_real_folder(&self, path: &Path) -> PathBuf;
     fn is_remote(&self, name: &str) -> bool;
     /// A local copy of a remote file or folder, or nothing if the remote side lacks it.
     fn fetch(&self, address: &str, ignore_missing_branch: bool) -> Result<Option<PathBuf>>;

@@ -57,9 +57,14 @@ pub(super) struct Context<'a> {
     pub engine: &'a Engine,
     pub folder: &'a Path,
     pub host: &'a dyn Host,
+    pub is_lax: bool,
 }
 
 impl Runtime for Context<'_> {
+    fn forgives_missing_keys(&self) -> bool {
+        self.is_lax
+    }
+
     fn call(&self, function: usize, args: &Args, site: &Site) -> Result<Data> {
         let (name, _, run) = ALL[function];
         let data = run(&Call { name, args, site, context: self }).map_err(|error| {

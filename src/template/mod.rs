@@ -57,6 +57,8 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Syntax {
     Go,
+    /// Go, where a missing key gives nothing and is no error.
+    LaxGo,
     Jinja,
 }
 
@@ -80,10 +82,10 @@ impl Engine {
 
     /// Renders `text`. Relative paths and partials are found in `folder`.
     pub fn render(&self, syntax: Syntax, text: &Text, data: &Data, folder: &Path, host: &dyn Host) -> Result<Text> {
-        let context = Context { engine: self, folder, host };
+        let context = Context { engine: self, folder, host, is_lax: syntax == Syntax::LaxGo };
         match syntax {
-            Syntax::Go if !text.as_str().contains("{{") => Ok(text.clone()),
-            Syntax::Go => context.render_go(text, data, None)?.finish(),
+            Syntax::Go | Syntax::LaxGo if !text.as_str().contains("{{") => Ok(text.clone()),
+            Syntax::Go | Syntax::LaxGo => context.render_go(text, data, None)?.finish(),
             Syntax::Jinja => jinja::render(text, data, &context),
         }
     }

@@ -11,6 +11,7 @@ mod fleet;
 mod helmfile_flags;
 mod locks;
 mod ordering;
+mod real_charts;
 mod repairs;
 mod repository;
 mod sources;

@@ -248,6 +248,18 @@ impl Target<'_> {
         flags
     }
 
+    /// `deployed` is helm's own render, since a chart may render differently each time.
+    async fn reassert(&self, addresses: &[Address], deployed: &Manifest) -> Result<()> {
+        let apis = self.cluster.apis();
+        for object in &deployed.objects {
+            let id = apis.canonical(&object.id);
+            let Some(address) = addresses.iter().find(|address| address.id == id) else { continue };
+            let restored = self.cluster.write(address, Write::MergePatch, &object.owned_by(&self.owner())).await;
+            restored.map_err(|error| Diagnostic::from(error).context(format!("cannot restore {id}")))?;
+        }
+        Ok(())
+    }
+
     async fn finish(&self, basis: &Basis, survey: &Survey, history: Option<History>) -> Result<()> {
         let Some(render) = survey.render.as_ref().filter(|_| !self.cancel.is_stopped()) else { return Ok(()) };
         let ran_helm = history.is_some();
@@ -255,9 +267,11 @@ impl Target<'_> {
             Some(history) => history,
             None => self.history().await?,
         };
-        for (address, body) in survey.reassert.iter().filter(|_| ran_helm) {
-            let restored = self.cluster.write(address, Write::MergePatch, body).await;
-            restored.map_err(|error| Diagnostic::from(error).context(format!("cannot restore {}", address.id)))?;
+        if ran_helm
+            && !survey.reassert.is_empty()
+            && let Some(record) = self.load_latest(&mut history).await?
+        {
+            self.reassert(&survey.reassert, &record.manifest(&self.id.namespace)?).await?;
         }
         let installed_crds = render.manifest.crds.iter().filter(|_| survey.base.objects.is_empty());
         let crds: Vec<&Object> =

@@ -155,7 +155,8 @@ impl Target<'_> {
             };
             previous = match read {
                 Ok(lease) => lease,
-                Err(error) if matches!(error.code, 403 | 422) => {
+                // An admission webhook that names no code refuses with 400.
+                Err(error) if matches!(error.code, 400 | 403 | 422) => {
                     let warning =
                         Diagnostic::new("cannot take Leases, so nothing keeps two runs apart, as under helmfile");
                     self.warn_for_cluster(warning.note(error.brief()));

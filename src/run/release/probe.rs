@@ -45,7 +45,7 @@ struct Finding {
     meets_conflicts: bool,
     unread: Option<ObjectRef>,
     inherited: Option<ObjectRef>,
-    reassert: Option<(Address, Json)>,
+    reassert: Option<Address>,
     terminating: Option<(Address, String)>,
 }
 
@@ -70,7 +70,9 @@ impl Target<'_> {
         let brought: HashSet<_> =
             render.manifest.crds.iter().filter(|_| brings_crds).filter_map(Object::defines).collect();
         let originals: HashMap<_, _> = base.objects.iter().map(|object| (apis.canonical(&object.id), object)).collect();
-        let may_be_renamed = render.reads.revision && history.base().is_some_and(|base| base.number == 1);
+        // A rollback, which no run marks, may have brought the first revision's objects back.
+        let may_be_renamed =
+            render.reads.revision && history.base().is_some_and(|base| base.number == 1 || base.run.is_none());
         let mut probes = Vec::new();
         for object in render.manifest.objects.iter().filter(|object| !object.id.name.is_empty()) {
             match apis.exactly(object) {
@@ -145,7 +147,7 @@ impl Target<'_> {
             && !object.id.is_built_in()
             && (taken || differs && (mode.unsettled || self.engine.options.drift))
         {
-            finding.reassert = Some((address.clone(), body.clone()));
+            finding.reassert = Some(address.clone());
         }
         if !differs && original.is_some_and(|original| original.body == object.body) {
             return Ok(());

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use bstr::ByteSlice;
+
 use super::engine::compute;
 use super::target::Target;
 use crate::cluster::{Apis, Record, locked};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::{Layer, Values, Verb};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, holds_crds, without_own_sources};
 use crate::plan::chart_reads::Reads;
 use crate::plan::{Inputs, digest};
+
+const OBSOLETE_CRD: &str = "apiVersion: apiextensions.k8s.io/v1beta1";
 
 #[derive(Debug)]
 pub struct Render {
@@ -154,13 +158,19 @@ impl Target<'_> {
         let chart = self.job.chart.as_ref().ok_or_else(|| Diagnostic::new("the release has no chart"))?;
         let wants_crds = !settings.skip_crds && !settings.has(&["--skip-crds"]);
         // Helm knows which subcharts are enabled. But a post-renderer would hide where an object came from.
-        let from_files = (wants_crds && settings.post_renders()).then(|| chart.files.clone());
-        flags.extend((wants_crds && from_files.is_none()).then(|| "--include-crds".to_owned()));
+        // And against a cluster helm would refuse an obsolete CRD, which an upgrade never looks at.
+        let crd_files: Vec<_> =
+            chart.files.iter().filter(|(path, _)| wants_crds && holds_crds(path)).cloned().collect();
+        let from_files =
+            settings.post_renders() || crd_files.iter().any(|(_, content)| content.contains_str(OBSOLETE_CRD));
+        flags.extend((wants_crds && !from_files).then(|| "--include-crds".to_owned()));
         let printed = self.run_helm(Verb::Render, values, &flags).await?;
         compute(move || {
-            let mut manifest = Manifest::parse(&printed.stdout, &namespace)?;
-            for (path, content) in from_files.iter().flat_map(|files| files.iter()) {
-                manifest.add_crd_file(path, content, &namespace)?;
+            let text =
+                crd_files.iter().fold(printed.stdout, |text, (path, content)| without_own_sources(text, path, content));
+            let mut manifest = Manifest::parse(&text, &namespace)?;
+            for (_, content) in crd_files.iter().filter(|_| from_files) {
+                manifest.add_crd_file(content, &namespace)?;
             }
             Ok(manifest)
         })

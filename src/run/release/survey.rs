@@ -47,7 +47,7 @@ pub struct Survey {
     /// Objects new to the release that exist already, and are taken over or hold data.
     pub inherited: Vec<ObjectRef>,
     /// Custom resources that a client-side helm would leave as they are, though they differ.
-    pub reassert: Vec<(Address, Json)>,
+    pub reassert: Vec<Address>,
     /// Objects that a killed run had begun to recreate, each with its uid.
     pub terminating: Vec<(Address, String)>,
 }

@@ -123,6 +123,13 @@ impl Target<'_> {
     /// Looks once more, since helm may have taken minutes.
     pub async fn sweep(&self, object: &ObjectRef, uid: &str) -> Result<()> {
         let address = self.locate(object)?;
+        // Helm's own render may hold more than the one that was planned with.
+        if let Some(deployed) = self.history().await?.deployed() {
+            let (apis, stored) = (self.cluster.apis(), self.load(deployed).await?.manifest(&self.id.namespace)?);
+            if stored.objects.iter().any(|held| apis.canonical(&held.id) == *object) {
+                return Err(Diagnostic::new(format!("{object} is part of the deployed revision, and stays")));
+            }
+        }
         match self.cluster.get(&address).await? {
             Some(live)
                 if live["metadata"]["uid"] == uid

@@ -14,6 +14,7 @@ const MAX_FRAMES: usize = 20 * limits::TEMPLATE_DEPTH;
 /// Runs the functions of a [`super::Library`].
 pub trait Runtime {
     fn call(&self, function: usize, args: &Args, site: &Site) -> Result<Data>;
+    fn forgives_missing_keys(&self) -> bool;
 }
 
 /// A template and the text that it was parsed from.
@@ -411,6 +412,9 @@ impl<'a> Frame<'a> {
         match found {
             Some(_) if !arguments.is_empty() || piped.is_some() => Err(not_a_function(&format!("`.{name}`"))),
             Some(data) => Ok(data),
+            None if self.executor.runtime.forgives_missing_keys() && matches!(receiver, Data::Map(_) | Data::Nil) => {
+                Ok(Data::Nil)
+            }
             None => {
                 Err(missing_field(receiver, self.text.as_str().get(operand.at..field.at).unwrap_or_default(), name))
             }

@@ -150,3 +150,64 @@ with_each_helm! {
         project.orch("diff --detailed-exitcode").succeeds();
     }
 }
+
+/// The `says` lines that orch renders, which must be helmfile's too.
+fn said_by_both(project: &Project, file: &str) -> Vec<String> {
+    let said = |program| {
+        let printed = project.run(program, &["--file", file, "template", "--skip-deps"]).succeeds().stdout;
+        printed
+            .lines()
+            .filter_map(|line| Some(line.trim().strip_prefix("says:")?.trim().to_owned()))
+            .collect::<Vec<_>>()
+    };
+    let ours = said(env!("CARGO_BIN_EXE_orch"));
+    assert_eq!(ours, said("helmfile"));
+    ours
+}
+
+fn saying(words: &str) -> String {
+    format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  says: {words}\n")
+}
+
+#[test]
+fn a_generated_chart_keeps_the_nulls_of_its_defaults() {
+    let project = project();
+    write_chart(&project, "charts/hello/charts/side", "");
+    project.write("charts/hello/values.yaml", "word: top\nside: {word: null}");
+    project.write("helmfile.yaml", "releases: [{name: a, chart: ./charts/hello, forceNamespace: forced}]");
+    assert_eq!(said_by_both(&project, "helmfile.yaml"), ["side-1.0.0-", "hello-1.0.0-top"]);
+}
+
+#[test]
+fn a_templated_manifest_forgives_missing_keys_and_reads_from_the_top_of_its_folder() {
+    let project = project();
+    project.write("plain/word.txt", "top").write("plain/sub/word.txt", "sub");
+    project.write("plain/sub/a.yaml.gotmpl", saying("{{ .Values.no.key | default `x` }}-{{ readFile `word.txt` }}"));
+    project.write("helmfile.yaml", "releases: [{name: a, chart: ./plain}]");
+    assert_eq!(said_by_both(&project, "helmfile.yaml"), ["x-top"]);
+}
+
+#[test]
+fn a_kustomization_wins_over_a_chart_beside_it_and_minds_no_dangling_link() {
+    let project = project();
+    for folder in ["charts/hello", "alone"] {
+        project.write(&format!("{folder}/kustomization.yaml"), "resources: [map.yaml]");
+        project.write(&format!("{folder}/map.yaml"), saying("kustomized"));
+    }
+    sh(&project, "ln -s nowhere alone/result");
+    project.write(
+        "helmfile.yaml",
+        "releases: [{name: a, chart: ./charts/hello, forceNamespace: z}, {name: b, chart: ./alone}]",
+    );
+    assert_eq!(said_by_both(&project, "helmfile.yaml"), ["kustomized", "kustomized"]);
+}
+
+#[test]
+fn paths_in_a_linked_folder_start_where_the_link_leads() {
+    let project = project();
+    project
+        .write("real/app/helmfile.yaml", "releases: [{name: a, chart: ../../charts/hello, values: [../common.yaml]}]");
+    project.write("real/common.yaml", "word: real").write("envs/common.yaml", "word: beside-the-link");
+    sh(&project, "ln -s ../real/app envs/prod");
+    assert_eq!(said_by_both(&project, "envs/prod/helmfile.yaml"), ["hello-1.0.0-real"]);
+}

@@ -237,3 +237,19 @@ fn of_two_addresses_for_one_name_the_last_in_a_file_and_the_first_file_count_as_
         .mentions("an earlier file says so");
     project.run("helmfile", &["template"]).succeeds().mentions("hello-2.0.0-plain").omits("hello-1.0.0-plain");
 }
+
+#[test]
+fn values_and_hooks_see_the_locked_version_as_under_helmfile() {
+    let project = project();
+    publish(&project, "1.0.0");
+    let (mut release, site) = (hello("~1.0.0"), serve(&project));
+    release["values"] = json!(["word.yaml.gotmpl"]);
+    release["hooks"] = json!([crate::support::objects::hook("cleanup", "echo '{{ .Release.Version }}' > seen")]);
+    project.write("word.yaml.gotmpl", "word: v{{ .Release.ChartVersion }}");
+    template(&project, mine(&site.url, json!({})), release).succeeds();
+    project.orch("deps").succeeds();
+    for program in [env!("CARGO_BIN_EXE_orch"), "helmfile"] {
+        project.write("seen", "").run(program, &["template"]).succeeds().mentions("hello-1.0.0-v1.0.0");
+        assert_eq!(project.read("seen"), "1.0.0\n", "{program}");
+    }
+}

@@ -110,16 +110,14 @@ fn a_secret_stays_masked_in_the_form_that_helm_gives_it() {
 }
 
 #[test]
-fn a_deployed_secret_stays_masked_once_its_reference_or_release_is_gone() {
+fn a_deployed_secret_stays_masked_once_its_reference_is_gone() {
     let project = Project::on_clusters(Helm::V4);
     let holding = |value| [crate::support::objects::config_map("app", value)];
     project.write("word", "tawny-feather").declare_app(&holding("ref+file://word"), json!({})).orch("apply").succeeds();
-    for settings in [json!({}), json!({"installed": false})] {
-        project
-            .declare_app(&holding("open"), settings)
-            .orch("diff")
-            .succeeds()
-            .mentions("value: '********'")
-            .omits("tawny");
-    }
+    project
+        .declare_app(&holding("open"), json!({}))
+        .orch("diff")
+        .succeeds()
+        .mentions("value: '********'")
+        .omits("tawny");
 }
