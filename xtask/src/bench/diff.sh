@@ -1,6 +1,7 @@
 #!/bin/sh
-# Stands in for `helm diff upgrade RELEASE CHART`. It makes only the helm calls that a diff cannot do without,
+# Stands in for `helm diff upgrade`. It makes only the helm calls that a diff cannot do without,
 # which are fewer than helm-diff's, so it errs in helmfile's favour.
+[ "$2" != --allow-unreleased ] || shift
 release=$2 chart=$3 inputs=--dry-run=server
 shift 3
 for word; do

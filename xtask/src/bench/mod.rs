@@ -17,6 +17,7 @@ struct Job {
     name: &'static str,
     /// The folder of a generated project.
     project: &'static str,
+    /// A word such as `NAME=value` sets a variable.
     arguments: &'static str,
     /// The best of this many runs counts.
     runs: usize,
@@ -28,7 +29,7 @@ const RACE: [Job; 6] = [
     Job { name: "template, 60 releases", project: "60", arguments: "template", runs: 1 },
     Job { name: "first apply", project: "60", arguments: "apply", runs: 1 },
     Job { name: "apply, no change", project: "60", arguments: "apply", runs: 2 },
-    Job { name: "apply, one change", project: "60", arguments: "apply --state-values-set bump=team0-app0", runs: 1 },
+    Job { name: "apply, one change", project: "60", arguments: "BUMP=team0-app0 apply", runs: 1 },
     Job { name: "sync, uneven graph", project: "60", arguments: "--file graph.yaml sync", runs: 1 },
 ];
 const FLEET_SIZE: usize = 1200;
@@ -50,7 +51,9 @@ pub fn run(orch: Option<PathBuf>, chosen: &[String]) -> Result<()> {
 
 fn command(lab: &Lab, program: &Path, project: &str, arguments: &str) -> Result<Command> {
     let mut command = lab.command(program, HELM4)?;
-    command.current_dir(lab.folder().join(project)).args(arguments.split(' '));
+    let words = || arguments.split(' ');
+    command.envs(words().filter_map(|word| word.split_once('='))).args(words().filter(|word| !word.contains('=')));
+    command.current_dir(lab.folder().join(project));
     Ok(command)
 }
 
@@ -93,8 +96,7 @@ fn fleet(orch: &Path) -> Result<()> {
     let lab = Lab::start_without_controllers(CLUSTERS)?;
     projects::teams(&lab.folder().join("fleet"), FLEET_SIZE, 30, CLUSTERS)?;
     println!("\n| {FLEET_SIZE} releases on three clusters | Time | Peak memory | API requests |\n|---|--:|--:|--:|");
-    for (name, arguments) in
-        [("first apply", "apply"), ("no change", "apply"), ("one change", "apply --state-values-set bump=team0-app0")]
+    for (name, arguments) in [("first apply", "apply"), ("no change", "apply"), ("one change", "BUMP=team0-app0 apply")]
     {
         let before = lab.requests()?;
         let Usage { seconds, megabytes } = measure(&mut command(&lab, orch, "fleet", arguments)?, 1)?;

@@ -31,14 +31,14 @@ releases:
 
 const RELEASE_VALUES: &str = r#"{{- $service := index .Values.services .Release.Name }}
 image:
-  tag: {{ eq .Values.bump .Release.Name | ternary "2.0.0" $service.tag | quote }}
+  tag: {{ eq (env "BUMP") .Release.Name | ternary "2.0.0" $service.tag | quote }}
 resources: {{ index .Values.sizes $service.size | toJson }}
 podLabels: {{ toYaml $service.labels | nindent 2 }}
 podAnnotations:
   settings: {{ toYaml $service | sha256sum | quote }}
 "#;
 
-/// One file for each team, all sharing one values file and the chart of `helm create`. The value `bump`
+/// One file for each team, all sharing one values file and the chart of `helm create`. The variable BUMP
 /// names a release that gets another image. With `contexts`, the teams are spread over those.
 pub fn teams(folder: &Path, releases: usize, teams: usize, contexts: &[&str]) -> Result<()> {
     let service = |number: usize| {
@@ -50,7 +50,7 @@ pub fn teams(folder: &Path, releases: usize, teams: usize, contexts: &[&str]) ->
         )
     };
     let services: Map<_, _> = (0..releases).map(service).collect();
-    let values = json!({"bump": "", "services": services, "sizes": {"small": {"limits": {"cpu": "100m"}}}});
+    let values = json!({"services": services, "sizes": {"small": {"limits": {"cpu": "100m"}}}});
     files::write(&folder.join("values.yaml"), format!("{values:#}"))?;
     files::write(
         &folder.join("environments.yaml"),
