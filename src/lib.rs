@@ -29,6 +29,8 @@ mod fetch;
 mod secret;
 mod source;
 
+mod release;
+
 mod run;
 
 mod report;

@@ -11,7 +11,7 @@ use super::client::Request;
 use super::{Address, ApiError, Cluster, marks};
 use crate::graph::ReleaseId;
 use crate::manifest::text;
-use crate::plan::{Claim, Lock};
+use crate::plan::{Claim, LeaseState};
 use crate::process;
 
 /// A Lease lapses this long after its last renewal.
@@ -33,7 +33,7 @@ impl Lease {
         self.0["metadata"]["annotations"][name].as_str()
     }
 
-    pub fn lock(&self, now: Timestamp) -> Lock {
+    pub fn lock(&self, now: Timestamp) -> LeaseState {
         let renewed = text(&self.0, "/spec/renewTime").parse::<Timestamp>().unwrap_or_default();
         let lasts = self.0["spec"]["leaseDurationSeconds"].as_i64().unwrap_or(0);
         let lapsed = now.duration_since(renewed).as_secs() >= lasts;
@@ -44,7 +44,7 @@ impl Lease {
             });
         let holder = (!self.holder().is_empty() && !lapsed && !gone).then(|| self.holder().to_owned());
         let claim = self.annotation(marks::CLAIM).and_then(|claim| serde_json::from_str::<Claim>(claim).ok());
-        Lock { holder, claim: claim.map(|claim| Claim { until: claim.until.min(now.as_second()), ..claim }) }
+        LeaseState { holder, claim: claim.map(|claim| Claim { until: claim.until.min(now.as_second()), ..claim }) }
     }
 }
 

@@ -3,7 +3,7 @@
 pub mod chart_reads;
 mod fingerprint;
 mod history;
-mod lock;
+mod liveness;
 mod policy;
 pub mod removed_api;
 mod step;
@@ -11,7 +11,7 @@ mod trouble;
 
 pub use fingerprint::{Inputs, digest};
 pub use history::{History, Revision, Status};
-pub use lock::{Claim, Holder, Lock, Operation, span};
+pub use liveness::{Claim, Holder, LeaseState, Operation, span};
 pub use policy::{Consent, Expected, Policy};
 pub use step::{Desired, Goal, Observed, Step, forecast, next_step};
 pub use trouble::{Repair, Trouble};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{History, Holder, Lock, Policy, Repair, Revision, Status, Trouble};
+use super::{History, Holder, LeaseState, Policy, Repair, Revision, Status, Trouble};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -24,7 +24,7 @@ pub struct Desired {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     pub history: History,
-    pub lock: Lock,
+    pub lock: LeaseState,
     /// Helm must run: the render or the live objects differ, or the command is `sync`.
     pub outdated: bool,
     pub troubles: Vec<Trouble>,

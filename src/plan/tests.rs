@@ -108,7 +108,7 @@ fn a_lapsed_lease_condemns_its_own_record_and_no_other() {
         let claim = Claim { run: "dead-run".into(), revision: 1, operation, until: NOW - 10 };
         let observed = Observed {
             history: history(records),
-            lock: Lock { holder: None, claim: Some(claim) },
+            lock: LeaseState { holder: None, claim: Some(claim) },
             ..Observed::default()
         };
         assert_eq!(outline(&desired(Goal::Present), observed, &Policy::default()), want, "{operation:?} {records:?}");
@@ -174,7 +174,7 @@ fn situations() -> impl Strategy<Value = (Desired, Observed, Policy)> {
     let observed = (records, lock, any::<bool>(), subsequence(every_trouble(), 0..6).prop_shuffle()).prop_map(
         |(records, (holder, claim), outdated, troubles)| Observed {
             history: history(&records),
-            lock: Lock { holder, claim },
+            lock: LeaseState { holder, claim },
             outdated,
             troubles,
         },

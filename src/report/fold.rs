@@ -6,12 +6,12 @@ use indexmap::IndexMap;
 
 use super::words;
 use crate::manifest::Line;
-use crate::run::Record;
+use crate::run::ReleaseReport;
 
 /// One release on every cluster where the same happens to it.
 pub struct Group<'a> {
-    pub first: &'a Record,
-    pub records: Vec<&'a Record>,
+    pub first: &'a ReleaseReport,
+    pub records: Vec<&'a ReleaseReport>,
     /// How it stands to the same release elsewhere, if that is worth a look.
     pub oddity: Option<String>,
     /// Most other clusters get something else.
@@ -28,8 +28,8 @@ impl Group<'_> {
     }
 }
 
-fn places(records: &[&Record]) -> String {
-    let place = |record: &&Record| {
+fn places(records: &[&ReleaseReport]) -> String {
+    let place = |record: &&ReleaseReport| {
         if record.wave.is_some() { record.environment.clone() } else { record.target.kube_context.clone() }
     };
     records.iter().map(place).collect::<Vec<_>>().join(", ")
@@ -44,7 +44,7 @@ struct Sameness<'a> {
     changes: Vec<(String, Vec<&'a Line>)>,
 }
 
-fn sameness(record: &Record) -> Sameness<'_> {
+fn sameness(record: &ReleaseReport) -> Sameness<'_> {
     let is_change = |line: &&Line| matches!(line, Line::Added(_) | Line::Removed(_));
     let changes =
         record.diffs.iter().map(|diff| (words::object_heading(diff), diff.lines.iter().filter(is_change).collect()));
@@ -58,13 +58,13 @@ fn sameness(record: &Record) -> Sameness<'_> {
 }
 
 /// The releases that have something to show, in the order of their first cluster.
-pub fn fold(records: &[Record]) -> Vec<Group<'_>> {
-    let mut groups: IndexMap<Sameness, Vec<&Record>> = IndexMap::new();
+pub fn fold(records: &[ReleaseReport]) -> Vec<Group<'_>> {
+    let mut groups: IndexMap<Sameness, Vec<&ReleaseReport>> = IndexMap::new();
     records.iter().for_each(|record| groups.entry(sameness(record)).or_default().push(record));
-    let mut variants: HashMap<(&str, &str), Vec<&Vec<&Record>>> = HashMap::new();
+    let mut variants: HashMap<(&str, &str), Vec<&Vec<&ReleaseReport>>> = HashMap::new();
     groups.iter().for_each(|(key, members)| variants.entry(key.release).or_default().push(members));
-    let is_shown = |members: &&Vec<&Record>| !words::is_unchanged(members[0]) || !members[0].notices.is_empty();
-    let group = |(key, members): (&Sameness, &Vec<&'_ Record>)| {
+    let is_shown = |members: &&Vec<&ReleaseReport>| !words::is_unchanged(members[0]) || !members[0].notices.is_empty();
+    let group = |(key, members): (&Sameness, &Vec<&'_ ReleaseReport>)| {
         let others = &variants[&key.release];
         let larger = others.iter().filter(|other| other.len() > members.len()).max_by_key(|other| other.len());
         let quiet = others.iter().find(|other| !is_shown(other));

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::words;
 use crate::diagnostic::mask;
 use crate::manifest::{Change, ObjectDiff};
-use crate::run::{Action, Outcome, Record, Summary};
+use crate::run::{Action, Outcome, ReleaseReport, Summary};
 
 const VERSION: u32 = 1;
 
@@ -55,7 +55,7 @@ fn masked(text: impl ToString) -> String {
     mask::apply(&text.to_string()).into_owned()
 }
 
-fn release(record: &Record) -> Release<'_> {
+fn release(record: &ReleaseReport) -> Release<'_> {
     let all = |texts: &[String]| texts.iter().map(masked).collect();
     let blockers = (!record.blockers.is_empty()).then(|| masked(record.blockers.join("\n")));
     Release {
@@ -92,7 +92,7 @@ pub fn report(command: &str, summary: &Summary) -> String {
 
 /// One line, with the fields and words of helm-diff's `--output json`, and the release besides.
 pub fn changed_objects(summary: &Summary) -> String {
-    let object = |record: &Record, diff: &ObjectDiff| {
+    let object = |record: &ReleaseReport, diff: &ObjectDiff| {
         let change = match diff.change {
             Change::Added | Change::Missing => "ADD",
             Change::Removed => "REMOVE",

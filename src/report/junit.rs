@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::words;
 use crate::diagnostic::mask;
-use crate::run::{Outcome, Record, Summary};
+use crate::run::{Outcome, ReleaseReport, Summary};
 
 /// Text that stays text in an attribute or an element. XML cannot hold most control characters at all.
 fn escape(text: &str) -> String {
@@ -20,7 +20,7 @@ fn failure(message: &str, details: &str) -> String {
     format!("<failure message=\"{}\">{}</failure>", escape(message), escape(details))
 }
 
-fn case(record: &Record) -> String {
+fn case(record: &ReleaseReport) -> String {
     let (outcome, _) = words::outcome(record);
     let remarks = words::remarks(record).map(|(label, _, text)| format!("{label}: {text}"));
     let heading = format!("{}, {outcome} {}", words::action(record), words::extent(record));
@@ -43,17 +43,17 @@ fn counts(tests: usize, failures: usize, skipped: usize) -> String {
     format!("tests=\"{tests}\" failures=\"{failures}\" errors=\"0\" skipped=\"{skipped}\"")
 }
 
-fn count(records: &[&Record], more_failures: usize) -> String {
+fn count(records: &[&ReleaseReport], more_failures: usize) -> String {
     let failures = records.iter().filter(|record| record.is_failure()).count();
     let skipped = records.iter().filter(|record| record.outcome == Outcome::Skipped).count();
     counts(records.len() + more_failures, failures + more_failures, skipped)
 }
 
 pub fn report(command: &str, summary: &Summary) -> String {
-    let mut suites: IndexMap<&str, Vec<&Record>> = IndexMap::new();
+    let mut suites: IndexMap<&str, Vec<&ReleaseReport>> = IndexMap::new();
     summary.records.iter().for_each(|record| suites.entry(&record.environment).or_default().push(record));
     // An error of the run is a case of its own, unless it only sums up releases that have failed.
-    let errors = if summary.records.iter().any(Record::is_failure) { &[] } else { &summary.errors[..] };
+    let errors = if summary.records.iter().any(ReleaseReport::is_failure) { &[] } else { &summary.errors[..] };
     let totals = count(&summary.records.iter().collect::<Vec<_>>(), errors.len());
     let mut xml =
         format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"orch {command}\" {totals}>\n");

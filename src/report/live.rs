@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use super::console::{Palette, Tone};
 use super::{summary, words};
 use crate::graph::ReleaseId;
-use crate::run::{Action, Record};
+use crate::run::{Action, ReleaseReport};
 
 /// A release with work that has not finished.
 pub struct Open {
@@ -22,8 +22,8 @@ pub struct Open {
     pub output: String,
 }
 
-impl From<&Record> for Open {
-    fn from(record: &Record) -> Self {
+impl From<&ReleaseReport> for Open {
+    fn from(record: &ReleaseReport) -> Self {
         let (label, needs, wave) = (summary::label(record), record.needs.clone(), record.wave.clone());
         Self { label, needs, wave, started: None, doing: String::new(), waiting: None, output: String::new() }
     }

@@ -11,7 +11,7 @@ use super::{json, plan, summary, words};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::process::Surroundings;
-use crate::run::{Event, Observer, Record, Summary};
+use crate::run::{Event, Observer, ReleaseReport, Summary};
 use crate::state::Level;
 
 const REDRAW: Duration = Duration::from_millis(150);
@@ -162,7 +162,7 @@ impl Progress {
         }
     }
 
-    fn finished(&self, record: &Record) {
+    fn finished(&self, record: &ReleaseReport) {
         let mut board = self.board();
         let open = board.open.shift_remove(&record.id);
         if words::is_unchanged(record) && open.is_none()

@@ -5,13 +5,13 @@ use indexmap::IndexMap;
 use super::console::{Palette, Tone};
 use super::words;
 use crate::diagnostic::Diagnostic;
-use crate::run::{Outcome, Record, Summary};
+use crate::run::{Outcome, ReleaseReport, Summary};
 
 const WRAP: usize = 100;
 /// Releases that are named in front of an error which they share.
 const NAMED: usize = 4;
 
-pub fn label(record: &Record) -> String {
+pub fn label(record: &ReleaseReport) -> String {
     match record.wave {
         Some(_) => format!("{} [{}]", record.target, record.environment),
         None => record.target.to_string(),
@@ -19,7 +19,7 @@ pub fn label(record: &Record) -> String {
 }
 
 /// One line for a release that had work.
-pub fn line(record: &Record, width: usize, palette: Palette) -> String {
+pub fn line(record: &ReleaseReport, width: usize, palette: Palette) -> String {
     let (word, tone) = words::outcome(record);
     let revision =
         record.revision.filter(|_| record.outcome != Outcome::Skipped).map(|number| format!("revision {number}"));
@@ -30,7 +30,7 @@ pub fn line(record: &Record, width: usize, palette: Palette) -> String {
 }
 
 pub fn outcomes(summary: &Summary, palette: Palette) -> String {
-    let (unchanged, others): (Vec<&Record>, Vec<&Record>) =
+    let (unchanged, others): (Vec<&ReleaseReport>, Vec<&ReleaseReport>) =
         summary.records.iter().partition(|record| words::is_unchanged(record));
     let width = others.iter().map(|record| label(record).chars().count()).max().unwrap_or(0);
     let mut rows: Vec<String> = Vec::new();

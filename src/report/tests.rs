@@ -3,24 +3,24 @@ use super::{json, junit, markdown, plan};
 use crate::diagnostic::{Diagnostic, mask};
 use crate::graph::ReleaseId;
 use crate::manifest::{Change, Line, ObjectDiff};
-use crate::run::{Action, Outcome, Record, Summary};
+use crate::run::{Action, Outcome, ReleaseReport, Summary};
 
-fn upgrade(cluster: &str, name: &str, lines: Vec<Line>) -> Record {
+fn upgrade(cluster: &str, name: &str, lines: Vec<Line>) -> ReleaseReport {
     let id = ReleaseId { kube_context: cluster.into(), namespace: "web".into(), name: name.into() };
     let (api_version, kind) = ("v1".into(), "ConfigMap".into());
     let diff =
         ObjectDiff { api_version, kind, namespace: "web".into(), name: name.into(), change: Change::Changed, lines };
-    Record {
+    ReleaseReport {
         target: id.clone(),
         id,
         action: Action::Upgrade,
         outcome: Outcome::Planned,
         diffs: vec![diff],
-        ..Record::default()
+        ..ReleaseReport::default()
     }
 }
 
-fn summary(records: impl IntoIterator<Item = Record>) -> Summary {
+fn summary(records: impl IntoIterator<Item = ReleaseReport>) -> Summary {
     Summary { records: records.into_iter().collect(), ..Summary::default() }
 }
 
@@ -45,8 +45,11 @@ fn a_change_that_five_clusters_share_shows_once_and_the_sixth_stands_out() {
 #[test]
 fn markdown_fits_a_comment_and_keeps_failures() {
     let long = |number: usize| (0..300).map(|line| Line::Added(format!("key{line}: {number}"))).collect();
-    let failed =
-        Record { outcome: Outcome::Failed, error: Some(Diagnostic::new("no luck")), ..upgrade("a", "last", vec![]) };
+    let failed = ReleaseReport {
+        outcome: Outcome::Failed,
+        error: Some(Diagnostic::new("no luck")),
+        ..upgrade("a", "last", vec![])
+    };
     for count in [3, 40, 2000] {
         let records = (0..count).map(|number| upgrade("a", &format!("app{number}"), long(number)));
         let text = markdown::report("apply", &summary(records.chain([failed.clone()])));
@@ -58,8 +61,10 @@ fn markdown_fits_a_comment_and_keeps_failures() {
 #[test]
 fn hostile_text_stays_text() {
     let hostile = "</details>|```\u{1b}<img src=x>&";
-    let record =
-        Record { error: Some(Diagnostic::new(hostile)), ..upgrade("a", hostile, vec![Line::Added("````".into())]) };
+    let record = ReleaseReport {
+        error: Some(Diagnostic::new(hostile)),
+        ..upgrade("a", hostile, vec![Line::Added("````".into())])
+    };
     let text = markdown::report("apply", &summary([record.clone()]));
     let row = text.lines().find(|line| line.starts_with("| a/")).unwrap();
     assert!(!row.contains(['<', '`']) && row.matches('|').count() == 5, "{row}");
@@ -71,7 +76,8 @@ fn hostile_text_stays_text() {
 #[test]
 fn a_secret_is_masked_before_any_format_escapes_it() {
     mask::register("wren<&>\"_4471");
-    let record = Record { error: Some(Diagnostic::new("bad key wren<&>\"_4471")), ..upgrade("a", "api", vec![]) };
+    let record =
+        ReleaseReport { error: Some(Diagnostic::new("bad key wren<&>\"_4471")), ..upgrade("a", "api", vec![]) };
     for render in [json::report, junit::report, markdown::report] {
         let text = render("apply", &summary([record.clone()]));
         assert!(text.contains("bad key") && !text.contains("4471"), "{text}");

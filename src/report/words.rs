@@ -2,13 +2,13 @@
 
 use super::console::Tone;
 use crate::manifest::{Change, Line, ObjectDiff};
-use crate::run::{Action, Outcome, Record, Summary};
+use crate::run::{Action, Outcome, ReleaseReport, Summary};
 
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub fn sign(record: &Record) -> (&'static str, Tone) {
+pub fn sign(record: &ReleaseReport) -> (&'static str, Tone) {
     match record.action {
         _ if record.known_after.is_some() => ("?", Tone::Change),
         Action::Install => ("+", Tone::Good),
@@ -18,7 +18,7 @@ pub fn sign(record: &Record) -> (&'static str, Tone) {
     }
 }
 
-pub fn action(record: &Record) -> &'static str {
+pub fn action(record: &ReleaseReport) -> &'static str {
     match record.action {
         _ if record.known_after.is_some() => "unknown",
         Action::Install => "install",
@@ -29,7 +29,7 @@ pub fn action(record: &Record) -> &'static str {
     }
 }
 
-pub fn outcome(record: &Record) -> (&'static str, Tone) {
+pub fn outcome(record: &ReleaseReport) -> (&'static str, Tone) {
     match (record.outcome, record.action) {
         (Outcome::Ok, Action::Install) => ("installed", Tone::Good),
         (Outcome::Ok, Action::Upgrade) => ("upgraded", Tone::Good),
@@ -44,12 +44,12 @@ pub fn outcome(record: &Record) -> (&'static str, Tone) {
     }
 }
 
-pub fn is_unchanged(record: &Record) -> bool {
+pub fn is_unchanged(record: &ReleaseReport) -> bool {
     record.outcome == Outcome::Ok && !record.has_work()
 }
 
 /// Such as `postgres 15.2.0 → 15.3.1, 2 objects`.
-pub fn extent(record: &Record) -> String {
+pub fn extent(record: &ReleaseReport) -> String {
     let chart = match &record.old_version {
         _ if record.version.is_empty() => None,
         Some(old) if *old != record.version => Some(format!("{} {old} → {}", record.chart, record.version)),
@@ -61,7 +61,7 @@ pub fn extent(record: &Record) -> String {
 }
 
 /// Repairs, blockers and notices, each with its label.
-pub fn remarks(record: &Record) -> impl Iterator<Item = (&'static str, Tone, &String)> {
+pub fn remarks(record: &ReleaseReport) -> impl Iterator<Item = (&'static str, Tone, &String)> {
     let lists = [
         ("repair", Tone::Change, &record.repairs),
         ("blocked", Tone::Bad, &record.blockers),
@@ -101,7 +101,7 @@ fn tally<'a>(words: impl Iterator<Item = &'a str>, order: &[&str]) -> String {
 
 /// Such as `1 to install, 58 unchanged. 1 blocked.`
 pub fn plan_totals(summary: &Summary) -> String {
-    let word = |record: &Record| match action(record) {
+    let word = |record: &ReleaseReport| match action(record) {
         _ if record.outcome == Outcome::Failed => "failed",
         "install" => "to install",
         "upgrade" => "to upgrade",

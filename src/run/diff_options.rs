@@ -134,9 +134,9 @@ mod tests {
             assert_eq!(read(text).0.options.context, context, "{text}");
         }
         let (comparison, settings, warnings) =
-            read("-q --suppress Job --output=simple --disable-validation --dry-run=server");
+            read("-q --suppress Input --output=simple --disable-validation --dry-run=server");
         assert!(comparison.options.suppress_secrets && comparison.names_only && settings.disable_validation);
-        assert_eq!((comparison.options.suppress, warnings), (vec!["Job".to_owned()], vec![]));
+        assert_eq!((comparison.options.suppress, warnings), (vec!["Input".to_owned()], vec![]));
     }
 
     #[test]

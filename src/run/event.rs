@@ -1,6 +1,6 @@
 //! What a run tells whoever watches it.
 
-use super::{Action, Record, Summary};
+use super::{Action, ReleaseReport, Summary};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::state::Level;
@@ -27,7 +27,7 @@ pub enum Event<'a> {
     Output(Option<&'a ReleaseId>, &'a str),
     /// A line from helm that is shown at once.
     LiveOutput(&'a ReleaseId, &'a str),
-    Finished(&'a Record),
+    Finished(&'a ReleaseReport),
 }
 
 pub trait Observer: Send + Sync {

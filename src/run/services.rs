@@ -9,15 +9,15 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::config::Config;
-use super::disk::Pins;
 use super::flags::Flags;
-use super::release::{self, Engine};
-use super::world::Machine;
+use super::project::disk::Pins;
+use super::project::world::Machine;
 use super::{Event, Observer, SavedPlan};
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::fetch::Outside;
 use crate::graph::ReleaseId;
 use crate::process::{Cancel, Surroundings};
+use crate::release::{self, Engine};
 use crate::secret::Secrets;
 use crate::source::{self, Sources};
 use crate::state::{self, Evaluator, Level, Spanned, World};

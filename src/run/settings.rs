@@ -6,11 +6,11 @@ use clap::ValueEnum;
 
 use super::Services;
 use super::flags::{TrackMode, words};
-use super::release::Tracking;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
 use crate::helm;
 use crate::plan::Policy;
+use crate::release::Tracking;
 use crate::state::{self, UpdateStrategy};
 
 /// A key that both a release and `helmDefaults` can have.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 
-use super::workspace::Selection;
+use super::project::workspace::Selection;
 use super::{Services, Workspace};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{NeedsPolicy, Node};
@@ -43,7 +43,7 @@ impl Visit {
         let selection = Selection { needs: self.needs, ..Selection::default() };
         let mut workspace = Workspace::load(services, &services.options.environment, selection).await?;
         let has_hooks = |workspace: &Workspace, slot: usize| {
-            let fires = |subject: &super::hooks::Subject| {
+            let fires = |subject: &super::project::hooks::Subject| {
                 subject.listens(HookEvent::Prepare) || subject.listens(HookEvent::Cleanup)
             };
             self.hooks != HookLevel::None && workspace.hook_subjects(slot).iter().any(fires)

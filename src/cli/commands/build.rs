@@ -6,8 +6,9 @@ use crate::cli::{Invocation, Status};
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::graph::Node;
 use crate::run::flags::Flags;
+use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
-use crate::run::{Services, Workspace, job};
+use crate::run::{Services, Workspace};
 use crate::state::field::Field;
 use crate::state::{ReleaseSpec, StateFile, StateSpec};
 use crate::value::Value;
@@ -30,7 +31,11 @@ impl Build {
                 let nodes: Vec<Node> = workspace.listed(*slot).cloned().collect();
                 let build = move |services: &Services| {
                     let release = |node: &Node| {
-                        if self.embed_values { job::embedded(services, node) } else { Ok(node.release.spec.clone()) }
+                        if self.embed_values {
+                            capture::embedded(services, node)
+                        } else {
+                            Ok(node.release.spec.clone())
+                        }
                     };
                     Ok(document(services, &file, nodes.iter().map(release).collect::<Result<_>>()?))
                 };

@@ -12,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Shard;
 use crate::report::{ReportFile, write_reports};
 use crate::run::flags::{DiffFlags, Flags, NeedsFlags, RenderFlags, RepairFlags, UpgradeFlags, ValueFlags};
-use crate::run::{Action, Mode, Record, Request, SavedPlan, Services, Summary};
+use crate::run::{Action, Mode, ReleaseReport, Request, SavedPlan, Services, Summary};
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Running")]
@@ -121,7 +121,7 @@ impl Ending<'_> {
             console.error(&blockers.fold(error, Diagnostic::note));
         }
         // `sync` upgrades every release, so there an upgrade is no news by itself.
-        let is_change = |record: &Record| {
+        let is_change = |record: &ReleaseReport| {
             let is_routine = self.mode == Mode::Sync && record.action == Action::Upgrade;
             record.has_work() && !(is_routine && record.diffs.is_empty() && record.repairs.is_empty())
         };

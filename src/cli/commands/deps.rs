@@ -7,8 +7,9 @@ use crate::cli::{Invocation, Status};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
 use crate::run::flags::Flags;
+use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit, at_once};
-use crate::run::{Services, Workspace, job};
+use crate::run::{Services, Workspace};
 
 #[derive(Args)]
 pub struct Deps {
@@ -44,7 +45,7 @@ impl Deps {
             let update = |nodes: &Vec<Node>| {
                 let nodes = nodes.clone();
                 services.compute(move |services: &Services| {
-                    let requests: Vec<_> = nodes.iter().map(|node| job::chart_request(services, node)).collect();
+                    let requests: Vec<_> = nodes.iter().map(|node| capture::chart_request(services, node)).collect();
                     services.world.sources.update_dependencies(&requests)
                 })
             };
@@ -68,7 +69,7 @@ impl Repos {
                 let add = move |services: &Services| {
                     services.world.sources.add_repositories(
                         &file,
-                        job::helm_binary(services, &file),
+                        capture::helm_binary(services, &file),
                         replace,
                         &arguments,
                     )?;

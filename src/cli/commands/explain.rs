@@ -10,8 +10,9 @@ use crate::diagnostic::{Diagnostic, Origin, Result, Text, mask};
 use crate::graph::Node;
 use crate::report::table;
 use crate::run::flags::{Flags, ValueFlags};
+use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
-use crate::run::{Services, Workspace, job};
+use crate::run::{Services, Workspace};
 use crate::state::{self, World};
 use crate::value::Value;
 use crate::value::merge::{Rule, merge};
@@ -71,7 +72,7 @@ enum Step {
 }
 
 fn explain(services: &Services, node: &Node, key: &str) -> Result<String> {
-    let values = job::values(services, node)?;
+    let values = capture::values(services, node)?;
     let mut merged = values.merged();
     for assignment in &values.assignments {
         let sets_an_item = assignment.argument.split('=').next().is_some_and(|name| name.contains('['));

@@ -10,9 +10,10 @@ use super::{Concurrency, build};
 use crate::cli::{Invocation, Status, path_template};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
+use crate::run::Services;
 use crate::run::flags::Flags;
+use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
-use crate::run::{Services, job};
 use crate::state::{ReleaseSpec, Spanned, World};
 
 const USUAL_FOLDER: &str = "{{ .OutputDir }}/{{ .Release.Namespace }}/{{ .Release.KubeContext }}/{{ .Release.Name }}/\
@@ -71,7 +72,7 @@ impl Fetch {
     }
 
     fn fetch(&self, services: &Services, node: &Node) -> Result<Option<PathBuf>> {
-        let chart = services.world.sources.chart(&job::chart_request(services, node))?;
+        let chart = services.world.sources.chart(&capture::chart_request(services, node))?;
         let (parent, template) = (self.output_dir.as_deref().unwrap_or_default(), self.output_dir_template.as_deref());
         let Some(template) = template.or((!parent.is_empty()).then_some(USUAL_FOLDER)) else { return Ok(None) };
         let written = node.file.chart_of(&node.release);

@@ -12,7 +12,7 @@ use crate::graph::{NeedsPolicy, Node};
 use crate::helm::{Printed, Verb};
 use crate::run::Services;
 use crate::run::flags::{Flags, NeedsFlags, ValueFlags, seconds};
-use crate::run::job::{self, Reach};
+use crate::run::project::capture::{self, Reach};
 use crate::run::visit::{HookLevel, Visit};
 
 #[derive(Args)]
@@ -158,16 +158,16 @@ impl Each {
                 arguments.extend(["--file".to_owned(), test_files(path).map_err(|error| error.at(node.origin()))?]);
             }
             // Helm 4 takes `--color` for a flag of its own.
-            if self.colour && !services.engine.helm(job::helm_binary(&services, &node.file)).await?.is_v4() {
+            if self.colour && !services.engine.helm(capture::helm_binary(&services, &node.file)).await?.is_v4() {
                 arguments.push("--color".to_owned());
             }
         }
         let prepare = move |services: &Services| match reads_the_chart {
-            true => job::prepare(services, &node, Reach::Offline, None),
-            false => job::address(services, &node),
+            true => capture::prepare(services, &node, Reach::Offline, None),
+            false => capture::address(services, &node),
         };
         let prepared = services.compute(prepare).await?;
-        services.engine.run_helm(&prepared.job, self.verb, &arguments).await.map(Some)
+        services.engine.run_helm(&prepared.input, self.verb, &arguments).await.map(Some)
     }
 }
 

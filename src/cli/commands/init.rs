@@ -11,8 +11,9 @@ use crate::graph::Node;
 use crate::helm::Helm;
 use crate::report::table;
 use crate::run::flags::Flags;
+use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
-use crate::run::{Services, Workspace, job};
+use crate::run::{Services, Workspace};
 use crate::state::{DEFAULT_NAMES, Hook, JINJA_NAME, StateFile};
 
 #[derive(Args)]
@@ -39,7 +40,10 @@ impl Init {
                 for (slot, file) in
                     slots.iter().filter_map(|slot| Some((*slot, workspace.project.slots[*slot].file()?)))
                 {
-                    helms.insert(located(job::helm_binary(&services, file), &file.place.working_folder), String::new());
+                    helms.insert(
+                        located(capture::helm_binary(&services, file), &file.place.working_folder),
+                        String::new(),
+                    );
                     needs.extend(of_file(file));
                     needs.extend(workspace.wanted(slot).flat_map(|node| of_release(&services, node)));
                 }
@@ -109,7 +113,7 @@ fn of_release(services: &Services, node: &Node) -> Vec<(String, String)> {
     let is_patched =
         [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers].iter().any(|list| !list.is_empty());
     let is_kustomization = node.file.place.folder.join(&chart.text).join("kustomization.yaml").exists();
-    let kustomize = located(job::kustomize_binary(services, &node.file), &node.file.place.working_folder);
+    let kustomize = located(capture::kustomize_binary(services, &node.file), &node.file.place.working_folder);
     let programs = [
         (is_patched || is_kustomization, kustomize.as_str(), "the generated chart"),
         (!spec.secrets.is_empty(), "sops", "the secrets"),

@@ -10,8 +10,9 @@ use crate::diagnostic::Result;
 use crate::graph::Node;
 use crate::report::table;
 use crate::run::flags::Flags;
+use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
-use crate::run::{Services, Workspace, job};
+use crate::run::{Services, Workspace};
 
 #[derive(Args)]
 pub struct List {
@@ -79,7 +80,7 @@ fn row(services: &Services, node: &Node) -> Result<Row> {
     let mut labels: Vec<_> = spec.labels.iter().collect();
     labels.sort_by_key(|(key, _)| *key);
     let labels: Vec<String> = labels.into_iter().map(|(key, value)| format!("{key}:{value}")).collect();
-    let locked = services.world.sources.locked_version(&job::chart_request(services, node))?;
+    let locked = services.world.sources.locked_version(&capture::chart_request(services, node))?;
     Ok(Row {
         name: node.id.name.clone(),
         namespace: node.id.namespace.clone(),

@@ -13,9 +13,10 @@ use crate::cli::{Invocation, Status, path_template};
 use crate::diagnostic::{Diagnostic, Result, Source, Text, mask};
 use crate::graph::Node;
 use crate::process::Launch;
+use crate::run::Services;
 use crate::run::flags::Flags;
+use crate::run::project::capture;
 use crate::run::visit::HookLevel;
-use crate::run::{Services, job};
 use crate::state::ReleaseSpec;
 use crate::state::field::Field;
 use crate::yaml::{self, Dialect};
@@ -95,7 +96,7 @@ async fn evaluate(services: &Arc<Services>, template: &str) -> Result<Vec<Ours>>
         let template = template.to_owned();
         let evaluate = move |services: &Services| {
             let (values, their_file) =
-                (job::values(services, &node)?, path_template::render(services, &node, "parity", &template, &[])?);
+                (capture::values(services, &node)?, path_template::render(services, &node, "parity", &template, &[])?);
             Ok(Ours { node, their_file, values: Json::from(&values.as_written()?), secret_paths: values.secret_paths })
         };
         async move { services.compute(evaluate).await }

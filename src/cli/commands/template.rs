@@ -12,7 +12,7 @@ use crate::graph::Node;
 use crate::helm::{Printed, Verb};
 use crate::run::Services;
 use crate::run::flags::{Flags, NeedsFlags, RenderFlags, ValueFlags};
-use crate::run::job::{self, Reach};
+use crate::run::project::capture::{self, Reach};
 use crate::run::visit::{HookLevel, Visit};
 
 pub const EXAMPLES: &str = "\
@@ -88,10 +88,10 @@ impl Template {
 impl Output {
     async fn render(self: Arc<Self>, services: Arc<Services>, node: Node) -> Result<Printed> {
         let prepare = move |services: &Services| {
-            Ok((job::prepare(services, &node, Reach::Offline, None)?, self.arguments(services, &node)?))
+            Ok((capture::prepare(services, &node, Reach::Offline, None)?, self.arguments(services, &node)?))
         };
         let (prepared, arguments) = services.compute(prepare).await?;
-        services.engine.run_helm(&prepared.job, Verb::Template, &arguments).await
+        services.engine.run_helm(&prepared.input, Verb::Template, &arguments).await
     }
 
     fn arguments(&self, services: &Services, node: &Node) -> Result<Vec<String>> {

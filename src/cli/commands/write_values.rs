@@ -10,9 +10,10 @@ use crate::cli::{Invocation, Status, path_template};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::cannot;
 use crate::graph::Node;
+use crate::run::Services;
 use crate::run::flags::{Flags, ValueFlags};
+use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
-use crate::run::{Services, job};
 use crate::state::World;
 use crate::yaml;
 
@@ -54,7 +55,7 @@ impl WriteValues {
 }
 
 fn content(services: &Services, node: &Node, template: &str) -> Result<(PathBuf, String)> {
-    let values = job::values(services, node)?;
+    let values = capture::values(services, node)?;
     if !values.assignments.is_empty() {
         let warning = Diagnostic::new("`set` entries and --set are not written, as in helmfile");
         services.warn(warning.hint("`orch explain RELEASE` shows the values with them"));

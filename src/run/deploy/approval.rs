@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use super::task::Task;
-use super::{Context, Deployment, Mode};
+use super::{Context, EnvironmentRun, Mode};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::run::saved_plan::{Entry, SavedPlan};
 use crate::run::{Event, Services, Summary};
 
 /// Whether to go on and make changes. `is_whole` is false if a shard or wave leaves releases to other runs.
-pub async fn approve(deployments: &[&Deployment], is_whole: bool) -> Result<bool> {
+pub async fn approve(deployments: &[&EnvironmentRun], is_whole: bool) -> Result<bool> {
     let Some(Context { services, request, .. }) = deployments.first().map(|first| &*first.context) else {
         return Ok(false);
     };
@@ -64,7 +64,7 @@ fn refuse_unknown(summary: &Summary) -> Result<()> {
     }
 }
 
-async fn entries(deployments: &[&Deployment]) -> Result<Vec<Entry>> {
+async fn entries(deployments: &[&EnvironmentRun]) -> Result<Vec<Entry>> {
     let (mut entries, mut clusters) = (Vec::new(), HashMap::new());
     for deployment in deployments {
         let engine = &deployment.context.services.engine;

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::task::{ChartUse, Task};
-use super::{Deployment, Mode};
+use super::{EnvironmentRun, Mode};
 use crate::hook::HookEvent;
-use crate::run::hooks::Subject;
-use crate::run::release::Intent;
+use crate::release::Intent;
+use crate::run::project::hooks::Subject;
 
 impl Task {
     /// Whether its turn runs a hook, which may do anything.
@@ -20,7 +20,7 @@ impl Task {
     }
 }
 
-impl Deployment {
+impl EnvironmentRun {
     /// The tasks that are sure to finish before this node's starts.
     fn tasks_before(&self, index: usize) -> Vec<usize> {
         let (graph, mode) = (&self.workspace.graph, self.context.request.mode);
@@ -62,7 +62,7 @@ impl Deployment {
                 }
             }
             if task.is_blocked() && earlier.iter().any(|other| other.has_clearing_hooks(mode)) {
-                task.prepared.iter_mut().for_each(|prepared| Arc::make_mut(prepared).job.hooks_come_first = true);
+                task.prepared.iter_mut().for_each(|prepared| Arc::make_mut(prepared).input.hooks_come_first = true);
                 (task.hooks_come_first, task.plan, task.prepared_at) = (true, None, self.context.hooks.now());
                 to_plan_again.push(number);
             }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::approval::confirm;
 use super::task::{ChartUse, Task};
-use super::{Context, Deployment, Mode};
+use super::{Context, EnvironmentRun, Mode};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
 use crate::hook::HookEvent;
-use crate::run::hooks::Hooks;
-use crate::run::release::Intent;
+use crate::release::Intent;
+use crate::run::project::hooks::Hooks;
 use crate::run::{Event, Outcome, Summary};
 use crate::state::StateFile;
 
@@ -53,7 +53,7 @@ impl Closing {
     }
 }
 
-impl Deployment {
+impl EnvironmentRun {
     pub(super) async fn open_file(&mut self, slot: usize) -> Result<Opening> {
         let context = self.context.clone();
         let is_unknown = self.file(slot).is_some_and(|file| file.unknown.is_some());
@@ -104,7 +104,7 @@ impl Deployment {
             // Only a hook may send a release elsewhere, and not someone who switches contexts meanwhile.
             let is_rerouted = hooks_before != self.planned_at.hooks
                 && (task.prepared.as_ref().zip(task.plan.as_ref()))
-                    .is_some_and(|(prepared, plan)| context.services.engine.is_rerouted(&prepared.job, plan));
+                    .is_some_and(|(prepared, plan)| context.services.engine.is_rerouted(&prepared.input, plan));
             if task.is_twin || is_rerouted || is_outdated && task.intent(context.request.mode) != Intent::Uninstall {
                 task.plan = None;
             }
@@ -117,7 +117,7 @@ impl Deployment {
         self.put_off_releases();
         self.reconsider_blockers().await;
         let after = numbers.iter().map(|number| self.tasks[*number].record(&context));
-        let differs = |(old, new): &(&crate::run::Record, crate::run::Record)| {
+        let differs = |(old, new): &(&crate::run::ReleaseReport, crate::run::ReleaseReport)| {
             (old.action, &old.diffs, &old.blockers) != (new.action, &new.diffs, &new.blockers)
         };
         let records = before.iter().zip(after).filter(differs).map(|(_, new)| new).collect();

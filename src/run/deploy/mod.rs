@@ -2,10 +2,10 @@
 
 mod approval;
 mod blockers;
-mod execution;
 mod file_turn;
 mod planning;
 mod prune;
+mod scheduler;
 mod task;
 mod turn;
 mod undo;
@@ -18,8 +18,8 @@ pub(super) use approval::approve;
 use indexmap::IndexMap;
 
 use self::task::Task;
-use super::disk::Pins;
-use super::hooks::{Hooks, Moment};
+use super::project::disk::Pins;
+use super::project::hooks::{Hooks, Moment};
 use super::{Services, Summary, UnknownFile, Workspace};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{NeedsPolicy, ReleaseId, Shard, explain_no_match};
@@ -81,7 +81,7 @@ struct FileState {
     started: bool,
 }
 
-pub(super) struct Deployment {
+pub(super) struct EnvironmentRun {
     context: Arc<Context>,
     workspace: Workspace,
     /// Entries are only added, so an index names a file or task for the whole run.
@@ -99,7 +99,7 @@ pub(super) struct Deployment {
 }
 
 pub async fn deploy(services: &Arc<Services>, request: Request) -> Summary {
-    let mut deployment = match Deployment::load(services, request, &services.options.environment, None).await {
+    let mut deployment = match EnvironmentRun::load(services, request, &services.options.environment, None).await {
         Ok(deployment) => deployment,
         Err(error) => return error.into(),
     };
@@ -113,7 +113,7 @@ pub async fn deploy(services: &Arc<Services>, request: Request) -> Summary {
     deployment.finish().await
 }
 
-impl Deployment {
+impl EnvironmentRun {
     /// The tasks in helmfile's order, and those of `--prune` last.
     fn tasks(&self) -> impl Iterator<Item = &Task> {
         let nodes = (0..self.workspace.project.slots.len()).flat_map(|slot| self.workspace.selected(slot));

@@ -7,17 +7,17 @@ use std::time::SystemTime;
 use futures::{FutureExt, StreamExt};
 
 use super::task::{ChartUse, Task};
-use super::{Context, Deployment, Mode, Request, prune};
+use super::{Context, EnvironmentRun, Mode, Request, prune};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::hook::HookEvent;
 use crate::run::config::Order;
-use crate::run::disk::Pins;
-use crate::run::hooks::{Moment, Subject};
+use crate::run::project::disk::Pins;
+use crate::run::project::hooks::{Moment, Subject};
+use crate::run::project::workspace::Selection;
 use crate::run::visit::at_once;
-use crate::run::workspace::Selection;
 use crate::run::{Event, Services, Workspace, settings};
 
-impl Deployment {
+impl EnvironmentRun {
     pub async fn load(
         services: &Arc<Services>,
         request: Request,

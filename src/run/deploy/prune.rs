@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::task::{ChartUse, Task};
-use super::{Deployment, Request};
+use super::{EnvironmentRun, Request};
 use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
+use crate::release::Input;
 use crate::run::flags::words;
-use crate::run::release::Job;
-use crate::run::{Services, config, diff_options, job, settings};
+use crate::run::project::capture;
+use crate::run::{Services, config, diff_options, settings};
 use crate::state::{self, FileKey, Opened, World};
 use crate::value::Value;
 
@@ -56,7 +57,7 @@ pub fn check_request(services: &Services, request: &Request) -> Result<()> {
     }
 }
 
-impl Deployment {
+impl EnvironmentRun {
     pub(super) async fn plan_pruning(&mut self) -> Result<()> {
         let services = self.context.services.clone();
         if self.files.values().any(|file| file.unknown.is_some()) || self.has_failed() {
@@ -67,16 +68,16 @@ impl Deployment {
         let file = self.workspace.project.slots.iter().rev().find_map(|slot| slot.file().cloned());
         let mut numbers = Vec::new();
         for id in self.unnamed_releases().await? {
-            let job = Job {
+            let input = Input {
                 id: id.clone(),
-                helm_binary: file.as_ref().map_or("", |file| job::helm_binary(&services, file)).to_owned(),
+                helm_binary: file.as_ref().map_or("", |file| capture::helm_binary(&services, file)).to_owned(),
                 folder: file.as_ref().map(|file| file.place.working_folder.clone()).unwrap_or_default(),
                 settings: crate::helm::Settings { cascade: services.flags.cascade.clone(), ..Default::default() },
                 policy: settings::general_policy(&services),
                 diff: diff_options::general(&services.flags.diff).options,
-                ..Job::default()
+                ..Input::default()
             };
-            let task = Task { id: id.clone(), prepared: Some(Arc::new(job.into())), ..Task::default() };
+            let task = Task { id: id.clone(), prepared: Some(Arc::new(input.into())), ..Task::default() };
             numbers.push(self.tasks.insert_full((FileKey::new(), id), task).0);
         }
         self.plan_tasks(&numbers, ChartUse::Keep).await;

@@ -1,14 +1,14 @@
-//! One release in a run: its job, its plan and what became of it.
+//! One release in a run: its input, its plan and what became of it.
 
 use std::sync::Arc;
 
 use super::{Context, Mode};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
-use crate::run::hooks::Moment;
-use crate::run::job::{self, Prepared, Reach};
-use crate::run::release::{Executed, Intent, ReleasePlan};
-use crate::run::{Action, Outcome, Record, Services};
+use crate::release::{Executed, Intent, ReleasePlan};
+use crate::run::project::capture::{self, Prepared, Reach};
+use crate::run::project::hooks::Moment;
+use crate::run::{Action, Outcome, ReleaseReport, Services};
 
 #[derive(Clone, Default)]
 pub struct Task {
@@ -34,13 +34,13 @@ pub struct Task {
     pub seconds: f64,
 }
 
-/// What to do about the chart when a job is prepared.
+/// What to do about the chart when an input is prepared.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ChartUse {
     Fetch,
     /// Fetch it, and copy it if it is a folder.
     Shelter,
-    /// Use the one that the job has, if it has one.
+    /// Use the one that the input has, if it has one.
     Keep,
     /// The same, but a generated chart is made anew from the new values.
     KeepUnlessGenerated,
@@ -69,7 +69,7 @@ impl Task {
         self.plan.as_ref().is_some_and(|plan| !plan.blockers.is_empty())
     }
 
-    /// Makes the job if it is missing or may be out of date. A job that comes out differently loses its plan.
+    /// Makes the input if it is missing or may be out of date. An input that comes out differently loses its plan.
     pub async fn prepare(&mut self, context: &Context, chart_use: ChartUse) -> Result<()> {
         let is_current =
             self.prepared.is_some() && !self.redeclared && !context.hooks.may_differ_since(self.prepared_at);
@@ -81,17 +81,17 @@ impl Task {
         });
         let prepare = move |services: &Services| {
             if intent == Intent::Uninstall {
-                return job::address(services, &node);
+                return capture::address(services, &node);
             }
-            let mut prepared = job::prepare(services, &node, Reach::Cluster, kept.as_deref())?;
+            let mut prepared = capture::prepare(services, &node, Reach::Cluster, kept.as_deref())?;
             if chart_use == ChartUse::Shelter {
                 prepared.shelter_chart(services)?;
             }
             Ok(prepared)
         };
         let mut prepared = context.services.compute(prepare).await.inspect_err(|_| self.plan = None)?;
-        prepared.job.mark.clone_from(&context.mark);
-        (prepared.job.hooks_come_first, prepared.job.is_twin) = (self.hooks_come_first, self.is_twin);
+        prepared.input.mark.clone_from(&context.mark);
+        (prepared.input.hooks_come_first, prepared.input.is_twin) = (self.hooks_come_first, self.is_twin);
         if !self.prepared.as_ref().is_some_and(|earlier| earlier.equals(&prepared)) {
             self.plan = None;
         }
@@ -102,7 +102,7 @@ impl Task {
     /// Makes the plan if there is none.
     pub async fn plan(&mut self, context: &Context) -> Result<()> {
         if let (Some(prepared), None) = (&self.prepared, &self.plan) {
-            let plan = context.services.engine.plan(&prepared.job, self.intent(context.request.mode)).await?;
+            let plan = context.services.engine.plan(&prepared.input, self.intent(context.request.mode)).await?;
             self.plan = Some(Arc::new(plan));
         }
         if self.known_after.take().is_some() {
@@ -131,10 +131,10 @@ impl Task {
         }
     }
 
-    pub fn record(&self, context: &Context) -> Record {
+    pub fn record(&self, context: &Context) -> ReleaseReport {
         let outcome = self.outcome.unwrap_or_else(|| self.forecast());
-        let chart = self.prepared.as_ref().and_then(|prepared| prepared.job.chart.as_ref());
-        let mut record = Record {
+        let chart = self.prepared.as_ref().and_then(|prepared| prepared.input.chart.as_ref());
+        let mut record = ReleaseReport {
             id: self.id.clone(),
             target: context.services.engine.resolve(&self.id).unwrap_or_else(|_| self.id.clone()),
             environment: context.environment.clone(),
@@ -146,7 +146,7 @@ impl Task {
             needs: self.needs.clone(),
             error: self.error.clone().filter(|_| outcome != Outcome::Skipped),
             seconds: self.seconds,
-            ..Record::default()
+            ..ReleaseReport::default()
         };
         if let Some(plan) = &self.plan {
             self.describe_plan(plan, context, &mut record);
@@ -160,7 +160,7 @@ impl Task {
         record
     }
 
-    fn describe_plan(&self, plan: &ReleasePlan, context: &Context, record: &mut Record) {
+    fn describe_plan(&self, plan: &ReleasePlan, context: &Context, record: &mut ReleaseReport) {
         let (flags, mode) = (&context.services.flags, context.request.mode);
         (record.action, record.revision, record.old_version) = (plan.action, plan.revision, plan.old_version.clone());
         (record.diffs, record.repairs, record.notices) =

@@ -8,9 +8,9 @@ use super::{Context, Mode};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::hook::HookEvent;
 use crate::process::Cancel;
-use crate::run::disk::Pins;
-use crate::run::hooks::Subject;
-use crate::run::release::{Guard, Intent, Job, ReleasePlan};
+use crate::release::{Guard, Input, Intent, ReleasePlan};
+use crate::run::project::disk::Pins;
+use crate::run::project::hooks::Subject;
 use crate::run::{Action, Event, Outcome};
 
 impl Task {
@@ -43,11 +43,11 @@ impl Task {
             return Err(Diagnostic::new("the release has not been planned"));
         };
         if !plan.has_work() {
-            return self.leave_alone(context, &prepared.job, &plan).await;
+            return self.leave_alone(context, &prepared.input, &plan).await;
         }
         services.tell(Event::Started(&self.id, plan.action));
-        let guard = services.engine.lock(&prepared.job, &plan).await?;
-        let outcome = self.run_locked(context, &prepared.job, Arc::unwrap_or_clone(plan), &guard, hooks_lead).await;
+        let guard = services.engine.lock(&prepared.input, &plan).await?;
+        let outcome = self.run_locked(context, &prepared.input, Arc::unwrap_or_clone(plan), &guard, hooks_lead).await;
         guard.release().await;
         outcome
     }
@@ -77,13 +77,13 @@ impl Task {
         Ok(())
     }
 
-    async fn leave_alone(&self, context: &Context, job: &Job, plan: &ReleasePlan) -> Result<()> {
+    async fn leave_alone(&self, context: &Context, input: &Input, plan: &ReleasePlan) -> Result<()> {
         let services = &context.services;
-        services.engine.stamp(job, plan).await;
+        services.engine.stamp(input, plan).await;
         // Otherwise a failed check would pass on the next run. A rollout checks whole waves instead.
-        let is_checked = services.verify && context.wave.is_none() || !job.policy.expect.is_empty();
+        let is_checked = services.verify && context.wave.is_none() || !input.policy.expect.is_empty();
         if is_checked && self.intent(context.request.mode) != Intent::Uninstall {
-            services.engine.verify(job, None).await?;
+            services.engine.verify(input, None).await?;
         }
         Ok(())
     }
@@ -91,20 +91,20 @@ impl Task {
     async fn run_locked(
         &mut self,
         context: &Context,
-        job: &Job,
+        input: &Input,
         plan: ReleasePlan,
         guard: &Guard,
         has_presynced: bool,
     ) -> Result<()> {
         let services = &context.services;
-        let plan = Arc::new(services.engine.look_again(job, plan, guard).await?);
+        let plan = Arc::new(services.engine.look_again(input, plan, guard).await?);
         self.plan = Some(plan.clone());
         self.keep_to_saved_plan(context)?;
         if !plan.has_work() {
-            return self.leave_alone(context, job, &plan).await;
+            return self.leave_alone(context, input, &plan).await;
         }
         if plan.action == Action::None {
-            return self.execute(context, job, &plan, guard).await;
+            return self.execute(context, input, &plan, guard).await;
         }
         let (cancel, uninstalls) = (guard.cancel(), plan.action == Action::Uninstall);
         let is_destroy = context.request.mode == Mode::Destroy;
@@ -115,17 +115,17 @@ impl Task {
             if uninstalls {
                 self.fire(context, HookEvent::Preuninstall, None, cancel).await?;
             }
-            self.execute(context, job, &plan, guard).await?;
+            self.execute(context, input, &plan, guard).await?;
             if uninstalls { self.fire(context, HookEvent::Postuninstall, None, cancel).await } else { Ok(()) }
         };
         let outcome = changing.await;
         if is_destroy { outcome } else { self.wind_up(context, outcome, cancel).await }
     }
 
-    async fn execute(&mut self, context: &Context, job: &Job, plan: &ReleasePlan, guard: &Guard) -> Result<()> {
+    async fn execute(&mut self, context: &Context, input: &Input, plan: &ReleasePlan, guard: &Guard) -> Result<()> {
         let services = &context.services;
         services.tell(Event::Doing(&self.id, ""));
-        let executed = services.engine.execute(job, plan, guard).await;
+        let executed = services.engine.execute(input, plan, guard).await;
         context.hooks.note_change();
         if !services.flags.live_output {
             services.tell(Event::Output(Some(&self.id), &executed.output));
@@ -152,7 +152,7 @@ impl Task {
         let mut outcome = add(outcome, postsync);
         if let (Ok(()), Some(prepared), Some(executed)) = (&outcome, &self.prepared, &self.executed) {
             services.tell(Event::Doing(&self.id, "verifying"));
-            outcome = services.engine.verify(&prepared.job, Some(executed)).await;
+            outcome = services.engine.verify(&prepared.input, Some(executed)).await;
         }
         match &self.node {
             Some(node) => add(outcome, context.hooks.clean_up(node.into(), "sync", None).await),

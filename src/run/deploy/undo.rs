@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use futures::StreamExt;
 
-use super::Deployment;
+use super::EnvironmentRun;
 use crate::graph::ReleaseId;
-use crate::run::release::Intent;
+use crate::release::Intent;
 use crate::run::visit::at_once;
 use crate::run::{Action, Event, Outcome};
 
-impl Deployment {
+impl EnvironmentRun {
     /// The releases that this environment installs or removes.
     pub fn claims(&self) -> impl Iterator<Item = &ReleaseId> {
         self.tasks().filter(|task| task.plan.is_some()).map(|task| &task.id)
@@ -39,7 +39,9 @@ impl Deployment {
         };
         let verify = |number: usize| {
             let (task, engine) = (&self.tasks[number], &context.services.engine);
-            async move { Some((number, engine.verify(&task.prepared.as_ref()?.job, task.executed.as_deref()).await.err()?)) }
+            async move {
+                Some((number, engine.verify(&task.prepared.as_ref()?.input, task.executed.as_deref()).await.err()?))
+            }
         };
         let checks = futures::stream::iter((0..self.tasks.len()).filter(is_installed).map(verify));
         let failures: Vec<_> = checks.buffer_unordered(at_once(&context.services)).collect().await;
@@ -58,7 +60,7 @@ impl Deployment {
                 continue;
             }
             context.services.tell(Event::Doing(&task.id, "rolling back"));
-            match context.services.engine.rollback(&prepared.job, executed).await {
+            match context.services.engine.rollback(&prepared.input, executed).await {
                 Ok(done) => {
                     task.remarks.extend(done.remarks);
                     if done.undone {

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::{join_all, try_join_all};
 
 use super::config::{OnFailure, Wave};
-use super::deploy::{Deployment, approve};
+use super::deploy::{EnvironmentRun, approve};
 use super::{Event, Request, Services, Summary};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
@@ -17,7 +17,7 @@ use crate::process::Launch;
 
 struct Stage {
     wave: Wave,
-    deployments: Vec<Deployment>,
+    deployments: Vec<EnvironmentRun>,
 }
 
 pub async fn rollout(services: &Arc<Services>, request: Request, only_wave: Option<&str>) -> Summary {
@@ -45,7 +45,7 @@ async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&st
     let each = Request { shard: None, ..request.clone() };
     let mut stages = Vec::new();
     for (wave, environments) in waves::resolve(services, request, only_wave).await? {
-        let load = |name| Deployment::load(services, each.clone(), name, Some(&wave.name));
+        let load = |name| EnvironmentRun::load(services, each.clone(), name, Some(&wave.name));
         let deployments = try_join_all(environments.iter().map(String::as_str).map(load)).await?;
         stages.push(Stage { wave, deployments });
     }
@@ -53,7 +53,7 @@ async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&st
 }
 
 async fn run(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> Result<()> {
-    let mut all: Vec<&mut Deployment> = stages.iter_mut().flat_map(|stage| &mut stage.deployments).collect();
+    let mut all: Vec<&mut EnvironmentRun> = stages.iter_mut().flat_map(|stage| &mut stage.deployments).collect();
     // The hooks of two environments may write to the same files.
     if all.iter().any(|deployment| deployment.has_prepare_hooks()) {
         for deployment in &mut all {
@@ -62,7 +62,7 @@ async fn run(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> 
     } else {
         join_all(all.iter_mut().map(|deployment| deployment.plan())).await;
     }
-    let all: Vec<&Deployment> = all.into_iter().map(|deployment| &*deployment).collect();
+    let all: Vec<&EnvironmentRun> = all.into_iter().map(|deployment| &*deployment).collect();
     check_claims(services, &all).await?;
     if !approve(&all, is_whole).await? {
         return Ok(());
@@ -79,7 +79,7 @@ async fn run(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> 
 }
 
 /// Two environments that deploy one release would overwrite each other in every rollout.
-async fn check_claims(services: &Services, deployments: &[&Deployment]) -> Result<()> {
+async fn check_claims(services: &Services, deployments: &[&EnvironmentRun]) -> Result<()> {
     let (mut clusters, mut owners) = (HashMap::new(), HashMap::new());
     for (environment, id) in deployments.iter().flat_map(|one| one.claims().map(|id| (one.environment(), id))) {
         let target = services.engine.resolve(id)?;
@@ -97,7 +97,7 @@ async fn check_claims(services: &Services, deployments: &[&Deployment]) -> Resul
 
 impl Stage {
     async fn run(&mut self, services: &Arc<Services>) -> Result<()> {
-        let names: Vec<&str> = self.deployments.iter().map(Deployment::environment).collect();
+        let names: Vec<&str> = self.deployments.iter().map(EnvironmentRun::environment).collect();
         self.announce(services, &names.join(", "));
         let at_once = self.at_once();
         futures::stream::iter(&mut self.deployments)
@@ -107,7 +107,7 @@ impl Stage {
         self.verify(services).await?;
         // A rerun waits only for what an earlier run has left of the time.
         let left =
-            self.wave.bake.0.saturating_sub(self.deployments.iter().map(Deployment::age).min().unwrap_or_default());
+            self.wave.bake.0.saturating_sub(self.deployments.iter().map(EnvironmentRun::age).min().unwrap_or_default());
         if !left.is_zero() {
             let seconds = jiff::SignedDuration::from_secs(left.as_secs_f64().ceil() as i64);
             self.announce(services, &format!("baking for {seconds:#}"));
@@ -129,7 +129,7 @@ impl Stage {
 
     fn check(&self, services: &Services) -> Result<()> {
         let failed: Vec<&str> =
-            self.deployments.iter().filter(|one| one.has_failed()).map(Deployment::environment).collect();
+            self.deployments.iter().filter(|one| one.has_failed()).map(EnvironmentRun::environment).collect();
         if failed.is_empty() && !services.is_halted() {
             return Ok(());
         }
@@ -151,7 +151,7 @@ impl Stage {
     async fn pass_gate(&self, services: &Services) -> Result<()> {
         let Some((program, arguments)) = self.wave.gate.split_first() else { return Ok(()) };
         self.announce(services, "running its gate");
-        let names: Vec<&str> = self.deployments.iter().map(Deployment::environment).collect();
+        let names: Vec<&str> = self.deployments.iter().map(EnvironmentRun::environment).collect();
         let mut command = services.surroundings.in_folder(&services.config.folder).command(&program.text);
         command.args(arguments.iter().map(|argument| &argument.text));
         command.env("ORCH_WAVE", &self.wave.name.text).env("ORCH_ENVIRONMENTS", names.join(","));
@@ -172,7 +172,7 @@ impl Stage {
     }
 
     async fn roll_back(&mut self, services: &Services) {
-        if self.deployments.iter().any(Deployment::has_changed) {
+        if self.deployments.iter().any(EnvironmentRun::has_changed) {
             self.announce(services, "rolling back");
         }
         for deployment in self.deployments.iter_mut().rev() {

@@ -6,11 +6,11 @@ use tokio::task::JoinSet;
 
 use super::file_turn::Opening;
 use super::task::Task;
-use super::{Deployment, Mode};
+use super::{EnvironmentRun, Mode};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Direction, Frontier, Outline, Step};
+use crate::release::Intent;
 use crate::run::config::Order;
-use crate::run::release::Intent;
 use crate::run::{Event, Outcome};
 
 /// Releases in flight without `--concurrency`. Each one that waits holds a helm process of about 80 MB.
@@ -42,7 +42,7 @@ impl Progress {
     }
 }
 
-impl Deployment {
+impl EnvironmentRun {
     pub async fn execute(&mut self) {
         self.executed = true;
         let limit = Some(self.context.services.flags.concurrency).filter(|limit| *limit > 0).unwrap_or(MOST_IN_FLIGHT);

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::services::is_true;
-use super::{Event, Services};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
 use crate::hook::{HookEvent, Occasion, dead_settings, hooks_of, listens};
 use crate::process::Cancel;
+use crate::run::services::is_true;
+use crate::run::{Event, Services};
 use crate::state::{FileKey, Level, StateFile, World};
 
 /// How long a cleanup hook may take once the run was told to stop.
@@ -156,7 +156,7 @@ impl Hooks {
         let (owned, command, error) = (subject.clone(), command.to_owned(), error.cloned());
         let render = move |services: &Services| {
             // A hook may be what mends the lock file.
-            let locked = |node: &Node| super::job::locked(services, node).unwrap_or_else(|_| node.release.clone());
+            let locked = |node: &Node| super::capture::locked(services, node).unwrap_or_else(|_| node.release.clone());
             let release = owned.node.as_ref().map(locked);
             let release = release.as_deref();
             let occasion = Occasion { event, command: &command, error: error.as_ref(), file: &owned.file, release };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use super::target::Target;
-use super::{Action, Engine, Executed, Guard, Job};
+use super::{Action, Engine, Executed, Guard, Input};
 use crate::cluster::{Address, Record, Write};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::Verb;
@@ -23,7 +23,7 @@ pub struct RolledBack {
 
 impl Engine {
     /// Undoes `executed`. It takes the Lease itself.
-    pub async fn rollback(&self, job: &Job, executed: &Executed) -> Result<RolledBack> {
+    pub async fn rollback(&self, input: &Input, executed: &Executed) -> Result<RolledBack> {
         let mut result = RolledBack { undone: false, revision: executed.revision, remarks: lasting_repairs(executed) };
         match executed.action {
             Action::None => return Ok(result),
@@ -33,7 +33,7 @@ impl Engine {
             }
             Action::Install | Action::Upgrade => {}
         }
-        let target = self.target(job).await?;
+        let target = self.target(input).await?;
         let guard = target.lock(Goal::Present, None).await?;
         let target = Target { cancel: guard.cancel().clone(), ..target };
         let outcome = target.undo(executed, &guard, &mut result).await.map_err(|error| guard.loss().unwrap_or(error));
@@ -108,7 +108,7 @@ impl Target<'_> {
             return Ok(());
         }
         guard.claim(latest.number, Operation::Uninstall).await?;
-        self.run_helm(Verb::Uninstall, &self.job.values, &[]).await?;
+        self.run_helm(Verb::Uninstall, &self.input.values, &[]).await?;
         result.undone = true;
         Ok(())
     }
@@ -144,7 +144,7 @@ impl Target<'_> {
         }
         guard.claim(history.next_number(), Operation::Rollback).await?;
         let outcome =
-            self.explaining(&old, self.run_helm(Verb::Rollback, &self.job.values, &[good.number.to_string()])).await;
+            self.explaining(&old, self.run_helm(Verb::Rollback, &self.input.values, &[good.number.to_string()])).await;
         for address in &shielded {
             self.set_resource_policy(address, None).await?;
         }

@@ -21,7 +21,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Record {
+pub struct ReleaseReport {
     /// As the state file declares it, and as events name it.
     pub id: ReleaseId,
     /// With the kubeconfig's defaults filled in.
@@ -48,7 +48,7 @@ pub struct Record {
     pub seconds: f64,
 }
 
-impl Record {
+impl ReleaseReport {
     pub fn has_work(&self) -> bool {
         self.action != Action::None
             || !self.repairs.is_empty()
@@ -71,7 +71,7 @@ pub struct UnknownFile {
 
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
-    pub records: Vec<Record>,
+    pub records: Vec<ReleaseReport>,
     pub unknown_files: Vec<UnknownFile>,
     /// Failures that belong to no one release.
     pub errors: Vec<Diagnostic>,
@@ -83,7 +83,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn has_work(&self) -> bool {
-        !self.unknown_files.is_empty() || self.records.iter().any(Record::has_work)
+        !self.unknown_files.is_empty() || self.records.iter().any(ReleaseReport::has_work)
     }
 
     pub fn has_failed(&self) -> bool {

@@ -8,11 +8,11 @@ use super::render::{Digest, Render};
 use super::survey::{Question, Survey};
 use super::sweep::Leftovers;
 use super::target::Target;
-use super::{Engine, Guard, Intent, Job};
+use super::{Engine, Guard, Input, Intent};
 use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Object, ObjectDiff, ObjectRef, Owner};
-use crate::plan::{Consent, History, Lock, Revision, Step, Trouble, forecast};
+use crate::plan::{Consent, History, LeaseState, Revision, Step, Trouble, forecast};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -162,9 +162,9 @@ fn put_off(unknown_kind: &Trouble) -> String {
 
 impl Engine {
     /// Writes nothing. The error is `volatile` if a chart that calls `lookup` does not render.
-    pub async fn plan(&self, job: &Job, intent: Intent) -> Result<ReleasePlan> {
+    pub async fn plan(&self, input: &Input, intent: Intent) -> Result<ReleasePlan> {
         let planning = async {
-            let target = self.target(job).await?;
+            let target = self.target(input).await?;
             let history = match &target.cluster.records {
                 Some(records) => records.listed_history(&target.id).await?,
                 None => target.history().await?,
@@ -179,8 +179,8 @@ impl Engine {
     }
 
     /// `plan` if nothing has moved, else a new one. Go on to `execute` if it `has_work`, even with blockers.
-    pub async fn look_again(&self, job: &Job, plan: ReleasePlan, guard: &Guard) -> Result<ReleasePlan> {
-        let (target, basis) = (self.target_of(job, &plan).await?, plan.basis()?);
+    pub async fn look_again(&self, input: &Input, plan: ReleasePlan, guard: &Guard) -> Result<ReleasePlan> {
+        let (target, basis) = (self.target_of(input, &plan).await?, plan.basis()?);
         let (history, lock) = guard.sight();
         let identity = |latest: &Revision| (latest.uid.clone(), latest.status);
         let same_record = history.latest().map(identity) == basis.history.latest().map(identity);
@@ -199,13 +199,13 @@ impl Engine {
     }
 
     /// Whether the kubeconfig has changed for the release since `plan`, as it does when a hook makes a cluster.
-    pub fn is_rerouted(&self, job: &Job, plan: &ReleasePlan) -> bool {
-        plan.basis.as_ref().is_some_and(|basis| !self.clusters.leads_to(&job.access(), &basis.cluster))
+    pub fn is_rerouted(&self, input: &Input, plan: &ReleasePlan) -> bool {
+        plan.basis.as_ref().is_some_and(|basis| !self.clusters.leads_to(&input.access(), &basis.cluster))
     }
 
     /// The kubeconfig may have got new credentials since the plan, but it must still mean the same cluster.
-    pub(super) async fn target_of<'a>(&'a self, job: &'a Job, plan: &ReleasePlan) -> Result<Target<'a>> {
-        let (target, planned) = (self.target(job).await?, &plan.basis()?.cluster);
+    pub(super) async fn target_of<'a>(&'a self, input: &'a Input, plan: &ReleasePlan) -> Result<Target<'a>> {
+        let (target, planned) = (self.target(input).await?, &plan.basis()?.cluster);
         if target.cluster.context != planned.context {
             let (before, now) = (&planned.context, &target.cluster.context);
             let message = format!("the release was planned for context `{before}`, and the current one is now `{now}`");
@@ -225,7 +225,7 @@ impl Target<'_> {
         &self,
         intent: Intent,
         history: History,
-        lock: Lock,
+        lock: LeaseState,
         render: Option<Arc<Render>>,
     ) -> Result<ReleasePlan> {
         let digest = if intent == Intent::Uninstall { Digest::default() } else { self.digest()? };
@@ -314,7 +314,7 @@ impl Target<'_> {
                 _ if !blocking.contains(trouble) => {
                     plan.notices.push(format!("unless the chart's own hook clears it first: {message}"))
                 }
-                _ if self.job.hooks_come_first => {
+                _ if self.input.hooks_come_first => {
                     plan.notices.push(format!("unless a hook clears it first: {message}"))
                 }
                 _ if waits => plan.notices.push(format!("if it still holds after the wait: {message}")),

@@ -8,11 +8,11 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::target::{Patience, Target};
-use super::{Action, Engine, Intent, Job, ReleasePlan};
+use super::{Action, Engine, Input, Intent, ReleasePlan};
 use crate::cluster::{ApiError, Cluster, LEASE_DURATION, Lease, locked};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
-use crate::plan::{Claim, Desired, Goal, History, Lock, Observed, Operation, Step, next_step, span};
+use crate::plan::{Claim, Desired, Goal, History, LeaseState, Observed, Operation, Step, next_step, span};
 use crate::process::{self, Cancel};
 
 const RENEW_EVERY: Duration = Duration::from_secs(4);
@@ -39,7 +39,7 @@ struct Shared {
     awaits_namespace: AtomicBool,
     lost: Mutex<Option<String>>,
     /// What was last seen of the release while it was ours.
-    sight: Mutex<(History, Lock)>,
+    sight: Mutex<(History, LeaseState)>,
     /// No record is unfinished, so the claim explains nothing and may go.
     settled: AtomicBool,
 }
@@ -52,8 +52,8 @@ struct Held {
 
 impl Engine {
     /// Takes the release's Lease, and waits for whoever is changing it.
-    pub async fn lock(&self, job: &Job, plan: &ReleasePlan) -> Result<Guard> {
-        let (target, basis) = (self.target_of(job, plan).await?, plan.basis()?);
+    pub async fn lock(&self, input: &Input, plan: &ReleasePlan) -> Result<Guard> {
+        let (target, basis) = (self.target_of(input, plan).await?, plan.basis()?);
         // Claiming the expected revision at once saves a write.
         let expected = matches!(plan.action, Action::Install | Action::Upgrade).then(|| basis.history.next_number());
         target.lock(if basis.intent == Intent::Uninstall { Goal::Absent } else { Goal::Present }, expected).await
@@ -62,7 +62,7 @@ impl Engine {
 
 impl Target<'_> {
     pub fn upgrade_operation(&self) -> Operation {
-        if self.job.settings.rolls_back() { Operation::AtomicUpgrade } else { Operation::Upgrade }
+        if self.input.settings.rolls_back() { Operation::AtomicUpgrade } else { Operation::Upgrade }
     }
 
     pub async fn lock(&self, goal: Goal, expected: Option<u32>) -> Result<Guard> {
@@ -96,7 +96,7 @@ impl Target<'_> {
         if !self.is_rehearsal() && shared.held.lock().await.is_none() {
             self.take_lease(shared, expected, &mut patience).await?;
         }
-        let desired = Desired { goal, timeout: self.job.settings.patience(), chart_hook_comes_first: false };
+        let desired = Desired { goal, timeout: self.input.settings.patience(), chart_hook_comes_first: false };
         loop {
             let mut history = guard.cancel().unless_stopped(self.history()).await??;
             if history.latest().is_some_and(|latest| latest.status.is_unfinished()) {
@@ -104,7 +104,7 @@ impl Target<'_> {
                 let _ = self.load_latest(&mut history).await;
             }
             let claim = shared.held.lock().await.as_ref().and_then(|held| held.claim.clone());
-            let observed = Observed { history, lock: Lock { holder: None, claim }, ..Observed::default() };
+            let observed = Observed { history, lock: LeaseState { holder: None, claim }, ..Observed::default() };
             guard.saw(&observed.history);
             let Step::Wait(who) = next_step(&desired, &observed, &policy, self.cluster.now()) else {
                 *locked(&shared.sight) = (observed.history, observed.lock);
@@ -270,7 +270,7 @@ impl Guard {
         &self.shared.run
     }
 
-    pub(super) fn sight(&self) -> (History, Lock) {
+    pub(super) fn sight(&self) -> (History, LeaseState) {
         locked(&self.shared.sight).clone()
     }
 

@@ -1,11 +1,11 @@
-//! A job together with the cluster and the helm that it is for.
+//! An input together with the cluster and the helm that it is for.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 
-use super::{Engine, Event, Job};
+use super::{Engine, Event, Input};
 use crate::cluster::{Cluster, Record, Records};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
@@ -16,7 +16,7 @@ use crate::process::{Cancel, Surroundings};
 
 pub struct Target<'a> {
     pub engine: &'a Engine,
-    pub job: &'a Job,
+    pub input: &'a Input,
     /// With context and namespace filled in, so that helm and orch mean the same release.
     pub id: ReleaseId,
     pub cluster: Arc<Cluster>,
@@ -26,10 +26,10 @@ pub struct Target<'a> {
 
 impl Target<'_> {
     /// On the same cluster, with the same helm.
-    pub fn for_release<'a>(&'a self, id: ReleaseId, job: &'a Job) -> Target<'a> {
+    pub fn for_release<'a>(&'a self, id: ReleaseId, input: &'a Input) -> Target<'a> {
         Target {
             engine: self.engine,
-            job,
+            input,
             id,
             cluster: self.cluster.clone(),
             helm: self.helm.clone(),
@@ -42,12 +42,12 @@ impl Target<'_> {
     }
 
     pub fn surroundings(&self) -> Surroundings {
-        self.engine.surroundings.in_folder(&self.job.folder)
+        self.engine.surroundings.in_folder(&self.input.folder)
     }
 
     /// With the consent that helmfile's own keys give.
     pub fn policy(&self) -> Policy {
-        let (mut policy, settings) = (self.job.policy.clone(), &self.job.settings);
+        let (mut policy, settings) = (self.input.policy.clone(), &self.input.settings);
         if settings.takes_ownership() {
             policy.allow.extend([Consent::Adopt, Consent::Transfer]);
         }
@@ -59,20 +59,20 @@ impl Target<'_> {
 
     /// The user passes `--dry-run` to helm, and so expects no write from orch either.
     pub fn is_rehearsal(&self) -> bool {
-        self.job.settings.has(&["--dry-run"])
+        self.input.settings.has(&["--dry-run"])
     }
 
     pub fn tell(&self, event: Event) {
-        (self.engine.on_event)(&self.job.id, event);
+        (self.engine.on_event)(&self.input.id, event);
     }
 
     pub fn warn(&self, warning: Diagnostic) {
-        self.engine.warn(&self.job.id, &self.id.to_string(), warning);
+        self.engine.warn(&self.input.id, &self.id.to_string(), warning);
     }
 
     /// For what holds for many releases alike.
     pub fn warn_for_cluster(&self, warning: Diagnostic) {
-        self.engine.warn(&self.job.id, &self.cluster.server, warning);
+        self.engine.warn(&self.input.id, &self.cluster.server, warning);
     }
 
     pub fn records(&self) -> Result<&Records> {
@@ -80,9 +80,9 @@ impl Target<'_> {
     }
 
     pub async fn run_helm(&self, verb: Verb, values: &Values, extra: &[String]) -> Result<Printed> {
-        let chart = self.job.chart.as_ref().map(|chart| chart.path.as_path());
-        let call = Call { verb, release: &self.id, chart, values, settings: &self.job.settings, extra };
-        self.engine.run(&self.job.id, verb, self.helm.prepare(&call, &self.surroundings())?, &self.cancel).await
+        let chart = self.input.chart.as_ref().map(|chart| chart.path.as_path());
+        let call = Call { verb, release: &self.id, chart, values, settings: &self.input.settings, extra };
+        self.engine.run(&self.input.id, verb, self.helm.prepare(&call, &self.surroundings())?, &self.cancel).await
     }
 
     /// As it is now.
@@ -129,8 +129,8 @@ impl Target<'_> {
             .launch
             .command
             .arg("--output=json")
-            .args(self.job.settings.flags(Verb::Status, self.helm.version.major)?);
-        let printed = self.engine.run(&self.job.id, Verb::Status, invocation, &self.cancel).await?;
+            .args(self.input.settings.flags(Verb::Status, self.helm.version.major)?);
+        let printed = self.engine.run(&self.input.id, Verb::Status, invocation, &self.cancel).await?;
         serde_json::from_str(&printed.stdout).map_err(|error| Diagnostic::new(format!("helm printed no JSON: {error}")))
     }
 

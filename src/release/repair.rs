@@ -109,7 +109,7 @@ impl Target<'_> {
     }
 
     pub async fn await_deletion(&self, address: &Address, uid: &str) -> Result<()> {
-        let mut patience = self.patience(self.job.settings.patience());
+        let mut patience = self.patience(self.input.settings.patience());
         while let Some(live) = self.cluster.get(address).await?.filter(|live| live["metadata"]["uid"] == uid) {
             let why = format!("{} is still being deleted (finalizers: {})", address.id, live["metadata"]["finalizers"]);
             if !patience.wait(&why).await? {

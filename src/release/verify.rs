@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use super::target::Target;
-use super::{Action, Engine, Executed, Job};
+use super::{Action, Engine, Executed, Input};
 use crate::cluster::Address;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
@@ -29,8 +29,8 @@ struct Finding {
 impl Engine {
     /// Does nothing unless `Options::verify`, `wait`, `atomic`, tracking or `expect` asks for it. Without
     /// `executed`, it checks the deployed revision.
-    pub async fn verify(&self, job: &Job, executed: Option<&Executed>) -> Result<()> {
-        let target = self.target(job).await?;
+    pub async fn verify(&self, input: &Input, executed: Option<&Executed>) -> Result<()> {
+        let target = self.target(input).await?;
         let is_void = executed.is_some_and(|done| done.action == Action::Uninstall || done.error.is_some());
         if !target.verifies() || is_void || target.is_rehearsal() {
             return Ok(());
@@ -41,12 +41,12 @@ impl Engine {
 
 impl Target<'_> {
     pub fn verifies(&self) -> bool {
-        self.inspects() || self.job.tracking.is_some()
+        self.inspects() || self.input.tracking.is_some()
     }
 
     /// Tracking alone looks only at the objects that it names.
     fn inspects(&self) -> bool {
-        self.engine.options.verify || self.job.settings.waits() || !self.job.policy.expect.is_empty()
+        self.engine.options.verify || self.input.settings.waits() || !self.input.policy.expect.is_empty()
     }
 
     async fn verify(&self, before: &[Workload]) -> Result<()> {
@@ -54,10 +54,10 @@ impl Target<'_> {
         let deployed =
             history.deployed().ok_or_else(|| Diagnostic::new("verification failed: no revision is deployed"))?;
         let manifest = self.load(deployed).await?.manifest(&self.id.namespace)?;
-        if let Some(tracking) = &self.job.tracking {
+        if let Some(tracking) = &self.input.tracking {
             self.track(&manifest, tracking).await?;
         }
-        let mut patience = self.patience(self.job.settings.patience());
+        let mut patience = self.patience(self.input.settings.patience());
         let findings = loop {
             let findings = if self.inspects() { self.inspect(&manifest).await } else { Vec::new() };
             let fatal: Vec<&Finding> = findings.iter().filter(|finding| finding.is_fatal).collect();
@@ -83,7 +83,7 @@ impl Target<'_> {
             let address = apis.exactly(object).or_else(|| apis.anywhere(&object.id));
             checks.push(self.inspect_one(object.id.to_string(), address, false, object.expires()));
         }
-        for expected @ Expected { namespace, kind, name } in &self.job.policy.expect {
+        for expected @ Expected { namespace, kind, name } in &self.input.policy.expect {
             let find = |apis: &crate::cluster::Apis| {
                 apis.by_kind(kind, namespace.as_ref().unwrap_or(&self.id.namespace), name)
             };
@@ -117,7 +117,7 @@ impl Target<'_> {
             Ok(None) if is_expected => ("is expected, and missing".to_owned(), true, true),
             Ok(None) if expires => return None,
             Ok(None) => ("is missing".to_owned(), strict, false),
-            Ok(Some(live)) => match readiness(&address?.id, &live, self.job.settings.wait_for_jobs) {
+            Ok(Some(live)) => match readiness(&address?.id, &live, self.input.settings.wait_for_jobs) {
                 Readiness::Ready => return None,
                 Readiness::Waiting(why) => (format!("is not ready: {why}"), strict, true),
                 Readiness::Failed(why) => (format!("has failed: {why}"), strict, false),

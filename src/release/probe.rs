@@ -209,7 +209,7 @@ impl Target<'_> {
         live: &Json,
         mode: Mode,
     ) -> Result<Json, ApiError> {
-        let settings = &self.job.settings;
+        let settings = &self.input.settings;
         let (how, request) = if mode.server_side {
             (Write::Apply { force: false }, body.clone())
         } else if settings.force || settings.has(&["--force", "--force-replace"]) {
@@ -273,7 +273,7 @@ impl Target<'_> {
                 !restored.is_ok_and(|restored| drift::found(object, &restored) == drift::found(object, live))
             }
         };
-        Ok(drifted.then(|| manifest::diff_live(object, live.as_ref(), &self.job.diff)))
+        Ok(drifted.then(|| manifest::diff_live(object, live.as_ref(), &self.input.diff)))
     }
 }
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::disk::Disk;
-use super::{Event, Observer};
 use crate::diagnostic::{Diagnostic, Result, Source, limits};
 use crate::fetch::Outside;
 use crate::process::Launch;
+use crate::run::{Event, Observer};
 use crate::secret::Secrets;
 use crate::source::{self, Sources};
 use crate::state::{Level, World};

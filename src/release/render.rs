@@ -47,17 +47,18 @@ impl Render {
 
 impl Target<'_> {
     pub fn digest(&self) -> Result<Digest> {
-        let (job, mut reads) = (self.job, Reads::default());
-        let chart_digest = job.chart.as_ref().map_or("", |chart| &chart.digest);
-        let mut complete =
-            !chart_digest.is_empty() && !job.settings.post_renders() && !job.settings.has(&["--values", "--set-file"]);
-        let sets = job.values.spelled_out(|path| {
+        let (input, mut reads) = (self.input, Reads::default());
+        let chart_digest = input.chart.as_ref().map_or("", |chart| &chart.digest);
+        let mut complete = !chart_digest.is_empty()
+            && !input.settings.post_renders()
+            && !input.settings.has(&["--values", "--set-file"]);
+        let sets = input.values.spelled_out(|path| {
             let content = std::fs::read(self.surroundings().folder.join(path));
             complete &= content.is_ok();
             content.inspect(|content| reads.scan(content)).map(|content| digest([content])).unwrap_or_default()
         });
-        let flags = job.settings.flags(Verb::Upgrade, self.helm.version.major)?;
-        let layers: Vec<&[u8]> = job.values.layers.iter().map(|layer| &*layer.yaml).collect();
+        let flags = input.settings.flags(Verb::Upgrade, self.helm.version.major)?;
+        let layers: Vec<&[u8]> = input.values.layers.iter().map(|layer| &*layer.yaml).collect();
         // In a set, braces are escaped.
         sets.iter().chain(&flags).for_each(|text| reads.scan(text.replace('\\', "").as_bytes()));
         layers.iter().for_each(|layer| reads.scan(layer));
@@ -76,7 +77,7 @@ impl Target<'_> {
     }
 
     fn chart_reads(&self) -> Reads {
-        let Some(chart) = &self.job.chart else { return Reads::default() };
+        let Some(chart) = &self.input.chart else { return Reads::default() };
         let known = locked(&self.engine.chart_reads).get(&chart.digest).copied().filter(|_| !chart.digest.is_empty());
         known.unwrap_or_else(|| {
             let mut reads = Reads::default();
@@ -86,9 +87,9 @@ impl Target<'_> {
         })
     }
 
-    /// The job's values, over those of `base` if helm is told to reuse them.
+    /// The input's values, over those of `base` if helm is told to reuse them.
     fn values_over(&self, base: Option<&Record>) -> (Values, Reads) {
-        let (settings, mut values, mut reads) = (&self.job.settings, self.job.values.clone(), Reads::default());
+        let (settings, mut values, mut reads) = (&self.input.settings, self.input.values.clone(), Reads::default());
         let reused: &[&str] = match settings.reuse_values {
             true => &["/config", "/chart/values"],
             false => &[],
@@ -136,11 +137,11 @@ impl Target<'_> {
     }
 
     pub fn skips_validation(&self, installed: bool) -> bool {
-        self.job.settings.disable_validation || self.job.settings.disable_validation_on_install && !installed
+        self.input.settings.disable_validation || self.input.settings.disable_validation_on_install && !installed
     }
 
     fn stand_in_for_cluster(&self, apis: &Apis, reads: Reads) -> Vec<String> {
-        let settings = &self.job.settings;
+        let settings = &self.input.settings;
         let version = if settings.disable_auto_detected_kube_version { settings.kube_version.as_ref() } else { None };
         let mut flags = vec![format!("--kube-version={}", version.unwrap_or(&apis.version))];
         if reads.capabilities {
@@ -154,8 +155,8 @@ impl Target<'_> {
     }
 
     async fn template(&self, values: &Values, mut flags: Vec<String>) -> Result<Manifest> {
-        let (settings, namespace) = (&self.job.settings, self.id.namespace.clone());
-        let chart = self.job.chart.as_ref().ok_or_else(|| Diagnostic::new("the release has no chart"))?;
+        let (settings, namespace) = (&self.input.settings, self.id.namespace.clone());
+        let chart = self.input.chart.as_ref().ok_or_else(|| Diagnostic::new("the release has no chart"))?;
         let wants_crds = !settings.skip_crds && !settings.has(&["--skip-crds"]);
         // Helm knows which subcharts are enabled. But a post-renderer would hide where an object came from.
         // And against a cluster helm would refuse an obsolete CRD, which an upgrade never looks at.

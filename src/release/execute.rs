@@ -8,7 +8,7 @@ use super::plan::Basis;
 use super::survey::{Question, Survey};
 use super::target::Target;
 use super::verify::Workload;
-use super::{Action, Engine, Event, Guard, Intent, Job, ReleasePlan};
+use super::{Action, Engine, Event, Guard, Input, Intent, ReleasePlan};
 use crate::cluster::{Address, Write, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::Verb;
@@ -39,10 +39,10 @@ pub struct Executed {
 
 impl Engine {
     /// Judges blockers anew, repairs, runs helm, sweeps and stamps.
-    pub async fn execute(&self, job: &Job, plan: &ReleasePlan, guard: &Guard) -> Executed {
+    pub async fn execute(&self, input: &Input, plan: &ReleasePlan, guard: &Guard) -> Executed {
         let mut done = Executed { revision: plan.revision, ..Executed::default() };
         let executing = async {
-            let target = Target { cancel: guard.cancel().clone(), ..self.target_of(job, plan).await? };
+            let target = Target { cancel: guard.cancel().clone(), ..self.target_of(input, plan).await? };
             target.execute(plan, guard, &mut done).await
         };
         let error = executing.await.err().map(|error| guard.loss().unwrap_or(error));
@@ -83,7 +83,7 @@ impl Target<'_> {
                 Step::Repair(repair) => self.make(repair, &mut survey, done).await?,
                 Step::Install | Step::Upgrade | Step::Uninstall => {
                     let careful = self.without_harmful_rollback(&survey);
-                    let target = self.for_release(self.id.clone(), careful.as_ref().unwrap_or(self.job));
+                    let target = self.for_release(self.id.clone(), careful.as_ref().unwrap_or(self.input));
                     history = Some(target.run(&step, &survey, guard, done).await?)
                 }
             }
@@ -103,10 +103,10 @@ impl Target<'_> {
         if guard.awaits_namespace() && goal == Goal::Present {
             self.create_namespace(basis).await;
         }
-        if guard.awaits_namespace() || self.job.hooks_come_first {
+        if guard.awaits_namespace() || self.input.hooks_come_first {
             self.take_turn(guard, goal, (goal == Goal::Present).then(|| basis.history.next_number())).await?;
         }
-        if self.job.hooks_come_first {
+        if self.input.hooks_come_first {
             self.cluster.rediscover().await?;
         }
         let (history, lock) = guard.sight();
@@ -140,7 +140,7 @@ impl Target<'_> {
 
     /// Does what helm would, only sooner, since the Lease lives there. Hooks have had their chance by now.
     async fn create_namespace(&self, basis: &Basis) {
-        let (name, settings) = (&self.id.namespace, &self.job.settings);
+        let (name, settings) = (&self.id.namespace, &self.input.settings);
         let is_the_charts = basis
             .render
             .iter()
@@ -175,12 +175,12 @@ impl Target<'_> {
     }
 
     /// Helm's own rollback deletes all that is new to the release, also what was there before.
-    fn without_harmful_rollback(&self, survey: &Survey) -> Option<Job> {
-        let object = survey.inherited.first().filter(|_| self.job.settings.rolls_back())?;
+    fn without_harmful_rollback(&self, survey: &Survey) -> Option<Input> {
+        let object = survey.inherited.first().filter(|_| self.input.settings.rolls_back())?;
         self.warn(Diagnostic::new(format!(
             "`atomic` is off for this revision, as helm's rollback would delete {object}"
         )));
-        Some(Job { settings: self.job.settings.without_rollback(), ..self.job.clone() })
+        Some(Input { settings: self.input.settings.without_rollback(), ..self.input.clone() })
     }
 
     /// Runs helm, and returns the history that it leaves.
@@ -206,7 +206,7 @@ impl Target<'_> {
         guard.claim(revision, operation).await?;
         done.action = Action::of(Some(step));
         let manifest: &Manifest = survey.render.as_ref().map_or(&survey.base, |render| &render.manifest);
-        let outcome = self.explaining(manifest, self.run_helm(verb, &self.job.values, &flags)).await;
+        let outcome = self.explaining(manifest, self.run_helm(verb, &self.input.values, &flags)).await;
         // Also after a signal, or the Lease would stay behind.
         let history = self.history_after_helm(guard).await;
         done.revision = history.as_ref().map_or(Some(revision), |history| history.latest().map(|latest| latest.number));

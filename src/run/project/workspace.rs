@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::Services;
-use super::config::Order;
 use super::hooks::{Hooks, Moment, Subject};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Graph, NeedsPolicy, Node, Shard, skipped_file_warnings};
 use crate::process::changed_at;
+use crate::run::Services;
+use crate::run::config::Order;
 use crate::state::{self, FileKey, Project, Stale};
 
 /// Which releases take part.
@@ -29,7 +29,7 @@ pub struct Workspace {
     pub graph: Arc<Graph>,
     /// Whether any release was selected before a shard was cut out.
     pub had_selected: bool,
-    pub(super) hooks: Arc<Hooks>,
+    pub(in crate::run) hooks: Arc<Hooks>,
     selection: Selection,
     /// The selected nodes of each slot, in helmfile's order.
     selected: Vec<Vec<usize>>,
@@ -116,7 +116,7 @@ impl Workspace {
     }
 
     /// The slots in the order in which their hooks run.
-    pub(super) fn slots_in_turn(&self) -> Vec<usize> {
+    pub(in crate::run) fn slots_in_turn(&self) -> Vec<usize> {
         self.in_turn((0..self.project.slots.len()).collect())
     }
 
@@ -129,14 +129,14 @@ impl Workspace {
     }
 
     /// The file itself, and then its wanted releases.
-    pub(super) fn hook_subjects(&self, slot: usize) -> Vec<Subject> {
+    pub(in crate::run) fn hook_subjects(&self, slot: usize) -> Vec<Subject> {
         let nodes = self.in_turn(self.selected[slot].clone());
         let nodes = nodes.iter().map(|index| self.graph.node(*index)).filter(|node| node.release.is_installed());
         self.project.slots[slot].file().map(Subject::from).into_iter().chain(nodes.map(Subject::from)).collect()
     }
 
     /// Why a file cannot run. A need that seems undefined is blamed on the file that failed to declare it.
-    pub(super) fn fault(&self, slot: usize) -> Option<Diagnostic> {
+    pub(in crate::run) fn fault(&self, slot: usize) -> Option<Diagnostic> {
         let fault = self.graph.faults[slot].as_ref()?;
         let is_consequence = fault.is_volatile() && self.project.slots[slot].error().is_none();
         let cause = self.project.slots.iter().find_map(|other| other.error()).filter(|_| is_consequence);
@@ -144,21 +144,25 @@ impl Workspace {
     }
 
     /// Takes every file as current. What the `prepare` hooks of later files did is no news to earlier ones.
-    pub(super) fn settle(&mut self) -> Moment {
+    pub(in crate::run) fn settle(&mut self) -> Moment {
         self.read_at.clear();
         self.settled_at = self.hooks.now();
         self.settled_at
     }
 
     /// Whether reading the file now could give something else.
-    pub(super) fn is_stale(&self, slot: usize) -> bool {
+    pub(in crate::run) fn is_stale(&self, slot: usize) -> bool {
         let then = self.read_at.get(self.key(slot)).copied().unwrap_or(self.settled_at);
         self.hooks.may_differ_since(then) || self.graph.faults[slot].is_some() && then != self.hooks.now()
     }
 
     /// Reads what helmfile would read only now: the file, and each file above it that nothing in `begun`
     /// has opened yet. If its own children have begun, only its releases are new. Slots may move.
-    pub(super) async fn read_again<'a>(&mut self, slot: usize, begun: impl Iterator<Item = &'a FileKey>) -> Result<()> {
+    pub(in crate::run) async fn read_again<'a>(
+        &mut self,
+        slot: usize,
+        begun: impl Iterator<Item = &'a FileKey>,
+    ) -> Result<()> {
         let (key, now) = (self.key(slot).clone(), self.hooks.now());
         let shared = |other: &FileKey| key.iter().zip(other).take_while(|(a, b)| a == b).count();
         let opened = begun.filter(|other| **other != key).map(shared).max().unwrap_or(0);
@@ -177,7 +181,7 @@ impl Workspace {
 
     /// The next files that can be worked on side by side: a file that `stands_alone`, such as one with
     /// hooks, or all files up to the next of those. They are added to `visited`.
-    pub(super) async fn next_batch(
+    pub(in crate::run) async fn next_batch(
         &mut self,
         visited: &mut HashSet<FileKey>,
         stands_alone: impl Fn(&Self, usize) -> bool,

@@ -11,7 +11,7 @@ use crate::manifest::DiffOptions;
 use crate::plan::Policy;
 
 #[derive(Clone, Debug, Default)]
-pub struct Job {
+pub struct Input {
     pub id: ReleaseId,
     /// Empty means `helm`.
     pub helm_binary: String,
@@ -34,7 +34,7 @@ pub struct Job {
     pub tracking: Option<Tracking>,
 }
 
-impl Job {
+impl Input {
     pub(super) fn access(&self) -> Access {
         Access::new(&self.id.kube_context, |flag| self.settings.argument(flag))
     }

@@ -9,7 +9,7 @@ use super::{History, Revision, Status};
 
 /// A release's Lease.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Lock {
+pub struct LeaseState {
     /// Another run that holds it and is alive.
     pub holder: Option<String>,
     /// What the last run to start helm was doing. It outlasts a change of holder.
@@ -63,7 +63,7 @@ impl Claim {
     }
 }
 
-impl Lock {
+impl LeaseState {
     /// Who is behind the unfinished `record`.
     pub fn judge(&self, record: &Revision, history: &History, stale_after: Duration, now: Timestamp) -> Holder {
         let (number, status) = (record.number, record.status);

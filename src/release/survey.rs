@@ -14,14 +14,14 @@ use crate::cluster::{Address, Apis, Record};
 use crate::diagnostic::{Result, mask};
 use crate::manifest::{self, Manifest, Object, ObjectDiff, ObjectRef, is_kept};
 use crate::plan::chart_reads::Reads;
-use crate::plan::{Desired, Goal, History, Lock, Observed, Revision, Step, Trouble};
+use crate::plan::{Desired, Goal, History, LeaseState, Observed, Revision, Step, Trouble};
 use crate::value::format_float;
 
 pub struct Question<'a> {
     pub intent: Intent,
     pub digest: &'a Digest,
     pub history: History,
-    pub lock: Lock,
+    pub lock: LeaseState,
     /// An earlier render, which is used if it still holds.
     pub render: Option<Arc<Render>>,
     /// The plan has been shown, so only what stands in helm's way is of interest.
@@ -103,7 +103,7 @@ impl Target<'_> {
         base.iter().chain(&latest).for_each(|record| self.mask_former_secrets(record));
         let mut survey = Survey {
             intent,
-            desired: Desired { goal, timeout: self.job.settings.patience(), chart_hook_comes_first: false },
+            desired: Desired { goal, timeout: self.input.settings.patience(), chart_hook_comes_first: false },
             observed: Observed { history, lock, outdated: intent == Intent::Sync, troubles: Vec::new() },
             render: None,
             base: Arc::new(
@@ -136,7 +136,7 @@ impl Target<'_> {
     /// An upgrade that the plan has made is not made again, though the chart may render differently each time.
     fn is_done_by_saved_plan(&self, survey: &Survey) -> bool {
         let is_done = |latest: &Revision| latest.is_healthy() && latest.run.is_some() && self.is_by_saved_plan(latest);
-        survey.intent == Intent::Apply && !self.job.is_twin && survey.observed.history.latest().is_some_and(is_done)
+        survey.intent == Intent::Apply && !self.input.is_twin && survey.observed.history.latest().is_some_and(is_done)
     }
 
     /// Also brings the history's newest entry up to date, as the body tells its age better.
@@ -161,7 +161,7 @@ impl Target<'_> {
                 }
             }
         }
-        for path in self.job.secret_paths.iter().chain(&record.revision.secret_paths) {
+        for path in self.input.secret_paths.iter().chain(&record.revision.secret_paths) {
             let stored = path.iter().try_fold(&record.release["config"], |value, key| match value {
                 Json::Array(items) => items.get(key.parse::<usize>().ok()?),
                 _ => value.get(key),
@@ -171,7 +171,7 @@ impl Target<'_> {
     }
 
     pub fn applies_server_side(&self, latest: Option<&Record>) -> bool {
-        let settings = &self.job.settings;
+        let settings = &self.input.settings;
         match settings.argument("--server-side").as_deref().or(settings.server_side.as_deref()) {
             _ if !self.helm.is_v4() => false,
             Some("true") => true,
@@ -188,7 +188,7 @@ impl Target<'_> {
         earlier: Option<Arc<Render>>,
         at_turn: bool,
     ) -> Result<()> {
-        let (apis, settings) = (self.cluster.apis(), &self.job.settings);
+        let (apis, settings) = (self.cluster.apis(), &self.input.settings);
         let render = match earlier.filter(|render| render.still_holds(base.is_some(), &apis)) {
             Some(render) => render,
             None if self.is_current(digest, &survey.observed.history) => {
@@ -213,7 +213,7 @@ impl Target<'_> {
     }
 
     async fn compare(&self, survey: &mut Survey) -> Result<()> {
-        let (old, mut options) = (survey.base.clone(), self.job.diff.clone());
+        let (old, mut options) = (survey.base.clone(), self.input.diff.clone());
         let new = match (&survey.render, survey.desired.goal) {
             (Some(render), _) => render.manifest.clone(),
             (None, Goal::Present) => return Ok(()),

@@ -86,7 +86,7 @@ impl Target<'_> {
     /// The object keeps naming its former owner until helm has run, so a killed run meets the same trouble again.
     pub async fn take_from(&self, owner: &Owner, object: &ObjectRef) -> Result<()> {
         let id = ReleaseId { namespace: owner.namespace.clone(), name: owner.name.clone(), ..self.id.clone() };
-        let former = self.for_release(id, self.job);
+        let former = self.for_release(id, self.input);
         let taking = async {
             // Else two releases that swap objects would each wait for the other's Lease.
             if !former.holds(object).await? {
@@ -99,7 +99,7 @@ impl Target<'_> {
         };
         match taking.await {
             // helmfile would deploy this without a look at the other release.
-            Err(error) if self.job.settings.takes_ownership() && !self.cancel.is_stopped() => {
+            Err(error) if self.input.settings.takes_ownership() && !self.cancel.is_stopped() => {
                 self.warn(error.context(format!("release {owner} still lists {object}, and may delete it")));
                 Ok(())
             }

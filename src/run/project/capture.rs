@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::release::{ChartFiles, Job};
-use super::{Services, diff_options, settings};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
 use crate::helm::{self, Set, Verb};
+use crate::release::{ChartFiles, Input};
+use crate::run::{Services, diff_options, settings};
 use crate::source::{Chart, ChartRequest, Customization};
 use crate::state::{self, Assignment, ReleaseValues, SetFlag, ValuesReader};
 use crate::value::Value;
@@ -21,7 +21,7 @@ pub enum Reach {
 
 #[derive(Clone)]
 pub struct Prepared {
-    pub job: Job,
+    pub input: Input,
     /// The diff names objects, but shows no lines.
     pub names_only: bool,
     pub chart: Option<Arc<Chart>>,
@@ -32,9 +32,9 @@ pub struct Prepared {
 impl Prepared {
     /// Whether helm would be given the same.
     pub fn equals(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.job, &other.job);
-        let digest = |job: &Job| job.chart.as_ref().map(|chart| chart.digest.clone());
-        let layers = |job: &Job| job.values.layers.iter().map(|layer| layer.yaml.clone()).collect::<Vec<_>>();
+        let (ours, theirs) = (&self.input, &other.input);
+        let digest = |input: &Input| input.chart.as_ref().map(|chart| chart.digest.clone());
+        let layers = |input: &Input| input.values.layers.iter().map(|layer| layer.yaml.clone()).collect::<Vec<_>>();
         (digest(ours), layers(ours), &ours.values.sets) == (digest(theirs), layers(theirs), &theirs.values.sets)
             && (&ours.settings, &ours.policy, &ours.helm_binary)
                 == (&theirs.settings, &theirs.policy, &theirs.helm_binary)
@@ -43,7 +43,7 @@ impl Prepared {
 
     /// Moves the chart out of reach of later hooks, which may write their own chart to the same folder.
     pub fn shelter_chart(&mut self, services: &Services) -> Result<()> {
-        let (Some(files), Some(chart)) = (&mut self.job.chart, &self.chart) else { return Ok(()) };
+        let (Some(files), Some(chart)) = (&mut self.input.chart, &self.chart) else { return Ok(()) };
         if !chart.generated && chart.path.is_dir() {
             let copy = services.scratch_folder()?.join("chart");
             services.world.sources.copy_chart(chart, &copy)?;
@@ -53,13 +53,13 @@ impl Prepared {
     }
 }
 
-impl From<Job> for Prepared {
-    fn from(job: Job) -> Self {
-        Self { job, names_only: false, chart: None, set_files: Vec::new() }
+impl From<Input> for Prepared {
+    fn from(input: Input) -> Self {
+        Self { input, names_only: false, chart: None, set_files: Vec::new() }
     }
 }
 
-/// A job without chart and values, which is enough for a release that exists.
+/// An input without chart and values, which is enough for a release that exists.
 pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
     if node.id.name.is_empty() {
         let error = Diagnostic::new(format!("the release of the chart `{}` has no name", node.release.spec.chart));
@@ -71,7 +71,7 @@ pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
         services.warn(warning.hint("they are split at spaces, and a flag takes one word"));
     }
     let comparison = diff_options::for_release(services, node, &mut settings)?;
-    let job = Job {
+    let input = Input {
         id: node.id.clone(),
         helm_binary: helm_binary(services, &node.file).to_owned(),
         folder: node.file.place.working_folder.clone(),
@@ -79,12 +79,12 @@ pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
         policy: settings::policy(services, node),
         tracking: settings::tracking(services, node)?,
         diff: comparison.options,
-        ..Job::default()
+        ..Input::default()
     };
-    Ok(Prepared { names_only: comparison.names_only, ..job.into() })
+    Ok(Prepared { names_only: comparison.names_only, ..input.into() })
 }
 
-/// A whole job. With `kept`, the chart of that earlier job is used again.
+/// A whole input. With `kept`, the chart of that earlier input is used again.
 pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Prepared>) -> Result<Prepared> {
     let mut prepared = address(services, node)?;
     let chart_file = |name: &str| read_from_chart(services, node, name);
@@ -92,10 +92,10 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
     let mut reader = ValuesReader::new(&services.evaluator, &node.file, &release, &chart_file);
     let values = reader.values(&value_flags(services, node))?;
     if let Some(kept) = kept {
-        (prepared.job.chart, prepared.chart) = (kept.job.chart.clone(), kept.chart.clone());
+        (prepared.input.chart, prepared.chart) = (kept.input.chart.clone(), kept.chart.clone());
     } else {
-        let chart = final_chart(services, node, &prepared.job, reach, &mut reader, &values)?;
-        prepared.job.chart = Some(ChartFiles {
+        let chart = final_chart(services, node, &prepared.input, reach, &mut reader, &values)?;
+        prepared.input.chart = Some(ChartFiles {
             path: chart.path.clone(),
             name: chart.name.clone(),
             version: chart.version.clone(),
@@ -107,8 +107,8 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
     }
     let set_files = values.assignments.iter().filter(|assignment| assignment.flag == SetFlag::File);
     prepared.set_files = set_files.map(|assignment| assignment.tree.clone()).collect();
-    prepared.job.values = helm_values(&values);
-    for (name, kind) in prepared.job.values.retyped_numbers() {
+    prepared.input.values = helm_values(&values);
+    for (name, kind) in prepared.input.values.retyped_numbers() {
         let message = format!(
             "the secret number for `{name}` reaches the chart as {kind}, since helm's arguments hold no secrets"
         );
@@ -116,7 +116,7 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
             Diagnostic::new(message).at(node.origin()).hint("under `values` it has the same type as in helmfile"),
         );
     }
-    prepared.job.secret_paths = values.secret_paths;
+    prepared.input.secret_paths = values.secret_paths;
     Ok(prepared)
 }
 
@@ -204,7 +204,7 @@ fn helm_values(values: &ReleaseValues) -> helm::Values {
 fn final_chart(
     services: &Services,
     node: &Node,
-    job: &Job,
+    input: &Input,
     reach: Reach,
     reader: &mut ValuesReader,
     values: &ReleaseValues,
@@ -217,17 +217,17 @@ fn final_chart(
     let [json_patches, strategic_merge_patches, transformers] = lists.map(|list| reader.patches(list));
     let generator_values = helm_values(&values.for_generator());
     let template = |chart: &Path, extra: &[String]| {
-        let helm::Settings { kube_version, api_versions, skip_schema_validation, .. } = job.settings.clone();
+        let helm::Settings { kube_version, api_versions, skip_schema_validation, .. } = input.settings.clone();
         let mut values = generator_values.clone();
         // As in helmfile, the defaults are also given as a file, which makes their nulls count.
         if let Ok(defaults) = std::fs::read(chart.join("values.yaml")) {
             values.layers.insert(0, helm::Layer { name: "the chart's values.yaml".to_owned(), yaml: defaults.into() });
         }
-        let job = Job {
+        let input = Input {
             chart: Some(ChartFiles { path: chart.to_owned(), ..ChartFiles::default() }),
             values,
             settings: helm::Settings { kube_version, api_versions, skip_schema_validation, ..Default::default() },
-            ..job.clone()
+            ..input.clone()
         };
         let mut extra = extra.to_vec();
         if services.flags.render.validate {
@@ -235,7 +235,7 @@ fn final_chart(
         } else if reach == Reach::Cluster {
             extra.push("--dry-run=server".to_owned());
         }
-        Ok(services.runtime.block_on(services.engine.run_helm(&job, Verb::Template, &extra))?.stdout)
+        Ok(services.runtime.block_on(services.engine.run_helm(&input, Verb::Template, &extra))?.stdout)
     };
     let render = |path: &Path, folder: &Path| Ok(reader.render_manifest(path, folder)?.into_string());
     let customization = Customization {

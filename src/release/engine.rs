@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures::future::join_all;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::Job;
+use super::Input;
 use super::target::Target;
 use super::transfer::Promise;
 use crate::cluster::{Access, Cluster, Clusters, locked, marks};
@@ -86,20 +86,24 @@ impl Engine {
     }
 
     /// A relative path to helm is meant from the release's folder.
-    pub(super) async fn helm_for(&self, job: &Job) -> Result<Helm> {
-        let beside = self.surroundings.folder.join(&job.folder).join(&job.helm_binary);
-        let is_beside = job.helm_binary.contains('/') && beside.is_file();
-        let binary = if is_beside { &beside } else { &self.surroundings.folder.join(&job.helm_binary) };
-        self.helm(if job.helm_binary.contains('/') { binary.to_str().unwrap_or_default() } else { &job.helm_binary })
-            .await
+    pub(super) async fn helm_for(&self, input: &Input) -> Result<Helm> {
+        let beside = self.surroundings.folder.join(&input.folder).join(&input.helm_binary);
+        let is_beside = input.helm_binary.contains('/') && beside.is_file();
+        let binary = if is_beside { &beside } else { &self.surroundings.folder.join(&input.helm_binary) };
+        self.helm(if input.helm_binary.contains('/') {
+            binary.to_str().unwrap_or_default()
+        } else {
+            &input.helm_binary
+        })
+        .await
     }
 
     /// Runs `Verb::{Template, Status, Test, Lint, Unittest}`, with no request of orch's own.
-    pub async fn run_helm(&self, job: &Job, verb: Verb, extra: &[String]) -> Result<Printed> {
-        let chart = job.chart.as_ref().map(|chart| chart.path.as_path());
-        let call = Call { verb, release: &job.id, chart, values: &job.values, settings: &job.settings, extra };
-        let invocation = self.helm_for(job).await?.prepare(&call, &self.surroundings.in_folder(&job.folder))?;
-        self.run(&job.id, verb, invocation, &self.cancel).await
+    pub async fn run_helm(&self, input: &Input, verb: Verb, extra: &[String]) -> Result<Printed> {
+        let chart = input.chart.as_ref().map(|chart| chart.path.as_path());
+        let call = Call { verb, release: &input.id, chart, values: &input.values, settings: &input.settings, extra };
+        let invocation = self.helm_for(input).await?.prepare(&call, &self.surroundings.in_folder(&input.folder))?;
+        self.run(&input.id, verb, invocation, &self.cancel).await
     }
 
     /// Starts helm once a processor is free.
@@ -132,13 +136,13 @@ impl Engine {
         self.cancel.unless_stopped(self.clusters.get(access)).await?
     }
 
-    pub(super) async fn target<'a>(&'a self, job: &'a Job) -> Result<Target<'a>> {
-        let access = job.access();
-        let (helm, cluster) = futures::join!(self.helm_for(job), self.cluster(&access));
+    pub(super) async fn target<'a>(&'a self, input: &'a Input) -> Result<Target<'a>> {
+        let access = input.access();
+        let (helm, cluster) = futures::join!(self.helm_for(input), self.cluster(&access));
         let (helm, cluster) = (helm?, cluster?);
-        let mut id = self.resolve_with(&access, &job.id)?;
-        id.namespace = job.settings.argument("--namespace").unwrap_or(id.namespace);
-        Ok(Target { engine: self, job, id, cluster, helm, cancel: self.cancel.clone() })
+        let mut id = self.resolve_with(&access, &input.id)?;
+        id.namespace = input.settings.argument("--namespace").unwrap_or(id.namespace);
+        Ok(Target { engine: self, input, id, cluster, helm, cancel: self.cancel.clone() })
     }
 
     /// Lists the records of many releases at once. Errors surface in `plan`.

@@ -8,17 +8,17 @@ use serde_json::json;
 
 use super::sweep::Leftovers;
 use super::target::Target;
-use super::{Engine, Intent, Job, ReleasePlan};
+use super::{Engine, Input, Intent, ReleasePlan};
 use crate::cluster::{ApiError, marks};
 use crate::diagnostic::Diagnostic;
 use crate::plan::{History, Revision};
 
 impl Engine {
     /// Writes the fingerprint and the mark of a release that has no work, unless they stand already.
-    pub async fn stamp(&self, job: &Job, plan: &ReleasePlan) {
+    pub async fn stamp(&self, input: &Input, plan: &ReleasePlan) {
         if let (false, Ok(basis)) = (plan.has_work(), plan.basis())
             && basis.intent != Intent::Uninstall
-            && let Ok(target) = self.target_of(job, plan).await
+            && let Ok(target) = self.target_of(input, plan).await
         {
             target.stamp(&basis.history, &basis.leftovers, basis.fingerprint.as_deref()).await;
         }
@@ -27,7 +27,7 @@ impl Engine {
 
 impl Target<'_> {
     pub fn mark(&self) -> Option<String> {
-        self.job.mark.as_deref().map(marks::short_digest)
+        self.input.mark.as_deref().map(marks::short_digest)
     }
 
     /// The saved plan that is being applied, as records name it.
@@ -77,7 +77,7 @@ impl Target<'_> {
             records.patch(&self.id, failed, json!({"metadata": {"annotations": {marks::SWEPT: "true"}}})).await?;
         }
         let sealed = fingerprint.map(|fingerprint| latest.seal(fingerprint)).or(latest.fingerprint.clone());
-        let paths = more_secret_paths(&latest.secret_paths, &self.job.secret_paths);
+        let paths = more_secret_paths(&latest.secret_paths, &self.input.secret_paths);
         if !latest.is_healthy() || sealed == latest.fingerprint && self.mark() == latest.mark && paths.is_none() {
             return Ok(());
         }
