@@ -14,6 +14,8 @@ mod state;
 
 mod graph;
 
+mod declared;
+
 mod manifest;
 
 mod plan;
@@ -31,6 +33,7 @@ mod source;
 
 mod release;
 
+mod migrate;
 mod run;
 
 mod report;

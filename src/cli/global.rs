@@ -147,6 +147,10 @@ impl GlobalFlags {
         (self.color || self.no_color).then_some(self.color)
     }
 
+    pub fn reads_stdin(&self) -> bool {
+        self.file.as_deref() == Some("-")
+    }
+
     pub fn names_a_file(&self) -> bool {
         self.file.is_some()
     }
@@ -171,7 +175,6 @@ impl GlobalFlags {
             compatible: graph::compatible,
             explicit_selector_inheritance: experiments == "true"
                 || experiments.contains("explicit-selector-inheritance"),
-            render_yaml: surroundings.variable("HELMFILE_RENDER_YAML").is_some_and(is_true),
             sequential: self.sequential_helmfiles,
         };
         Ok((options, warnings))

@@ -30,12 +30,6 @@ pub fn check(matches: &ArgMatches, surroundings: &Surroundings) -> Result<()> {
             return Err(Diagnostic::new(format!("{spelling} is not supported: {reason}")).hint("leave the flag out"));
         }
     }
-    if surroundings.variable("HELMFILE_GO_YAML_V3").is_some_and(is_off) {
-        return Err(Diagnostic::new("HELMFILE_GO_YAML_V3=false is not supported: orch has only the newer YAML rules")
-            .hint(
-                "unset it, write `true` and `false` for `yes` and `no` in state values, and check with `orch parity`",
-            ));
-    }
     if let Some(level) =
         surroundings.variable("HELMFILE_LOG_LEVEL").filter(|level| Verbosity::from_str(level, true).is_err())
     {
@@ -57,6 +51,7 @@ pub fn idle_variables(surroundings: &Surroundings) -> Vec<Diagnostic> {
         ("HELMFILE_USE_HELM_STATUS_TO_CHECK_RELEASE_EXISTENCE", "orch reads Helm's records itself"),
         ("HELMFILE_DISABLE_RUNNER_UNIQUE_ID", "orch puts no ids in its log"),
         ("HELMFILE_REPO_RETRIES", "downloads are always retried"),
+        ("HELMFILE_V1MODE", "orch follows helmfile 1 unless orch.yaml says `helmfile: 0`"),
         ("HELMFILE_LLM_API_KEY", "orch calls no language model"),
         ("HELMFILE_LLM_BASE_URL", "orch calls no language model"),
         ("HELMFILE_LLM_MODEL", "orch calls no language model"),

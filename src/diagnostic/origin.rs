@@ -47,6 +47,10 @@ impl Origin {
         self.source.as_ref()
     }
 
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
     pub fn advanced(&self, bytes: usize) -> Self {
         Self { source: self.source.clone(), offset: self.offset + bytes }
     }

@@ -12,7 +12,7 @@ use crate::graph::{Selector, matches_any};
 use crate::plan::{Consent, Expected};
 use crate::state::field::{Field, read};
 use crate::state::section::{choice, section};
-use crate::state::{OneOrMany, Release, Spanned, World};
+use crate::state::{OneOrMany, Release, Spanned, Version, World};
 use crate::value::Value;
 use crate::yaml::{self, Dialect};
 
@@ -21,6 +21,7 @@ pub const FILE_NAME: &str = "orch.yaml";
 section! {
     ConfigFile, "orch.yaml" {
         "project" project: Spanned,
+        "helmfile" helmfile: Option<Version>,
         "order" order: Option<Order>,
         "policies" policies: Vec<PolicyEntry>,
         "rollout" rollout: Rollout,
@@ -102,6 +103,7 @@ pub struct Config {
     /// Where the file is, or would be.
     pub folder: PathBuf,
     pub project: Option<String>,
+    pub helmfile: Option<Version>,
     pub order: Order,
     pub rollout: Rollout,
     rules: Vec<Rule>,
@@ -132,6 +134,7 @@ impl Config {
         Ok(Self {
             folder: PathBuf::new(),
             project: file.project.non_empty().map(str::to_owned),
+            helmfile: file.helmfile,
             order: file.order.unwrap_or_default(),
             rules: file.policies.iter().map(rule).collect::<Result<_>>()?,
             rollout: file.rollout,

@@ -20,7 +20,8 @@ use crate::process::{Cancel, Surroundings};
 use crate::release::{self, Engine};
 use crate::secret::Secrets;
 use crate::source::{self, Sources};
-use crate::state::{self, Evaluator, Level, Spanned, World};
+pub use crate::state::is_true;
+use crate::state::{self, Evaluator, Level, Rules, Spanned, World};
 
 /// What `--file -` reads is known by this name.
 const STDIN_NAME: &str = "stdin";
@@ -63,9 +64,11 @@ impl Services {
     pub fn new(setup: Setup) -> Result<Arc<Self>> {
         let Setup { surroundings, observer, cancel, flags, mut options, drift, verify, saved_plan } = setup;
         let restricted = surroundings.variable("HELMFILE_DISABLE_INSECURE_FEATURES").is_some_and(is_true);
-        let no_functions = surroundings.variable("HELMFILE_DISABLE_INSECURE_TEMPLATE_FUNCTIONS").is_some_and(is_true);
         let world = Arc::new(machine(&surroundings, &observer, &cancel, &flags, restricted));
-        let config = Config::load(&*world, &find_top_file(&world, &mut options)?)?;
+        let config = Config::load(&*world, &config_folder(&world, &options))?;
+        let version = Rules::version(config.helmfile, surroundings.variable(state::VERSION_VARIABLE))?;
+        let rules = Rules::new(version, |name| surroundings.variable(name));
+        find_top_file(&world, &mut options, rules)?;
         let engine_options = release::Options {
             drift,
             verify,
@@ -77,7 +80,7 @@ impl Services {
         let on_event = Arc::new(move |id: &ReleaseId, event| forward(&*listener, id, event));
         Ok(Arc::new(Self {
             engine: Engine::new(surroundings.clone(), engine_options, cancel.clone(), on_event),
-            evaluator: Evaluator::new(world.clone(), restricted || no_functions),
+            evaluator: Evaluator::new(world.clone(), rules),
             runtime: Handle::current(),
             halted: AtomicBool::new(false),
             pinning: tokio::sync::RwLock::default(),
@@ -170,11 +173,6 @@ impl Services {
     }
 }
 
-/// As Go reads a boolean.
-pub fn is_true(text: &str) -> bool {
-    matches!(text, "1" | "t" | "T" | "true" | "TRUE" | "True")
-}
-
 fn machine(
     surroundings: &Surroundings,
     observer: &Arc<dyn Observer>,
@@ -196,11 +194,18 @@ fn machine(
     Machine::new(outside, secrets, sources, observer.clone())
 }
 
-/// Completes `options.file`, and returns the folder in which orch.yaml may stand.
-fn find_top_file(world: &Machine, options: &mut state::Options) -> Result<PathBuf> {
+/// The folder in which orch.yaml may stand.
+fn config_folder(world: &Machine, options: &state::Options) -> PathBuf {
+    let top = state::clean(&options.folder.join(&options.file.text));
+    let is_local = !options.file.is_empty() && !world.is_remote(&options.file);
+    top.parent().filter(|folder| is_local && folder.is_dir()).unwrap_or(&options.folder).to_owned()
+}
+
+/// Completes `options.file`.
+fn find_top_file(world: &Machine, options: &mut state::Options, rules: Rules) -> Result<()> {
     let named = |name: &str| Spanned::new(name, &Origin::default());
     match &*options.file {
-        "" => options.file = named(state::default_state(world, &options.folder)?),
+        "" => options.file = named(state::default_state(world, &options.folder, rules)?),
         "-" => {
             let path = options.folder.join(STDIN_NAME);
             world.disk.give(&path, std::io::stdin()).map_err(crate::fetch::cannot("read", Path::new(STDIN_NAME)))?;
@@ -210,14 +215,13 @@ fn find_top_file(world: &Machine, options: &mut state::Options) -> Result<PathBu
     }
     let top = state::clean(&options.folder.join(&options.file.text));
     if top.join(super::config::FILE_NAME).is_file()
-        && let Ok(name) = state::default_state(world, &top)
+        && let Ok(name) = state::default_state(world, &top, rules)
     {
         let error =
             Diagnostic::new("--file takes every YAML file of a folder for a state file, and this one holds orch.yaml");
         return Err(error.hint(format!("use --file {}", Path::new(&options.file.text).join(name).display())));
     }
-    let beside = top.parent().filter(|folder| !world.is_remote(&options.file) && folder.is_dir());
-    Ok(beside.unwrap_or(&options.folder).to_owned())
+    Ok(())
 }
 
 fn forward(observer: &dyn Observer, id: &ReleaseId, event: release::Event) {

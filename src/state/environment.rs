@@ -1,10 +1,13 @@
 //! The state values of one environment, in their three layers.
 
+use super::rules::Rules;
 use crate::template::Data;
 use crate::value::merge::{Rule, merge};
 use crate::value::{Kind, Value};
 
 pub const DEFAULT_ENVIRONMENT: &str = "default";
+/// A name that no file declares. Asked for it, each file tells which environments it has.
+pub const NO_ENVIRONMENT: &str = "orch-lists-environments";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Environment {
@@ -16,24 +19,26 @@ pub struct Environment {
     pub values: Value,
     /// From `--state-values-set` and `--state-values-set-string`.
     pub flags: Value,
+    /// How one layer goes over another.
+    pub(super) rule: Rule,
 }
 
 impl Environment {
-    pub fn empty(name: &str) -> Self {
+    pub fn empty(name: &str, rules: Rules) -> Self {
         let (defaults, values, flags) = (Value::empty_map(), Value::empty_map(), Value::empty_map());
-        Self { name: name.to_owned(), kube_context: String::new(), defaults, values, flags }
+        Self { name: name.to_owned(), kube_context: String::new(), defaults, values, flags, rule: rules.values_rule() }
     }
 
     /// What templates see as `.Values`.
     pub fn merged(&self) -> Value {
-        merge(&merge(&self.defaults, &self.values, Rule::Sparse), &self.flags, Rule::ByIndex)
+        merge(&merge(&self.defaults, &self.values, self.rule), &self.flags, Rule::ByIndex)
     }
 
     /// What the next part of a state file starts from: overrides go on top again each time.
     pub(super) fn overridden(&self, overrides: &Self) -> Self {
         Self {
             defaults: as_copied_through_yaml(&self.defaults),
-            values: merge(&as_copied_through_yaml(&self.values), &overrides.values, Rule::Sparse),
+            values: merge(&as_copied_through_yaml(&self.values), &overrides.values, self.rule),
             flags: merge(&self.flags, &overrides.flags, Rule::ByIndex),
             ..self.clone()
         }

@@ -14,6 +14,8 @@ use crate::yaml;
 #[derive(Default)]
 pub struct Layering {
     pub append_lists: bool,
+    /// The upper layer only fills what the lower one leaves unset.
+    pub first_wins: bool,
     /// The key that is being layered.
     pub key: &'static str,
     /// Keys whose explicit `false`, `0` or `""` lost to an earlier value.
@@ -40,8 +42,8 @@ pub trait Field: Sized + Default + Clone + PartialEq {
     }
 
     /// As in Go, where a zero value cannot be told from an absent one and so never overrides.
-    fn overlay(&mut self, top: Self, _layering: &mut Layering) {
-        if !top.is_unset() {
+    fn overlay(&mut self, top: Self, layering: &mut Layering) {
+        if !top.is_unset() && (!layering.first_wins || self.is_unset()) {
             *self = top;
         }
     }
@@ -199,7 +201,9 @@ impl<T: Field> Field for Option<T> {
 
     fn overlay(&mut self, top: Self, layering: &mut Layering) {
         match (self.as_mut(), top) {
-            (Some(own), Some(top)) if top.is_unset() && !own.is_unset() => layering.overruled.push(layering.key),
+            (Some(own), Some(top)) if top.is_unset() && !own.is_unset() && !layering.first_wins => {
+                layering.overruled.push(layering.key);
+            }
             (Some(own), Some(top)) => own.overlay(top, layering),
             (None, top) => *self = top,
             (Some(_), None) => {}
@@ -248,7 +252,11 @@ impl<T: Field> Field for IndexMap<String, T> {
         json!({"type": ["object", "null"], "additionalProperties": T::schema()})
     }
 
-    fn overlay(&mut self, top: Self, _layering: &mut Layering) {
-        self.extend(top);
+    fn overlay(&mut self, top: Self, layering: &mut Layering) {
+        for (name, entry) in top {
+            if !layering.first_wins || !self.contains_key(&name) {
+                self.insert(name, entry);
+            }
+        }
     }
 }

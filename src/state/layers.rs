@@ -2,24 +2,22 @@
 
 use std::path::Path;
 
-use super::environment::{DEFAULT_ENVIRONMENT, Environment};
+use super::environment::{DEFAULT_ENVIRONMENT, Environment, NO_ENVIRONMENT};
 use super::field::{Field, Layering, Spanned, read};
-use super::parts;
 use super::place::{IfMissing, Place};
 use super::schema::{MergeStrategy, StateSpec};
 use super::state_values::ValuesList;
-use super::world::{Evaluator, syntax_of};
+use super::world::{Evaluator, Sighting};
+use super::{old_keys, parts};
 use crate::diagnostic::{Diagnostic, Origin, Result, Text};
-use crate::template::Syntax;
-use crate::yaml::{self, Dialect};
+use crate::template::{Data, Syntax};
+use crate::yaml;
 
 pub(super) struct Layers<'a> {
     pub evaluator: &'a Evaluator,
     pub place: &'a Place,
     /// The `--namespace` flag.
     pub namespace: &'a str,
-    /// Treat `.yaml` files as Go templates.
-    pub render_yaml: bool,
 }
 
 pub(super) enum Evaluated {
@@ -30,14 +28,36 @@ pub(super) enum Evaluated {
 
 impl Layers<'_> {
     /// `start` is the environment before the first part, and `overrides` go on top before each.
-    pub fn evaluate(&self, path: &Path, start: Environment, overrides: &Environment) -> Result<Evaluated> {
-        let (mut spec, mut environment) = (StateSpec::default(), start);
-        for part in parts::split(&self.evaluator.world.text(path)?, self.syntax(path).is_some())? {
+    pub fn evaluate(
+        &self,
+        path: &Path,
+        name: &Spanned,
+        start: Environment,
+        overrides: &Environment,
+    ) -> Result<Evaluated> {
+        let mut spec = StateSpec::default();
+        let mut environment = start;
+        for part in self.parts(path, name)? {
             let context = environment.overridden(overrides);
-            let own = self.parse(path, &part, &context).map_err(|error| blame_environment(error, &spec, &context))?;
+            let first_pass =
+                self.needs_first_pass(path, &part).then(|| self.first_pass(&part, &environment, overrides));
+            let seen = first_pass.as_ref().map(|pass| pass.environment.overridden(overrides));
+
+            let own = match self.parse(path, &part, seen.as_ref().unwrap_or(&context)) {
+                Ok(own) => own,
+                Err(error) => {
+                    let foreseen = first_pass.into_iter().flat_map(|pass| pass.environment_names);
+                    return lacking_environment(
+                        error,
+                        spec.environments.into_keys().chain(foreseen).collect(),
+                        &context,
+                    );
+                }
+            };
             let current = self.over_bases(own, &context)?;
             environment = ValuesList::new(self.evaluator, self.place, &context).environment_after(&current)?;
             self.add_part(&mut spec, current, &part.origin_at(0));
+
             let defined = environment.name == DEFAULT_ENVIRONMENT || spec.environments.contains_key(&environment.name);
             if !spec.environments.is_empty() && !defined {
                 return Ok(Evaluated::OtherEnvironments(spec.environments.into_keys().collect()));
@@ -46,26 +66,45 @@ impl Layers<'_> {
         Ok(Evaluated::State(Box::new((spec, environment))))
     }
 
-    fn syntax(&self, path: &Path) -> Option<Syntax> {
-        syntax_of(path).or(self.render_yaml.then_some(Syntax::Go))
+    fn parts(&self, path: &Path, name: &Spanned) -> Result<Vec<Text>> {
+        let source = self.evaluator.world.text(path).map_err(|error| error.at(&name.origin))?;
+        self.evaluator.world.sight(Sighting::StateFile { path, named_by: name });
+        parts::split(self.evaluator, &source, self.evaluator.rules.state_syntax(path).is_some())
+    }
+
+    /// A part without an action reads no values.
+    fn needs_first_pass(&self, path: &Path, part: &Text) -> bool {
+        let rules = self.evaluator.rules;
+        rules.is_old() && rules.state_syntax(path) == Some(Syntax::Go) && part.as_str().contains("{{")
+    }
+
+    pub fn render(&self, syntax: Syntax, part: &Text, data: &Data) -> Result<Text> {
+        self.evaluator.render(syntax, part, data, &self.place.folder, &self.place.working_folder)
     }
 
     fn parse(&self, path: &Path, part: &Text, context: &Environment) -> Result<StateSpec> {
-        let syntax = self.syntax(path);
+        let rules = self.evaluator.rules;
+        let syntax = rules.state_syntax(path);
         let documents = match syntax {
-            None => yaml::parse_all(part, Dialect::V3),
+            None => yaml::parse_strictly(part, rules.yaml),
             Some(syntax) => {
                 let data = context.template_data(self.namespace, &context.merged());
-                let rendered =
-                    self.evaluator.render(syntax, part, &data, &self.place.folder, &self.place.working_folder);
-                rendered.and_then(|text| yaml::parse_all(&text, Dialect::V3))
+                self.render(syntax, part, &data).and_then(|text| yaml::parse_strictly(&text, rules.yaml))
             }
         };
+
         let mut spec = StateSpec::default();
-        let explain = |error| parts::explain(error, part, syntax.is_some());
-        for document in documents.map_err(explain)? {
-            let top = read(&document).map_err(|error| if syntax.is_none() { explain(error) } else { error })?;
-            self.overlay(&mut spec, top, Layering::appending(), &document.origin);
+        let explain = |error| parts::explain(error, part, syntax.is_some(), rules);
+        for mut document in documents.map_err(explain)? {
+            if rules.is_old() {
+                document = old_keys::modernised(self.evaluator, document)?;
+            }
+            let top = read(&document).map_err(|error| match error {
+                _ if old_keys::is_cause_of(&error) => rules.suspect_old_project(error),
+                _ if syntax.is_none() => explain(error),
+                _ => error,
+            })?;
+            self.overlay(&mut spec, top, rules.base_layering(), &document.origin);
         }
         Ok(spec)
     }
@@ -83,21 +122,20 @@ impl Layers<'_> {
     }
 
     fn base(&self, path: &Path, name: &Spanned, context: &Environment) -> Result<StateSpec> {
-        let parts = parts::split(
-            &self.evaluator.world.text(path).map_err(|error| error.at(&name.origin))?,
-            self.syntax(path).is_some(),
-        )?;
+        let parts = self.parts(path, name)?;
         let (mut spec, mut context) = (StateSpec::default(), context.clone());
-        let nothing = Environment::empty(&context.name);
+        let nothing = Environment::empty(&context.name, self.evaluator.rules);
         for (index, part) in parts.iter().enumerate() {
             context = context.overridden(&nothing);
-            let current =
-                self.parse(path, part, &context).map_err(|error| match error.message().contains("has no key") {
-                    true => error.note(
-                        "a base does not see the values of the bases beside it: list it in a later part, after `---`",
-                    ),
-                    false => error,
-                })?;
+            let first_pass = self.needs_first_pass(path, part).then(|| self.first_pass(part, &context, &nothing));
+            let seen = first_pass.map(|pass| pass.environment.overridden(&nothing));
+            let parsed = self.parse(path, part, seen.as_ref().unwrap_or(&context));
+            let current = parsed.map_err(|error| match error.message().contains("has no key") {
+                true => error.note(
+                    "a base does not see the values of the bases beside it: list it in a later part, after `---`",
+                ),
+                false => error,
+            })?;
             if let Some(nested) = current.bases.first() {
                 return Err(Diagnostic::new("a base cannot have `bases` of its own")
                     .at(&nested.origin)
@@ -112,8 +150,12 @@ impl Layers<'_> {
         Ok(spec)
     }
 
-    /// Between bases, lists append, and so do those of a shared environment.
+    /// Between bases, lists append. Where the last wins, so do those of a shared environment.
     fn add_layer(&self, merged: &mut StateSpec, mut layer: StateSpec, origin: &Origin) {
+        let layering = self.evaluator.rules.base_layering();
+        if layering.first_wins {
+            return self.overlay(merged, layer, layering, origin);
+        }
         for (name, environment) in std::mem::take(&mut layer.environments) {
             let (lower, own_values) = (merged.environments.entry(name).or_default(), environment.values.len());
             lower.overlay(environment, &mut Layering::appending());
@@ -121,7 +163,7 @@ impl Layers<'_> {
                 lower.values.rotate_right(own_values);
             }
         }
-        self.overlay(merged, layer, Layering::appending(), origin);
+        self.overlay(merged, layer, layering, origin);
     }
 
     /// Between parts, lists replace.
@@ -163,11 +205,16 @@ impl Evaluator {
 }
 
 /// A value is missing because the file has no such environment, more likely than through a typo.
-fn blame_environment(error: Diagnostic, spec: &StateSpec, chosen: &Environment) -> Diagnostic {
-    let lacks_it = !spec.environments.is_empty() && !spec.environments.contains_key(&chosen.name);
-    if !lacks_it || !error.message().contains("has no key") {
-        return error;
+fn lacking_environment(error: Diagnostic, known: Vec<String>, chosen: &Environment) -> Result<Evaluated> {
+    if known.is_empty() || known.contains(&chosen.name) {
+        return Err(error);
     }
-    let names = Vec::from_iter(spec.environments.keys().map(String::as_str)).join(", ");
-    error.hint(format!("this file has no environment `{}`: choose one of {names} with --environment", chosen.name))
+    if chosen.name == NO_ENVIRONMENT {
+        return Ok(Evaluated::OtherEnvironments(known));
+    }
+    if !error.message().contains("has no key") {
+        return Err(error);
+    }
+    let names = known.join(", ");
+    Err(error.hint(format!("this file has no environment `{}`: choose one of {names} with --environment", chosen.name)))
 }

@@ -3,7 +3,7 @@
 use super::file::StateFile;
 use super::release_values::Layer;
 use super::set_entries::Assignment;
-use super::world::{Evaluator, syntax_of};
+use super::world::Evaluator;
 use crate::diagnostic::Diagnostic;
 use crate::value::Value;
 
@@ -31,7 +31,7 @@ fn judge(evaluator: &Evaluator, file: &StateFile, scalar: &Value) -> Option<Diag
     }
     // Elsewhere `env` may be meant for another program, such as Vault's agent.
     let in_plain_state_file = || {
-        syntax_of(&file.path).is_none()
+        evaluator.rules.state_syntax(&file.path).is_none()
             && scalar.origin.source().is_some_and(|source| source.name == evaluator.world.display(&file.path))
     };
     let is_helmfiles = |action: &str| {

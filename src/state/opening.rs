@@ -14,6 +14,7 @@ use super::state_values::ValuesList;
 use super::world::Evaluator;
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::value::Value;
+use crate::value::merge::{Rule, merge};
 
 /// The flags and variables that evaluation depends on.
 #[derive(Clone)]
@@ -33,7 +34,6 @@ pub struct Options {
     /// Whether the selectors of a `helmfiles` entry can match anything that `selectors` asks for.
     pub compatible: fn(&[Spanned], &[Spanned]) -> bool,
     pub explicit_selector_inheritance: bool,
-    pub render_yaml: bool,
     pub sequential: bool,
 }
 
@@ -63,14 +63,13 @@ impl Entry<'_> {
         let overrides = self.overrides(evaluator, options)?;
         let inherits_values = self.child.inherits.contains(&Inheritance::Environments);
         let any_name_will_do = overrides.is_some() || inherits_values || options.environment == DEFAULT_ENVIRONMENT;
-        let overrides = overrides.unwrap_or_else(|| Environment::empty(&options.environment));
+        let overrides = overrides.unwrap_or_else(|| Environment::empty(&options.environment, evaluator.rules));
         let start = match self.parent {
             Some((_, parent)) if inherits_values => parent.environment.clone(),
-            _ => Environment::empty(&options.environment),
+            _ => Environment::empty(&options.environment, evaluator.rules),
         };
-        let layers =
-            Layers { evaluator, place: &self.place, namespace: &options.namespace, render_yaml: options.render_yaml };
-        let evaluated = layers.evaluate(&self.path, start, &overrides);
+        let layers = Layers { evaluator, place: &self.place, namespace: &options.namespace };
+        let evaluated = layers.evaluate(&self.path, &self.child.path, start, &overrides);
         let (spec, environment) =
             match evaluated.map_err(|e| explain_withheld(e.at(&self.child.path.origin), &withheld))? {
                 Evaluated::OtherEnvironments(environments) => return Ok(Opened::Skipped { environments }),
@@ -79,6 +78,9 @@ impl Entry<'_> {
                 }
                 Evaluated::State(state) => *state,
             };
+        if evaluator.rules.is_old() {
+            warn_of_lost_overrides(evaluator, &overrides.values, &environment.values, "");
+        }
         let spec = with_flags(self.with_inherited(spec), options)?;
         if !spec.llm.is_null() {
             evaluator.warn(Diagnostic::new("`llm` has no effect: orch calls no language model").at(&spec.llm.origin));
@@ -95,7 +97,7 @@ impl Entry<'_> {
     }
 
     fn overrides(&self, evaluator: &Evaluator, options: &Options) -> Result<Option<Environment>> {
-        let empty = Environment::empty(&options.environment);
+        let empty = Environment::empty(&options.environment, evaluator.rules);
         let (values, flags) = match self.parent {
             Some(_) if self.child.values.is_empty() => return Ok(None),
             Some((_, parent)) => {
@@ -112,6 +114,13 @@ impl Entry<'_> {
                 (ValuesList::new(evaluator, &place, &empty).load(&files)?, options.set_values.clone())
             }
         };
+        if evaluator.rules.is_old() {
+            // helmfile 0.x takes the flags as one more entry of the list, and loses a null at their top level.
+            let entries = flags.as_map().into_iter().flatten().filter(|(_, value)| !value.is_null());
+            let flags = entries.map(|(key, value)| (key.clone(), value.clone())).collect();
+            let values = merge(&values, &flags, Rule::Replace);
+            return Ok(Some(Environment { values: as_copied_through_yaml(&values), ..empty }));
+        }
         Ok(Some(Environment { values: as_copied_through_yaml(&values), flags, ..empty }))
     }
 
@@ -133,7 +142,8 @@ impl Entry<'_> {
         // Here helmfile takes every word but `Error` for consent.
         let handler =
             spec.missing_file_handler.map(|word| if word == MissingFile::Unknown { MissingFile::Warn } else { word });
-        let if_missing = IfMissing::new(handler, spec.missing_file_config.as_ref());
+        let if_missing =
+            IfMissing::new(handler.or(Some(evaluator.rules.missing_child())), spec.missing_file_config.as_ref());
         let mut children = Vec::new();
         for child in spec.helmfiles.iter().map(|entry| &entry.0) {
             if (options.compatible)(&options.selectors, child.selectors.as_deref().unwrap_or_default()) {
@@ -186,6 +196,24 @@ fn warn_of_unreached_flags(evaluator: &Evaluator, flags: &Value, values: &Value,
             let message =
                 format!("{} does not reach `{name}` in a file under `helmfiles`, as in helmfile", flag.origin);
             let hint = "pass it down in the `values` of that file's entry";
+            evaluator.warn(Diagnostic::new(message).at(&own.origin).hint(hint));
+        }
+    }
+}
+
+/// helmfile 0.x puts the overrides on top before each part, and so not after the last one.
+fn warn_of_lost_overrides(evaluator: &Evaluator, overrides: &Value, values: &Value, prefix: &str) {
+    for (key, given) in overrides.as_map().into_iter().flatten() {
+        let Some(own) = values.get(key.as_str()).filter(|own| *own != given) else { continue };
+        let name = format!("{prefix}{}", key.text);
+        if given.as_map().is_some() {
+            warn_of_lost_overrides(evaluator, given, own, &format!("{name}."));
+        } else {
+            let message = format!(
+                "`{name}` from {} reaches this file but not its conditions and values files, as in helmfile 0.x",
+                given.origin
+            );
+            let hint = "they get this value: end the part that holds `environments` with a `---` line";
             evaluator.warn(Diagnostic::new(message).at(&own.origin).hint(hint));
         }
     }

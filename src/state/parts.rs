@@ -2,17 +2,27 @@
 
 use std::sync::Arc;
 
+use super::rules::Rules;
+use super::world::Evaluator;
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text};
 
-const SEPARATOR: &str = "\n---\n";
+pub const SEPARATOR: &str = "\n---\n";
 
-pub(super) fn split(source: &Arc<Source>, is_template: bool) -> Result<Vec<Text>> {
-    check_layout(source).map_err(|error| {
-        match lines(&source.text).find(|(_, line)| !is_template && is_action(line)) {
+pub(super) fn split(evaluator: &Evaluator, source: &Arc<Source>, is_template: bool) -> Result<Vec<Text>> {
+    let with_rename_advice =
+        |error: Diagnostic| match lines(&source.text).find(|(_, line)| !is_template && is_action(line)) {
             Some((offset, _)) => error.note(rename_advice(&Origin::new(source, offset))),
             None => error,
+        };
+    check_keys(source).map_err(with_rename_advice)?;
+    match check_layout(source) {
+        Ok(()) => {}
+        Err(fault) if evaluator.rules.is_old() => {
+            evaluator.warn(fault.context("for helmfile 1").hint("`orch migrate` shows the changes"));
         }
-    })?;
+        Err(fault) => return Err(evaluator.rules.suspect_old_project(with_rename_advice(fault))),
+    }
+
     let (whole, mut start) = (Text::of(source), 0);
     let slice = |part: &str| {
         let range = start..start + part.len();
@@ -26,19 +36,31 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.split('\n').scan(0, |next, line| Some((std::mem::replace(next, *next + line.len() + 1), line)))
 }
 
+/// The key that a line sets in column 0.
+pub fn top_level_key(line: &str) -> Option<&str> {
+    let (key, _) = line.split_once(':')?;
+    Some(key).filter(|key| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphabetic()))
+}
+
+fn check_keys(source: &Arc<Source>) -> Result<()> {
+    if source.text.lines().any(|line| top_level_key(line).is_some()) {
+        return Ok(());
+    }
+    Err(Diagnostic::new("this state file has no top-level key")
+        .at(&Origin::new(source, 0))
+        .hint("start a line with a key such as `releases:`, without indentation or quotes"))
+}
+
 /// helmfile judges the order of keys from column 0 of the unrendered text.
 fn check_layout(source: &Arc<Source>) -> Result<()> {
     // `build` writes everything in one part.
     if source.text.contains("\nfilepath: ") {
         return Ok(());
     }
-    let (mut has_keys, mut has_releases, mut has_environments, mut separated) = (false, false, false, false);
+    let (mut has_releases, mut has_environments, mut separated) = (false, false, false);
     for (offset, line) in lines(&source.text) {
         separated |= has_environments && line.trim_end() == "---";
-        let key = line.split_once(':').map(|(key, _)| key);
-        let Some(key) = key.filter(|key| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphabetic())) else {
-            continue;
-        };
+        let Some(key) = top_level_key(line) else { continue };
         let refuse = |message: String| Diagnostic::new(message).at(&Origin::new(source, offset));
         match key {
             "bases" | "environments" if has_releases => {
@@ -51,16 +73,10 @@ fn check_layout(source: &Arc<Source>) -> Result<()> {
             }
             _ => {}
         }
-        has_keys = true;
         has_releases |= key == "releases";
         has_environments |= key == "environments";
     }
-    if has_keys {
-        return Ok(());
-    }
-    Err(Diagnostic::new("this state file has no top-level key")
-        .at(&Origin::new(source, 0))
-        .hint("start a line with a key such as `releases:`, without indentation or quotes"))
+    Ok(())
 }
 
 fn is_action(line: &str) -> bool {
@@ -77,7 +93,7 @@ fn rename_advice(action: &Origin) -> String {
 }
 
 /// Adds what the layout of the file has to do with an error inside `part`.
-pub(super) fn explain(error: Diagnostic, part: &Text, is_template: bool) -> Diagnostic {
+pub(super) fn explain(error: Diagnostic, part: &Text, is_template: bool, rules: Rules) -> Diagnostic {
     if error.origin().source() != part.origin_at(0).source() {
         return error;
     }
@@ -88,10 +104,12 @@ pub(super) fn explain(error: Diagnostic, part: &Text, is_template: bool) -> Diag
         let line = error.origin().source().and_then(|source| source.text.lines().nth(error.origin().line() - 1));
         let is_at_action = line.is_some_and(is_action);
         return match first(is_action) {
-            Some(action) if error.message().starts_with("invalid YAML") => error.hint(rename_advice(&action)),
+            Some(action) if error.message().starts_with("invalid YAML") => {
+                rules.suspect_old_project(error.hint(rename_advice(&action)))
+            }
             Some(_) if is_at_action && !error.message().starts_with("unknown key") => {
                 let advice = rename_advice(error.origin());
-                error.hint(advice)
+                rules.suspect_old_project(error.hint(advice))
             }
             _ => error,
         };
@@ -111,7 +129,14 @@ pub(super) fn explain(error: Diagnostic, part: &Text, is_template: bool) -> Diag
         })
         .is_some() =>
         {
-            error.note("a part sees only the values of earlier parts: end the part that sets them with a `---` line")
+            if rules.is_old() {
+                return error.note(
+                    "a part sees its own values only if it has no `bases`, and renders to valid YAML without them:\n\
+                     end the part that sets them with a `---` line",
+                );
+            }
+            let note = "a part sees only the values of earlier parts: end the part that sets them with a `---` line";
+            rules.suspect_old_project(error.note(note))
         }
         _ => error,
     }

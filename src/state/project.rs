@@ -96,7 +96,8 @@ impl Project {
         let found = found.map_err(|error| error.hint("correct the path that --file gives"))?;
         let groups: Vec<_> = found.into_iter().map(|found| (&top, found)).collect();
         let mut project = Self::default();
-        project.flatten(walk.groups(&groups, &place, None)?, Vec::new(), options.sequential);
+        let sequential = options.sequential || evaluator.rules.enters_each_file();
+        project.flatten(walk.groups(&groups, &place, None)?, Vec::new(), sequential);
         Ok(project)
     }
 
@@ -125,11 +126,12 @@ impl Walk<'_> {
     ) -> Result<Vec<Vec<Node>>> {
         let group = |(index, (child, found)): (usize, &(&Child, Found))| {
             let paths = state_files(&*self.evaluator.world, &found.path)?;
+            let enters = paths.len() == 1 || self.evaluator.rules.enters_each_file();
             let node = |path: &PathBuf| {
-                // helmfile enters a file's folder only if it has no siblings. Then `..` starts where a link leads.
-                let path = &if paths.len() == 1 { self.evaluator.world.in_real_folder(path) } else { path.clone() };
+                // helmfile 1 enters a file's folder only if it has no siblings. Then `..` starts where a link leads.
+                let path = &if enters { self.evaluator.world.in_real_folder(path) } else { path.clone() };
                 let folder = path.parent().unwrap_or(path).to_owned();
-                let working_folder = if paths.len() == 1 { folder.clone() } else { place.working_folder.clone() };
+                let working_folder = if enters { folder.clone() } else { place.working_folder.clone() };
                 let place = Place { folder, working_folder, web_address: found.web_address.clone() };
                 let mut key = parent.map(|(entry, _)| entry.key.clone()).unwrap_or_default();
                 key.push((index, path.clone()));

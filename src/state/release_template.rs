@@ -8,7 +8,7 @@ use super::world::Evaluator;
 use crate::diagnostic::{Diagnostic, Result, Text};
 use crate::template::{Data, Syntax};
 use crate::value::{Kind, Value};
-use crate::yaml::{self, Dialect};
+use crate::yaml;
 
 const MOST_PASSES: usize = 6;
 
@@ -96,15 +96,16 @@ impl<'a> Renderer<'a> {
 
     fn switch(&self, mut template: Spanned) -> Result<bool> {
         self.text(&mut template)?;
-        read(&yaml::parse(&Text::generated(template.text, &template.origin), Dialect::V3)?)
+        read(&yaml::parse(&Text::generated(template.text, &template.origin), self.evaluator.rules.yaml)?)
     }
 
     /// The map is written as YAML, rendered and read again, so quoting decides the types.
     fn map(&self, entry: &mut Value) -> Result<()> {
         if entry.as_map().is_some() {
-            let mut text = Spanned::new(yaml::emit(entry), &entry.origin);
+            let dialect = self.evaluator.rules.yaml;
+            let mut text = Spanned::new(yaml::emit_as(entry, dialect), &entry.origin);
             self.text(&mut text)?;
-            let mut rendered = top_level_map(yaml::parse(&Text::generated(text.text, &text.origin), Dialect::V3)?)?;
+            let mut rendered = top_level_map(yaml::parse(&Text::generated(text.text, &text.origin), dialect)?)?;
             restore_origins(&mut rendered, entry);
             *entry = rendered;
         }

@@ -12,7 +12,7 @@ use super::place::{IfMissing, Place};
 use super::release_template::restore_origins;
 use super::set_entries::{self, Assignment, SetFlag};
 use super::state_values::top_level_map;
-use super::world::{Evaluator, Reading, syntax_of};
+use super::world::{Evaluator, Reading, Sighting, syntax_of};
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text, mask};
 use crate::template::{Data, Syntax};
 use crate::value::merge::{Rule, merge};
@@ -40,6 +40,8 @@ pub struct ReleaseValues {
     pub secret_paths: Vec<Vec<String>>,
     /// The layers that `--values` gave.
     flag_layers: Range<usize>,
+    /// The library with which helmfile reads and writes them.
+    dialect: Dialect,
 }
 
 impl ReleaseValues {
@@ -58,13 +60,26 @@ impl ReleaseValues {
         documents.fold(Value::empty_map(), |merged, document| merge(&merged, document, Rule::Replace))
     }
 
-    /// The layers as `helmfile write-values` merges them: first documents only, read as YAML 1.2.
+    /// The same with the assignments on top, which is all that the chart is given.
+    pub fn with_assignments(&self) -> Value {
+        self.assignments.iter().fold(self.merged(), |merged, assignment| {
+            let sets_an_item = assignment.argument.split('=').next().is_some_and(|name| name.contains('['));
+            merge(&merged, &assignment.tree, if sets_an_item { Rule::ByIndex } else { Rule::Replace })
+        })
+    }
+
+    /// The layers as `helmfile write-values` merges them: first documents only, read by its own library.
     pub fn as_written(&self) -> Result<Value> {
         self.layers.iter().try_fold(Value::empty_map(), |merged, layer| {
             let text = Text::generated(&*layer.yaml, &Origin::named(&*layer.name));
-            let document = yaml::parse(&text, Dialect::V3).or_else(|_| yaml::parse(&text, Dialect::V2))?;
+            let document = yaml::parse(&text, self.dialect).or_else(|_| yaml::parse(&text, Dialect::V2))?;
             Ok(merge(&merged, &top_level_map(document)?, Rule::Replace))
         })
+    }
+
+    /// The file that `helmfile write-values` makes of them.
+    pub fn written_file(&self) -> Result<String> {
+        Ok(yaml::emit_as(&self.as_written()?, self.dialect))
     }
 }
 
@@ -106,9 +121,10 @@ impl<'a> ValuesReader<'a> {
 
     fn read(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
         let (spec, world) = (&self.release.spec, &*self.evaluator.world);
+        let dialect = self.evaluator.rules.yaml;
         let mut layers = Vec::new();
         for entry in &spec.values {
-            let entry = self.resolved(&with_string_keys(&as_copied_through_yaml(entry)))?;
+            let entry = self.resolved(&with_string_keys(&as_copied_through_yaml(entry), dialect))?;
             layers.extend(self.layer(&entry, &spec.values_path_prefix, "values file")?);
         }
         for entry in &spec.secrets {
@@ -130,7 +146,7 @@ impl<'a> ValuesReader<'a> {
         {
             find_paths(value, &mut Vec::new(), mask::holds_secret, &mut secret_paths);
         }
-        Ok(ReleaseValues { layers, assignments, secret_paths, flag_layers })
+        Ok(ReleaseValues { layers, assignments, secret_paths, flag_layers, dialect })
     }
 
     /// From here on, templates see the release's own values beneath the state values.
@@ -236,15 +252,16 @@ impl<'a> ValuesReader<'a> {
         }
         let (text, name) = (self.render(path, source)?, source.name.clone());
         if !text.as_str().contains("ref+") {
-            return Ok(Layer { name, documents: Arc::new(as_helm_reads(&text)?), yaml: text.as_str().into() });
+            return Ok(Layer { name, documents: Arc::new(self.as_helm_reads(&text)?), yaml: text.as_str().into() });
         }
         // helmfile reads such a file and writes it anew, which changes `yes` and dates.
-        let resolved = self.resolved(&with_string_keys(&top_level_map(self.evaluator.first_document(&text)?)?))?;
+        let document = top_level_map(self.evaluator.first_document(&text)?)?;
+        let resolved = self.resolved(&with_string_keys(&document, self.evaluator.rules.yaml))?;
         Ok(Layer { name, ..inline_layer(&resolved) })
     }
 
     fn plain_layer(&self, source: &Arc<Source>) -> Result<Layer> {
-        let documents = self.evaluator.parse_once(source, Reading::HelmValues, as_helm_reads)?;
+        let documents = self.evaluator.parse_once(source, Reading::HelmValues, |text| self.as_helm_reads(text))?;
         Ok(Layer { name: source.name.clone(), yaml: source.text.as_str().into(), documents })
     }
 
@@ -252,11 +269,28 @@ impl<'a> ValuesReader<'a> {
         find_paths(value, &mut Vec::new(), |text| text.contains("ref+"), &mut self.secret_paths);
         self.evaluator.world.resolve_references(&self.file.place.working_folder, value)
     }
+
+    /// Helm would find the same faults, but could name neither the user's file nor the line of a template.
+    fn as_helm_reads(&self, text: &Text) -> Result<Vec<Value>> {
+        self.evaluator.world.sight(Sighting::Values(text));
+        yaml::parse_all(text, Dialect::V2).or_else(|error| {
+            // Helm cuts the file at each `---`, and reads one document from each piece.
+            let mut documents = Vec::new();
+            for piece in pieces(text) {
+                let Ok((document, stray)) = yaml::parse_start(&piece, Dialect::V2) else { return Err(error) };
+                self.evaluator.warn_of_stray_text(&document, stray);
+                documents.push(document);
+            }
+            Ok(documents)
+        })
+    }
 }
 
-/// Helm would find the same faults, but could name neither the user's file nor the line of a template.
-fn as_helm_reads(text: &Text) -> Result<Vec<Value>> {
-    yaml::parse_all(text, Dialect::V2)
+/// The text, cut before each line that starts a document.
+fn pieces(text: &Text) -> Vec<Text> {
+    let cuts = text.as_str().match_indices("\n---").map(|(at, _)| at + 1);
+    let cuts: Vec<usize> = [0].into_iter().chain(cuts).chain([text.as_str().len()]).collect();
+    cuts.windows(2).map(|ends| text.slice(ends[0]..ends[1])).collect()
 }
 
 fn inline_layer(values: &Value) -> Layer {
@@ -268,15 +302,17 @@ fn inline_layer(values: &Value) -> Layer {
 }
 
 /// `0x10: a` becomes `"16": a`.
-fn with_string_keys(value: &Value) -> Value {
-    let key = |key: &Key| match key.non_string.then(|| Value::from(yaml::plain_scalar(&key.text, Dialect::V3))) {
+fn with_string_keys(value: &Value, dialect: Dialect) -> Value {
+    let key = |key: &Key| match key.non_string.then(|| Value::from(yaml::plain_scalar(&key.text, dialect))) {
         Some(typed) => Key { text: typed.text().unwrap_or("null".into()).into(), non_string: false, ..key.clone() },
         None => key.clone(),
     };
     match &value.kind {
-        Kind::List(items) => Value::from(items.iter().map(with_string_keys).collect::<Vec<_>>()).at(&value.origin),
+        Kind::List(items) => {
+            Value::from(items.iter().map(|item| with_string_keys(item, dialect)).collect::<Vec<_>>()).at(&value.origin)
+        }
         Kind::Map(map) => {
-            map.iter().map(|(k, item)| (key(k), with_string_keys(item))).collect::<Value>().at(&value.origin)
+            map.iter().map(|(k, item)| (key(k), with_string_keys(item, dialect))).collect::<Value>().at(&value.origin)
         }
         _ => value.clone(),
     }

@@ -3,20 +3,9 @@
 use serde_json::{Value as Json, json};
 
 use super::field::{Field, mismatch};
+use super::old_keys;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::value::{Key, Value};
-
-/// Keys that helmfile dropped in version 1.
-const REMOVED: [(&str, &str); 8] = [
-    ("charts", "rename it to `releases`"),
-    ("context", "rename it to `kubeContext`, under `helmDefaults`"),
-    ("tillerless", "remove it: it served Helm 2"),
-    ("tillerNamespace", "remove it: it served Helm 2"),
-    ("tls", "remove it: it served Helm 2"),
-    ("tlsCACert", "remove it: it served Helm 2"),
-    ("tlsKey", "remove it: it served Helm 2"),
-    ("tlsCert", "remove it: it served Helm 2"),
-];
 
 pub trait Section: Field {
     /// What the map is, for messages.
@@ -54,8 +43,8 @@ fn unknown_key<S: Section>(key: &Key, map: &Value) -> Diagnostic {
     let name = map.get("name").and_then(Value::text).map(|name| format!(" `{name}`")).unwrap_or_default();
     let error = Diagnostic::new(format!("unknown key `{}` in {}{name}", key.text, S::TITLE)).at(&key.origin);
     let known: Vec<&str> = S::properties().into_iter().map(|(name, _)| name).collect();
-    match REMOVED.iter().find(|(name, _)| *name == key.as_str()) {
-        Some((_, advice)) => error.hint(*advice),
+    match old_keys::advice(key.as_str()) {
+        Some(advice) => error.hint(advice),
         None if known.len() <= 12 => error.hint(format!("the keys are {}", known.join(", "))).suggest(&key.text, known),
         None => error.hint("check its spelling and indentation").suggest(&key.text, known),
     }

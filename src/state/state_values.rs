@@ -41,8 +41,9 @@ impl<'a> ValuesList<'a> {
             let list = Self { if_missing, strategy: spec.merge_strategy.unwrap_or_default(), ..*self };
             let own = merge(&list.load_with(&spec.values, hcl_secrets)?, &secrets, Rule::Replace);
             self.warn_of_ignored_nulls(&environment.defaults, &own);
-            environment.values = merge(&environment.values, &own, Rule::Sparse);
-            if environment.kube_context.is_empty() {
+            environment.values = merge(&environment.values, &own, environment.rule);
+            let later_context_wins = self.evaluator.rules.is_old() && !spec.kube_context.is_empty();
+            if environment.kube_context.is_empty() || later_context_wins {
                 environment.kube_context.clone_from(&spec.kube_context);
             }
         }
@@ -86,13 +87,18 @@ impl<'a> ValuesList<'a> {
 
     fn read(&self, path: &Path, source: &Arc<Source>, so_far: &Value) -> Result<Value> {
         let Some(syntax) = syntax_of(path) else { return self.read_plain(source) };
+        let is_old = self.evaluator.rules.is_old();
         let values = match self.strategy {
+            _ if is_old => Value::empty_map(),
             MergeStrategy::Override => self.context.merged(),
             MergeStrategy::Fallback => merge(so_far, &self.context.merged(), Rule::Replace),
         };
         let (data, folder) = (self.context.template_data("", &values), path.parent().unwrap_or(path));
         let explain =
             |error: Diagnostic| match key_named_by(&error, so_far).filter(|key| values.get(key.as_str()).is_none()) {
+                _ if is_old && key_named_by(&error, &self.context.values).is_some() => {
+                    error.hint("under the rules of helmfile 0.x `.Values` is empty here: use `.Environment.Values`")
+                }
                 Some(key) => error.hint(format!(
                     "{} sets `{}`, but a template does not see earlier entries of its own list:\n\
                  list this file in a later part, after a `---` line",
@@ -134,6 +140,9 @@ impl<'a> ValuesList<'a> {
     }
 
     fn warn_of_ignored_nulls(&self, defaults: &Value, values: &Value) {
+        if self.context.rule == Rule::Replace {
+            return;
+        }
         for (key, default) in defaults.as_map().into_iter().flatten() {
             match values.get(key.as_str()) {
                 Some(null) if null.is_null() && !default.is_null() && null.spelling.as_deref() != Some("") => {

@@ -5,10 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::diagnostic::{Diagnostic, Result, Source, Text};
-use crate::template::{self, Data, Engine, Host, Syntax};
-use crate::value::Value;
-use crate::yaml::{self, Dialect};
+use super::field::Spanned;
+use super::rules::Rules;
+use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text};
+use crate::template::{Data, Engine, Host, Syntax};
+use crate::value::{Key, Value};
+use crate::yaml;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -31,6 +33,15 @@ pub trait World: Host + Send {
     /// Decrypts a document that is written inside a state file.
     fn decrypt_inline(&self, yaml: &str) -> Result<Arc<Source>>;
     fn report(&self, level: Level, diagnostic: Diagnostic);
+    /// Only a migration takes note of these.
+    fn sight(&self, _sighting: Sighting) {}
+}
+
+/// Something that evaluation came across, and that helmfile 1 may read differently from 0.x.
+pub enum Sighting<'a> {
+    StateFile { path: &'a Path, named_by: &'a Spanned },
+    OldKey(&'a Key),
+    Values(&'a Text),
 }
 
 type Parsed = Arc<OnceLock<Result<Arc<Vec<Value>>>>>;
@@ -44,6 +55,7 @@ pub(super) enum Reading {
 
 pub struct Evaluator {
     pub world: Arc<dyn World>,
+    pub rules: Rules,
     engine: Engine,
     parsed: Mutex<ParsedFiles>,
 }
@@ -52,9 +64,8 @@ pub struct Evaluator {
 type ParsedFiles = HashMap<(usize, Reading), (Arc<Source>, Parsed)>;
 
 impl Evaluator {
-    pub fn new(world: Arc<dyn World>, disable_insecure_functions: bool) -> Self {
-        let engine = Engine::new(template::Options { disable_insecure_functions });
-        Self { world, engine, parsed: Mutex::default() }
+    pub fn new(world: Arc<dyn World>, rules: Rules) -> Self {
+        Self { world, rules, engine: Engine::new(rules.template_options()), parsed: Mutex::default() }
     }
 
     /// Renders a template that sits in `folder`. Relative references resolve from `working_folder`.
@@ -89,7 +100,12 @@ impl Evaluator {
 
     /// The first document, with a warning if a later one has content that helmfile never reads.
     pub(super) fn first_document(&self, text: &Text) -> Result<Value> {
-        let Ok(documents) = yaml::parse_all(text, Dialect::V3) else { return yaml::parse(text, Dialect::V3) };
+        self.world.sight(Sighting::Values(text));
+        let Ok(documents) = yaml::parse_all(text, self.rules.yaml) else {
+            let (document, stray) = yaml::parse_start(text, self.rules.yaml)?;
+            self.warn_of_stray_text(&document, stray);
+            return Ok(document);
+        };
         if let Some(dropped) = documents.iter().skip(1).find(|document| !document.is_null()) {
             self.warn(
                 Diagnostic::new("only the first document of this file is read, as in helmfile")
@@ -98,6 +114,12 @@ impl Evaluator {
             );
         }
         Ok(documents.into_iter().next().unwrap_or_default())
+    }
+
+    pub(super) fn warn_of_stray_text(&self, document: &Value, stray: Option<Origin>) {
+        let Some(stray) = stray else { return };
+        let hint = format!("the values at {} end before this line: indent both alike", document.origin);
+        self.warn(Diagnostic::new("the text from here on is ignored, as in helmfile").at(&stray).hint(hint));
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use super::go::{Args, Data, FieldCase, Library, Runtime, Signature, Site};
-use super::{Engine, Host, helmfile, sprig};
+use super::{Engine, Host, Syntax, helmfile, sprig};
 use crate::diagnostic::{Diagnostic, Result, mask};
 
 /// The names of a function, separated by spaces, its [`Signature`] and its body.
@@ -57,12 +57,16 @@ pub(super) struct Context<'a> {
     pub engine: &'a Engine,
     pub folder: &'a Path,
     pub host: &'a dyn Host,
-    pub is_lax: bool,
+    pub syntax: Syntax,
 }
 
 impl Runtime for Context<'_> {
     fn forgives_missing_keys(&self) -> bool {
-        self.is_lax
+        matches!(self.syntax, Syntax::LaxGo | Syntax::FirstPass)
+    }
+
+    fn refuses_fields_of_missing_keys(&self) -> bool {
+        self.syntax == Syntax::FirstPass
     }
 
     fn call(&self, function: usize, args: &Args, site: &Site) -> Result<Data> {

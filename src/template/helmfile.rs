@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::functions::{Call, Function, fail, ok};
 use super::go::{Args, Data, FieldCase, List, Object, Signature, budget};
 use super::sprig::clean_path;
+use super::{InsecureFunctions, Syntax};
 use crate::diagnostic::{Diagnostic, Result, Text};
 use crate::value::{Kind, Value};
 use crate::yaml;
@@ -23,7 +24,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("readFile", "s", read_file),
     ("readDir", "s", read_dir),
     ("readDirEntries", "s", read_dir_entries),
-    ("toYaml", "a", |a| ok(yaml::emit(&a.get(0).to_value(FieldCase::Lower)?))),
+    ("toYaml", "a", |a| ok(yaml::emit_as(&a.get(0).to_value(FieldCase::Lower)?, a.context.engine.options.yaml))),
     ("fromYaml", "s", from_yaml),
     ("setValueAtPath", "sam", set_value_at_path),
     ("requiredEnv", "s", required_env),
@@ -36,12 +37,15 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("expandSecretRefs", "m", |a| Ok(Data::from_value(&resolve(a, Data::Map(a.map(0)))?))),
 ];
 
-fn check_allowed(call: &Call) -> Result<()> {
-    if !call.context.engine.options.disable_insecure_functions {
-        return Ok(());
+/// Whether an insecure function does its work. If not, it gives an empty result.
+fn may_run(call: &Call) -> Result<bool> {
+    match call.context.engine.options.insecure_functions {
+        InsecureFunctions::Run => Ok(call.context.syntax != Syntax::FirstPass),
+        InsecureFunctions::GiveNothing => Ok(false),
+        InsecureFunctions::Fail => Err(Diagnostic::new("this function is disabled").hint(
+            "unset HELMFILE_DISABLE_INSECURE_FEATURES and HELMFILE_DISABLE_INSECURE_TEMPLATE_FUNCTIONS to allow it",
+        )),
     }
-    Err(Diagnostic::new("this function is disabled")
-        .hint("unset HELMFILE_DISABLE_INSECURE_FEATURES and HELMFILE_DISABLE_INSECURE_TEMPLATE_FUNCTIONS to allow it"))
 }
 
 fn text_of(data: &Data, what: impl FnOnce() -> String) -> Result<String> {
@@ -52,6 +56,9 @@ fn text_of(data: &Data, what: impl FnOnce() -> String) -> Result<String> {
 }
 
 fn env_exec(call: &Call) -> Result<Data> {
+    if !may_run(call)? {
+        return ok("");
+    }
     let variables = call.map(0).entries().into_iter().map(|(name, value)| {
         Ok((name.text().into_owned(), text_of(&value, || format!("the variable {}", name.text()))?))
     });
@@ -60,7 +67,9 @@ fn env_exec(call: &Call) -> Result<Data> {
 
 /// Runs the program that argument `first` names.
 fn exec(call: &Call, first: usize, env: Vec<(String, String)>) -> Result<Data> {
-    check_allowed(call)?;
+    if !may_run(call)? {
+        return ok("");
+    }
     budget::spend(EXEC_STEPS);
     let args =
         (1..).zip(call.items(first + 1)).map(|(number, arg)| text_of(arg, || format!("item {number} of the list")));
@@ -90,12 +99,16 @@ fn file_type(call: &Call) -> Result<Option<bool>> {
 }
 
 fn read_file(call: &Call) -> Result<Data> {
-    check_allowed(call)?;
+    if !may_run(call)? {
+        return ok("");
+    }
     ok(call.context.host.read_file(&path(call)).map_err(|error| unreadable(call, error))?)
 }
 
 fn entries(call: &Call) -> Result<Vec<(String, bool)>> {
-    check_allowed(call)?;
+    if !may_run(call)? {
+        return Ok(Vec::new());
+    }
     call.context.host.read_dir(&path(call)).map_err(|error| unreadable(call, error))
 }
 
@@ -147,7 +160,11 @@ impl Object for DirEntry {
 fn from_yaml(call: &Call) -> Result<Data> {
     budget::spend(call.bytes(0).len() / 4);
     let text = Text::generated(call.text(0).trim_start_matches('\u{feff}'), &call.site.origin());
-    let value = yaml::parse(&text, yaml::Dialect::V3)?;
+    let options = call.context.engine.options;
+    let value = yaml::parse(&text, options.yaml)?;
+    if value.is_null() && options.empty_yaml_is_map {
+        return Ok(Data::from_value(&Value::empty_map()));
+    }
     check_string_keys(&value)?;
     Ok(Data::from_value(&value))
 }

@@ -20,6 +20,7 @@ use self::functions::{Catalogue, Context};
 use self::go::{Executor, Template, Unit};
 use crate::diagnostic::{Result, Source, Text, TextBuilder, limits};
 use crate::value::Value;
+use crate::yaml::Dialect;
 
 /// Everything that templates ask of the outside world. Paths are absolute.
 pub trait Host: Sync {
@@ -50,8 +51,20 @@ pub trait Host: Sync {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Refuses `exec`, `envExec`, `readFile`, `readDir` and `readDirEntries`.
-    pub disable_insecure_functions: bool,
+    pub insecure_functions: InsecureFunctions,
+    /// For `toYaml` and `fromYaml`.
+    pub yaml: Dialect,
+    /// `fromYaml` gives an empty map for an empty document, as in helmfile 0.x.
+    pub empty_yaml_is_map: bool,
+}
+
+/// What `exec`, `envExec`, `readFile`, `readDir` and `readDirEntries` do.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum InsecureFunctions {
+    #[default]
+    Run,
+    GiveNothing,
+    Fail,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +72,9 @@ pub enum Syntax {
     Go,
     /// Go, where a missing key gives nothing and is no error.
     LaxGo,
+    /// Go, as in the first pass of helmfile 0.x. A missing key gives nil, the insecure functions give nothing,
+    /// and an error ends the output.
+    FirstPass,
     Jinja,
 }
 
@@ -82,11 +98,11 @@ impl Engine {
 
     /// Renders `text`. Relative paths and partials are found in `folder`.
     pub fn render(&self, syntax: Syntax, text: &Text, data: &Data, folder: &Path, host: &dyn Host) -> Result<Text> {
-        let context = Context { engine: self, folder, host, is_lax: syntax == Syntax::LaxGo };
+        let context = Context { engine: self, folder, host, syntax };
         match syntax {
-            Syntax::Go | Syntax::LaxGo if !text.as_str().contains("{{") => Ok(text.clone()),
-            Syntax::Go | Syntax::LaxGo => context.render_go(text, data, None)?.finish(),
             Syntax::Jinja => jinja::render(text, data, &context),
+            _ if !text.as_str().contains("{{") => Ok(text.clone()),
+            _ => context.render_go(text, data, None)?.finish(),
         }
     }
 
@@ -117,6 +133,7 @@ impl Context<'_> {
         let units: Vec<Unit> = templates.iter().zip(texts).map(|(template, text)| Unit { template, text }).collect();
         match caller {
             Some(caller) => caller.inner(&units, self).run(data),
+            None if self.syntax == Syntax::FirstPass => Ok(Executor::new(&units, self).run_until_error(data)),
             None => Executor::new(&units, self).run(data),
         }
     }

@@ -3,6 +3,7 @@
 //! Lists and maps are shared, so a clone is cheap and a change copies only the path to it.
 
 mod convert;
+pub mod difference;
 pub mod merge;
 
 use std::borrow::{Borrow, Cow};

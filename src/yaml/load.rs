@@ -16,9 +16,20 @@ struct Anchor {
     height: usize,
 }
 
+/// What to do about a key that its map already has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeats {
+    Refused,
+    LastWins,
+    /// The last wins, and both are noted.
+    Listed,
+}
+
 pub struct Loader<'a> {
     text: &'a Text,
     dialect: Dialect,
+    repeats: Repeats,
+    pub repeated: Vec<(Key, Key)>,
     parser: Parser<'a>,
     anchors: HashMap<String, Anchor>,
     nodes: usize,
@@ -28,7 +39,23 @@ pub struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub fn new(text: &'a Text, dialect: Dialect) -> Self {
-        Self { text, dialect, parser: Parser::new(text.as_str()), anchors: HashMap::new(), nodes: 0, deepest: 0 }
+        let repeats = if dialect == Dialect::V3 { Repeats::Refused } else { Repeats::LastWins };
+        let parser = Parser::new(text.as_str());
+        Self { text, dialect, repeats, repeated: Vec::new(), parser, anchors: HashMap::new(), nodes: 0, deepest: 0 }
+    }
+
+    pub fn with(self, repeats: Repeats) -> Self {
+        Self { repeats, ..self }
+    }
+
+    pub fn documents(&mut self) -> Result<Vec<Value>> {
+        std::iter::from_fn(|| self.next_document().transpose()).collect()
+    }
+
+    /// After a document: where text follows that begins no other.
+    pub fn stray_text(&mut self) -> Option<Origin> {
+        let error = self.parser.next_event().and_then(|_| self.parser.next_event()).err()?;
+        Some(self.text.origin_at(error.offset))
     }
 
     pub fn next_document(&mut self) -> Result<Option<Value>> {
@@ -122,25 +149,55 @@ impl<'a> Loader<'a> {
             let key = key_of(self.node(event, origin.clone(), depth)?, origin)?;
             let (event, origin) = self.next_event()?;
             let value = self.node(event, origin, depth)?;
-            if self.dialect == Dialect::V3 {
-                let own = map.get_key_value(&key).map(|(earlier, _)| &earlier.origin);
-                if let Some(earlier) = if is_merge { merged.as_ref() } else { own } {
-                    return Err(Diagnostic::new(format!("the key `{}` is already set at {earlier}", key.text))
-                        .at(&key.origin)
-                        .hint("remove one of the two, or join their content"));
-                }
-            }
             match (is_merge, self.dialect) {
-                (false, _) => drop(map.insert(key, value)),
-                // The older library applies a merge where it stands, over the keys above it.
-                (true, Dialect::V2) => map.extend(merge_sources(&value)?),
-                (true, Dialect::V3) => (inherited, merged) = (merge_sources(&value)?, Some(key.origin)),
+                (false, Dialect::V2) if merged.is_some() => {
+                    self.insert(&mut map, key, value).map_err(old_merge_hint)?
+                }
+                (false, _) => self.insert(&mut map, key, value)?,
+                (true, Dialect::V2) => {
+                    self.merge_in_place(&mut map, &value)?;
+                    merged = Some(key.origin);
+                }
+                (true, Dialect::V3) => {
+                    if let Some(earlier) = &merged {
+                        return Err(already_set(&key, earlier));
+                    }
+                    inherited = merge_sources(&value)?;
+                    merged = Some(key.origin);
+                }
             }
         }
         for (key, value) in inherited {
             map.entry(key).or_insert(value);
         }
         Ok(map)
+    }
+
+    fn insert(&mut self, map: &mut Map, key: Key, value: Value) -> Result<()> {
+        if self.repeats != Repeats::LastWins
+            && let Some((earlier, _)) = map.swap_remove_entry(&key)
+        {
+            if self.repeats == Repeats::Refused {
+                return Err(already_set(&key, &earlier.origin));
+            }
+            self.repeated.push((earlier, key.clone()));
+        }
+        map.insert(key, value);
+        Ok(())
+    }
+
+    /// The older library applies `<<` where it stands, as if its keys were written there.
+    fn merge_in_place(&mut self, map: &mut Map, sources: &Value) -> Result<()> {
+        if self.repeats != Repeats::Refused {
+            map.extend(merge_sources(sources)?);
+            return Ok(());
+        }
+        for source in sources.as_list().unwrap_or(std::slice::from_ref(sources)) {
+            for (key, value) in merge_sources(source)? {
+                self.insert(map, key, value).map_err(old_merge_hint)?;
+            }
+        }
+        Ok(())
     }
 
     fn explain(&self, error: SyntaxError) -> Diagnostic {
@@ -180,6 +237,16 @@ impl<'a> Loader<'a> {
             diagnostic.hint("check the indentation, quotes and brackets here and just above")
         }
     }
+}
+
+fn already_set(key: &Key, earlier: &Origin) -> Diagnostic {
+    Diagnostic::new(format!("the key `{}` is already set at {earlier}", key.text))
+        .at(&key.origin)
+        .hint("remove one of the two, or join their content")
+}
+
+fn old_merge_hint(error: Diagnostic) -> Diagnostic {
+    error.note("under the older YAML rules, a state file cannot override a key that `<<` brings in: use `inherit`")
 }
 
 const UNRENDERED: &str = "`{{ }}` is rendered only in a file whose name ends in .gotmpl: rename it, or quote the text";

@@ -11,12 +11,13 @@ mod scalar_style;
 #[cfg(test)]
 pub mod tests;
 
-pub use emit::emit;
+pub use emit::{emit, emit_as};
 pub use encoding::decode;
 pub use resolve::{old_boolean, plain_scalar};
 
-use crate::diagnostic::{Result, Text};
-use crate::value::Value;
+use self::load::{Loader, Repeats};
+use crate::diagnostic::{Origin, Result, Text};
+use crate::value::{Key, Value};
 
 /// Which Go library to read like.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,21 +25,42 @@ pub enum Dialect {
     /// helmfile's: `yes` is a string, a date is a time, and a duplicate key is an error.
     #[default]
     V3,
-    /// Helm's and Kubernetes': `yes` is a boolean, a date is a string, and the last duplicate key wins.
+    /// That of Helm, Kubernetes and helmfile 0.x: `yes` is a boolean, a date is a string, and the last duplicate key wins.
     V2,
 }
 
 /// Every document of `text`. An empty document is null.
 pub fn parse_all(text: &Text, dialect: Dialect) -> Result<Vec<Value>> {
+    as_go_scans(text, |text| Loader::new(text, dialect).documents())
+}
+
+/// The same for a state file, in which either library refuses a repeated key.
+pub fn parse_strictly(text: &Text, dialect: Dialect) -> Result<Vec<Value>> {
+    as_go_scans(text, |text| Loader::new(text, dialect).with(Repeats::Refused).documents())
+}
+
+/// Each key that the older library drops because its map has it again, and the key that wins.
+pub fn repeated_keys(text: &Text) -> Vec<(Key, Key)> {
+    let read = |text: &Text| {
+        let mut loader = Loader::new(text, Dialect::V2).with(Repeats::Listed);
+        loader.documents().map(|_| loader.repeated)
+    };
+    as_go_scans(text, read).unwrap_or_default()
+}
+
+/// The first document, and where text begins that is neither part of it nor a further document.
+/// That happens when the first key is indented. Go's libraries never read so far.
+pub fn parse_start(text: &Text, dialect: Dialect) -> Result<(Value, Option<Origin>)> {
     as_go_scans(text, |text| {
-        let mut loader = load::Loader::new(text, dialect);
-        std::iter::from_fn(|| loader.next_document().transpose()).collect()
+        let mut loader = Loader::new(text, dialect);
+        let document = loader.next_document()?.unwrap_or_default();
+        Ok((document, loader.stray_text()))
     })
 }
 
 /// The first document of `text`, or null. Later documents are not read.
 pub fn parse(text: &Text, dialect: Dialect) -> Result<Value> {
-    as_go_scans(text, |text| Ok(load::Loader::new(text, dialect).next_document()?.unwrap_or_default()))
+    as_go_scans(text, |text| Ok(Loader::new(text, dialect).next_document()?.unwrap_or_default()))
 }
 
 fn as_go_scans<T>(text: &Text, read: impl Fn(&Text) -> Result<T>) -> Result<T> {

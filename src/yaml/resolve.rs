@@ -23,6 +23,7 @@ pub fn scalar(text: &str, tag: Option<&str>, plain: bool, dialect: Dialect) -> R
                 .map_or_else(|raw| Kind::Bytes(raw.into_bytes().into()), |s| Kind::Str(s.into())))
         }
         ("float", Kind::Int(number)) => Ok(Kind::Float(number as f64)),
+        ("timestamp", text @ Kind::Str(_)) if dialect == Dialect::V2 => Ok(text),
         ("timestamp", _) => timestamp(text).map(|time| Kind::Time(time.into())).ok_or_else(mismatch),
         ("null", kind @ Kind::Null)
         | ("bool", kind @ Kind::Bool(_))

@@ -10,13 +10,13 @@ pub enum Style {
     Literal,
 }
 
-pub fn choose(text: &str) -> Style {
+pub fn choose(text: &str, dialect: Dialect) -> Style {
     let follows = |first: fn(char) -> bool, second: fn(char) -> bool| {
         text.chars().zip(text.chars().skip(1)).any(|(a, b)| first(a) && second(b))
     };
     let has_break = text.contains(is_break);
-    let needs_escapes =
-        text.contains(|c| c != '\t' && !is_printable(c)) || has_break && follows(|c| c == ' ', is_break);
+    let may_stand_raw = |c| is_printable(c) || c == '\t' && dialect == Dialect::V3;
+    let needs_escapes = !text.chars().all(may_stand_raw) || has_break && follows(|c| c == ' ', is_break);
     if text.contains('\n') {
         return if needs_escapes || text.ends_with(' ') { Style::DoubleQuoted } else { Style::Literal };
     }

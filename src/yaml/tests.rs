@@ -47,6 +47,15 @@ proptest! {
         prop_assert_eq!(&parse(&text, Dialect::V3).unwrap(), &value);
         prop_assert_eq!(&parse(&text, Dialect::V2).unwrap(), &value);
     }
+
+    #[test]
+    fn values_survive_the_older_layout(value in any_value(), long in "[ab '\t]{70,200}") {
+        let value: Value = [("value", value), ("long", long.into())].into_iter().collect();
+        let text = Text::of(&Source::new("test.yaml", emit_as(&value, Dialect::V2)));
+        // Go writes the key `<<` without quotes, and then reads it as a merge.
+        prop_assume!(!text.as_str().contains("<<"));
+        prop_assert_eq!(&parse(&text, Dialect::V2).unwrap(), &value);
+    }
 }
 
 #[test]
@@ -108,4 +117,21 @@ fn marks_and_line_ends_of_other_systems_are_dropped() {
     assert_eq!(decode("f", &utf16).unwrap().text, "a: ü\n");
     assert_eq!(decode("f", "\u{feff}a: ü\r\n".as_bytes()).unwrap().text, "a: ü\n");
     assert!(decode("f", b"a: 1\nb: \xfc\n").unwrap_err().to_string().starts_with("f:2: this file is not valid UTF-8"));
+}
+
+#[test]
+fn the_older_library_lets_no_key_of_a_state_file_repeat() {
+    let strictly = |text: &str| parse_strictly(&Text::of(&Source::new("test.yaml", text)), Dialect::V2);
+    for text in ["{a: 1, a: 2}", "{<<: {a: 1}, a: 2}", "{a: 2, <<: {a: 1}}", "<<: [{a: 1}, {a: 2}]"] {
+        assert!(strictly(text).unwrap_err().message().starts_with("the key `a` is already set"), "{text}");
+    }
+    assert_eq!(strictly("{<<: {a: on}, <<: {b: 2}, c: 3}").unwrap(), [read("{a: true, b: 2, c: 3}")]);
+}
+
+#[test]
+fn text_after_an_indented_start_is_found() {
+    for (text, line) in [(" a: 1\n\nb: 2\n", Some(3)), ("a: 1\n---\nb: [\n", None), ("a: 1\n", None)] {
+        let (document, stray) = parse_start(&Text::of(&Source::new("test.yaml", text)), Dialect::V2).unwrap();
+        assert_eq!((document, stray.map(|origin| origin.line())), (read("a: 1"), line), "{text}");
+    }
 }

@@ -124,6 +124,7 @@ groups! {
     bad_input_is_refused_at_its_cause: "input-",
     parts_and_bases_layer_as_in_helmfile: "layer-",
     nested_files_inherit_what_they_do_in_helmfile: "nest-",
+    projects_for_helmfile_0_load_by_its_rules: "old-",
     references_resolve_as_in_helmfile: "ref-",
     releases_inherit_and_render_as_in_helmfile: "release-",
     publicly_reported_traps_are_mended_or_named: "report-",

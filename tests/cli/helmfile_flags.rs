@@ -93,7 +93,7 @@ fn every_variable_has_its_effect_or_is_named() {
         ("DISABLE_HOOKS", "true", "-f hooks.yaml list", "forbids hooks"),
         ("CACHE_HOME", "/given", "cache info", "/given"),
         ("TEMPDIR", "/dev/null/given", "parity", "/dev/null/given"),
-        ("GO_YAML_V3", "false", "list", "is not supported"),
+        ("V1MODE", "true", "list", "has no effect"),
         ("AWS_SDK_LOG_LEVEL", "verbose", "list", "has no effect"),
         ("USE_HELM_STATUS_TO_CHECK_RELEASE_EXISTENCE", "true", "list", "has no effect"),
         ("VALS_FAIL_ON_MISSING_KEY_IN_MAP", "false", "list", "has no effect"),

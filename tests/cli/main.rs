@@ -10,6 +10,7 @@ mod fingerprints;
 mod fleet;
 mod helmfile_flags;
 mod locks;
+mod migrate;
 mod ordering;
 mod real_charts;
 mod repairs;

@@ -14,7 +14,7 @@ use crate::run::flags::Flags;
 use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
 use crate::run::{Services, Workspace};
-use crate::state::{DEFAULT_NAMES, Hook, JINJA_NAME, StateFile};
+use crate::state::{DEFAULT_NAMES, Hook, JINJA_NAME, OLD_NAME, StateFile};
 
 #[derive(Args)]
 pub struct Init {
@@ -33,7 +33,7 @@ impl Init {
                 .warning(&Diagnostic::new("--force installs nothing: orch needs no plugins, and only checks"));
         }
         let (mut helms, mut needs) = (Needs::new(), Needs::new());
-        let mut names = DEFAULT_NAMES.into_iter().chain([JINJA_NAME]);
+        let mut names = DEFAULT_NAMES.into_iter().chain([JINJA_NAME, OLD_NAME]);
         if invocation.global.names_a_file() || names.any(|name| invocation.surroundings.folder.join(name).exists()) {
             let services = invocation.start(Flags::default())?;
             let collect = async |workspace: &Workspace, slots: &[usize]| {

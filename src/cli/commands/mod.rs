@@ -14,6 +14,7 @@ mod fetch;
 mod helm_each;
 mod init;
 mod list;
+mod migrate;
 mod parity;
 mod print_env;
 mod reference;
@@ -39,6 +40,7 @@ pub enum Command {
     #[command(after_help = apply::EXAMPLES)]
     Apply(apply::Apply),
     /// Upgrade every release, changed or not
+    #[command(alias = "charts")]
     Sync(apply::Sync),
     /// Apply the environments of orch.yaml, wave by wave
     #[command(after_help = rollout::EXAMPLES)]
@@ -85,6 +87,9 @@ pub enum Command {
     Init(init::Init),
     /// Start a new project
     Create(create::Create),
+    /// Show or make the edits that a project for helmfile 0.x needs for helmfile 1
+    #[command(after_help = migrate::EXAMPLES)]
+    Migrate(migrate::Migrate),
     /// Print JSON Schemas for editors
     Schema(schema::Schema),
     /// Print a completion script for a shell
@@ -125,6 +130,7 @@ impl Command {
             Self::Cache(command) => command.run(invocation),
             Self::Init(command) => command.run(invocation).await,
             Self::Create(command) => command.run(invocation),
+            Self::Migrate(command) => command.run(invocation).await,
             Self::Schema(command) => Ok(command.run(invocation)),
             Self::Completion(command) => Ok(command.run(invocation)),
             Self::Version(command) => Ok(command.run(invocation)),

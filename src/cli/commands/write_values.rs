@@ -15,7 +15,6 @@ use crate::run::flags::{Flags, ValueFlags};
 use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
 use crate::state::World;
-use crate::yaml;
 
 const USUAL_FILE: &str = "{{ .State.BaseName }}-{{ .State.AbsPathSHA1 }}/{{ .Release.Name }}.yaml";
 pub const VISIT: Visit = Visit { command: "write-values", needs: None, hooks: HookLevel::Values };
@@ -61,5 +60,5 @@ fn content(services: &Services, node: &Node, template: &str) -> Result<(PathBuf,
         services.warn(warning.hint("`orch explain RELEASE` shows the values with them"));
     }
     let path = path_template::render(services, node, "--output-file-template", template, &[])?;
-    Ok((path, yaml::emit(&values.as_written()?)))
+    Ok((path, values.written_file()?))
 }

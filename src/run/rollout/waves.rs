@@ -6,10 +6,7 @@ use std::sync::Arc;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::run::config::{FILE_NAME, Wave};
 use crate::run::{Mode, Request, Services};
-use crate::state::{self, Opened, Project, Spanned};
-
-/// No state file has this environment, so each says which ones it has instead.
-const NO_ENVIRONMENT: &str = "orch-lists-environments";
+use crate::state::{self, NO_ENVIRONMENT, Opened, Project, Spanned};
 
 /// The waves that this run takes, each with its environments.
 pub async fn resolve(

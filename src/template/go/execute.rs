@@ -15,6 +15,10 @@ const MAX_FRAMES: usize = 20 * limits::TEMPLATE_DEPTH;
 pub trait Runtime {
     fn call(&self, function: usize, args: &Args, site: &Site) -> Result<Data>;
     fn forgives_missing_keys(&self) -> bool;
+    /// Go's `missingkey=zero`: a forgiven key gives a nil, whose own fields are an error.
+    fn refuses_fields_of_missing_keys(&self) -> bool {
+        false
+    }
 }
 
 /// A template and the text that it was parsed from.
@@ -73,6 +77,15 @@ impl<'a> Executor<'a> {
             self.run_body(unit.text, &unit.template.body, dot, &mut out)?;
         }
         Ok(out.text)
+    }
+
+    /// What the body of the last unit prints up to its first error.
+    pub fn run_until_error(&self, dot: &Data) -> TextBuilder {
+        let mut out = Output::default();
+        if let Some(unit) = self.units.last() {
+            let _ = self.run_body(unit.text, &unit.template.body, dot, &mut out);
+        }
+        out.text
     }
 
     /// Runs a template that `define` or `block` has named.
@@ -317,6 +330,9 @@ impl<'a> Frame<'a> {
         for field in leading {
             let outcome = self.field(&receiver, operand, field, &[], None, dot);
             receiver = self.locate(field.at, outcome)?;
+            if receiver.is_nil() && self.executor.runtime.refuses_fields_of_missing_keys() {
+                return self.locate(field.at, Err(missing_field(&receiver, &field.name, &last.name)));
+            }
         }
         let outcome = self.field(&receiver, operand, last, arguments, piped, dot);
         self.locate(last.at, outcome)

@@ -145,7 +145,7 @@ impl Server<'_> {
                 self.bridge.export(&self.context.call(function, &args, &Site::new(executor, &Text::default()))?)
             }
             Request::Load(name) => {
-                if self.context.engine.options.disable_insecure_functions {
+                if self.context.engine.options.insecure_functions != super::InsecureFunctions::Run {
                     return Err(Diagnostic::new(format!(
                         "cannot load `{name}`, since reading files from templates is disabled"
                     )));

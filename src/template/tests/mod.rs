@@ -159,7 +159,7 @@ fn programs_references_and_names_go_to_the_host() {
 
 #[test]
 fn insecure_functions_can_be_disabled() {
-    let engine = Engine::new(Options { disable_insecure_functions: true });
+    let engine = Engine::new(Options { insecure_functions: InsecureFunctions::Fail, ..Options::default() });
     let project = Project { engine, ..Project::with_files(&[("a", "A")]) };
     for call in ["readFile `a`", "readDir `.`", "readDirEntries `.`", "exec `p` list", "envExec dict `p` list"] {
         let error = project.render(Syntax::Go, &format!("{{{{ {call} }}}}"), &Data::nil()).unwrap_err();

@@ -1,0 +1,114 @@
+//! What a project declares for a release, in a form that can be compared with another evaluation of it.
+
+use crate::diagnostic::mask;
+use crate::graph::Node;
+use crate::state::ReleaseValues;
+use crate::state::field::Field;
+use crate::value::Value;
+use crate::value::difference::{Difference, differences};
+
+/// The keys of a release that only lead to what is compared: its values, its patches, and whether it is enabled.
+const MEANS: [&str; 12] = [
+    "values",
+    "valuesPathPrefix",
+    "secrets",
+    "set",
+    "setString",
+    "env",
+    "jsonPatches",
+    "strategicMergePatches",
+    "transformers",
+    "missingFileHandler",
+    "missingFileHandlerConfig",
+    "condition",
+];
+
+#[derive(Clone)]
+pub struct Declared {
+    /// Its chart, version and other keys, over those of `helmDefaults`.
+    pub settings: Value,
+    /// What its chart is given. Nothing, if the release is not to be installed.
+    values: Value,
+    secret_paths: Vec<Vec<String>>,
+}
+
+/// A setting or a value that two evaluations of a release disagree on.
+pub struct Disagreement {
+    pub subject: Subject,
+    pub difference: Difference,
+    /// Either side holds a secret, so neither may be shown.
+    pub is_secret: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Setting,
+    Value,
+}
+
+impl Declared {
+    pub fn new(node: &Node) -> Self {
+        let release = &node.release;
+        let layers = [node.file.spec.helm_defaults.encode(), release.spec.encode()];
+        let written = layers.iter().filter_map(Value::as_map).flatten();
+        let settings = written.filter(|(key, _)| !MEANS.contains(&key.as_str()));
+        let settings = settings.map(|(key, value)| (key.clone(), value.clone())).collect();
+
+        let mut declared = Self { settings, values: Value::empty_map(), secret_paths: Vec::new() };
+        declared.set("chart", node.file.chart_of(release).encode());
+        declared.set("enabled", release.enabled.into());
+        declared.set("installed", release.is_installed().into());
+
+        // The built-in labels only repeat other settings.
+        let is_own = |key: &str| !matches!(key, "name" | "namespace" | "chart");
+        let labels = release.spec.labels.iter().filter(|(key, _)| is_own(key));
+        declared.set("labels", labels.map(|(key, label)| (key.as_str(), label.encode())).collect());
+        declared
+    }
+
+    pub fn set(&mut self, key: &str, setting: Value) {
+        if let Some(settings) = self.settings.as_map_mut() {
+            settings.insert(key.into(), setting);
+        }
+    }
+
+    pub fn give(&mut self, values: &ReleaseValues) {
+        self.values = values.with_assignments();
+        self.secret_paths.clone_from(&values.secret_paths);
+    }
+
+    pub fn disagreements(&self, other: &Self) -> Vec<Disagreement> {
+        let settings = differences(&self.settings, &other.settings).into_iter().map(|one| (Subject::Setting, one));
+        let values = differences(&self.values, &other.values).into_iter().map(|one| (Subject::Value, one));
+
+        let judge = |(subject, difference): (Subject, Difference)| {
+            let touches =
+                |secret: &Vec<String>| secret.starts_with(&difference.path) || difference.path.starts_with(secret);
+            let is_at_secret =
+                subject == Subject::Value && self.secret_paths.iter().chain(&other.secret_paths).any(touches);
+            let is_secret = is_at_secret || difference.sides.iter().flatten().any(holds_secret);
+            Disagreement { subject, difference, is_secret }
+        };
+        settings.chain(values).map(judge).collect()
+    }
+}
+
+fn holds_secret(value: &Value) -> bool {
+    let mut found = false;
+    value.for_each_scalar(&mut |scalar| {
+        found |= scalar.origin.source().is_some_and(|source| source.confidential);
+        found |= scalar.text().is_some_and(|text| mask::holds_secret(&text));
+    });
+    found
+}
+
+impl Disagreement {
+    /// One side as JSON, on one line.
+    pub fn shown(&self, side: usize) -> String {
+        match &self.difference.sides[side] {
+            None => "not set".to_owned(),
+            Some(_) if self.is_secret => mask::MASK.to_owned(),
+            Some(value) => serde_json::Value::from(value).to_string(),
+        }
+    }
+}

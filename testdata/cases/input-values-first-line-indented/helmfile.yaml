@@ -1,0 +1,7 @@
+values: [state.yaml]
+releases:
+  - name: web
+    chart: ./charts/echo
+    values:
+      - values.yaml
+      - probe.yaml.gotmpl

@@ -1,0 +1,3 @@
+  pool:
+    size: 3
+lost: 1

@@ -1,0 +1,5 @@
+releases:
+  - name: a
+    chart: ../charts/echo
+    values:
+      - word: ref+file://word.txt

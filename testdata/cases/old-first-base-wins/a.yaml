@@ -1,0 +1,5 @@
+commonLabels: {from: a}
+values: [{x: a}]
+environments:
+  default:
+    values: [{site: a}]

@@ -1,0 +1,7 @@
+bases: [base.yaml]
+---
+releases:
+  - name: web
+    chart: ./charts/echo
+    values:
+      - debug: {{ .Values.debug }}

@@ -1,0 +1,1 @@
+helmDefaults: {wait: true}

@@ -1,0 +1,9 @@
+environments:
+  default:
+    values: [{tag: old}]
+releases:
+  - name: web
+    chart: ./charts/echo
+    values:
+      - inline: {{ .Values.tag }}
+      - file.yaml.gotmpl

@@ -1,0 +1,4 @@
+releases:
+{{ range list 1 }}
+  - name: a
+{{ end }}

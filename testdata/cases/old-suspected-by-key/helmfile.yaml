@@ -1,0 +1,1 @@
+helmDefaults: {tillerless: true}

@@ -1,0 +1,2 @@
+environments: {default: {}}
+releases: []
