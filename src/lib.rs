@@ -22,11 +22,11 @@ mod plan;
 
 mod process;
 
+mod fetch;
+
 mod cluster;
 mod helm;
 mod hook;
-
-mod fetch;
 
 mod secret;
 mod source;

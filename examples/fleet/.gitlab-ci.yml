@@ -2,46 +2,39 @@
 #
 # It needs the variable DEPLOY_IMAGE, an image with orch, helm and kubectl, and KUBECONFIG as a file variable.
 # A merge request's hooks and templates run with it, so its plan fails if the variable is protected.
-stages: [plan, canary, world]
-
 default:
   image: $DEPLOY_IMAGE
 
-.on-merge: &on-merge
-  if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
-
-.wave:
-  rules: [*on-merge]
-  resource_group: fleet
-  environment: $CI_JOB_NAME
-  script:
-    - orch rollout --plan plan.json --wave "$CI_JOB_NAME" --report report.xml
-  artifacts:
-    when: always
-    reports: {junit: report.xml}
-
 plan:
-  stage: plan
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-    - *on-merge
   script:
-    - orch rollout --dry-run --out plan.json --report plan.md
+    - orch rollout --dry-run --report plan.md
   artifacts:
     when: always
     expose_as: plan
+    paths: [plan.md]
+
+# A resource group is held for one job at a time, so the plan and its waves are one job. Otherwise a second merge could
+# plan before the first has deployed, and its plan would be stale.
+#
+# Turn on "Prevent outdated deployment jobs", or set the group's process mode to `oldest_first`, so that an older
+# merge never deploys after a newer one.
+deploy:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  resource_group: fleet
+  environment: fleet
+  script:
+    - orch rollout --dry-run --out plan.json --report plan.md
+    - orch rollout --plan plan.json --wave canary --report canary.xml
+    - orch rollout --plan plan.json --wave world --report world.xml
+  artifacts:
+    when: always
     paths: [plan.md, plan.json]
-
-canary:
-  extends: .wave
-  stage: canary
-
-world:
-  extends: .wave
-  stage: world
+    reports: {junit: [canary.xml, world.xml]}
 
 drift:
-  stage: plan
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   parallel:

@@ -16,7 +16,7 @@ use self::commands::Command;
 use self::global::GlobalFlags;
 use self::invocation::Invocation;
 use crate::diagnostic::{Diagnostic, Result, limits};
-use crate::process::Surroundings;
+use crate::process::{self, Surroundings};
 use crate::report::Console;
 
 const EXAMPLES: &str = "\
@@ -62,6 +62,7 @@ enum Status {
 }
 
 pub fn main() -> ExitCode {
+    process::raise_open_files();
     let status = match Surroundings::of_this_process() {
         Ok(surroundings) => run(surroundings),
         Err(error) => {
@@ -70,6 +71,7 @@ pub fn main() -> ExitCode {
             Status::Failed
         }
     };
+    process::screen::close();
     ExitCode::from(status as u8)
 }
 

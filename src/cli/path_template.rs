@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sha1::{Digest, Sha1};
 
-use crate::diagnostic::{Result, Source, Text};
+use crate::diagnostic::{Diagnostic, Result, Source, Text};
 use crate::graph::Node;
 use crate::run::Services;
 use crate::state;
@@ -18,6 +18,8 @@ pub fn render(
     template: &str,
     more: &[(&'static str, &str)],
 ) -> Result<PathBuf> {
+    check_names(node)?;
+
     let (file, folder) = (&node.file, &node.file.place.working_folder);
     // helmfile names a file by its whole path unless it has entered its folder.
     let within = file.path.strip_prefix(folder).ok().filter(|_| file.place.folder == *folder);
@@ -36,4 +38,17 @@ pub fn render(
     fields.extend(more.iter().map(|(name, text)| (*name, Data::string(text))));
     let (text, data) = (Text::of(&Source::new(flag, template)), Data::object("the path's context", fields));
     Ok(state::clean(&folder.join(services.evaluator.render(Syntax::LaxGo, &text, &data, folder, folder)?.as_str())))
+}
+
+/// A state file from elsewhere must not choose where its files land.
+fn check_names(node: &Node) -> Result<()> {
+    let names = [("name", &node.id.name), ("namespace", &node.id.namespace), ("kubeContext", &node.id.kube_context)];
+    for (key, text) in names {
+        if text.starts_with('/') || text.split('/').any(|part| part == "..") {
+            return Err(Diagnostic::new(format!("the {key} `{text}` would lead out of the output folder"))
+                .at(&node.release.spec.name.origin)
+                .hint("leave `..` and a leading `/` out of it"));
+        }
+    }
+    Ok(())
 }

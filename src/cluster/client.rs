@@ -1,31 +1,32 @@
 //! Sends requests to one API server, with timeouts, retries and paging.
 
-use std::error::Error;
-use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use http::{Method, Uri};
+use bytes::Bytes;
+use http::{Method, Response, header};
 use jiff::{SignedDuration, Timestamp};
-use kube::client::AuthError;
-use kube::config::KubeConfigOptions;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::sync::Semaphore;
 
-use super::ApiError;
-use super::kubeconfig::Route;
+use super::login::{Credentials, Login};
+use super::retry::{Contact, Persistence, holds, holds_operations};
+use super::route::Route;
+use super::{ApiError, locked};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::transport::{Fault, FaultKind, Transport, Via};
+use crate::fetch::{Identity, Tls, web};
+use crate::manifest::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(12);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
-const ATTEMPTS: u32 = 7;
-/// A server that does not answer at all gets fewer, so that it is named within seconds.
-const ATTEMPTS_WITHOUT_ANSWER: u32 = 3;
+/// A connection that has gone silent must leave time for another before a Lease lapses.
+const URGENT_TIMEOUT: Duration = Duration::from_secs(6);
 const PARALLEL_REQUESTS: usize = 16;
 const PAGE_SIZE: usize = 500;
 
@@ -33,13 +34,27 @@ pub const JSON: &str = "application/json";
 pub const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone)]
-pub struct Client {
-    inner: kube::Client,
-    /// Names the context in errors.
-    label: Arc<str>,
-    slots: Arc<Semaphore>,
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    route: Arc<Route>,
+    label: String,
+    login: Login,
+    /// With the client certificate that its connections show.
+    transport: Mutex<(Option<Identity>, Transport)>,
+    contact: Mutex<Contact>,
+    slots: Semaphore,
     /// Seconds by which the server's clock is ahead.
-    skew: Arc<AtomicI64>,
+    skew: AtomicI64,
+}
+
+/// One try of a request that did not succeed.
+struct Failure {
+    error: ApiError,
+    persistence: Persistence,
+    asked_pause: Option<Duration>,
+    may_have_acted: bool,
+    refuses_login: bool,
 }
 
 pub struct Request {
@@ -47,8 +62,9 @@ pub struct Request {
     path: String,
     accept: &'static str,
     content_type: &'static str,
-    body: Vec<u8>,
+    body: Bytes,
     urgent: bool,
+    persistence: Persistence,
 }
 
 impl Request {
@@ -58,14 +74,15 @@ impl Request {
             path: path.into(),
             accept: JSON,
             content_type: JSON,
-            body: Vec::new(),
+            body: Bytes::new(),
             urgent: false,
+            persistence: Persistence::Patient,
         }
     }
 
     pub fn with_body(method: Method, path: impl Into<String>, body: &Json) -> Self {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        Self { method, content_type, body: body.to_string().into_bytes(), ..Self::get(path) }
+        Self { method, content_type, body: body.to_string().into(), ..Self::get(path) }
     }
 
     pub fn accept(self, accept: &'static str) -> Self {
@@ -79,6 +96,15 @@ impl Request {
     /// Goes ahead of the queue, as the renewal of a Lease must.
     pub fn urgent(self) -> Self {
         Self { urgent: true, ..self }
+    }
+
+    /// For what the run can do without, and what may well be down for good.
+    pub fn optional(self) -> Self {
+        Self { persistence: Persistence::Brief, ..self }
+    }
+
+    fn is_write(&self) -> bool {
+        self.method != Method::GET && !self.path.contains("dryRun=")
     }
 }
 
@@ -96,65 +122,35 @@ struct Page<T> {
 }
 
 impl Client {
-    pub async fn new(route: &Route) -> Result<Self> {
-        let label = match route.context.as_str() {
-            "" => format!("the cluster at {}", route.server),
-            context => format!("context `{context}` ({})", route.server),
-        };
-        let unusable = |cause: &dyn Error| Diagnostic::new(format!("cannot use {label}: {}", causes(cause)));
-        let mut config = match route.config.clone() {
-            Some(config) => {
-                let options = KubeConfigOptions::default();
-                kube::Config::from_custom_kubeconfig(config, &options).await.map_err(|error| unusable(&error))?
-            }
-            None => kube::Config::incluster().map_err(|error| unusable(&error))?,
-        };
-        (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
-        config.proxy_url = proxy(route, &config.cluster_url, config.proxy_url.take());
-        let plugin = config.auth_info.exec.clone();
-        let (command, install_hint) = plugin.map(|plugin| (plugin.command, plugin.install_hint)).unwrap_or_default();
-        let plugin = format!("the auth plugin `{}` of {label}", command.unwrap_or_default());
-        // This runs the auth plugin, which may take its time.
-        let built = tokio::task::spawn_blocking(|| kube::Client::try_from(config)).await;
-        let inner = built.map_err(|error| unusable(&error))?.map_err(|error| match error {
-            kube::Error::Auth(AuthError::AuthExecStart(cause)) => {
-                Diagnostic::new(format!("cannot run {plugin}: {cause}"))
-                    .hint(install_hint.unwrap_or_else(|| "install it, or put it on PATH".to_owned()))
-            }
-            kube::Error::Auth(AuthError::AuthExecRun { out, .. }) => {
-                Diagnostic::new(format!("{plugin} gave no credentials ({})", out.status))
-                    .note(String::from_utf8_lossy(&out.stderr))
-                    .hint("log in again")
-            }
-            kube::Error::Auth(AuthError::AuthExecParse(_)) => {
-                Diagnostic::new(format!("{plugin} printed no valid credentials"))
-            }
-            other => unusable(&other),
-        })?;
-        Ok(Self {
-            inner,
-            label: label.into(),
-            slots: Arc::new(Semaphore::new(PARALLEL_REQUESTS)),
-            skew: Arc::default(),
-        })
+    /// Logs in, which may wait for the user.
+    pub async fn new(route: &Arc<Route>) -> Result<Self> {
+        let login = Login::new(route.clone());
+        let identity = login.credentials(None).await?.identity.clone();
+        let transport = transport(route, identity.clone())?;
+        Ok(Self(Arc::new(Shared {
+            route: route.clone(),
+            label: route.label(),
+            login,
+            transport: Mutex::new((identity, transport)),
+            contact: Mutex::default(),
+            slots: Semaphore::new(PARALLEL_REQUESTS),
+            skew: AtomicI64::default(),
+        })))
     }
 
     pub fn now(&self) -> Timestamp {
         let now = Timestamp::now();
-        now.checked_add(SignedDuration::from_secs(self.skew.load(Ordering::Relaxed))).unwrap_or(now)
+        now.checked_add(SignedDuration::from_secs(self.0.skew.load(Ordering::Relaxed))).unwrap_or(now)
     }
 
     /// Gives up on `requests` sooner than on later ones.
     pub async fn first_contact<T>(&self, requests: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-        tokio::time::timeout(FIRST_CONTACT_TIMEOUT, requests).await.map_err(|_| self.silence(FIRST_CONTACT_TIMEOUT))?
+        let silence = |_| self.failure(0, format!("no answer within {} s", FIRST_CONTACT_TIMEOUT.as_secs()));
+        tokio::time::timeout(FIRST_CONTACT_TIMEOUT, requests).await.map_err(silence)?
     }
 
     fn failure(&self, code: u16, message: String) -> ApiError {
-        ApiError { code, message, cluster: self.label.to_string(), ..ApiError::default() }
-    }
-
-    fn silence(&self, waited: Duration) -> ApiError {
-        self.failure(0, format!("no answer within {} s", waited.as_secs()))
+        ApiError { code, message, cluster: self.0.label.clone(), ..ApiError::default() }
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
@@ -170,65 +166,199 @@ impl Client {
         }
     }
 
-    /// Every write of orch has a precondition or can be repeated, so all requests may be retried.
+    /// Every write of orch has a precondition or can be repeated, so all requests may be retried. If a repeated write
+    /// is then refused, that may be because the first one took effect.
     pub async fn send_raw(&self, request: Request) -> Result<Vec<u8>, ApiError> {
-        let mut attempt = 1;
+        let failure = match self.persist(&request).await {
+            Ok(body) => return Ok(body.into()),
+            Err(failure) => failure,
+        };
+        if failure.may_have_acted && request.is_write() && matches!(failure.error.code, 409 | 422) {
+            return self.result_of(&request).await?.ok_or(failure.error);
+        }
+        Err(failure.error)
+    }
+
+    /// The object, if it shows that `write` was carried out.
+    async fn result_of(&self, write: &Request) -> Result<Option<Vec<u8>>, ApiError> {
+        let written: Json = serde_json::from_slice(&write.body).unwrap_or_default();
+        let mut path = write.path.split('?').next().unwrap_or_default().to_owned();
+        if write.method == Method::POST {
+            path = format!("{path}/{}", escape(text(&written, "/metadata/name")));
+        }
+        let body = match self.persist(&Request { urgent: write.urgent, ..Request::get(path) }).await {
+            Ok(body) => body,
+            Err(Failure { error, .. }) if error.is_not_found() || error.is_forbidden() => return Ok(None),
+            Err(Failure { error, .. }) => return Err(error),
+        };
+
+        let live: Json = serde_json::from_slice(&body).unwrap_or_default();
+        let is_done = match &written {
+            _ if write.method == Method::DELETE => {
+                let is_successor = live["metadata"]["uid"] != written["preconditions"]["uid"];
+                is_successor || live["metadata"]["deletionTimestamp"].is_string()
+            }
+            Json::Array(operations) => holds_operations(&live, operations),
+            _ => holds(&live, &written),
+        };
+        Ok(is_done.then(|| body.into()))
+    }
+
+    /// The last failure says whether any of the attempts may have acted.
+    async fn persist(&self, request: &Request) -> Result<Bytes, Failure> {
+        let mut attempts = 0;
+        let mut first_failed = None;
+        let mut may_have_acted = false;
         loop {
-            let slot = if request.urgent { None } else { self.slots.acquire().await.ok() };
-            let outcome = tokio::time::timeout(REQUEST_TIMEOUT, self.send_once(&request)).await;
-            drop(slot);
-            let (error, asked_for) = match outcome.unwrap_or_else(|_| Err((self.silence(REQUEST_TIMEOUT), None))) {
+            let began = Instant::now();
+            let mut failure = match self.send_logged_in(request).await {
                 Ok(body) => return Ok(body),
                 Err(failure) => failure,
             };
-            let limit = match error.code {
-                0 => ATTEMPTS_WITHOUT_ANSWER,
-                // The server answers a body that does not fit its schema with 500, every time.
-                500 if error.message.contains("failed to create typed patch") => 1,
-                429 | 500 | 502..=504 => ATTEMPTS,
-                _ => 1,
-            };
-            if attempt >= limit {
-                return Err(error);
+            attempts += 1;
+            let first_failed = *first_failed.get_or_insert_with(Instant::now);
+            let earlier_may_have_acted = may_have_acted;
+            may_have_acted |= failure.may_have_acted;
+
+            let mut persistence = failure.persistence.min(request.persistence);
+            let mut since = first_failed;
+            if persistence == Persistence::Patient {
+                match locked(&self.0.contact).fail(began) {
+                    Some(of_the_server) => since = since.min(of_the_server),
+                    // A cluster that cannot be reached at all is named within seconds.
+                    None if failure.error.code == 0 => persistence = Persistence::Brief,
+                    None => {}
+                }
             }
-            let backoff = Duration::from_millis(50 << attempt).mul_f64(rand::random_range(0.75..1.25));
-            tokio::time::sleep(backoff.max(Duration::from_secs(asked_for.unwrap_or(0).min(10)))).await;
-            attempt += 1;
+            let Some(pause) = persistence.pause(attempts, since, failure.asked_pause) else {
+                failure.may_have_acted = earlier_may_have_acted;
+                return Err(failure);
+            };
+            tracing::debug!(
+                "trying {} {} again in {pause:.1?}: {}",
+                request.method,
+                request.path,
+                failure.error.brief()
+            );
+            tokio::time::sleep(pause).await;
         }
     }
 
-    /// A failure comes with the seconds that the server asks to wait.
-    async fn send_once(&self, request: &Request) -> Result<Vec<u8>, (ApiError, Option<u64>)> {
-        let built = http::Request::builder()
-            .method(&request.method)
-            .uri(&request.path)
-            .header("accept", request.accept)
-            .header("content-type", request.content_type)
-            .header("user-agent", concat!("orch/", env!("CARGO_PKG_VERSION")))
-            .body(request.body.clone().into())
-            .map_err(|error| (self.failure(400, error.to_string()), None))?;
-        let lost = |error: kube::Error| match error.source().and_then(|cause| cause.downcast_ref()) {
-            Some(AuthError::AuthExecRun { out, .. }) => {
-                (self.failure(401, format!("the auth plugin failed: {}", String::from_utf8_lossy(&out.stderr))), None)
-            }
-            Some(other) => (self.failure(401, other.to_string()), None),
-            None => (self.failure(0, causes(&error)), None),
+    /// One try, and one more if the login was refused and there is a new one.
+    async fn send_logged_in(&self, request: &Request) -> Result<Bytes, Failure> {
+        let _slot = if request.urgent { None } else { self.0.slots.acquire().await.ok() };
+        let no_login = |error| self.no_login(error);
+        let credentials = self.0.login.credentials(None).await.map_err(no_login)?;
+        let refusal = match self.send_once(request, &credentials).await {
+            Err(failure) if failure.refuses_login => failure,
+            outcome => return outcome,
         };
-        let (head, body) = self.inner.send(built).await.map_err(lost)?.into_parts();
-        let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
-        if let Some(date) =
-            header("date").and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
-        {
-            // The header has whole seconds, and the answer took time.
+
+        let renewed = self.0.login.credentials(Some(&credentials)).await.map_err(no_login)?;
+        if renewed.is_same_as(&credentials) { Err(refusal) } else { self.send_once(request, &renewed).await }
+    }
+
+    async fn send_once(&self, request: &Request, credentials: &Credentials) -> Result<Bytes, Failure> {
+        let transport = self.transport_for(credentials).map_err(|error| self.no_login(error))?;
+        let built = self.build(request, credentials).map_err(|error| self.no_answer(Fault::misconfigured(error)))?;
+        let began = Instant::now();
+        let reply = transport.exchange(built, if request.urgent { URGENT_TIMEOUT } else { REQUEST_TIMEOUT }).await;
+        let reply = reply.map_err(|fault| self.no_answer(fault))?;
+        let code = reply.status().as_u16();
+        tracing::debug!("{} {} on {}: {code} in {:.0?}", request.method, request.path, self.0.label, began.elapsed());
+
+        self.read_clock(&reply, began.elapsed());
+        if code < 500 && code != 429 {
+            *locked(&self.0.contact) = Contact::Good;
+        }
+        if reply.status().is_success() {
+            return Ok(reply.into_body());
+        }
+
+        let error = ApiError::from_reply(&self.0.label, code, reply.body());
+        let asked = reply.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        Err(Failure {
+            persistence: Persistence::of_status(code, &error.message),
+            error,
+            asked_pause: asked.map(Duration::from_secs),
+            may_have_acted: code >= 500,
+            refuses_login: code == 401,
+        })
+    }
+
+    fn build(&self, request: &Request, credentials: &Credentials) -> http::Result<http::Request<Bytes>> {
+        let route = &self.0.route;
+        // The address may have a path, as behind Rancher, and a login.
+        let plain = web::Request::get(route.url.clone());
+        let base = plain.url[..url::Position::AfterPath].trim_end_matches('/');
+        let mut builder = http::Request::builder()
+            .method(&request.method)
+            .uri(format!("{base}{}", request.path))
+            .header(header::ACCEPT, request.accept)
+            .header(header::CONTENT_TYPE, request.content_type);
+        if let Some(login) = credentials.authorization.as_ref().or(plain.credentials.first().map(|(_, login)| login)) {
+            builder = builder.header(header::AUTHORIZATION, login);
+        }
+
+        let user = &route.user;
+        let names = user.as_user.iter().map(|name| ("user".to_owned(), name));
+        let uids = user.as_uid.iter().map(|uid| ("uid".to_owned(), uid));
+        let groups = user.as_groups.iter().map(|group| ("group".to_owned(), group));
+        let extras = user.as_user_extra.iter();
+        let extras =
+            extras.flat_map(|(key, all)| all.iter().map(move |value| (format!("extra-{}", escape(key)), value)));
+        for (what, value) in names.chain(uids).chain(groups).chain(extras) {
+            builder = builder.header(format!("impersonate-{what}"), value);
+        }
+        builder.body(request.body.clone())
+    }
+
+    /// A new client certificate needs new connections.
+    fn transport_for(&self, credentials: &Credentials) -> Result<Transport> {
+        let mut current = locked(&self.0.transport);
+        if current.0 != credentials.identity {
+            *current = (credentials.identity.clone(), transport(&self.0.route, credentials.identity.clone())?);
+        }
+        Ok(current.1.clone())
+    }
+
+    /// The header has whole seconds, and says little if the answer took long or this process was suspended.
+    fn read_clock(&self, reply: &Response<Bytes>, took: Duration) {
+        let header = reply.headers().get(header::DATE).and_then(|date| date.to_str().ok());
+        let date = header.and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+        if let Some(date) = date.filter(|_| took < CONNECT_TIMEOUT) {
             let ahead = date.as_second() - Timestamp::now().as_second();
-            self.skew.store(if ahead.abs() > 2 { ahead } else { 0 }, Ordering::Relaxed);
+            let is_explained = ahead.unsigned_abs() <= 2 + took.as_secs();
+            self.0.skew.store(if is_explained { 0 } else { ahead }, Ordering::Relaxed);
         }
-        let body = body.collect_bytes().await.map_err(lost)?;
-        if head.status.is_success() {
-            return Ok(body.into());
+    }
+
+    fn no_answer(&self, fault: Fault) -> Failure {
+        let refuses_login = fault.kind == FaultKind::RefusedCertificate;
+        let may_pass = matches!(fault.kind, FaultKind::Unreachable | FaultKind::Silent | FaultKind::Lost);
+        let mut error = self.failure(if refuses_login { 401 } else { 0 }, fault.cause);
+        if fault.kind == FaultKind::UntrustedServer {
+            let problem = Diagnostic::new(format!("cannot trust {}: {}", self.0.label, error.message));
+            error.told = Some(problem.hint("check `certificate-authority` and `tls-server-name` in the kubeconfig"));
         }
-        let wait = header("retry-after").and_then(|seconds| seconds.parse().ok());
-        Err((ApiError::from_reply(&self.label, head.status.as_u16(), &body), wait))
+        Failure {
+            error,
+            persistence: if may_pass { Persistence::Patient } else { Persistence::None },
+            asked_pause: None,
+            may_have_acted: fault.kind == FaultKind::Lost,
+            refuses_login,
+        }
+    }
+
+    fn no_login(&self, problem: Diagnostic) -> Failure {
+        Failure {
+            error: ApiError { told: Some(problem.clone()), ..self.failure(401, problem.message().to_owned()) },
+            // The network between a plugin and its issuer can fail too, but each try may ask the user something.
+            persistence: Persistence::Brief,
+            asked_pause: Some(super::login::FAILURE_LASTS),
+            may_have_acted: false,
+            refuses_login: false,
+        }
     }
 
     /// All items, page by page, each made smaller by `keep` as it arrives. `query` is already escaped.
@@ -260,28 +390,33 @@ impl Client {
     }
 }
 
-/// As helm chooses: the kubeconfig's own proxy whatever `NO_PROXY` says, and else none for this machine.
-fn proxy(route: &Route, server: &Uri, from_environment: Option<Uri>) -> Option<Uri> {
-    let named = route.config.iter().flat_map(|config| &config.clusters);
-    let named = named.filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()).next();
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    named.or(from_environment.filter(|_| !is_local))
-}
-
-/// The innermost cause, which is the one that says something.
-fn causes(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), causes)
+fn transport(route: &Route, identity: Option<Identity>) -> Result<Transport> {
+    let build = || {
+        let cluster = &route.cluster;
+        let tls = Tls {
+            authorities: Vec::from_iter(route.certificate_authority()?.filter(|_| route.url.scheme() == "https")),
+            identity,
+            server_name: cluster.tls_server_name.clone(),
+            insecure: cluster.insecure_skip_tls_verify,
+            ..Tls::default()
+        };
+        let via = cluster.proxy_url.clone().map_or(Via::Environment, Via::Proxy);
+        Transport::new(&tls, &via, &route.surroundings, CONNECT_TIMEOUT)
+    };
+    build().map_err(|error| error.context(format_args!("cannot use {}", route.label())))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader, Write};
+    use std::io::{BufRead, BufReader, Read, Write};
     use std::net::TcpListener;
 
-    use super::super::{Access, kubeconfig::Kubeconfigs};
+    use super::super::{Access, route::Kubeconfigs};
     use super::*;
     use crate::process::Surroundings;
+
+    /// The server closes the connection without an answer.
+    const LOST: u16 = 0;
 
     /// A client for a server that gives these answers in turn, and the paths that it was asked for.
     async fn served(answers: &'static [(u16, &'static str)]) -> (Client, std::thread::JoinHandle<Vec<String>>) {
@@ -289,8 +424,13 @@ mod tests {
         let address = format!("http://{}", listener.local_addr().unwrap());
         let answer = move |(code, body): &(u16, &str)| {
             let (mut stream, _) = listener.accept().unwrap();
-            let head: Vec<_> =
-                BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<_> = (&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            reader.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
+            if *code == LOST {
+                return head[0].split(' ').nth(1).unwrap().to_owned();
+            }
             write!(stream, "HTTP/1.1 {code} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
                 .unwrap();
             head[0].split(' ').nth(1).unwrap().to_owned()
@@ -313,6 +453,33 @@ mod tests {
     async fn an_expired_list_starts_over() {
         let pages = &[(200, r#"{"items":[1],"metadata":{"continue":"a"}}"#), (410, ""), (200, r#"{"items":[1,2]}"#)];
         assert_eq!(served(pages).await.0.list("/x", "", JSON, Some::<u8>).await.unwrap(), [1, 2]);
+    }
+
+    #[tokio::test]
+    async fn only_a_server_that_has_answered_before_is_waited_for() {
+        let (client, _) = served(&[(LOST, ""), (LOST, ""), (LOST, ""), (200, "1")]).await;
+        assert_eq!(client.send::<u8>(Request::get("/x")).await.unwrap_err().code, 0);
+
+        let (client, _) = served(&[(200, "1"), (LOST, ""), (LOST, ""), (LOST, ""), (LOST, ""), (200, "2")]).await;
+        for expected in [1, 2] {
+            assert_eq!(client.send::<u8>(Request::get("/x")).await.unwrap(), expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_conflict_after_a_lost_answer_is_success_only_if_the_write_is_there() {
+        let body = serde_json::json!({"metadata": {"name": "a"}, "holder": "me"});
+        let create = || Request::with_body(Method::POST, "/x?fieldManager=orch", &body);
+        let ours = r#"{"metadata": {"name": "a", "uid": "1"}, "holder": "me"}"#;
+        let (client, server) = served(Vec::leak(vec![(LOST, ""), (409, ""), (200, ours)])).await;
+        assert_eq!(client.send::<Json>(create()).await.unwrap()["metadata"]["uid"], "1");
+        assert_eq!(server.join().unwrap()[2], "/x/a");
+
+        let (client, _) =
+            served(&[(504, ""), (409, ""), (200, r#"{"metadata": {"name": "a"}, "holder": "you"}"#)]).await;
+        assert!(client.send::<Json>(create()).await.unwrap_err().is_conflict());
+        let (client, _) = served(Vec::leak(vec![(409, ""), (200, ours)])).await;
+        assert!(client.send::<Json>(create()).await.unwrap_err().is_conflict());
     }
 
     #[tokio::test]

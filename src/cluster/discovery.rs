@@ -82,7 +82,8 @@ impl Apis {
         let named = items(&groups, "/groups").iter().flat_map(|group| items(group, "/versions"));
         let listed = items(&core, "/versions").iter().filter_map(Json::as_str);
         let listed: Vec<&str> = listed.chain(named.map(|version| text(version, "/groupVersion"))).collect();
-        let answers = join_all(listed.iter().map(|name| client.send::<Json>(Request::get(versioned_path(name))))).await;
+        let resources = |name: &&str| client.send::<Json>(Request::get(versioned_path(name)).optional());
+        let answers = join_all(listed.iter().map(resources)).await;
         for (api_version, answer) in listed.into_iter().zip(answers) {
             let Ok(list) = answer else {
                 apis.silent.push(api_version.to_owned());

@@ -15,6 +15,8 @@ pub struct ApiError {
     pub causes: Vec<(String, String)>,
     /// Names the context.
     pub(super) cluster: String,
+    /// The whole story, where the fault is not the server's.
+    pub(super) told: Option<Diagnostic>,
 }
 
 impl ApiError {
@@ -26,7 +28,8 @@ impl ApiError {
             message => message.to_owned(),
         };
         let causes = items(&status, "/details/causes").iter().map(cause).collect();
-        Self { code, reason: text(&status, "/reason").to_owned(), message, causes, cluster: cluster.to_owned() }
+        let reason = text(&status, "/reason").to_owned();
+        Self { code, reason, message, causes, cluster: cluster.to_owned(), told: None }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -57,6 +60,9 @@ impl ApiError {
 
 impl From<ApiError> for Diagnostic {
     fn from(error: ApiError) -> Self {
+        if let Some(told) = error.told {
+            return told;
+        }
         let (cluster, message) = (&error.cluster, error.brief());
         match error.code {
             0 => Self::new(format!("cannot reach {cluster}: {message}"))

@@ -1,266 +1,218 @@
-//! Finds the cluster and the credentials that helm would use.
+//! Reads and merges kubeconfig files as client-go does.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use kube::config::{Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 
-use super::locked;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::digest;
-use crate::process::Surroundings;
+use crate::diagnostic::{Diagnostic, Result, Source, Text};
+use crate::fetch::{Pem, read};
+use crate::value::Value;
+use crate::yaml;
 
-/// Helm's flags that change where it connects, each with the variable that stands in for it.
-const OVERRIDES: [(&str, &str); 9] = [
-    ("--kubeconfig", "KUBECONFIG"),
-    ("--kube-context", "HELM_KUBECONTEXT"),
-    ("--kube-apiserver", "HELM_KUBEAPISERVER"),
-    ("--kube-token", "HELM_KUBETOKEN"),
-    ("--kube-as-user", "HELM_KUBEASUSER"),
-    ("--kube-as-group", "HELM_KUBEASGROUPS"),
-    ("--kube-ca-file", "HELM_KUBECAFILE"),
-    ("--kube-tls-server-name", "HELM_KUBETLS_SERVER_NAME"),
-    ("--kube-insecure-skip-tls-verify", "HELM_KUBEINSECURE_SKIP_TLS_VERIFY"),
-];
-
-/// How a release asks for its cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Access(BTreeMap<&'static str, String>);
-
-impl Access {
-    /// `argument` gives the value of a flag that the user passes to helm.
-    pub fn new(context: &str, argument: impl Fn(&str) -> Option<String>) -> Self {
-        let given = OVERRIDES.iter().filter_map(|(flag, _)| Some((*flag, argument(flag)?)));
-        let named = (!context.is_empty()).then(|| ("--kube-context", context.to_owned()));
-        Self(named.into_iter().chain(given).collect())
-    }
-
-    pub fn context(name: &str) -> Self {
-        Self::new(name, |_| None)
-    }
+#[derive(Default)]
+pub struct Kubeconfig {
+    pub current_context: Option<String>,
+    contexts: BTreeMap<String, Entry>,
+    clusters: BTreeMap<String, Entry>,
+    users: BTreeMap<String, Entry>,
 }
 
-/// One context, with all overrides applied.
-#[derive(Debug)]
-pub struct Route {
-    pub context: String,
-    pub namespace: String,
-    pub server: String,
-    /// Differs whenever another client is needed.
-    pub key: String,
-    /// A digest of the server's address and certificate authority.
-    pub authority: String,
-    /// Holds this context alone. Absent inside a pod that has no kubeconfig.
-    pub config: Option<Kubeconfig>,
+/// It is looked at only if it is used, so that a fault in one context spoils no other.
+struct Entry {
+    file: PathBuf,
+    fields: Value,
 }
 
-type Stamps = Vec<Option<(SystemTime, u64)>>;
-
-/// Reads the files again only when they change, as they do when a hook creates a cluster.
-pub struct Kubeconfigs {
-    surroundings: Surroundings,
-    routes: Mutex<HashMap<Access, (Stamps, Arc<Route>)>>,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    pub cluster: String,
+    pub user: String,
+    pub namespace: Option<String>,
 }
 
-impl Kubeconfigs {
-    pub fn new(surroundings: Surroundings) -> Self {
-        Self { surroundings, routes: Mutex::default() }
-    }
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Server {
+    pub server: Option<String>,
+    pub tls_server_name: Option<String>,
+    pub insecure_skip_tls_verify: bool,
+    pub certificate_authority: Option<PathBuf>,
+    pub certificate_authority_data: Option<String>,
+    pub proxy_url: Option<String>,
+    pub disable_compression: bool,
+    pub extensions: Vec<Json>,
+}
 
-    fn setting<'a>(&'a self, access: &'a Access, flag: &str) -> Option<&'a str> {
-        let variable = OVERRIDES.iter().find(|(known, _)| *known == flag)?.1;
-        access.0.get(flag).map(String::as_str).or(self.surroundings.variable(variable))
-    }
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct User {
+    pub token: Option<String>,
+    #[serde(rename = "tokenFile")]
+    pub token_file: Option<PathBuf>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub client_certificate: Option<PathBuf>,
+    pub client_certificate_data: Option<String>,
+    pub client_key: Option<PathBuf>,
+    pub client_key_data: Option<String>,
+    pub exec: Option<Plugin>,
+    pub auth_provider: Option<AuthProvider>,
+    #[serde(rename = "as")]
+    pub as_user: Option<String>,
+    pub as_uid: Option<String>,
+    pub as_groups: Vec<String>,
+    pub as_user_extra: BTreeMap<String, Vec<String>>,
+    /// Where the user stands, and under which name.
+    #[serde(skip)]
+    pub place: (PathBuf, String),
+}
 
-    pub fn route(&self, access: &Access) -> Result<Arc<Route>> {
-        let paths: Vec<PathBuf> = match self.setting(access, "--kubeconfig") {
-            Some(list) => std::env::split_paths(list).map(|path| self.surroundings.folder.join(path)).collect(),
-            None => self
-                .surroundings
-                .variable("HOME")
-                .map(|home| [home, ".kube", "config"].iter().collect())
-                .into_iter()
-                .collect(),
-        };
-        let stamp = |path: &PathBuf| {
-            let file = path.metadata().ok().filter(|file| !file.is_dir())?;
-            Some((file.modified().ok()?, file.len()))
-        };
-        let stamps: Stamps = paths.iter().map(stamp).collect();
-        let mut routes = locked(&self.routes);
-        if let Some((_, route)) = routes.get(access).filter(|(known, _)| *known == stamps) {
-            return Ok(route.clone());
-        }
-        // Helm skips a listed file that does not exist.
-        let mut present = paths.iter().zip(&stamps).filter(|(_, stamp)| stamp.is_some());
-        let merged = present.try_fold(Kubeconfig::default(), |merged, (path, _)| {
-            Kubeconfig::read_from(path).and_then(|next| merged.merge(without_blanks(next))).map_err(|error| {
-                // The parser's message goes on to quote the file, credentials and all.
-                let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
-                Diagnostic::new(format!("cannot read the kubeconfig {}: {cause}", path.display()))
-            })
-        })?;
-        let route = Arc::new(self.choose(merged, access)?);
-        routes.insert(access.clone(), (stamps, route.clone()));
-        Ok(route)
-    }
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Plugin {
+    pub api_version: String,
+    pub command: PathBuf,
+    pub args: Vec<String>,
+    pub env: Vec<Variable>,
+    pub install_hint: Option<String>,
+    pub provide_cluster_info: bool,
+    pub interactive_mode: InteractiveMode,
+}
 
-    fn choose(&self, all: Kubeconfig, access: &Access) -> Result<Route> {
-        let setting = |flag| self.setting(access, flag).map(str::to_owned);
-        let name = setting("--kube-context").or(all.current_context.clone()).unwrap_or_default();
-        let context = all.contexts.iter().find(|context| context.name == name).and_then(|named| named.context.clone());
-        let namespace = self.surroundings.variable("HELM_NAMESPACE").map(str::to_owned);
-        let mut context = match context {
-            Some(context) => context,
-            None if !name.is_empty() => {
-                let known = all.contexts.iter().map(|context| &context.name);
-                let error = Diagnostic::new(format!("the kubeconfig has no context `{name}`"));
-                return Err(error
-                    .hint("`kubectl config get-contexts` lists those it has")
-                    .suggest(&name, known)
-                    .volatile());
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
+pub enum InteractiveMode {
+    Never,
+    #[default]
+    IfAvailable,
+    Always,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct AuthProvider {
+    pub name: String,
+    /// It is rewritten whenever a token is renewed, which makes no other login of it.
+    #[serde(skip_serializing)]
+    pub config: BTreeMap<String, String>,
+}
+
+/// The first document of the file. An error quotes none of it.
+pub fn read_document(path: &Path) -> Result<Value> {
+    let name = path.display().to_string();
+    let text = yaml::decode(&name, &read(path)?).map_err(|error| Diagnostic::new(error.message()));
+    let parsed =
+        text.and_then(|text| yaml::parse(&Text::of(&Source::confidential(&name, &text.text)), yaml::Dialect::V2));
+    let document = parsed.map_err(|error| error.context(format_args!("cannot read the kubeconfig {name}")))?;
+    if document.as_map().is_none() && !document.is_null() {
+        return Err(Diagnostic::new(format!("the kubeconfig {name} holds {}, not a map", document.describe()))
+            .hint("if it is in base64, decode it"));
+    }
+    Ok(document)
+}
+
+impl Kubeconfig {
+    /// The first file to name an entry or a current context wins.
+    pub fn read<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<Self> {
+        let mut merged = Self::default();
+        for path in paths {
+            let document = read_document(path)?;
+            let text = |value: &Value, key| value.get(key).filter(|value| !value.is_null())?.text().map(String::from);
+            let current = text(&document, "current-context").filter(|name| !name.is_empty());
+            merged.current_context = merged.current_context.or(current);
+
+            let lists =
+                [("context", &mut merged.contexts), ("cluster", &mut merged.clusters), ("user", &mut merged.users)];
+            for (kind, entries) in lists {
+                for named in document.get(&format!("{kind}s")).and_then(Value::as_list).into_iter().flatten() {
+                    let entry = Entry { file: path.clone(), fields: named.get(kind).cloned().unwrap_or_default() };
+                    entries.entry(text(named, "name").unwrap_or_default()).or_insert(entry);
+                }
             }
-            None if setting("--kube-apiserver").is_some() => kube::config::Context::default(),
-            None => return self.in_cluster(namespace),
-        };
-        let cluster = all.clusters.into_iter().find(|cluster| cluster.name == context.cluster);
-        let mut cluster = cluster.and_then(|named| named.cluster).unwrap_or_default();
-        let user = all.auth_infos.into_iter().find(|user| Some(&user.name) == context.user.as_ref());
-        let mut user = user.and_then(|named| named.auth_info).unwrap_or_default();
-
-        cluster.server = setting("--kube-apiserver").or(cluster.server);
-        cluster.tls_server_name = setting("--kube-tls-server-name").or(cluster.tls_server_name);
-        if let Some(file) = setting("--kube-ca-file") {
-            (cluster.certificate_authority, cluster.certificate_authority_data) = (Some(file), None);
         }
-        if setting("--kube-insecure-skip-tls-verify")
-            .is_some_and(|flag| matches!(&*flag.to_lowercase(), "true" | "t" | "1"))
-        {
-            cluster.insecure_skip_tls_verify = Some(true);
-        }
-        if let Some(token) = setting("--kube-token") {
-            (user.token, user.token_file, user.exec, user.auth_provider) = (Some(token.into()), None, None, None);
-        }
-        user.impersonate = setting("--kube-as-user").or(user.impersonate);
-        let groups = setting("--kube-as-group").map(|groups| groups.split(',').map(str::to_owned).collect());
-        user.impersonate_groups = groups.or(user.impersonate_groups);
-
-        let server = cluster.server.clone();
-        let server =
-            server.ok_or_else(|| Diagnostic::new(format!("context `{name}` names no server in the kubeconfig")))?;
-        let authority = cluster.certificate_authority_data.clone();
-        let authority = authority.or_else(|| std::fs::read_to_string(cluster.certificate_authority.as_ref()?).ok());
-        let key = digest([&name, &serde_json::to_string(&(&cluster, &user)).unwrap_or_default()]);
-        let namespace = namespace.or(context.namespace.take()).filter(|namespace| !namespace.is_empty());
-        (context.cluster, context.user) = (name.clone(), Some(name.clone()));
-        let config = Kubeconfig {
-            current_context: Some(name.clone()),
-            contexts: vec![NamedContext { name: name.clone(), context: Some(context), ..Default::default() }],
-            clusters: vec![NamedCluster { name: name.clone(), cluster: Some(cluster), ..Default::default() }],
-            auth_infos: vec![NamedAuthInfo { name: name.clone(), auth_info: Some(user), ..Default::default() }],
-            ..Kubeconfig::default()
-        };
-        Ok(Route {
-            context: name,
-            namespace: namespace.unwrap_or_else(|| "default".to_owned()),
-            authority: digest([&server, &authority.unwrap_or_default()]),
-            server,
-            key,
-            config: Some(config),
-        })
+        Ok(merged)
     }
 
-    fn in_cluster(&self, namespace: Option<String>) -> Result<Route> {
-        let inside = self.surroundings.variable("KUBERNETES_SERVICE_HOST").and_then(|_| kube::Config::incluster().ok());
-        let config = inside.ok_or_else(|| {
-            Diagnostic::new("no cluster is chosen: there is no kubeconfig, or it has no current context")
-                .hint("set KUBECONFIG, or name a context with `kubeContext` or --kube-context")
-                .volatile()
+    pub fn context_names(&self) -> impl Iterator<Item = &String> {
+        self.contexts.keys()
+    }
+
+    pub fn context(&self, name: &str) -> Result<Option<Context>> {
+        self.contexts.get(name).map(|entry| entry.parse("context", name)).transpose()
+    }
+
+    pub fn server(&self, name: &str) -> Result<Server> {
+        let Some(entry) = self.clusters.get(name) else { return Ok(Server::default()) };
+        let mut server: Server = entry.parse("cluster", name)?;
+        server.certificate_authority = server.certificate_authority.map(|path| entry.beside(&path));
+        Ok(server)
+    }
+
+    pub fn user(&self, name: &str) -> Result<User> {
+        let Some(entry) = self.users.get(name) else { return Ok(User::default()) };
+        let mut user: User = entry.parse("user", name)?;
+        user.place = (entry.file.clone(), name.to_owned());
+
+        // A command without a slash is looked for on PATH.
+        let commands = user.exec.iter_mut().map(|plugin| &mut plugin.command);
+        let commands = commands.filter(|command| command.components().count() > 1);
+        let files = [&mut user.token_file, &mut user.client_certificate, &mut user.client_key].into_iter().flatten();
+        for path in files.chain(commands) {
+            *path = entry.beside(path);
+        }
+        Ok(user)
+    }
+}
+
+impl Entry {
+    fn parse<T: DeserializeOwned + Default>(&self, kind: &str, name: &str) -> Result<T> {
+        let mut fields = Json::from(&self.fields);
+        drop_blanks(&mut fields);
+        let parsed: Option<T> = serde_json::from_value(fields).map_err(|error| {
+            // The first part of the message quotes the value, which may be a credential.
+            let message = error.to_string();
+            let expected = message.rsplit_once(", expected ").map_or("another type", |(_, expected)| expected);
+            Diagnostic::new(format!("in the kubeconfig, a field of the {kind} `{name}` must be {expected}"))
+                .at(&self.fields.origin)
+                .hint("`kubectl config view` names the field")
         })?;
-        let server = config.cluster_url.to_string();
-        let namespace = namespace.or(self.surroundings.variable("POD_NAMESPACE").map(str::to_owned));
-        Ok(Route {
-            context: String::new(),
-            namespace: namespace.unwrap_or(config.default_namespace),
-            key: server.clone(),
-            authority: digest(
-                [server.as_bytes()].into_iter().chain(config.root_cert.iter().flatten().map(Vec::as_slice)),
-            ),
-            server,
-            config: None,
-        })
+        Ok(parsed.unwrap_or_default())
+    }
+
+    fn beside(&self, path: &Path) -> PathBuf {
+        crate::state::clean(&self.file.with_file_name("").join(path))
     }
 }
 
 /// To helm, a field that is empty is not set. Tools write such fields, and they must hide no other.
-fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
-    (config.kind, config.api_version) = (None, None);
-    let clusters = config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
-    let of_clusters = clusters.flat_map(|one| {
-        [&mut one.certificate_authority_data, &mut one.tls_server_name, &mut one.proxy_url, &mut one.server]
-    });
-    of_clusters.chain([&mut config.current_context]).for_each(|text| _ = text.take_if(|text| text.is_empty()));
-    for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        if serde_json::to_value(&*user).is_ok_and(|fields| fields["token"] == "") {
-            user.token = None;
+fn drop_blanks(value: &mut Json) {
+    match value {
+        Json::Object(fields) => {
+            fields.retain(|_, field| !field.is_null() && *field != "");
+            fields.values_mut().for_each(drop_blanks);
         }
-        [&mut user.username, &mut user.impersonate]
-            .into_iter()
-            .for_each(|text| _ = text.take_if(|text| text.is_empty()));
+        Json::Array(items) => items.iter_mut().for_each(drop_blanks),
+        _ => {}
     }
-    config
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn config(name: &str, port: u16) -> String {
-        format!(
-            "current-context: {name}\ncontexts: [{{name: {name}, context: {{cluster: {name}, namespace: {name}-apps}}}}]\n\
-             clusters: [{{name: {name}, cluster: {{server: 'https://127.0.0.1:{port}'}}}}]"
-        )
-    }
-
-    fn kubeconfigs(folder: &tempfile::TempDir) -> Kubeconfigs {
-        std::fs::write(folder.path().join("a"), config("east", 1)).unwrap();
-        std::fs::write(folder.path().join("b"), config("west", 2)).unwrap();
-        Kubeconfigs::new(Surroundings::default().in_folder(folder.path()).with_variable("KUBECONFIG", "later:a::b"))
-    }
-
-    #[test]
-    fn listed_files_merge_with_the_first_winning_and_missing_ones_skipped() {
-        let folder = tempfile::tempdir().unwrap();
-        let kubeconfigs = kubeconfigs(&folder);
-        assert_eq!(kubeconfigs.route(&Access::default()).unwrap().namespace, "east-apps");
-        assert_eq!(kubeconfigs.route(&Access::context("west")).unwrap().server, "https://127.0.0.1:2");
-    }
-
-    #[test]
-    fn an_empty_field_hides_no_other() {
-        let folder = tempfile::tempdir().unwrap();
-        let first = "current-context: ''\nclusters: null\nusers: [{name: me, user: {token: '', tokenFile: token}}]";
-        std::fs::write(folder.path().join("later"), first).unwrap();
-        assert_eq!(kubeconfigs(&folder).route(&Access::default()).unwrap().context, "east");
-        let user = without_blanks(Kubeconfig::from_yaml(first).unwrap()).auth_infos.remove(0).auth_info.unwrap();
-        assert!(user.token.is_none() && user.token_file.is_some());
-    }
-
-    #[test]
-    fn a_context_that_appears_later_is_found() {
-        let folder = tempfile::tempdir().unwrap();
-        let kubeconfigs = kubeconfigs(&folder);
-        assert!(kubeconfigs.route(&Access::context("north")).unwrap_err().is_volatile());
-        std::fs::write(folder.path().join("later"), config("north", 3)).unwrap();
-        assert_eq!(kubeconfigs.route(&Access::context("north")).unwrap().server, "https://127.0.0.1:3");
-    }
-
-    #[test]
-    fn an_argument_for_helm_redirects_orch_too() {
-        let folder = tempfile::tempdir().unwrap();
-        let access = Access::new("east", |flag| (flag == "--kube-context").then(|| "west".to_owned()));
-        assert_eq!(kubeconfigs(&folder).route(&access).unwrap().context, "west");
-    }
+/// What the field `setting` holds in base64, or else the file that its sibling names.
+pub fn pem(setting: &'static str, data: Option<&String>, file: Option<&Path>) -> Result<Option<Pem>> {
+    let Some(data) = data else { return Ok(file.map(|path| Pem::File(path.to_owned()))) };
+    let content = STANDARD.decode(data.split_whitespace().collect::<String>()).map_err(|_| {
+        Diagnostic::new(format!("`{setting}` in the kubeconfig is not in base64")).hint("encode the whole PEM file")
+    })?;
+    Ok(Some(Pem::Text { setting, content }))
 }

@@ -5,10 +5,13 @@ mod discovery;
 mod error;
 mod kubeconfig;
 mod lease;
+mod login;
 pub mod marks;
 mod objects;
 mod record;
 mod records;
+mod retry;
+mod route;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,12 +20,12 @@ use std::time::{Duration, Instant};
 use client::Client;
 pub use discovery::{Address, Apis};
 pub use error::ApiError;
-pub use kubeconfig::Access;
-use kubeconfig::{Kubeconfigs, Route};
 pub use lease::{LEASE_DURATION, Lease};
 pub use objects::Write;
 pub use record::Record;
 pub use records::{Driver, Records};
+pub use route::Access;
+use route::{Kubeconfigs, Route};
 use tokio::sync::OnceCell;
 
 use crate::diagnostic::Result;

@@ -2,40 +2,46 @@
 //! path calls [`apply`], so no other code has to remember.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 
-use aho_corasick::AhoCorasick;
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use super::spellings;
 
 pub const MASK: &str = "********";
 /// From this length on, a secret is hidden even inside a longer word.
-const DISTINCTIVE: usize = 8;
+pub(super) const DISTINCTIVE: usize = 8;
 /// Below this length, a secret is hidden only where it is a whole field.
 const WORD: usize = 4;
+/// A longer text is looked for in pieces of this length, so that neither memory nor a search grows with it faster than
+/// the text itself.
+const PIECE: usize = u64::BITS as usize;
 
-static REGISTRY: LazyLock<Mutex<Masks>> = LazyLock::new(Mutex::default);
+static REGISTRY: LazyLock<RwLock<Masks>> = LazyLock::new(RwLock::default);
 
-fn registry() -> MutexGuard<'static, Masks> {
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+fn registry() -> RwLockReadGuard<'static, Masks> {
+    REGISTRY.read().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Hides `secret` in all later output, also in its usual encodings.
+/// Hides `secret` in all later output, also in the encodings that templates can give it.
 pub fn register(secret: &str) {
-    registry().add(secret);
+    register_bytes(secret.as_bytes());
+}
+
+pub fn register_bytes(secret: &[u8]) {
+    REGISTRY.write().unwrap_or_else(PoisonError::into_inner).add(secret);
 }
 
 /// `text` with every registered secret hidden.
 pub fn apply(text: &str) -> Cow<'_, str> {
-    let matchers = registry().matchers();
-    hide(&matchers, text)
+    registry().hide(text)
 }
 
 /// Whether `text` is one secret and nothing else.
 pub fn is_secret(text: &str) -> bool {
-    registry().whole.contains(text.trim())
+    let masks = registry();
+    masks.whole.contains(&masks.hasher.hash_one(text.trim()))
 }
 
 /// Whether a field's value is a secret, even a short one, or contains one.
@@ -50,108 +56,135 @@ pub fn is_trivial(value: &str) -> bool {
         || value.len() <= 2 && value.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Texts are kept as hashes under a random key.
 #[derive(Default)]
 struct Masks {
-    whole: BTreeSet<String>,
-    patterns: BTreeSet<String>,
-    /// The patterns that no matcher has yet.
-    fresh: Vec<String>,
-    /// The patterns of each matcher.
-    batches: Vec<Vec<String>>,
-    matchers: Arc<Vec<AhoCorasick>>,
+    hasher: RandomState,
+    added: HashSet<u64>,
+    whole: HashSet<u64>,
+    pieces: HashSet<u64>,
+    /// By the [`slot`] of a piece, a bit for each length that pieces with such a start have.
+    lengths: Vec<u64>,
+    /// Some secret has a space, at which YAML may fold its line.
+    may_be_folded: bool,
+}
+
+fn slot(start: [u8; WORD]) -> usize {
+    (u32::from_le_bytes(start).wrapping_mul(0x9e37_79b1) >> u16::BITS) as usize
 }
 
 impl Masks {
-    fn add(&mut self, secret: &str) {
-        let trimmed = secret.trim();
-        if is_trivial(trimmed) {
+    fn add(&mut self, secret: &[u8]) {
+        let text = String::from_utf8_lossy(secret);
+        let trimmed = text.trim();
+        if is_trivial(trimmed) || !self.added.insert(self.hasher.hash_one(secret)) {
             return;
         }
-        self.whole.insert(trimmed.to_owned());
+        self.whole.insert(self.hasher.hash_one(trimmed));
         if trimmed.len() < WORD {
             return;
         }
-        self.fresh.extend(spellings(secret).into_iter().filter(|form| self.patterns.insert(form.clone())));
+
+        self.may_be_folded |= trimmed.contains(' ');
+        self.lengths.resize(1 << u16::BITS, 0);
+        spellings::for_each(secret, &mut |spelling| {
+            let spelling = spelling.as_bytes();
+            // The last piece overlaps the one before it.
+            let last = &spelling[spelling.len().saturating_sub(PIECE)..];
+            for piece in spelling.chunks_exact(PIECE).chain([last]) {
+                let Some(start) = piece.first_chunk() else { continue };
+                self.lengths[slot(*start)] |= 1 << (piece.len() - 1);
+                self.pieces.insert(self.hasher.hash_one(piece));
+            }
+        });
     }
 
-    /// Secrets arrive release by release. Only batches of like size are merged, so each is compiled a few times.
-    fn matchers(&mut self) -> Arc<Vec<AhoCorasick>> {
-        if !self.fresh.is_empty() {
-            let (mut batch, matchers) = (std::mem::take(&mut self.fresh), Arc::make_mut(&mut self.matchers));
-            while let Some(older) = self.batches.pop_if(|older| older.len() <= 2 * batch.len()) {
-                batch.extend(older);
-                matchers.pop();
-            }
-            match AhoCorasick::new(&batch) {
-                Ok(matcher) => {
-                    matchers.push(matcher);
-                    self.batches.push(batch);
+    /// Where secrets stand, in the order of their starts. The places may overlap.
+    fn find(&self, text: &str) -> Vec<Range<usize>> {
+        let bytes = text.as_bytes();
+        let mut found = Vec::new();
+        for (start, first) in bytes.array_windows().enumerate() {
+            let mut lengths = self.lengths.get(slot(*first)).copied().unwrap_or_default();
+            while let Some(longest) = lengths.checked_ilog2() {
+                lengths ^= 1 << longest;
+                let end = start + longest as usize + 1;
+                if !bytes.get(start..end).is_some_and(|piece| self.pieces.contains(&self.hasher.hash_one(piece))) {
+                    continue;
                 }
-                Err(_) => self.fresh = batch,
+                let place = text.floor_char_boundary(start)..text.ceil_char_boundary(end);
+                if place.len() >= DISTINCTIVE || stands_alone(text, &place) {
+                    found.push(place);
+                    break;
+                }
             }
         }
-        self.matchers.clone()
+        found
+    }
+
+    /// The same for secrets that run over a line end where they have a space.
+    fn find_folded(&self, text: &str) -> Vec<Range<usize>> {
+        let mut joined = String::with_capacity(text.len());
+        // Where each line starts in `joined`, and how much has been left out before it.
+        let mut starts = Vec::new();
+        let mut read = 0;
+        for line in text.split('\n') {
+            let content = line.trim_start();
+            starts.push((joined.len(), read + line.len() - content.len() - joined.len()));
+            joined.extend([content, " "]);
+            read += line.len() + 1;
+        }
+
+        let original = |at: usize| at + starts[starts.partition_point(|(start, _)| *start <= at) - 1].1;
+        let back = |place: Range<usize>| original(place.start)..text.len().min(original(place.end - 1) + 1);
+        self.find(&joined).into_iter().map(back).collect()
+    }
+
+    fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.pieces.is_empty() {
+            return Cow::Borrowed(text);
+        }
+        let mut found = self.find(text);
+        if self.may_be_folded && text.contains('\n') {
+            found.extend(self.find_folded(text));
+            found.sort_by_key(|place| place.start);
+        }
+        if found.is_empty() {
+            return Cow::Borrowed(text);
+        }
+
+        let mut out = String::new();
+        let mut done = 0;
+        for place in found {
+            if place.start > done || out.is_empty() {
+                out.extend([&text[done..place.start], MASK]);
+            }
+            done = done.max(place.end);
+        }
+        Cow::Owned(out + &text[done..])
     }
 }
 
-/// The forms in which a secret turns up: quoted, escaped, indented line by line, or in base64.
-fn spellings(secret: &str) -> Vec<String> {
-    let trimmed = secret.trim();
-    let escape = |text: &str| serde_json::to_string(text).map(|json| json[1..json.len() - 1].to_owned());
-    let json = escape(trimmed).unwrap_or_default();
-    let go_json = json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
-    let mut forms = vec![trimmed.to_owned(), trimmed.replace('\'', "''"), STANDARD.encode(secret)];
-    forms.extend([escape(&json), escape(&go_json)].into_iter().flatten());
-    forms.extend([json, go_json, utf8_percent_encode(trimmed, NON_ALPHANUMERIC).to_string()]);
-    forms.extend(trimmed.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE).map(str::to_owned));
-    // Inside longer base64 a secret has three alignments; the edges depend on its neighbours.
-    for (shift, shared) in [(0, 0), (1, 2), (2, 3)] {
-        let encoded = STANDARD_NO_PAD.encode([&[0, 0][..shift], trimmed.as_bytes()].concat());
-        let stable = encoded.get(shared..(shift + trimmed.len()) * 4 / 3).unwrap_or_default();
-        if stable.len() >= DISTINCTIVE {
-            forms.push(stable.to_owned());
-        }
-    }
-    forms
-}
-
-fn hide<'a>(matchers: &[AhoCorasick], text: &'a str) -> Cow<'a, str> {
-    let stands_alone = |start: usize, end: usize| {
-        // The `n` of an escaped newline, and the `m` that ends a colour code, belong to no word.
-        let before = &text[..start];
-        let after_escape = before.ends_with("\\n")
-            || before.strip_suffix('m').is_some_and(|code| code.trim_end_matches(char::is_numeric).ends_with("\x1b["));
-        (after_escape || !before.ends_with(char::is_alphanumeric)) && !text[end..].starts_with(char::is_alphanumeric)
-    };
-    let mut found: Vec<(usize, usize)> = matchers
-        .iter()
-        .flat_map(|matcher| matcher.find_overlapping_iter(text))
-        .filter(|hit| hit.len() >= DISTINCTIVE || stands_alone(hit.start(), hit.end()))
-        .map(|hit| (hit.start(), hit.end()))
-        .collect();
-    if found.is_empty() {
-        return Cow::Borrowed(text);
-    }
-    found.sort_unstable();
-    let (mut out, mut done) = (String::new(), 0);
-    for (start, end) in found {
-        if start >= done {
-            out.push_str(&text[done..start]);
-            out.push_str(MASK);
-        }
-        done = done.max(end);
-    }
-    Cow::Owned(out + &text[done..])
+fn stands_alone(text: &str, place: &Range<usize>) -> bool {
+    // The `n` of an escaped newline, and the `m` that ends a colour code, belong to no word.
+    let before = &text[..place.start];
+    let is_parameter = |letter: char| letter.is_ascii_digit() || letter == ';';
+    let after_colour =
+        before.strip_suffix('m').is_some_and(|code| code.trim_end_matches(is_parameter).ends_with("\x1b["));
+    let starts_word = after_colour || before.ends_with("\\n") || !before.ends_with(char::is_alphanumeric);
+    starts_word && !text[place.end..].starts_with(char::is_alphanumeric)
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD;
+
     use super::*;
 
     fn masked(secrets: &[&str], text: &str) -> String {
         let mut masks = Masks::default();
-        secrets.iter().for_each(|secret| masks.add(secret));
-        hide(&masks.matchers(), text).into_owned()
+        secrets.iter().for_each(|secret| masks.add(secret.as_bytes()));
+        masks.hide(text).into_owned()
     }
 
     #[test]
@@ -174,14 +207,47 @@ mod tests {
     }
 
     #[test]
-    fn secrets_that_arrive_between_outputs_all_stay_hidden() {
-        let (mut masks, mut text) = (Masks::default(), String::new());
-        for number in 1..=100 {
-            masks.add(&format!("secret-{number:03}"));
-            text += &format!("secret-{number:03} ");
-            assert_eq!(hide(&masks.matchers(), &text), format!("{MASK} ").repeat(number));
+    fn a_secret_is_hidden_in_each_form_that_a_template_function_gives_it() {
+        for (function, form) in [
+            ("urlquery", "Tern+%3C%C3%A9%3E%2F%2742%27~%01."),
+            ("urlJoin", "Tern%20%3C%C3%A9%3E/%2742%27~%01."),
+            ("quote", r"Tern <é>/'42'~\x01."),
+            ("printf %+q", r"Tern <\u00e9>/'42'~\x01."),
+            ("toJson", r"Tern \u003cé\u003e/'42'~\u0001."),
+            ("html", "Tern &lt;é&gt;/&#39;42&#39;~\x01."),
+            ("js", r"Tern \u003Cé\u003E/\'42\'~\u0001."),
+            ("regexQuoteMeta", "Tern <é>/'42'~\x01\\."),
+            ("swapcase", "tERN <É>/'42'~\x01."),
+            ("printf %x", "5465726e203cc3a93e2f273432277e012e"),
+            ("b32enc", "KRSXE3RAHTB2SPRPE42DEJ36AEXA===="),
+            ("b64enc twice", "VkdWeWJpQTh3NmsrTHljME1pZCtBUzQ9"),
+            ("b64enc, urlquery", "VGVybiA8w6k%2BLyc0Mid%2BAS4%3D"),
+            ("urlquery, b64enc", "VGVybislM0MlQzMlQTklM0UlMkYlMjc0MiUyN34lMDEu"),
+        ] {
+            assert_eq!(masked(&["Tern <é>/'42'~\x01."], &format!("a: {form};")), "a: ********;", "{function}");
         }
-        assert!(masks.batches.len() < 10);
+    }
+
+    #[test]
+    fn a_phrase_is_hidden_where_yaml_folds_it() {
+        let text = "é:\n  key: one two\n    three four\n  next: é\n";
+        assert_eq!(masked(&["one two three four"], text), "é:\n  key: ********\n  next: é\n");
+    }
+
+    #[test]
+    fn a_long_secret_is_hidden_whole_and_costs_a_hash_for_each_piece() {
+        let secret: String = (0..20_000).map(|number| format!("{number}é")).collect();
+        let mut masks = Masks::default();
+        masks.add(secret.as_bytes());
+        assert_eq!(masks.hide(&format!("<{secret}>")), "<********>");
+        assert!(masks.pieces.len() < 2 * secret.len());
+    }
+
+    #[test]
+    fn a_binary_secret_is_hidden_in_base64() {
+        let mut masks = Masks::default();
+        masks.add(b"\xff\xfe\x00\x01key\x80");
+        assert_eq!(masks.hide("data: //4AAWtleYA="), "data: ********");
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! Errors and warnings that say what went wrong, where, and what to do next.
 
+pub mod inert;
 pub mod limits;
 pub mod mask;
 mod origin;
 mod render;
+mod spellings;
 mod text;
 
 use std::fmt;

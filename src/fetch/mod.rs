@@ -1,15 +1,22 @@
-//! What fetching secrets and fetching charts have in common: web requests, other programs, and doing each thing once.
+//! What clusters, secrets and charts have in common: HTTP, other programs, and doing each thing once.
 
+mod dial;
 mod memo;
+mod proxy;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 mod tls;
+pub mod transport;
+mod trust;
 pub mod web;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use memo::{Memo, side_by_side};
+pub use tls::{Identity, Pem, Tls};
 use tokio::runtime::Handle;
 
 use crate::diagnostic::{Diagnostic, Result};
@@ -64,6 +71,11 @@ impl Outside {
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(cannot("read", path))
+}
+
+/// Whether a variable or a parameter spells "true" to a Go program.
+pub fn is_true(flag: &str) -> bool {
+    matches!(&*flag.to_lowercase(), "1" | "t" | "true")
 }
 
 /// Words a failed operation on a file.

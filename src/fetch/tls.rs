@@ -1,126 +1,120 @@
-//! TLS settings that accept the certificates which Go programs accept.
+//! The TLS settings of a connection.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::ClientConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
 use super::read;
+use super::trust::Verifier;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::process::Surroundings;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tls {
-    /// Files of authorities to trust beside the system's.
-    pub authorities: Vec<PathBuf>,
-    /// A client certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
+    /// If there are any, they take the place of the system's.
+    pub authorities: Vec<Pem>,
+    /// Trusts the system's authorities beside those.
+    pub keeps_system_authorities: bool,
+    pub identity: Option<Identity>,
+    /// The name to ask for and to check, in place of the address's host.
+    pub server_name: Option<String>,
     pub insecure: bool,
 }
 
-#[derive(Debug)]
-struct Verifier {
-    provider: Arc<CryptoProvider>,
-    authorities: Vec<CertificateDer<'static>>,
-    insecure: bool,
-    /// Reading the system's authorities takes a while, and plain HTTP never needs them.
-    system: OnceLock<Result<rustls_platform_verifier::Verifier, Error>>,
+/// A client certificate with its chain, and its key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub certificate: Pem,
+    pub key: Pem,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Pem {
+    File(PathBuf),
+    /// With the name of the setting that holds it.
+    Text {
+        setting: &'static str,
+        content: Vec<u8>,
+    },
+}
+
+/// Names the file or the setting, and never shows a key.
+impl std::fmt::Debug for Pem {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::File(path) => write!(out, "{}", path.display()),
+            Self::Text { setting, .. } => write!(out, "`{setting}`"),
+        }
+    }
+}
+
+impl Pem {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Text { .. } => None,
+        }
+    }
+
+    pub fn content(&self) -> Result<Vec<u8>> {
+        let bytes = match self {
+            Self::File(path) => Cow::Owned(read(path)?),
+            Self::Text { content, .. } => Cow::Borrowed(content),
+        };
+        Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    }
+
+    /// As in Go, a damaged block beside good ones is skipped.
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
+        let found: Vec<_> = CertificateDer::pem_slice_iter(&self.content()?).flatten().collect();
+        if found.is_empty() {
+            return Err(Diagnostic::new(format!("{self:?} holds no certificate in PEM form")));
+        }
+        Ok(found)
+    }
+}
+
+impl Identity {
+    pub fn of_files((certificate, key): (PathBuf, PathBuf)) -> Self {
+        Self { certificate: Pem::File(certificate), key: Pem::File(key) }
+    }
+
+    fn load(&self, provider: &CryptoProvider) -> Result<CertifiedKey> {
+        let key = PrivateKeyDer::from_pem_slice(&self.key.content()?).ok();
+        let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok()).ok_or_else(|| {
+            Diagnostic::new(format!("{:?} holds no usable private key in PEM form", self.key))
+                .hint("it needs no passphrase, and is ECDSA, Ed25519, or RSA of at least 2048 bits")
+        })?;
+        // Unlike `from_der`, this takes the X.509 v1 certificates that MicroK8s and `openssl x509 -req` have made.
+        Ok(CertifiedKey::new(self.certificate.certificates()?, key))
+    }
 }
 
 impl Tls {
-    pub(super) fn config(&self) -> Result<ClientConfig> {
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is the TLS stack of kube and AWS too"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let authorities = self.authorities.iter().map(|file| certificates(file)).collect::<Result<Vec<_>>>()?.concat();
-        let verifier =
-            Verifier { provider: provider.clone(), authorities, insecure: self.insecure, system: OnceLock::new() };
+    pub(super) fn config(&self, surroundings: &Surroundings) -> Result<ClientConfig> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = if self.insecure {
+            Verifier::trusting_all(&provider)
+        } else {
+            let named = self.authorities.iter().map(Pem::certificates).collect::<Result<Vec<_>>>()?.concat();
+            let system = (named.is_empty() || self.keeps_system_authorities).then(|| surroundings.clone());
+            Verifier::new(&provider, named, system)
+        };
+
         let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(|error| Diagnostic::new(format!("cannot set up TLS: {error}")))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let Some((certificate, key_file)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let key = PrivateKeyDer::from_pem_slice(&read(key_file)?).ok();
-        let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
-        let key = key.ok_or_else(|| {
-            Diagnostic::new(format!("{} holds no usable private key in PEM form", key_file.display()))
-        })?;
-        // Unlike `with_client_auth_cert`, this takes the X.509 v1 certificates that `openssl x509 -req` long made.
-        let identity = SingleCertAndKey::from(CertifiedKey::new(certificates(certificate)?, key));
-        Ok(builder.with_client_cert_resolver(Arc::new(identity)))
-    }
-}
-
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(&read(file)?).map(Result::ok).collect();
-    found
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| Diagnostic::new(format!("{} holds no certificate in PEM form", file.display())))
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer,
-        intermediates: &[CertificateDer],
-        name: &ServerName,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        if self.insecure {
-            return Ok(ServerCertVerified::assertion());
-        }
-        // A self-signed certificate is usually marked as an authority, which rustls refuses from a server.
-        if self.authorities.iter().any(|trusted| trusted == own) {
-            rustls::client::verify_server_name(&own.try_into()?, name)?;
-            let is_current =
-                x509_parser::parse_x509_certificate(own).is_ok_and(|(_, parsed)| parsed.validity().is_valid());
-            return if is_current {
-                Ok(ServerCertVerified::assertion())
-            } else {
-                Err(CertificateError::Expired.into())
-            };
-        }
-        let load = || {
-            rustls_platform_verifier::Verifier::new_with_extra_roots(self.authorities.clone(), self.provider.clone())
-        };
-        self.system.get_or_init(load).as_ref().map_err(Error::clone)?.verify_server_cert(
-            own,
-            intermediates,
-            name,
-            ocsp,
-            now,
-        )
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let checked = verify_tls12_signature(message, own, signed, &self.provider.signature_verification_algorithms);
-        if self.insecure { Ok(HandshakeSignatureValid::assertion()) } else { checked }
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let checked = verify_tls13_signature(message, own, signed, &self.provider.signature_verification_algorithms);
-        if self.insecure { Ok(HandshakeSignatureValid::assertion()) } else { checked }
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        Ok(match &self.identity {
+            Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own.load(&provider)?))),
+            None => builder.with_no_client_auth(),
+        })
     }
 }

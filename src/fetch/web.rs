@@ -1,18 +1,20 @@
 //! HTTP with timeouts, bounded retries, proxies, and credentials that stay with their host.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+pub use http::Method;
+use http::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use http::{Response, StatusCode};
+use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
-pub use reqwest::Method;
-use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
-use reqwest::{Client, NoProxy, Proxy, Response, StatusCode};
 pub use url::Url;
 
-pub use super::tls::Tls;
-use super::{Memo, Outside};
+use super::transport::{Fault, FaultKind, Transport, Via, next_chunk, within};
+use super::{Memo, Outside, Tls};
 use crate::diagnostic::{Diagnostic, Result, limits, mask};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -23,19 +25,30 @@ const FIRST_PAUSE: Duration = Duration::from_millis(150);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REDIRECTS: usize = 10;
 
+pub type Header = (Cow<'static, str>, String);
+
 #[derive(Clone)]
 pub struct Request {
     pub method: Method,
     pub url: Url,
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Vec<Header>,
     /// Headers that only the scheme, host and port of `url` may see.
-    pub credentials: Vec<(&'static str, String)>,
-    /// Lets the credentials follow a redirect to any host.
-    pub passes_credentials: bool,
+    pub credentials: Vec<Header>,
+    pub redirects: Redirects,
     pub body: Vec<u8>,
     pub tls: Tls,
+    pub via: Via,
     /// The most bytes to accept.
     pub limit: u64,
+}
+
+/// Which other servers a redirect may take the credentials to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Redirects {
+    KeepCredentialsHome,
+    /// Any, unless the redirect gives up TLS.
+    PassCredentialsSafely,
+    PassCredentials,
 }
 
 pub struct Reply {
@@ -60,9 +73,9 @@ pub fn redacted(address: &str) -> String {
     format!("{scheme}://{}", &rest[login..])
 }
 
-pub fn basic(user: &str, password: &str) -> (&'static str, String) {
+pub fn basic(user: &str, password: &str) -> Header {
     mask::register(password);
-    ("authorization", format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
+    ("authorization".into(), format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
 }
 
 impl Request {
@@ -77,9 +90,10 @@ impl Request {
             url,
             headers: Vec::new(),
             credentials: login.into_iter().collect(),
-            passes_credentials: false,
+            redirects: Redirects::KeepCredentialsHome,
             body: Vec::new(),
             tls: Tls::default(),
+            via: Via::default(),
             limit: limits::FILE_SIZE as u64,
         }
     }
@@ -123,12 +137,12 @@ enum Failure {
 
 pub struct Web {
     outside: Outside,
-    clients: Memo<Tls, Client>,
+    transports: Memo<(Tls, Via), Transport>,
 }
 
 impl Web {
     pub fn new(outside: Outside) -> Self {
-        Self { outside, clients: Memo::default() }
+        Self { outside, transports: Memo::default() }
     }
 
     /// Any status is a reply.
@@ -178,8 +192,9 @@ impl Web {
         let mut response = self.follow(request)?;
         let unwritable = |error| Failure::Final(Diagnostic::new(format!("cannot store a download: {error}")));
         sink.restart().map_err(unwritable)?;
-        let (total, mut done) = (response.content_length(), 0);
-        while let Some(chunk) = self.wait(&request.url, response.chunk())? {
+        let total = response.body().size_hint().exact();
+        let mut done = 0;
+        while let Some(chunk) = self.wait(&request.url, next_chunk(response.body_mut()))? {
             done += chunk.len() as u64;
             if done > request.limit {
                 let message = format!(
@@ -195,10 +210,15 @@ impl Web {
         Ok((response.status(), response.headers().clone()))
     }
 
-    fn follow(&self, request: &Request) -> Result<Response, Failure> {
+    fn follow(&self, request: &Request) -> Result<Response<Incoming>, Failure> {
         let mut url = request.url.clone();
         for _ in 0..=REDIRECTS {
-            let trusted = stays_home(&request.url, &url) || request.passes_credentials;
+            let is_home = stays_home(&request.url, &url);
+            let trusted = match request.redirects {
+                Redirects::KeepCredentialsHome => is_home,
+                Redirects::PassCredentialsSafely => url.scheme() == "https" || request.url.scheme() == "http",
+                Redirects::PassCredentials => true,
+            };
             if !trusted && !request.body.is_empty() {
                 let message =
                     format!("{} redirects a login to {}", redacted(request.url.as_str()), redacted(url.as_str()));
@@ -206,16 +226,20 @@ impl Web {
                     Diagnostic::new(message).hint("use that address directly, if you trust it"),
                 ));
             }
-            let tls = Tls { identity: request.tls.identity.clone().filter(|_| trusted), ..request.tls.clone() };
-            let client = self.clients.get(tls.clone(), || self.client(&tls)).map_err(Failure::Final)?;
-            let mut builder = client.request(request.method.clone(), url.clone());
+
+            let mut tls = request.tls.clone();
+            tls.identity.take_if(|_| !trusted);
+            // A private repository may keep its files on a public server.
+            tls.keeps_system_authorities |= !is_home && request.redirects != Redirects::PassCredentialsSafely;
+            let transport = self.transport(tls, &request.via).map_err(Failure::Final)?;
+
+            let mut builder = http::Request::builder().method(&request.method).uri(url.as_str());
             for (name, value) in request.headers.iter().chain(request.credentials.iter().filter(|_| trusted)) {
-                builder = builder.header(*name, value);
+                builder = builder.header(name.as_ref(), value);
             }
-            if !request.body.is_empty() {
-                builder = builder.body(request.body.clone());
-            }
-            let response = self.wait(&url, async { builder.send().await })?;
+            let built = builder.body(request.body.clone().into()).map_err(Fault::misconfigured);
+            let response = self.wait(&url, async { transport.send(built?).await })?;
+
             let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
             match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
                 Some(next) => url = next,
@@ -228,46 +252,32 @@ impl Web {
         ))))
     }
 
-    fn wait<T>(&self, url: &Url, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
-        self.outside.wait(async { Ok(work.await) }).map_err(Failure::Final)?.map_err(|error| {
-            let lasting = error.is_builder() || error.is_timeout() && error.is_connect();
-            let cause = root_cause(&error.without_url());
-            let problem = Diagnostic::new(format!("cannot reach {}: {cause}", redacted(url.as_str())));
-            let has = |words: &[&str]| words.iter().any(|word| cause.contains(word));
-            let hint = if has(&["invalid peer certificate"]) {
-                "name the authority that signed the server's certificate, as with `caFile`"
-            } else if has(&["CertificateRequired", "BadCertificate", "UnknownCA"]) {
-                "it wants a client certificate that it trusts, as with `certFile` and `keyFile`"
-            } else if has(&["InvalidContentType"]) {
-                "it does not speak TLS: use http://, or `plainHttp` for a registry"
-            } else {
-                return if lasting { Failure::Final(problem) } else { Failure::Passing(problem) };
-            };
-            Failure::Final(problem.hint(hint))
+    fn wait<T>(&self, url: &Url, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Failure> {
+        let outcome = self.outside.wait(async { Ok(within(READ_TIMEOUT, work).await) }).map_err(Failure::Final)?;
+        outcome.map_err(|fault| {
+            let problem = Diagnostic::new(format!("cannot reach {}: {}", redacted(url.as_str()), fault.cause));
+            Failure::Final(match fault.kind {
+                FaultKind::Unreachable | FaultKind::Lost => return Failure::Passing(problem),
+                FaultKind::Silent | FaultKind::Misconfigured => problem,
+                FaultKind::UntrustedServer => {
+                    problem.hint("name the authority that signed the server's certificate, as with `caFile`")
+                }
+                FaultKind::RefusedCertificate => {
+                    problem.hint("it wants a client certificate that it trusts, as with `certFile` and `keyFile`")
+                }
+                FaultKind::NoTls => problem.hint("it does not speak TLS: use http://, or `plainHttp` for a registry"),
+            })
         })
     }
 
-    fn client(&self, tls: &Tls) -> Result<Client> {
-        let invalid = |what: &str| {
-            let what = format!("cannot use {what}");
-            move |error: reqwest::Error| Diagnostic::new(format!("{what}: {}", root_cause(&error.without_url())))
-        };
-        let mut builder = Client::builder()
-            .user_agent(concat!("orch/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT)
-            .tls_backend_preconfigured(tls.config()?)
-            .no_proxy();
-        let variable = |name: &str| self.outside.variable(name).or_else(|| self.outside.variable(&name.to_lowercase()));
-        // Like Go programs, orch never sends loopback traffic to a proxy.
-        let direct =
-            NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", variable("NO_PROXY").unwrap_or_default()));
-        let proxies = [variable("HTTPS_PROXY").map(Proxy::https), variable("HTTP_PROXY").map(Proxy::http)];
-        for proxy in proxies.into_iter().flatten() {
-            builder = builder.proxy(proxy.map_err(invalid("the proxy variables"))?.no_proxy(direct.clone()));
-        }
-        builder.build().map_err(invalid("the TLS settings"))
+    pub fn transport(&self, tls: Tls, via: &Via) -> Result<Transport> {
+        let key = (tls.clone(), via.clone());
+        self.transports.get(key, || Transport::new(&tls, via, &self.outside.surroundings, CONNECT_TIMEOUT))
+    }
+
+    /// A hook may have written the files of a certificate.
+    pub fn forget(&self) {
+        self.transports.forget();
     }
 }
 
@@ -275,10 +285,6 @@ impl Web {
 fn stays_home(from: &Url, to: &Url) -> bool {
     let gains_tls = to.scheme() == "https" && (from.host(), from.port(), to.port()) == (to.host(), None, None);
     from.origin() == to.origin() || gains_tls
-}
-
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Runs the `helm` program.
 
-mod arguments;
+pub mod arguments;
 mod settings;
 mod values;
 

@@ -26,9 +26,18 @@ pub struct Launch {
     pub command: Command,
     files: Vec<NamelessFile>,
     on_line: Option<OnLine>,
+    on_error_line: Option<OnLine>,
     permit: Option<OwnedSemaphorePermit>,
     input: Option<NamelessFile>,
     most_output: usize,
+    terminal: Terminal,
+}
+
+/// Which of orch's own streams a child gets, so that it can ask the user something.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terminal {
+    pub stdin: bool,
+    pub stderr: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +49,25 @@ pub struct Output {
 
 impl Launch {
     pub fn new(command: Command) -> Self {
-        Self { command, files: Vec::new(), on_line: None, permit: None, input: None, most_output: MOST_OUTPUT }
+        Self {
+            command,
+            files: Vec::new(),
+            on_line: None,
+            on_error_line: None,
+            permit: None,
+            input: None,
+            most_output: MOST_OUTPUT,
+            terminal: Terminal::default(),
+        }
+    }
+
+    pub fn sharing(self, terminal: Terminal) -> Self {
+        Self { terminal, ..self }
+    }
+
+    /// Follows stderr alone.
+    pub fn on_error_line(self, on_line: OnLine) -> Self {
+        Self { on_error_line: Some(on_line), ..self }
     }
 
     pub fn on_line(mut self, on_line: OnLine) -> Self {
@@ -72,19 +99,21 @@ impl Launch {
 
     /// Fails only if the child cannot start or prints too much, or `cancel` has stopped already. Any exit status is an `Ok`.
     pub async fn run(self, cancel: &Cancel) -> Result<Output> {
-        let Self { mut command, files, on_line, permit, input, most_output } = self;
+        let Self { mut command, files, on_line, on_error_line, permit, input, most_output, terminal } = self;
+        let on_error_line = on_error_line.or(on_line.clone());
         let program = command.get_program().to_string_lossy().into_owned();
         if cancel.is_stopped() {
             return Err(Diagnostic::cancelled());
         }
-        command.stdin(input.map_or_else(Stdio::null, Stdio::from)).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdin(if terminal.stdin { Stdio::inherit() } else { input.map_or_else(Stdio::null, Stdio::from) });
+        command.stdout(Stdio::piped()).stderr(if terminal.stderr { Stdio::inherit() } else { Stdio::piped() });
         platform::prepare(&mut command, &files);
         let mut child = spawn(command, files).await.map_err(|error| cannot_run(&program, &error))?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let status = {
             let limit = most_output as u64 + 1;
             let out = read_lines(child.stdout.take().map(|pipe| pipe.take(limit)), &mut stdout, on_line.as_ref());
-            let err = read_lines(child.stderr.take().map(|pipe| pipe.take(limit)), &mut stderr, on_line.as_ref());
+            let err = read_lines(child.stderr.take().map(|pipe| pipe.take(limit)), &mut stderr, on_error_line.as_ref());
             let mut reading = std::pin::pin!(futures::future::join(out, err));
             let mut ending = std::pin::pin!(supervise(&mut child, cancel, permit));
             tokio::select! {

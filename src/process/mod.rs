@@ -1,11 +1,12 @@
-//! Child processes, and the folder and environment that they start in.
+//! Child processes, the folder and environment that they start in, and the terminal that they share with orch.
 
 mod cancel;
 mod launch;
 mod platform;
+pub mod screen;
 mod surroundings;
 
 pub use cancel::Cancel;
-pub use launch::{Launch, Output};
-pub use platform::{changed_at, host_name, private_folder, process_is_gone, process_space};
+pub use launch::{Launch, Output, Terminal};
+pub use platform::{changed_at, host_name, private_folder, process_is_gone, process_space, raise_open_files};
 pub use surroundings::Surroundings;

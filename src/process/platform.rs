@@ -6,7 +6,7 @@ use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -68,20 +68,45 @@ fn in_memory() -> io::Result<File> {
 /// group of its own, so that a signal also reaches whatever it started.
 static OWN_GROUPS: LazyLock<bool> = LazyLock::new(|| File::open("/dev/tty").is_err());
 
+/// The limit on open files that orch was started with, if it has raised it.
+static OPEN_FILES: OnceLock<libc::rlimit> = OnceLock::new();
+
+/// Raises the soft limit on open files as far as is allowed, as Go programs do. On macOS it starts at 256.
+pub fn raise_open_files() {
+    let mut given = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes only to the value that it is given.
+    if unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut given) } != 0 {
+        return;
+    }
+    // macOS refuses more than this, whatever the hard limit says.
+    let most = if cfg!(target_os = "macos") { given.rlim_max.min(10240) } else { given.rlim_max };
+    let raised = libc::rlimit { rlim_cur: most, ..given };
+    // SAFETY: the call only reads the value that it is given.
+    if most > given.rlim_cur && unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const raised) } == 0 {
+        OPEN_FILES.get_or_init(|| given);
+    }
+}
+
 /// Lets the child inherit `files`, and on Linux die with the thread that spawns it.
 pub fn prepare(command: &mut Command, files: &[NamelessFile]) {
     let inherited: Vec<RawFd> = files.iter().map(|file| file.0.as_raw_fd()).collect();
     let parent = std::process::id();
+    // Some programs loop over every possible descriptor, so children get the former limit, unless they inherit so many
+    // files that it would leave them no room.
+    let open_files = OPEN_FILES.get().copied().filter(|limit| (inherited.len() as libc::rlim_t) < limit.rlim_cur / 2);
     if *OWN_GROUPS {
         command.process_group(0);
     }
     let before_exec = move || {
-        // SAFETY: these calls take plain integers, and are allowed between fork and exec.
+        // SAFETY: these calls take plain values, and are allowed between fork and exec.
         unsafe {
             #[cfg(target_os = "linux")]
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             if libc::getppid().cast_unsigned() != parent {
                 return Err(io::ErrorKind::Interrupted.into());
+            }
+            if let Some(limit) = &open_files {
+                libc::setrlimit(libc::RLIMIT_NOFILE, limit);
             }
             if inherited.iter().any(|descriptor| libc::fcntl(*descriptor, libc::F_SETFD, 0) == -1) {
                 return Err(io::Error::last_os_error());

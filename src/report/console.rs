@@ -1,13 +1,10 @@
-//! The one place where text leaves the program, and so the one that masks secrets.
+//! The one place where text leaves the program, and so the one that masks secrets and makes text inert.
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::io::{self, IsTerminal};
 
-use console::Style;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-
-use crate::diagnostic::{Diagnostic, mask};
+use crate::diagnostic::{Diagnostic, inert, mask};
 use crate::process::Surroundings;
+use crate::process::screen::{self, Stream};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, clap::ValueEnum)]
 pub enum Verbosity {
@@ -34,26 +31,24 @@ pub enum Tone {
 
 impl Palette {
     pub fn paint(self, tone: Tone, text: &str) -> String {
-        let style = match tone {
-            Tone::Good => Style::new().green(),
-            Tone::Change => Style::new().yellow(),
-            Tone::Bad => Style::new().red(),
-            Tone::Faint => Style::new().dim(),
-            Tone::Strong => Style::new().bold(),
+        let code = match tone {
+            Tone::Good => 32,
+            Tone::Change => 33,
+            Tone::Bad => 31,
+            Tone::Faint => 2,
+            Tone::Strong => 1,
         };
-        style.force_styling(self.0).apply_to(text).to_string()
+        if self.0 { inert::coloured(code, text) } else { text.to_owned() }
     }
 }
 
+/// No method waits for a reader, except [`Console::take_failure`].
 pub struct Console {
     pub verbosity: Verbosity,
     pub(super) out: Palette,
     pub(super) err: Palette,
     /// Whether lines on stderr can be redrawn.
     pub(super) is_live: bool,
-    view: OnceLock<ProgressBar>,
-    /// Keeps each text whole, and holds the first failure to write a result.
-    failure: Mutex<Option<io::Error>>,
 }
 
 impl Console {
@@ -67,31 +62,28 @@ impl Console {
             out: palette(io::stdout().is_terminal()),
             err: palette(io::stderr().is_terminal()),
             is_live: is_watched && verbosity == Verbosity::Info,
-            view: OnceLock::new(),
-            failure: Mutex::default(),
         }
     }
 
-    /// Writes to stdout.
+    /// Writes text for people to stdout.
     pub fn result(&self, text: &str) {
+        screen::write(Stream::Out, shown(text));
+    }
+
+    /// Writes JSON or YAML to stdout. Only its secrets are changed.
+    pub fn data(&self, text: &str) {
         self.unmasked_result(&mask::apply(text));
     }
 
     /// Only for commands whose job is to give real values to another program.
     pub fn unmasked_result(&self, text: &str) {
-        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
-        let written = self.above_view(|| io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()));
-        // A reader that has seen enough must not break off a deployment.
-        if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            failure.get_or_insert(error);
-        }
+        screen::write(Stream::Out, text.to_owned());
     }
 
     /// Writes to stderr.
     pub fn log(&self, verbosity: Verbosity, text: &str) {
         if verbosity <= self.verbosity {
-            let _whole = self.failure.lock();
-            let _ = self.above_view(|| io::stderr().write_all(mask::apply(text).as_bytes()));
+            screen::write(Stream::Err, shown(text));
         }
     }
 
@@ -103,31 +95,22 @@ impl Console {
         self.log(Verbosity::Warn, &format!("{} {}", self.err.paint(Tone::Change, "warning:"), warning.render()));
     }
 
-    /// Why a result could not be written, if one could not.
+    /// Waits until all is written, and says why a result could not be.
     pub fn take_failure(&self) -> Option<Diagnostic> {
-        let failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
-        failure.map(|error| Diagnostic::new(format!("cannot write to stdout: {error}")))
+        screen::flush().map(|error| Diagnostic::new(format!("cannot write to stdout: {error}")))
     }
 
     /// Replaces the lines at the bottom of the terminal. They are cut to its width.
     pub(super) fn draw(&self, lines: &[String]) {
-        if lines.is_empty() && self.view.get().is_none() {
-            return;
-        }
         let width = usize::from(console::Term::stderr().size().1).saturating_sub(1).max(1);
-        let cut = |line: &String| console::truncate_str(&mask::apply(line), width, "…").into_owned();
-        let view = self.view.get_or_init(|| {
-            let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
-            ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr()).with_style(style)
-        });
-        view.set_message(lines.iter().map(cut).collect::<Vec<_>>().join("\n"));
-        view.force_draw();
+        let cut = |line: &String| console::truncate_str(&shown(line), width, "…").into_owned();
+        screen::draw(lines.iter().map(cut).collect::<Vec<_>>().join("\n"));
     }
+}
 
-    fn above_view<T>(&self, write: impl FnOnce() -> T) -> T {
-        match self.view.get() {
-            Some(view) => view.suspend(write),
-            None => write(),
-        }
-    }
+/// Dropping a colour may join the parts of a secret, and spelling out a control character may change one.
+fn shown(text: &str) -> String {
+    let masked = mask::apply(text);
+    let inert = inert::apply(&masked);
+    if inert == masked { inert } else { mask::apply(&inert).into_owned() }
 }

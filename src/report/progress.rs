@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::console::{Console, Palette, Tone, Verbosity};
 use super::live::{self, Board, Open};
 use super::{json, plan, summary, words};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, inert};
 use crate::graph::ReleaseId;
 use crate::process::Surroundings;
 use crate::run::{Event, Observer, ReleaseReport, Summary};
@@ -98,10 +98,12 @@ impl Progress {
     fn section(&self, title: &str, body: &str) -> String {
         let (number, now) = (self.sections.fetch_add(1, Ordering::Relaxed), jiff::Timestamp::now().as_second());
         match self.folding {
-            Folding::GitHub => format!("::group::{title}\n{body}::endgroup::\n"),
-            Folding::GitLab => format!(
-                "\x1b[0Ksection_start:{now}:orch_{number}[collapsed=true]\r\x1b[0K{title}\n{body}\x1b[0Ksection_end:{now}:orch_{number}\r\x1b[0K\n"
-            ),
+            Folding::GitHub => format!("{}{title}\n{body}{}\n", inert::own("::group::"), inert::own("::endgroup::")),
+            Folding::GitLab => {
+                let start = inert::own(&format!("\x1b[0Ksection_start:{now}:orch_{number}[collapsed=true]\r\x1b[0K"));
+                let end = inert::own(&format!("\x1b[0Ksection_end:{now}:orch_{number}\r\x1b[0K"));
+                format!("{start}{title}\n{body}{end}\n")
+            }
             Folding::None => format!("{title}\n{body}"),
         }
     }

@@ -186,8 +186,13 @@ fn machine(
         source::Event::Download { name, done, total } => listener.tell(Event::Download(&name, done, total)),
         source::Event::Downloaded { name } => listener.tell(Event::Downloaded(&name)),
     });
-    let options =
-        source::Options { no_cache: flags.no_cache, plain_http: flags.oci_plain_http, disable_remote, on_event };
+    let options = source::Options {
+        no_cache: flags.no_cache,
+        plain_http: flags.oci_plain_http,
+        disable_remote,
+        helm_arguments: flags.helm_args.clone(),
+        on_event,
+    };
     let outside = Outside { surroundings: surroundings.clone(), runtime: Handle::current(), cancel: cancel.clone() };
     let secrets = Secrets::new(surroundings.clone(), Handle::current()).cancelled_by(cancel);
     let sources = Sources::new(surroundings.clone(), Handle::current(), cancel.clone(), options);

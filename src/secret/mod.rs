@@ -2,6 +2,8 @@
 
 #[cfg(feature = "aws")]
 mod aws;
+#[cfg(feature = "aws")]
+mod aws_login;
 mod envsubst;
 mod expand;
 mod httpjson;
@@ -11,8 +13,10 @@ mod reference;
 mod sops;
 #[cfg(test)]
 mod tests;
+mod vals;
 mod vault;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -34,6 +38,7 @@ pub struct Secrets {
     fetched: Memo<String, Value>,
     decrypted: Memo<PathBuf, Arc<Source>>,
     decrypted_inline: Memo<String, Arc<Source>>,
+    vals: vals::Answers,
     vault: vault::Sessions,
     #[cfg(feature = "aws")]
     aws: aws::Sessions,
@@ -48,6 +53,7 @@ impl Secrets {
             fetched: Memo::default(),
             decrypted: Memo::default(),
             decrypted_inline: Memo::default(),
+            vals: Memo::default(),
             vault: vault::Sessions::default(),
             #[cfg(feature = "aws")]
             aws: aws::Sessions::default(),
@@ -71,6 +77,7 @@ impl Secrets {
         }
         // This fills the cache. Failures are remembered, and reported below with their place.
         let distant: Vec<&str> = addresses.into_iter().filter(|address| providers::is_slow(address)).collect();
+        self.prefetch_from_vals(&distant, folder);
         side_by_side(&distant, |address| self.look_up(address, folder).is_ok());
         expand::value(value, &|address| self.look_up(address, folder)).map_err(Diagnostic::volatile)
     }
@@ -94,6 +101,8 @@ impl Secrets {
     /// Drops what was fetched, so that a file can be planned again after a change. Logins and masks stay.
     pub fn forget(&self) {
         self.fetched.forget();
+        self.vals.forget();
+        self.web.forget();
         self.decrypted.forget();
         self.decrypted_inline.forget_failures();
         self.vault.forget_failures();
@@ -109,6 +118,11 @@ impl Secrets {
         found.mask();
         Ok(found)
     }
+}
+
+/// The programs that the references in `value` need.
+pub fn programs_for(value: &Value) -> BTreeSet<&'static str> {
+    expand::addresses(value).into_iter().filter_map(vals::program_for).collect()
 }
 
 /// Puts each reference's own path in its place, so that the parsers run and no provider does.

@@ -7,10 +7,10 @@ use super::reference::Reference;
 use super::{Secrets, bytes_value, envsubst, parse_map};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::read;
-use crate::process::Launch;
 use crate::value::Value;
 
-const BUILT_IN: [&str; 9] = ["echo", "file", "envsubst", "vault", "awsssm", "awssecrets", "k8s", "httpjson", "sops"];
+pub(super) const BUILT_IN: [&str; 9] =
+    ["echo", "file", "envsubst", "vault", "awsssm", "awssecrets", "k8s", "httpjson", "sops"];
 
 /// Whether looking it up waits for a server or a program.
 pub(super) fn is_slow(address: &str) -> bool {
@@ -35,9 +35,7 @@ impl Secrets {
             "k8s" => self.kubernetes(reference),
             "httpjson" => self.http_json(reference),
             "sops" => self.sops(reference),
-            _ => self
-                .fetched
-                .get(format!("vals {} {}", reference.folder.display(), reference.address), || self.vals(reference)),
+            _ => self.ask_vals(reference.address, &[], reference.folder),
         }
     }
 
@@ -68,27 +66,6 @@ impl Secrets {
             }),
             other => Err(Diagnostic::new(format!("`encode={other}` is unknown")).hint("use `raw` or `base64`")),
         }
-    }
-
-    fn vals(&self, reference: &Reference) -> Result<Value> {
-        if !self.outside.surroundings.has_program("vals") {
-            let scheme = &reference.scheme;
-            return Err(Diagnostic::new(format!(
-                "the provider `{scheme}` is not built in, and the `vals` program is not installed"
-            ))
-            .hint("install vals to use its other providers")
-            .suggest(scheme, BUILT_IN));
-        }
-        let mut launch = Launch::new(self.outside.surroundings.in_folder(reference.folder).command("vals"));
-        let question = serde_json::json!({ "value": format!("ref+{}", reference.address) });
-        let file = launch.private_file(question.to_string().as_bytes())?;
-        launch.command.args(["eval", "-f", &file]);
-        let answer = parse_map(&bytes_value(self.outside.launch(launch)?))?;
-        answer
-            .get("value")
-            .filter(|value| !value.is_null())
-            .cloned()
-            .ok_or_else(|| Diagnostic::new("vals found no value"))
     }
 }
 

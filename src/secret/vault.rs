@@ -1,5 +1,6 @@
 //! HashiCorp Vault: its key/value engines 1 and 2, and any other path that answers a read.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use base64::Engine;
@@ -9,8 +10,9 @@ use serde_json::{Value as Json, json};
 use super::reference::{Reference, entry};
 use super::{Secrets, bytes_value};
 use crate::diagnostic::{Diagnostic, Result, mask};
-use crate::fetch::web::{Method, Request, Tls, parse_url};
-use crate::fetch::{Memo, read};
+use crate::fetch::transport::Via;
+use crate::fetch::web::{Header, Method, Redirects, Request, parse_url};
+use crate::fetch::{Identity, Memo, Pem, Tls, is_true, read};
 use crate::template::Data;
 use crate::value::Value;
 
@@ -20,8 +22,11 @@ const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccou
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Server {
     address: String,
-    namespace: Option<String>,
+    /// The namespace, and those of `VAULT_HEADERS`.
+    headers: Vec<Header>,
     tls: Tls,
+    via: Via,
+    follows_redirects: bool,
 }
 
 /// The path and body of a login.
@@ -71,7 +76,7 @@ impl Secrets {
     }
 
     fn read_vault(&self, reference: &Reference, path: &str) -> Result<Value> {
-        let server = self.vault_server(reference);
+        let server = self.vault_server(reference)?;
         let token = self.vault_token(reference, &server)?;
         let mount = self.mount(&server, &token, path)?;
         let route = match path.strip_prefix(&mount.path).filter(|_| mount.versioned) {
@@ -110,25 +115,50 @@ impl Secrets {
         if asked || known.as_ref().is_ok_and(|mount| path.starts_with(&mount.path)) { known } else { ask() }
     }
 
-    fn vault_server(&self, reference: &Reference) -> Server {
+    fn vault_server(&self, reference: &Reference) -> Result<Server> {
+        let variable = |name| self.outside.variable(name);
+        let proto = reference.parameter("proto").unwrap_or("https");
+        let by_host = reference.parameter("host").map(|host| format!("{proto}://{host}"));
+        let named = reference.parameter("address").or(by_host.as_deref()).or(variable("VAULT_ADDR"));
+        // vals does not check the certificate of a Vault on this machine, such as a forwarded port.
+        let on_loopback =
+            parse_url(named.unwrap_or(DEFAULT_ADDRESS)).is_ok_and(|url| url.host_str() == Some("127.0.0.1"));
+        let mut tls = self.vault_tls();
+        tls.insecure |= on_loopback && variable("VAULT_AGENT_ADDR").is_none();
+
+        let address = variable("VAULT_AGENT_ADDR").or(named).unwrap_or(DEFAULT_ADDRESS).trim_end_matches('/');
+        let proxy = variable("VAULT_PROXY_ADDR").or(variable("VAULT_HTTP_PROXY"));
+        let (address, via) = match address.strip_prefix("unix://") {
+            Some(socket) => ("http://localhost", Via::Socket(socket.into())),
+            None => (address, proxy.map_or(Via::Environment, |proxy| Via::Proxy(proxy.to_owned()))),
+        };
+
+        let extra: BTreeMap<String, String> = serde_json::from_str(variable("VAULT_HEADERS").unwrap_or("{}"))
+            .map_err(|_| Diagnostic::new("VAULT_HEADERS is not a JSON map of strings"))?;
+        let mut headers: Vec<Header> = extra.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let namespace = reference.setting("namespace", "VAULT_NAMESPACE");
+        headers.extend(namespace.map(|namespace| ("x-vault-namespace".into(), namespace.to_owned())));
+
+        let follows_redirects = !variable("VAULT_DISABLE_REDIRECTS").is_some_and(is_true);
+        Ok(Server { address: address.to_owned(), headers, tls, via, follows_redirects })
+    }
+
+    fn vault_tls(&self) -> Tls {
         let variable = |name| self.outside.variable(name);
         let file = |name| variable(name).map(|path| self.outside.surroundings.folder.join(path));
-        let by_host = reference
-            .parameter("host")
-            .map(|host| format!("{}://{host}", reference.parameter("proto").unwrap_or("https")));
-        let address =
-            reference.parameter("address").or(by_host.as_deref()).or(variable("VAULT_ADDR")).unwrap_or(DEFAULT_ADDRESS);
-        let in_folder = file("VAULT_CAPATH").and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        let authorities: Vec<PathBuf> =
-            file("VAULT_CACERT").into_iter().chain(in_folder.map(|entry| entry.path())).collect();
-        // vals does not check the certificate of a Vault on this machine, such as a forwarded port.
-        let on_loopback = parse_url(address).is_ok_and(|url| url.host_str() == Some("127.0.0.1"));
-        let insecure = on_loopback
-            || variable("VAULT_SKIP_VERIFY").is_some_and(|flag| matches!(&*flag.to_lowercase(), "1" | "t" | "true"));
-        Server {
-            address: address.trim_end_matches('/').to_owned(),
-            namespace: reference.setting("namespace", "VAULT_NAMESPACE").map(str::to_owned),
-            tls: Tls { authorities, identity: file("VAULT_CLIENT_CERT").zip(file("VAULT_CLIENT_KEY")), insecure },
+        let setting = "VAULT_CACERT_BYTES";
+        let inline = variable(setting).map(|text| Pem::Text { setting, content: text.into() });
+        let in_folder = || {
+            let pattern = format!("{}/**/*", glob::Pattern::escape(&file("VAULT_CAPATH")?.to_string_lossy()));
+            Some(glob::glob(&pattern).ok()?.flatten().filter(|path| path.is_file()).map(Pem::File).collect())
+        };
+        let single = file("VAULT_CACERT").map(Pem::File).or(inline);
+        Tls {
+            authorities: single.map(|pem| vec![pem]).or_else(in_folder).unwrap_or_default(),
+            identity: file("VAULT_CLIENT_CERT").zip(file("VAULT_CLIENT_KEY")).map(Identity::of_files),
+            server_name: variable("VAULT_TLS_SERVER_NAME").map(str::to_owned),
+            insecure: variable("VAULT_SKIP_VERIFY").is_some_and(is_true),
+            ..Tls::default()
         }
     }
 
@@ -148,7 +178,10 @@ impl Secrets {
         let route = |variable_name, default| {
             format!("auth/{}/login", variable(variable_name).unwrap_or(default).trim_matches('/'))
         };
-        let (route, body) = match reference.setting("auth_method", "VAULT_AUTH_METHOD").unwrap_or("token") {
+        // Other programs read this variable too. A method that vals does not know has left a token behind.
+        let usual =
+            variable("VAULT_AUTH_METHOD").filter(|method| ["approle", "kubernetes", "userpass"].contains(method));
+        let (route, body) = match reference.parameter("auth_method").or(usual).unwrap_or("token") {
             "token" => {
                 let token = match (
                     reference.parameter("token_file"),
@@ -166,7 +199,7 @@ impl Secrets {
                         saved.and_then(|path| file(&path.to_string_lossy()).ok()).unwrap_or_default()
                     }
                 };
-                return Ok(token);
+                return Ok(token.trim().to_owned());
             }
             "approle" => {
                 let secret_id = reference.setting("secret_id", "VAULT_SECRET_ID").unwrap_or_default();
@@ -231,9 +264,12 @@ fn request(server: &Server, route: &str, token: &str) -> Result<Request> {
     if let Ok(mut segments) = url.path_segments_mut() {
         segments.pop_if_empty().push("v1").extend(route.split('/'));
     }
-    let mut request = Request { tls: server.tls.clone(), ..Request::get(url) };
-    request.headers.push(("x-vault-request", "true".to_owned()));
-    request.headers.extend(server.namespace.clone().map(|namespace| ("x-vault-namespace", namespace)));
-    request.credentials.extend((!token.is_empty()).then(|| ("x-vault-token", token.to_owned())));
+    // A standby sends its clients on to the active server.
+    let redirects =
+        if server.follows_redirects { Redirects::PassCredentialsSafely } else { Redirects::KeepCredentialsHome };
+    let mut request = Request { tls: server.tls.clone(), via: server.via.clone(), redirects, ..Request::get(url) };
+    request.headers.push(("x-vault-request".into(), "true".to_owned()));
+    request.credentials.extend(server.headers.clone());
+    request.credentials.extend((!token.is_empty()).then(|| ("x-vault-token".into(), token.to_owned())));
     Ok(request)
 }

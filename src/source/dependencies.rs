@@ -207,8 +207,9 @@ impl Build<'_> {
         if let Some(bytes) = self.files.get(&path).filter(is_current) {
             return Ok(Settled { required, version: range, archive: Some((path, bytes.clone())) });
         }
-        let chart =
-            self.sources.published_chart(&self.request.wants(repository, &required.name, &range), self.request)?;
+        let chart = self
+            .sources
+            .published_chart(&self.sources.wants(self.request, repository, &required.name, &range), self.request)?;
         let archive = self.sources.as_subchart(&chart)?;
         self.sources.store.put(ORIGINS, &sha256(&archive.1), sha256(&required.repository).as_bytes())?;
         Ok(Settled { required, version: chart.version.clone(), archive: Some(archive) })

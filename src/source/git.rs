@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -21,6 +22,12 @@ use crate::fetch::{Outside, cannot};
 const REPOSITORY_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Submodules {
+    Fetched,
+    Left,
+}
+
 /// Runs git with the repository as `origin`. Its address may hold a login, so it stands in no argument and no file.
 struct Git<'a> {
     outside: &'a Outside,
@@ -30,15 +37,19 @@ struct Git<'a> {
 
 impl Git<'_> {
     fn run(&self, folder: &Path, arguments: &[&str]) -> Result<String> {
-        let mut command = self.outside.surroundings.in_folder(folder).command("git");
+        let mut command = self.command(folder, arguments);
         let given: usize = self.outside.variable("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
         command
-            .args(arguments)
-            .env("GIT_TERMINAL_PROMPT", "0")
-            .env("GIT_CONFIG_COUNT", given.saturating_add(1).to_string());
-        command
+            .env("GIT_CONFIG_COUNT", given.saturating_add(1).to_string())
             .env(format!("GIT_CONFIG_KEY_{given}"), "remote.origin.url")
             .env(format!("GIT_CONFIG_VALUE_{given}"), self.url);
+        Ok(String::from_utf8_lossy(&self.outside.run(command)?).into_owned())
+    }
+
+    /// One that does not know `origin`.
+    fn command(&self, folder: &Path, arguments: &[&str]) -> Command {
+        let mut command = self.outside.surroundings.in_folder(folder).command("git");
+        command.args(arguments).env("GIT_TERMINAL_PROMPT", "0");
         // A transfer that stalls for a minute fails.
         for (name, value) in [("GIT_HTTP_LOW_SPEED_LIMIT", "1"), ("GIT_HTTP_LOW_SPEED_TIME", "60")] {
             command.env(name, self.outside.variable(name).unwrap_or(value));
@@ -50,7 +61,7 @@ impl Git<'_> {
             let ssh = self.outside.variable("GIT_SSH_COMMAND").unwrap_or("ssh");
             command.env("GIT_SSH_COMMAND", format!("{ssh} -i \"$ORCH_SSH_KEY\"")).env("ORCH_SSH_KEY", key);
         }
-        Ok(String::from_utf8_lossy(&self.outside.run(command)?).into_owned())
+        command
     }
 
     /// The commit and the full name of a tag or branch.
@@ -67,7 +78,7 @@ impl Git<'_> {
     }
 
     /// Fills `folder`, and gives the id of what it holds, or nothing if the repository lacks `reference`.
-    fn check_out(&self, folder: &Path, reference: &str) -> Result<Option<String>> {
+    fn check_out(&self, folder: &Path, reference: &str, submodules: Submodules) -> Result<Option<String>> {
         let shallow = self.run(folder, &["fetch", "--quiet", "--depth=1", "origin", reference]);
         let target = match shallow {
             Ok(_) => "FETCH_HEAD",
@@ -82,8 +93,10 @@ impl Git<'_> {
         };
         let Ok(id) = self.run(folder, &["rev-parse", "--verify", "--quiet", target]) else { return Ok(None) };
         self.run(folder, &["checkout", "--quiet", "--detach", id.trim()])?;
-        if folder.join(".gitmodules").exists() {
-            self.run(folder, &["submodule", "--quiet", "update", "--init", "--recursive"])?;
+        if submodules == Submodules::Fetched && folder.join(".gitmodules").exists() {
+            // Relative addresses start at `origin`, and those within a submodule at that submodule's own.
+            self.run(folder, &["submodule", "--quiet", "init"])?;
+            self.outside.run(self.command(folder, &["submodule", "--quiet", "update", "--init", "--recursive"]))?;
         }
         fs::remove_dir_all(folder.join(".git")).map_err(cannot("tidy", folder))?;
         Ok(Some(id.trim().to_owned()))
@@ -92,34 +105,49 @@ impl Git<'_> {
 
 impl Sources {
     /// The file or folder that `place` names, which need not exist, or nothing if its `ref` does not.
-    pub(super) fn path_in_git(&self, place: &Within) -> Result<Option<PathBuf>> {
+    pub(super) fn path_in_git(&self, place: &Within, submodules: Submodules) -> Result<Option<PathBuf>> {
         let (reference, name) = (place.parameter("ref").unwrap_or("HEAD"), redacted(&place.url));
-        let root = self.download_once(format!("git {} {reference}", place.url), format!("{name}@"), || {
-            (self.options.on_event)(Event::Download { name: name.clone(), done: 0, total: None });
-            let root = self.checkout(place, reference);
-            (self.options.on_event)(Event::Downloaded { name: name.clone() });
-            root.map_err(|error| error.context(format_args!("cannot fetch {name}")).volatile())
-        })?;
+        if place.parameter("checksum").is_some() {
+            return Err(Diagnostic::new(format!("{name} is a git repository, which has no `checksum`"))
+                .hint("pin a commit with `ref`"));
+        }
+        let root =
+            self.download_once(format!("git {} {reference} {submodules:?}", place.url), format!("{name}@"), || {
+                (self.options.on_event)(Event::Download { name: name.clone(), done: 0, total: None });
+                let root = self.checkout(place, reference, submodules);
+                (self.options.on_event)(Event::Downloaded { name: name.clone() });
+                root.map_err(|error| error.context(format_args!("cannot fetch {name}")).volatile())
+            })?;
         Ok(root.map(|root| crate::state::clean(&root.join(&place.path))))
     }
 
     /// The same, where a missing `ref` is an error.
-    pub(super) fn required_path_in_git(&self, place: &Within) -> Result<PathBuf> {
-        self.path_in_git(place)?.ok_or_else(|| {
+    pub(super) fn required_path_in_git(&self, place: &Within, submodules: Submodules) -> Result<PathBuf> {
+        self.path_in_git(place, submodules)?.ok_or_else(|| {
             let reference = place.parameter("ref").unwrap_or("HEAD");
             Diagnostic::new(format!("{} has no branch, tag or commit `{reference}`", redacted(&place.url)))
                 .hint("check `?ref=`")
         })
     }
 
-    fn checkout(&self, place: &Within, reference: &str) -> Result<Option<PathBuf>> {
+    /// helm-git fetches no submodules, so one that cannot be fetched matters only if the path lies within it.
+    pub(super) fn path_for_helm_git(&self, place: &Within) -> Result<PathBuf> {
+        let path = self.required_path_in_git(place, Submodules::Left)?;
+        // git keeps no empty folder but that of a submodule.
+        let nearest = path.ancestors().find(|folder| folder.exists()).filter(|nearest| nearest.is_dir());
+        let is_left_out = nearest.is_some_and(|folder| names_in(folder).is_ok_and(|names| names.is_empty()));
+        if is_left_out { self.required_path_in_git(place, Submodules::Fetched) } else { Ok(path) }
+    }
+
+    fn checkout(&self, place: &Within, reference: &str, submodules: Submodules) -> Result<Option<PathBuf>> {
         if reference.starts_with('-') || place.url.starts_with('-') {
             return Err(Diagnostic::new("neither the address nor `ref` may start with a dash"));
         }
         // The folder is named after the repository, since a chart of plain manifests takes its name.
         let name = super::folder::file_name(place.url.trim_end_matches('/')).trim_end_matches(".git");
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_', "-");
-        let entry = |id: &str| format!("{}-{id}", &sha256(redacted(&place.url))[..16]);
+        let suffix = if submodules == Submodules::Left { "-alone" } else { "" };
+        let entry = |id: &str| format!("{}-{id}{suffix}", &sha256(redacted(&place.url))[..16]);
         let cached = |id: &str| {
             Some(self.store.path("git", &entry(id)).join(&name)).filter(|path| path.is_dir() && !self.options.no_cache)
         };
@@ -138,7 +166,7 @@ impl Sources {
             None if is_id => reference.to_owned(),
             None => return Ok(None),
         };
-        let Some(id) = git.check_out(&folder, &wanted)? else { return Ok(None) };
+        let Some(id) = git.check_out(&folder, &wanted, submodules)? else { return Ok(None) };
         let finished = shelf.join(entry(&id));
         match fs::rename(staging.path(), &finished) {
             // A parallel run may have been faster.
@@ -166,7 +194,7 @@ impl Sources {
         request: &ChartRequest,
     ) -> Result<Arc<Chart>> {
         let place = Within::parse(address)?;
-        let offered = charts_in(&self.required_path_in_git(&place)?)?;
+        let offered = charts_in(&self.path_for_helm_git(&place)?)?;
         let named: Vec<_> = offered.iter().filter(|chart| chart.name == name).collect();
         if named.is_empty() {
             let error = Diagnostic::new(format!("the folder `{}` has no such chart", place.path));

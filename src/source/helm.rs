@@ -8,8 +8,8 @@ use super::cache::names_in;
 use super::locate::Verification;
 use super::repository::Repository;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::fetch::read;
 use crate::fetch::web::redacted;
+use crate::fetch::{Pem, read};
 use crate::state::StateFile;
 
 impl Sources {
@@ -61,10 +61,12 @@ impl Sources {
             command.args(repository.pass_credentials.then_some("--pass-credentials"));
         }
         command.args(arguments);
-        for file in &tls.authorities {
+        for file in tls.authorities.iter().filter_map(Pem::path) {
             command.arg("--ca-file").arg(file);
         }
-        if let Some((certificate, key)) = &tls.identity {
+        if let Some((certificate, key)) =
+            tls.identity.as_ref().and_then(|own| own.certificate.path().zip(own.key.path()))
+        {
             command.arg("--cert-file").arg(certificate).arg("--key-file").arg(key);
         }
         if let Some((user, _)) = &repository.login {

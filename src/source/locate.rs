@@ -6,6 +6,7 @@ use super::published::Wanted;
 use super::repository::Repository;
 use super::{Sources, is_remote};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::{Identity, Pem, is_true};
 use crate::state::{self, Release, Settings, Spanned, StateFile};
 
 #[derive(Clone, Copy)]
@@ -66,25 +67,45 @@ impl<'a> ChartRequest<'a> {
         let keyring = file(&own.keyring).or_else(|| repository?.keyring.clone()).or_else(|| file(&defaults.keyring));
         own.verify.unwrap_or(by_default).then(|| Verification { keyring, helm_binary: self.helm().to_owned() })
     }
+}
 
-    /// `repository`, with the release's own ways of connecting.
-    pub(super) fn connect(&self, mut repository: Repository) -> Repository {
-        repository.plain_http |= self.settings().iter().any(|settings| settings.plain_http);
-        repository.tls.insecure |= self.settings().iter().any(|settings| settings.insecure_skip_tls_verify);
+impl Sources {
+    /// `repository`, with the release's own ways of connecting: its keys, and the arguments that helm would be given.
+    pub(super) fn connect(&self, request: &ChartRequest, mut repository: Repository) -> Repository {
+        let defaults = &request.file.spec.helm_defaults;
+        let given = defaults.sync_args.iter().chain(&defaults.args).chain([&self.options.helm_arguments]);
+        let words: Vec<String> = given.flat_map(|text| text.split_whitespace()).map(str::to_owned).collect();
+        let arguments = crate::helm::arguments::parse(&words);
+        let value =
+            |flag| arguments.iter().rfind(|argument| argument.flag == flag).map(|argument| argument.value.clone());
+        let is_on = |flag| value(flag).is_some_and(|value| is_true(&value));
+        let file = |flag| value(flag).map(|name| request.file.place.working_folder.join(name));
+
+        let settings = request.settings();
+        repository.plain_http |= is_on("--plain-http") || settings.iter().any(|settings| settings.plain_http);
+        repository.pass_credentials |= is_on("--pass-credentials");
+        repository.login = repository.login.or(value("--username").zip(value("--password")));
+
+        let tls = &mut repository.tls;
+        tls.insecure |= is_on("--insecure-skip-tls-verify") || settings.iter().any(|one| one.insecure_skip_tls_verify);
+        tls.identity = tls.identity.take().or(file("--cert-file").zip(file("--key-file")).map(Identity::of_files));
+        if let Some(authority) = file("--ca-file") {
+            // The argument goes to every repository, also to those that do not need it.
+            tls.keeps_system_authorities = tls.authorities.is_empty();
+            tls.authorities.push(Pem::File(authority));
+        }
         repository
     }
 
-    pub(super) fn wants(&self, repository: Repository, name: &str, version: &str) -> Wanted {
+    pub(super) fn wants(&self, request: &ChartRequest, repository: Repository, name: &str, version: &str) -> Wanted {
         Wanted {
-            repository: self.connect(repository),
+            repository: self.connect(request, repository),
             name: name.to_owned(),
             version: version.trim().to_owned(),
             verification: None,
         }
     }
-}
 
-impl Sources {
     pub(super) fn locate(&self, request: &ChartRequest) -> Result<Location> {
         let (spec, chart) = (&request.release.spec, request.written());
         if spec.force_go_getter && !is_remote(chart) {
@@ -104,8 +125,9 @@ impl Sources {
 
     /// Where the chart of a release, or of one of its `dependencies`, is.
     pub(super) fn find(&self, chart: &str, version: &str, request: &ChartRequest) -> Result<Location> {
-        let published =
-            |repository, name, version| Ok(Location::Published(Box::new(request.wants(repository, name, version))));
+        let published = |repository, name, version| {
+            Ok(Location::Published(Box::new(self.wants(request, repository, name, version))))
+        };
         if let Some(reference) = chart.strip_prefix("oci://") {
             let (reference, digest) = reference.split_at(reference.find('@').unwrap_or(reference.len()));
             let (base, last) = reference.rsplit_once('/').unwrap_or((reference, ""));

@@ -141,7 +141,7 @@ impl Sources {
                 alias: format!("{}-{}", spec.namespace, spec.name),
                 ..Dependency::default()
             };
-            let version = self.resolve_version(&request.wants(repository, name, &required.version), request)?;
+            let version = self.resolve_version(&self.wants(request, repository, name, &required.version), request)?;
             Ok(Some((required.locked_at(&version), required)))
         };
         let outcomes = side_by_side(requests, |request| {

@@ -7,9 +7,11 @@ mod address;
 mod archive;
 mod cache;
 mod chart;
+mod checksum;
 mod dependencies;
 mod folder;
 mod generate;
+mod getter;
 mod git;
 mod helm;
 mod index;
@@ -49,6 +51,8 @@ pub struct Options {
     pub plain_http: bool,
     /// Refuses files and charts that are named by a web or git address.
     pub disable_remote: bool,
+    /// `--args`, some of which say how to reach a chart.
+    pub helm_arguments: String,
     pub on_event: Arc<dyn Fn(Event) + Send + Sync>,
 }
 
@@ -150,6 +154,7 @@ impl Sources {
 
     /// A hook may have rewritten local charts and lock files, or brought up a server that was missing.
     pub fn forget_local_charts(&self) {
+        self.web.forget();
         self.on_disk.forget();
         self.verified.forget();
         self.locks.forget();

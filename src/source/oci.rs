@@ -6,20 +6,21 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::archive::LARGEST;
-use super::cache::sha256;
+use super::checksum::Checksum;
 use super::index::{choose, is_exact};
 use super::logins::Login;
-use super::published::Wanted;
+use super::published::{Promise, Wanted};
 use super::repository::Repository;
 use super::{Chart, Sources};
 use crate::diagnostic::{Diagnostic, Result, mask};
-use crate::fetch::web::{Method, Reply, Request, Url, basic, parse_url};
+use crate::fetch::web::{Header, Method, Reply, Request, Url, basic, parse_url};
 use crate::template::version::Version;
 
-const MANIFESTS: &str =
-    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json";
+const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
 const SIGNATURE_LAYER: &str = "application/vnd.cncf.helm.chart.provenance.v1.prov";
+const MOST_MANIFESTS: usize = 50;
 const MOST_TAG_PAGES: usize = 1000;
 
 /// The requests for one chart, which share a token.
@@ -29,27 +30,29 @@ struct Session<'a> {
     /// `/v2/NAME/` on the registry.
     base: Url,
     name: String,
-    authorization: Option<(&'static str, String)>,
+    authorization: Option<Header>,
 }
 
 impl Sources {
     pub(super) fn pull(&self, wanted: &Wanted) -> Result<Arc<Chart>> {
         let mut session = Session::new(self, wanted)?;
         let manifest = session.manifest(&wanted.version)?;
-        let layer = |kinds: &[&str]| {
-            let mut layers = manifest["layers"].as_array().into_iter().flatten();
-            let layer = layers.find(|layer| kinds.iter().any(|kind| layer["mediaType"] == *kind))?;
-            layer["digest"].as_str()?.strip_prefix("sha256:")
-        };
-        let digest =
-            layer(&CHART_LAYERS).ok_or_else(|| Diagnostic::new("what the registry holds there is not a Helm chart"))?;
+        let digest = layer(&manifest, &CHART_LAYERS);
+        let digest = digest.ok_or_else(|| Diagnostic::new("what the registry holds there is not a Helm chart"))?;
         let address = format!("{}/{}", wanted.repository.url.trim_end_matches('/'), wanted.name);
-        self.archive(&address, Some(digest), wanted.verification.as_ref(), || {
+        self.archive(&address, Promise::Exact(digest), wanted.verification.as_ref(), || {
             let mut blob = |digest| session.get(&format!("blobs/sha256:{digest}")).map(|reply| reply.body);
-            let signature = layer(&[SIGNATURE_LAYER]).filter(|_| wanted.verification.is_some());
+            let signature = layer(&manifest, &[SIGNATURE_LAYER]).filter(|_| wanted.verification.is_some());
             Ok((blob(digest)?, signature.map(blob).transpose()?))
         })
     }
+}
+
+/// The SHA-256 of the manifest's layer of one of these kinds.
+fn layer<'a>(manifest: &'a Json, kinds: &[&str]) -> Option<&'a str> {
+    let mut layers = manifest["layers"].as_array().into_iter().flatten();
+    let layer = layers.find(|layer| kinds.iter().any(|kind| layer["mediaType"] == *kind))?;
+    layer["digest"].as_str()?.strip_prefix("sha256:")
 }
 
 impl<'a> Session<'a> {
@@ -71,11 +74,31 @@ impl<'a> Session<'a> {
             None if Version::parse(&version.replace('_', "+")).is_some() => version.replace('+', "_"),
             None => choose(&self.versions()?, String::as_str, version)?.replace('+', "_"),
         };
-        let body = self.get(&format!("manifests/{reference}"))?.body;
-        if digest.is_some_and(|digest| digest != format!("sha256:{}", sha256(&body))) {
-            return Err(Diagnostic::new(format!("the registry's manifest does not match the digest {reference}")));
+
+        // An image index lists manifests, or further indexes. The first manifest with a chart counts.
+        let mut pending = vec![reference];
+        for _ in 0..MOST_MANIFESTS {
+            let Some(reference) = pending.pop() else { break };
+            let manifest = self.checked_manifest(&reference)?;
+            if layer(&manifest, &CHART_LAYERS).is_some() {
+                return Ok(manifest);
+            }
+            let listed = manifest["manifests"].as_array().into_iter().flatten().rev();
+            pending.extend(listed.filter_map(|entry| entry["digest"].as_str()).map(str::to_owned));
         }
-        json(&body)
+        Ok(Json::Null)
+    }
+
+    /// It must match the digest that it was asked for by, or else the one that the registry states.
+    fn checked_manifest(&mut self, reference: &str) -> Result<Json> {
+        let reply = self.get(&format!("manifests/{reference}"))?;
+        let stated = reply.headers.get("docker-content-digest").and_then(|digest| digest.to_str().ok());
+        if let Some(digest) = Some(reference).filter(|reference| reference.contains(':')).or(stated)
+            && Checksum::parse(digest).and_then(|checksum| checksum.check(reference, &reply.body)).is_err()
+        {
+            return Err(Diagnostic::new(format!("the registry's manifest does not match the digest {digest}")));
+        }
+        json(&reply.body)
     }
 
     fn versions(&mut self) -> Result<Vec<String>> {
@@ -99,7 +122,7 @@ impl<'a> Session<'a> {
     /// A successful reply, after a login if the registry asks for one.
     fn get(&mut self, path: &str) -> Result<Reply> {
         let mut request = Request { limit: LARGEST, ..self.request(parse_url(&format!("{}{path}", self.base))?) };
-        request.headers.push(("accept", MANIFESTS.to_owned()));
+        request.headers.push(("accept".into(), MANIFESTS.to_owned()));
         request.credentials.extend(self.authorization.clone());
         let mut reply = self.sources.send(&request)?;
         if let Some(challenge) = reply.headers.get("www-authenticate").filter(|_| reply.status == 401) {
@@ -112,12 +135,14 @@ impl<'a> Session<'a> {
 
     fn request(&self, url: Url) -> Request {
         let mut request = Request { tls: self.repository.tls.clone(), ..Request::get(url) };
-        request.tls.identity.take_if(|_| request.url.host() != self.base.host());
+        let is_elsewhere = request.url.host() != self.base.host();
+        request.tls.identity.take_if(|_| is_elsewhere);
+        request.tls.keeps_system_authorities |= is_elsewhere;
         request
     }
 
     /// The header that meets a `WWW-Authenticate` challenge.
-    fn answer(&self, challenge: &str) -> Result<Option<(&'static str, String)>> {
+    fn answer(&self, challenge: &str) -> Result<Option<Header>> {
         let login = self.sources.registry_login(self.repository)?;
         let password =
             if let Some(Login::Password(user, password)) = &login { Some(basic(user, password)) } else { None };
@@ -135,7 +160,7 @@ impl<'a> Session<'a> {
         if let Some(Login::RefreshToken(token)) = &login {
             fields.extend([("grant_type", "refresh_token"), ("refresh_token", token), ("client_id", "orch")]);
             request.method = Method::POST;
-            request.headers.push(("content-type", "application/x-www-form-urlencoded".to_owned()));
+            request.headers.push(("content-type".into(), "application/x-www-form-urlencoded".to_owned()));
             request.body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish().into();
         } else {
             request.url.query_pairs_mut().extend_pairs(fields);
@@ -150,7 +175,7 @@ impl<'a> Session<'a> {
             ["token", "access_token"].iter().find_map(|key| granted[key].as_str().filter(|token| !token.is_empty()));
         let token = token.ok_or_else(|| Diagnostic::new("the registry granted no token"))?;
         mask::register(token);
-        Ok(Some(("authorization", format!("Bearer {token}"))))
+        Ok(Some(("authorization".into(), format!("Bearer {token}"))))
     }
 }
 

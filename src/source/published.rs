@@ -25,6 +25,20 @@ pub(super) struct Wanted {
 /// An archive, and its signature if there is one.
 pub(super) type Signed = (Vec<u8>, Option<Vec<u8>>);
 
+/// What is known of an archive before it is fetched.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Promise<'a> {
+    None,
+    /// An index's entry. Helm never checks its digest, and well-known repositories have stale ones.
+    Listed {
+        digest: &'a str,
+        name: &'a str,
+        version: &'a str,
+    },
+    /// The digest by which a registry is asked for it.
+    Exact(&'a str),
+}
+
 fn is_web(url: &str) -> bool {
     parse_url(url).is_ok()
 }
@@ -83,12 +97,11 @@ impl Sources {
             }
             let digest =
                 entry.digest.as_deref().map(|digest| digest.trim_start_matches("sha256:").to_ascii_lowercase());
-            self.archive(
-                &url,
-                digest.as_deref().filter(|digest| is_sha256(digest)),
-                wanted.verification.as_ref(),
-                || self.download_signed(&wanted.repository, &url, request, wanted.verification.is_some()),
-            )
+            let listed = |digest| Promise::Listed { digest, name: &wanted.name, version: &entry.version };
+            let promise = digest.as_deref().filter(|digest| is_sha256(digest)).map_or(Promise::None, listed);
+            self.archive(&url, promise, wanted.verification.as_ref(), || {
+                self.download_signed(&wanted.repository, &url, request, wanted.verification.is_some())
+            })
         })
     }
 
@@ -136,31 +149,50 @@ impl Sources {
             return self.pull_through_helm(repository, url, request.helm(), signed);
         }
         let mut url = parse_url(url)?;
+        let repository = Repository { asks_for_archives: true, ..repository.clone() };
         let archive = self.download(repository.request(url.clone()))?;
         url.set_path(&format!("{}.prov", url.path()));
         let signature = signed.then(|| self.download(repository.request(url)));
         Ok((archive, signature.transpose().map_err(|error| error.context("`verify` needs its signature"))?))
     }
 
-    /// The chart in the archive that `fetch` gives, unless the cache holds one with this `digest`.
+    /// The chart in the archive that `fetch` gives, unless the cache holds the one that is promised.
     /// A signature names the last part of `address`.
     pub(super) fn archive(
         &self,
         address: &str,
-        digest: Option<&str>,
+        promise: Promise,
         verification: Option<&Verification>,
         fetch: impl FnOnce() -> Result<Signed>,
     ) -> Result<Arc<Chart>> {
-        self.archives.get(format!("{address} {digest:?} {verification:?}"), || {
-            if let Some(chart) = digest.filter(|_| verification.is_none()).and_then(|digest| self.cached(digest)) {
+        self.archives.get(format!("{address} {promise:?} {verification:?}"), || {
+            let cached = match promise {
+                Promise::None => None,
+                Promise::Exact(digest) => self.cached(digest),
+                // A wrong digest may be that of another chart.
+                Promise::Listed { digest, name, version } => {
+                    self.cached(digest).filter(|chart| chart.name == name && chart.version == version)
+                }
+            };
+            if let Some(chart) = cached.filter(|_| verification.is_none()) {
                 return Ok(chart);
             }
             let ((bytes, signature), shown) = (fetch()?, redacted(address));
             let actual = sha256(&bytes);
-            if let Some(promised) = digest.filter(|promised| *promised != actual) {
-                return Err(Diagnostic::new(format!("{shown} does not match its digest"))
+            let mismatch = |promised| {
+                Diagnostic::new(format!("{shown} does not match its digest"))
                     .note(format!("expected sha256:{promised}\nreceived sha256:{actual}"))
-                    .hint("the archive was changed after it was listed: tell the repository's owner"));
+            };
+            match promise {
+                Promise::Exact(digest) if digest != actual => {
+                    return Err(mismatch(digest).hint("the registry or a proxy has changed it: tell their owner"));
+                }
+                Promise::Listed { digest, .. } if digest != actual => {
+                    self.warn(
+                        mismatch(digest).hint("it was packed again after it was listed, and is used as helm would"),
+                    );
+                }
+                _ => {}
             }
             let mut chart = Chart::of_archive(PathBuf::from(&shown), &bytes).map_err(|error| error.context(&shown))?;
             if let Some(verification) = verification {

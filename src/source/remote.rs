@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 
 use super::address::{Within, getter};
-use super::archive::{self, LARGEST};
+use super::archive::LARGEST;
 use super::cache::write_atomically;
-use super::folder::{file_name, write_folder};
-use super::git::charts_in;
+use super::checksum::Checksum;
+use super::folder::file_name;
+use super::git::{Submodules, charts_in};
+use super::published::Promise;
 use super::repository::Repository;
 use super::{Chart, ChartRequest, Sources};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::fetch::read;
 use crate::fetch::web::{Request, parse_url, redacted};
 
 fn absent(address: &str) -> Diagnostic {
@@ -23,8 +24,10 @@ impl Sources {
     pub fn fetch_file(&self, address: &str, ignore_missing_branch: bool) -> Result<Option<PathBuf>> {
         self.check_remote_is_allowed(address)?;
         let path = match getter(address) {
-            Some(("git", rest)) if ignore_missing_branch => self.path_in_git(&Within::parse(rest)?)?,
-            Some(("git", rest)) => Some(self.required_path_in_git(&Within::parse(rest)?)?),
+            Some(("git", rest)) if ignore_missing_branch => {
+                self.path_in_git(&Within::parse(rest)?, Submodules::Fetched)?
+            }
+            Some(("git", rest)) => Some(self.required_path_in_git(&Within::parse(rest)?, Submodules::Fetched)?),
             Some(("http" | "https" | "s3", rest)) => self.path_in_download(address, rest)?,
             Some((other, _)) => {
                 let error = Diagnostic::new(format!("orch cannot fetch with `{other}::`"));
@@ -78,7 +81,7 @@ impl Sources {
             return self.open(&self.fetch_file(address, false)?.ok_or_else(|| absent(address))?, request, true);
         }
         if let Some(rest) = address.strip_prefix("git+") {
-            let path = self.required_path_in_git(&Within::parse(rest)?)?;
+            let path = self.path_for_helm_git(&Within::parse(rest)?)?;
             // helm-git names a chart's folder by the archive that it would make of it.
             let offered = if path.exists() { Vec::new() } else { charts_in(path.parent().unwrap_or(&path))? };
             let packed =
@@ -86,13 +89,14 @@ impl Sources {
             let path = packed.map(|chart| chart.path).or(Some(path).filter(|path| path.exists()));
             return self.open(&path.ok_or_else(|| absent(address))?, request, true);
         }
-        let repository = request.connect(self.repository_at(address, request.file)?);
+        let repository = self.connect(request, self.repository_at(address, request.file)?);
         let verification = request.verification(None);
         if parse_url(address).is_ok() && verification.is_none() {
+            let repository = Repository { asks_for_archives: true, ..repository };
             return self.open(&self.single_file(address, &repository)?.ok_or_else(|| absent(address))?, request, true);
         }
         let download = || self.download_signed(&repository, address, request, verification.is_some());
-        self.archive(address, None, verification.as_ref(), download)
+        self.archive(address, Promise::None, verification.as_ref(), download)
     }
 
     fn check_remote_is_allowed(&self, address: &str) -> Result<()> {
@@ -104,7 +108,7 @@ impl Sources {
     }
 
     /// It may change at any time and may hold secrets, so it is kept for this run alone.
-    fn single_file(&self, address: &str, repository: &Repository) -> Result<Option<PathBuf>> {
+    pub(super) fn single_file(&self, address: &str, repository: &Repository) -> Result<Option<PathBuf>> {
         self.download_once(address.to_owned(), redacted(address), || {
             let shown = redacted(address);
             let name = Some(file_name(&shown)).filter(|name| !matches!(*name, "" | "." | "..")).unwrap_or("download");
@@ -114,6 +118,12 @@ impl Sources {
             let request = Request { limit: LARGEST, ..repository.request(parse_url(address)?) };
             match self.send(&request)? {
                 reply if reply.status.is_success() => {
+                    // A plain address is the server's to interpret, but a `checksum` that names its kind is meant.
+                    let promised =
+                        request.url.query_pairs().find(|(name, value)| name == "checksum" && value.contains(':'));
+                    if let Some(checksum) = promised.and_then(|(_, value)| Checksum::parse(&value).ok()) {
+                        checksum.check(&shown, &reply.body)?;
+                    }
                     // The copy keeps the folders of its address, so that `..` leads somewhere on the site.
                     let (mut site, root) = (parse_url(address)?, self.store.private_folder()?);
                     let folder = site.path().rsplit_once('/').map_or("", |(folder, _)| folder.trim_start_matches('/'));
@@ -127,27 +137,6 @@ impl Sources {
                 reply => Err(request.refusal(reply.status)),
             }
         })
-    }
-
-    /// go-getter's `https::URL@PATH`, where the address is that of a folder or of an archive.
-    fn path_in_download(&self, address: &str, rest: &str) -> Result<Option<PathBuf>> {
-        let place = Within::parse(rest)?;
-        let base = if address.starts_with("s3::") { format!("s3::{}", place.url) } else { place.url.clone() };
-        let query = rest.find('?').map_or("", |start| &rest[start..]);
-        if place.path.is_empty() || !base.ends_with(".tgz") && !base.ends_with(".tar.gz") {
-            let whole = format!("{base}/{}", place.path);
-            return self.single_file(&format!("{}{query}", whole.trim_end_matches('/')), &Repository::default());
-        }
-        let folder = self.download_once(format!("unpacked {base}{query}"), format!("{}@", redacted(&base)), || {
-            let Some(file) = self.single_file(&format!("{base}{query}"), &Repository::default())? else {
-                return Ok(None);
-            };
-            let files =
-                archive::unpack(&read(&file)?, &mut { LARGEST }).map_err(|error| error.context(redacted(&base)))?;
-            let folder = self.store.private_folder()?;
-            write_folder(&folder, &files).map(|()| Some(folder))
-        })?;
-        Ok(folder.map(|folder| folder.join(&place.path)))
     }
 
     /// `s3://BUCKET/KEY` or `s3::https://HOST/…`, through the AWS CLI.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Sources;
 use crate::diagnostic::{Diagnostic, Result, mask};
-use crate::fetch::web::{Request, Tls, Url, basic, redacted};
+use crate::fetch::web::{Redirects, Request, Url, basic, redacted};
+use crate::fetch::{Identity, Pem, Tls};
 use crate::state::{self, StateFile};
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -23,6 +24,8 @@ pub(super) struct Repository {
     pub keyring: Option<PathBuf>,
     pub registry_config: Option<PathBuf>,
     pub managed: String,
+    /// Some servers, such as GitHub's API, describe a file unless they are asked for its bytes.
+    pub asks_for_archives: bool,
 }
 
 /// Helm's `repositories.yaml`.
@@ -56,9 +59,10 @@ fn file_in(folder: &Path, name: &str) -> Option<PathBuf> {
 impl Listed {
     fn into_repository(self, folder: &Path) -> Repository {
         let tls = Tls {
-            authorities: file_in(folder, &self.ca_file).into_iter().collect(),
-            identity: file_in(folder, &self.cert_file).zip(file_in(folder, &self.key_file)),
+            authorities: Vec::from_iter(file_in(folder, &self.ca_file).map(Pem::File)),
+            identity: file_in(folder, &self.cert_file).zip(file_in(folder, &self.key_file)).map(Identity::of_files),
             insecure: self.insecure_skip_tls_verify,
+            ..Tls::default()
         };
         Repository {
             name: self.name,
@@ -85,9 +89,15 @@ impl Repository {
     /// A request with the login and the client certificate, if `url` may see them.
     pub fn request(&self, url: Url) -> Request {
         let home = Url::parse(&self.url).ok().map(Request::get);
-        let mut request =
-            Request { tls: self.tls.clone(), passes_credentials: self.pass_credentials, ..Request::get(url) };
-        if !self.pass_credentials && home.as_ref().is_none_or(|home| home.url.origin() != request.url.origin()) {
+        let redirects = if self.pass_credentials { Redirects::PassCredentials } else { Redirects::KeepCredentialsHome };
+        let mut request = Request { tls: self.tls.clone(), redirects, ..Request::get(url) };
+        if self.asks_for_archives {
+            request.headers.push(("accept".into(), "application/gzip,application/octet-stream".to_owned()));
+        }
+
+        let is_elsewhere = home.as_ref().is_none_or(|home| home.url.origin() != request.url.origin());
+        request.tls.keeps_system_authorities |= is_elsewhere;
+        if is_elsewhere && !self.pass_credentials {
             request.tls.identity = None;
         } else if let Some((user, password)) = &self.login {
             request.credentials = vec![basic(user, password)];
@@ -100,15 +110,17 @@ impl Repository {
     /// A Helm repository list with this one alone, in JSON.
     pub fn as_list(&self) -> Vec<u8> {
         let (username, password) = self.login.clone().unwrap_or_default();
-        let (certificate, key) = self.tls.identity.clone().unwrap_or_default();
+        let file =
+            |pem: Option<&Pem>| pem.and_then(Pem::path).map(|path| path.display().to_string()).unwrap_or_default();
+        let identity = self.tls.identity.as_ref();
         let listed = Listed {
             name: self.name.clone(),
             url: self.url.clone(),
             username,
             password,
-            ca_file: self.tls.authorities.first().map(|path| path.display().to_string()).unwrap_or_default(),
-            cert_file: certificate.display().to_string(),
-            key_file: key.display().to_string(),
+            ca_file: file(self.tls.authorities.first()),
+            cert_file: file(identity.map(|identity| &identity.certificate)),
+            key_file: file(identity.map(|identity| &identity.key)),
             insecure_skip_tls_verify: self.tls.insecure,
             pass_credentials_all: self.pass_credentials,
         };

@@ -22,6 +22,7 @@ fn the_fleet_rolls_out_with_the_commands_of_its_pipelines() {
         "rollout --plan plan.json --wave world",
     ] {
         assert!(project.read(".github/workflows/deploy.yaml").contains(arguments));
+        assert!(project.read(".gitlab-ci.yml").split_once("resource_group").unwrap().1.contains(arguments));
         project.orch(arguments).succeeds();
     }
     project.kubectl("get deployment/web --namespace web --context north").mentions("3/3");

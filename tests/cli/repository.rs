@@ -55,7 +55,7 @@ fn a_module_uses_only_those_declared_before_it() {
 
 #[test]
 fn the_pure_modules_do_no_io() {
-    let io = Regex::new(r"std::(fs|process|env)\b|tokio::|reqwest::|kube::").unwrap();
+    let io = Regex::new(r"std::(fs|process|env)\b|tokio::|hyper::").unwrap();
     for module in layers().into_iter().flatten().take_while(|module| module != "process") {
         for (file, code) in product_code(&module) {
             assert!(!io.is_match(&code), "{}", file.display());

@@ -39,7 +39,7 @@ impl Build {
                     };
                     Ok(document(services, &file, nodes.iter().map(release).collect::<Result<_>>()?))
                 };
-                invocation.console.result(&services.compute(build).await?);
+                invocation.console.data(&services.compute(build).await?);
             }
             Ok(())
         };

@@ -19,7 +19,13 @@ pub enum Cache {
 
 impl Cache {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
-        let options = Options { no_cache: false, plain_http: false, disable_remote: false, on_event: Arc::new(drop) };
+        let options = Options {
+            no_cache: false,
+            plain_http: false,
+            disable_remote: false,
+            helm_arguments: String::new(),
+            on_event: Arc::new(drop),
+        };
         let runtime = tokio::runtime::Handle::current();
         let sources = Sources::new(invocation.surroundings.clone(), runtime, invocation.cancel.clone(), options);
         let (entries, verb) = match self {

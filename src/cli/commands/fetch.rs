@@ -66,7 +66,7 @@ impl Fetch {
             };
             let document =
                 slot.file().map(|file| build::document(&services, file, workspace.listed(0).map(release).collect()));
-            invocation.console.result(&document.unwrap_or_default());
+            invocation.console.data(&document.unwrap_or_default());
         }
         Ok(invocation.status_of_listed(&workspace))
     }

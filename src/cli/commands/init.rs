@@ -14,7 +14,9 @@ use crate::run::flags::Flags;
 use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
 use crate::run::{Services, Workspace};
+use crate::secret;
 use crate::state::{DEFAULT_NAMES, Hook, JINJA_NAME, OLD_NAME, StateFile};
+use crate::value::Value;
 
 #[derive(Args)]
 pub struct Init {
@@ -121,5 +123,18 @@ fn of_release(services: &Services, node: &Node) -> Vec<(String, String)> {
     ];
     let needed = programs.into_iter().filter(|(is_needed, ..)| *is_needed);
     let needed = needed.map(|(_, program, what)| (program.to_owned(), format!("{what} of {}", node.id)));
-    needed.chain(of_hooks(&spec.hooks, &node.file)).collect()
+    needed.chain(of_references(node)).chain(of_hooks(&spec.hooks, &node.file)).collect()
+}
+
+/// Values files are searched as text, since rendering them may run the very programs that are missing.
+fn of_references(node: &Node) -> Vec<(String, String)> {
+    let spec = &node.release.spec;
+    let content = |name: &str| {
+        let path = node.file.place.folder.join(format!("{}{name}", spec.values_path_prefix));
+        let text = std::fs::read_to_string(path).unwrap_or_default();
+        Value::from(Vec::from_iter(text.lines().filter(|line| !line.trim_start().starts_with('#')).map(Value::from)))
+    };
+    let values = spec.values.iter().map(|entry| entry.as_str().map_or_else(|| entry.clone(), content));
+    let programs = values.flat_map(|value| secret::programs_for(&value));
+    programs.map(|program| (program.to_owned(), format!("a reference of {}", node.id))).collect()
 }

@@ -36,7 +36,7 @@ impl PrintEnv {
             Ok(())
         };
         Visit { command: "print-env", needs: None, hooks: HookLevel::None }.files(&services, collect).await?;
-        invocation.console.result(&match self.output {
+        invocation.console.data(&match self.output {
             Format::Yaml => documents.iter().map(yaml::emit).collect::<Vec<_>>().join("---\n"),
             Format::Json => format!("{:#}\n", documents.iter().map(Json::from).collect::<Json>()),
         });

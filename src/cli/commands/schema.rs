@@ -42,7 +42,7 @@ impl Schema {
     pub fn run(self, invocation: &Invocation) -> Status {
         let all =
             || json!({"state": Kind::State.schema(), "config": Kind::Config.schema(), "report": Kind::Report.schema()});
-        invocation.console.result(&format!("{:#}\n", self.kind.map_or_else(all, Kind::schema)));
+        invocation.console.data(&format!("{:#}\n", self.kind.map_or_else(all, Kind::schema)));
         Status::Done
     }
 }

@@ -19,10 +19,10 @@ fn parameters_and_secrets_are_read_from_moto() {
     let secrets = secrets(&bench);
     let call = |service: &str, target: &str, body: Json| {
         let headers = vec![
-            ("x-amz-target", target.to_owned()),
-            ("content-type", "application/x-amz-json-1.1".to_owned()),
+            ("x-amz-target".into(), target.to_owned()),
+            ("content-type".into(), "application/x-amz-json-1.1".to_owned()),
             (
-                "authorization",
+                "authorization".into(),
                 format!("AWS4-HMAC-SHA256 Credential=testing/20260101/us-west-2/{service}/aws4_request, Signature=x"),
             ),
         ];
@@ -72,4 +72,37 @@ fn parameters_and_secrets_are_read_from_moto() {
         assert!(refusal(&secrets, &format!("ref+awsssm://{absent}")).contains("ParameterNotFound"), "{absent}");
     }
     assert!(refusal(&secrets, "ref+awssecrets://ghost#/a").contains("ResourceNotFoundException"));
+}
+
+#[test]
+fn the_account_is_the_one_that_vals_would_use() {
+    // It answers with the key that signed the request.
+    let store = Site::new(|_, head| {
+        let signed = head.split_once("Credential=").unwrap().1;
+        ("200 OK".into(), json!({"Parameter": {"Value": signed.split('/').next()}}).to_string().into())
+    });
+    let keys = "AWS_ACCESS_KEY=by-keys AWS_SECRET_KEY=x";
+    for (variables, query, expected) in [
+        (String::new(), "", "by-default"),
+        ("AWS_DEFAULT_PROFILE=prod".into(), "", "by-prod"),
+        ("AWS_DEFAULT_PROFILE=prod AWS_PROFILE=test".into(), "", "by-test"),
+        ("AWS_PROFILE=test".into(), "?profile=prod", "by-prod"),
+        ("AWS_PROFILE=test".into(), "?profile=absent", "by-default"),
+        (format!("{keys} AWS_PROFILE=prod"), "", "by-keys"),
+        (format!("{keys} AWS_PROFILE=prod FORCE_AWS_PROFILE=true"), "", "by-prod"),
+        (keys.into(), "?profile=prod", "by-prod"),
+        ("AWS_PROFILE=prd".into(), "", "no such profile"),
+    ] {
+        let mut bench = Bench::new();
+        let profile = |name| format!("[{name}]\naws_access_key_id=by-{name}\naws_secret_access_key=x\n");
+        bench.write("home/.aws/credentials", &["default", "prod", "test"].map(profile).concat());
+        bench.set("AWS_ENDPOINT_URL", &store.url);
+        bench.set("AWS_REGION", "eu-west-1");
+        for (name, value) in variables.split(' ').filter_map(|pair| pair.split_once('=')) {
+            bench.set(name, value);
+        }
+        let outcome = resolve(&secrets(&bench), format!("ref+awsssm://app/token{query}"));
+        let outcome = outcome.map_or_else(|error| error.to_string(), |value| value.to_string());
+        assert!(outcome.contains(expected), "{variables} {query}: {outcome}");
+    }
 }

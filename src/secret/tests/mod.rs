@@ -122,12 +122,20 @@ fn sops_files_are_decrypted_and_masked() {
 }
 
 #[test]
-fn other_providers_go_to_the_vals_program() {
+fn other_providers_go_to_the_vals_program_once_for_each_secret() {
     let mut bench = Bench::new();
-    bench.write("bin/vals", "#!/bin/sh\ntest \"$1 $2\" = 'eval -f' && sed 's|ref+gcpsecrets://|from-|' \"$3\"");
+    bench.write(
+        "bin/vals",
+        "#!/bin/sh\necho >> runs; test \"$1 $2\" = 'eval -f' && sed 's|ref+gcpsecrets://|from-|g' \"$3\"",
+    );
     bench.sh("chmod +x bin/vals");
     bench.set("PATH", &format!("{}:/usr/bin:/bin", bench.path("bin").display()));
-    assert_eq!(resolve(&secrets(&bench), "ref+gcpsecrets://p/s").unwrap(), json!("from-p/s"));
+    let secrets = secrets(&bench);
+    let keys = vec!["ref+gcpsecrets://p/s#/user", "ref+gcpsecrets://p/s#/word", "ref+gcpsecrets://p/t"];
+    for _ in 0..2 {
+        assert_eq!(resolve(&secrets, keys.clone()).unwrap(), json!(["from-p/s#/user", "from-p/s#/word", "from-p/t"]));
+    }
+    assert_eq!(bench.sh("wc -l < runs"), "2");
 }
 
 proptest::proptest! {

@@ -53,21 +53,44 @@ fn a_real_vault_is_read_with_each_kind_of_login() {
 }
 
 #[test]
-fn the_namespace_is_sent_and_the_token_does_not_follow_a_redirect_to_another_host() {
-    let other = Site::new(|_, _| ("200 OK".into(), br#"{"data": {"key": "redshank"}}"#.into()));
-    let target = other.url.clone();
-    let first = Site::new(move |path, _| (format!("307 Moved\r\nlocation: {target}{path}"), Vec::new()));
+fn a_standby_is_followed_with_the_token_and_the_headers_unless_that_is_turned_off() {
+    let active = Site::new(|_, _| ("200 OK".into(), br#"{"data": {"key": "redshank"}}"#.into()));
+    let target = active.url.clone();
+    let standby = Site::new(move |path, _| (format!("307 Moved\r\nlocation: {target}{path}"), Vec::new()));
     let mut bench = Bench::new();
     bench.set("VAULT_TOKEN", "token-1");
-    let reference = format!("ref+vault://kv/a?address={}&namespace=team#/key", first.url);
+    bench.set("VAULT_AUTH_METHOD", "jwt");
+    bench.set("VAULT_HEADERS", r#"{"X-Gate": "open"}"#);
+    bench.set("VAULT_AGENT_ADDR", &standby.url);
+    let reference = "ref+vault://kv/a?address=http://127.0.0.1:1&namespace=team#/key";
     assert_eq!(resolve(&secrets(&bench), reference).unwrap(), json!("redshank"));
-    assert!(
-        first
-            .heads()
-            .iter()
-            .all(|head| head.contains("x-vault-token: token-1") && head.contains("x-vault-namespace: team"))
+    for header in ["x-vault-token: token-1", "x-vault-namespace: team", "x-gate: open"] {
+        assert!(active.heads().iter().all(|head| head.contains(header)), "{header}");
+    }
+
+    bench.set("VAULT_DISABLE_REDIRECTS", "true");
+    resolve(&secrets(&bench), reference).unwrap();
+    assert!(!active.heads().last().unwrap().contains("token-1"));
+}
+
+#[test]
+fn the_tls_variables_of_vault_apply() {
+    let (mut bench, port) = (Bench::new(), free_port());
+    let options = "-dev-tls -dev-tls-cert-dir=. -dev-tls-san=vault.test -dev-no-store-token -dev-root-token-id=root";
+    bench.start(&format!("vault server {options} -dev-listen-address=127.0.0.1:{port}"), port);
+    bench.set("VAULT_ADDR", &format!("https://localhost:{port}"));
+    bench.set("VAULT_TOKEN", "root");
+    let reference = "ref+vault://secret/db#/password";
+    assert!(refusal(&secrets(&bench), reference).contains("invalid peer certificate"));
+
+    bench.set("VAULT_CACERT_BYTES", &bench.sh("cat vault-ca.pem"));
+    bench.sh(
+        "for try in $(seq 100); do vault kv put secret/db password=tls-plover >/dev/null && break; sleep 0.2; done",
     );
-    assert!(other.heads().iter().all(|head| !head.contains("token-1")));
+    bench.set("VAULT_TLS_SERVER_NAME", "vault.test");
+    assert_eq!(resolve(&secrets(&bench), reference).unwrap(), json!("tls-plover"));
+    bench.set("VAULT_TLS_SERVER_NAME", "other.test");
+    assert!(refusal(&secrets(&bench), reference).contains("other.test"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Where charts, files and secrets come from.
 
 mod dependencies;
+mod downloads;
 mod generated;
 mod registries;
 mod remote;

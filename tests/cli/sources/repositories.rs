@@ -73,13 +73,14 @@ fn orch_and_helmfile_read_each_others_lock_files() {
 }
 
 #[test]
-fn an_archive_that_differs_from_the_index_is_refused() {
+fn an_archive_that_differs_from_the_index_is_used_with_a_warning() {
     let project = project();
     publish(&project, "1.0.0");
     project.write("charts/hello/values.yaml", "word: changed");
     sh(&project, "helm package charts/hello -d site");
     template(&project, mine(&serve(&project).url, json!({})), hello("1.0.0"))
-        .exits(1)
+        .succeeds()
+        .mentions("hello-1.0.0-changed")
         .mentions("does not match its digest");
 }
 

@@ -121,3 +121,14 @@ fn a_deployed_secret_stays_masked_once_its_reference_is_gone() {
         .mentions("value: '********'")
         .omits("tawny");
 }
+
+#[test]
+fn init_names_the_programs_that_references_need() {
+    let project = project();
+    project.write("values.yaml", "# word: ref+sops://old.yaml#/word\nword: ref+gcpsecrets://team/word\n");
+    let init = |values: Json| {
+        project.declare(&[json!({"name": "app", "chart": "./charts/hello", "values": [values]})]).orch("init")
+    };
+    init(json!({"word": "ref+sops://secret.yaml#/word"})).succeeds().mentions("sops").mentions("a reference of");
+    init(json!("values.yaml")).mentions("vals").omits("sops");
+}
