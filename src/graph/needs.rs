@@ -122,10 +122,18 @@ impl Graph {
         if first.slot != second.slot {
             return self.twins.push((earlier, later));
         }
-        let error = Diagnostic::new(format!("release `{}` is declared twice, first at {}", first.id, first.origin()))
-            .at(second.origin())
-            .hint("give one another name, namespace or kubeContext, or select only one");
-        self.fail(second.slot, error);
+        self.fail(second.slot, declared_twice(first, second));
+    }
+
+    /// Where disabled releases are listed too, helmfile lets them repeat no other release of their file.
+    pub fn check_listed_once(&self) -> Result<(), Diagnostic> {
+        let mut seen = HashMap::new();
+        for node in self.nodes().filter(|node| node.is_listed()) {
+            if let Some(first) = seen.insert((node.slot, &node.id), node) {
+                return Err(declared_twice(first, node));
+            }
+        }
+        Ok(())
     }
 
     fn link(&mut self, checked: &[bool]) {
@@ -215,6 +223,12 @@ impl Graph {
             }
         }
     }
+}
+
+fn declared_twice(first: &Node, second: &Node) -> Diagnostic {
+    Diagnostic::new(format!("release `{}` is declared twice, first at {}", first.id, first.origin()))
+        .at(second.origin())
+        .hint("give one another name, namespace or kubeContext, or select only one")
 }
 
 impl Node {

@@ -42,6 +42,8 @@ pub struct Release {
     pub enabled: bool,
     /// Own labels that lost to the built-in `name`, `namespace` or `chart`.
     pub shadowed_labels: Vec<(&'static str, Spanned)>,
+    /// The state values, if the release's own templates have changed them.
+    pub(super) changed_values: Option<Value>,
 }
 
 impl Release {
@@ -124,7 +126,8 @@ impl StateFile {
         let mut templates = Templates::of(evaluator, &self.spec);
         let resolve = |written: &ReleaseSpec| {
             let release = self.with_defaults(evaluator, templates.apply(written)?);
-            self.finish(evaluator, release_template::render(evaluator, self, &release)?)
+            let (spec, changed_values) = release_template::render(evaluator, self, &release)?;
+            Ok(Release { changed_values, ..self.finish(evaluator, spec)? })
         };
         self.spec
             .releases
@@ -174,7 +177,13 @@ impl StateFile {
         }
         let own_context = Some(spec.settings.kube_context.as_str()).filter(|context| !context.is_empty());
         let kube_context = own_context.unwrap_or(self.environment_context()).to_owned();
-        Ok(Release { enabled: self.holds(evaluator, &spec.condition)?, spec, kube_context, shadowed_labels })
+        Ok(Release {
+            enabled: self.holds(evaluator, &spec.condition)?,
+            spec,
+            kube_context,
+            shadowed_labels,
+            changed_values: None,
+        })
     }
 
     fn holds(&self, evaluator: &Evaluator, condition: &Spanned) -> Result<bool> {

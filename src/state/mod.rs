@@ -7,6 +7,7 @@ mod file;
 mod first_pass;
 mod hcl;
 mod inherit;
+mod later_versions;
 mod layers;
 mod leftovers;
 mod old_keys;

@@ -1,28 +1,49 @@
 //! Renders the keys of a release that are templates even in a plain `.yaml` file.
 
+use std::cell::{Cell, OnceCell};
+
 use super::field::{Field, Spanned, read};
 use super::file::StateFile;
 use super::schema::{ReleaseSpec, SetEntry};
 use super::state_values::top_level_map;
 use super::world::Evaluator;
 use crate::diagnostic::{Diagnostic, Result, Text};
-use crate::template::{Data, Syntax};
+use crate::template::{Data, FieldCase, Syntax};
 use crate::value::{Kind, Value};
 use crate::yaml;
 
 const MOST_PASSES: usize = 6;
+/// The functions that change a map, and the ways to run a template that may call them.
+const CHANGING_WORDS: [&str; 10] = [
+    "set",
+    "unset",
+    "setValueAtPath",
+    "merge",
+    "mustMerge",
+    "mergeOverwrite",
+    "mustMergeOverwrite",
+    "tpl",
+    "include",
+    "template",
+];
 
 /// Renders the original against the previous result, until what templates can see is stable.
-pub(super) fn render(evaluator: &Evaluator, file: &StateFile, original: &ReleaseSpec) -> Result<ReleaseSpec> {
+/// Also gives the state values, if those templates have changed them.
+pub(super) fn render(
+    evaluator: &Evaluator,
+    file: &StateFile,
+    original: &ReleaseSpec,
+) -> Result<(ReleaseSpec, Option<Value>)> {
     let mut previous = None;
     for _ in 0..MOST_PASSES {
         let seen = previous.as_ref().unwrap_or(original);
-        let rendered = Renderer::new(evaluator, file, seen).release(original)?;
+        let renderer = Renderer::new(evaluator, file, seen);
+        let rendered = renderer.release(original)?;
         let same_identity = (&rendered.name, &rendered.namespace) == (&seen.name, &seen.namespace);
         if same_identity
             && (&rendered.chart, &rendered.version, &rendered.labels) == (&seen.chart, &seen.version, &seen.labels)
         {
-            return Ok(rendered);
+            return Ok((rendered, renderer.changed_values()?));
         }
         previous = Some(rendered);
     }
@@ -36,12 +57,20 @@ pub(super) struct Renderer<'a> {
     file: &'a StateFile,
     seen: &'a ReleaseSpec,
     /// Made on first use, since most releases have no template.
-    data: std::cell::OnceCell<Data>,
+    data: OnceCell<Data>,
+    /// Finding out whether `.Values` changed is costly, so it is done only after a template that could do so.
+    may_have_changed_values: Cell<bool>,
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(evaluator: &'a Evaluator, file: &'a StateFile, seen: &'a ReleaseSpec) -> Self {
-        Self { evaluator, file, seen, data: std::cell::OnceCell::new() }
+        Self { evaluator, file, seen, data: OnceCell::new(), may_have_changed_values: Cell::new(false) }
+    }
+
+    fn changed_values(&self) -> Result<Option<Value>> {
+        let data = self.data.get().filter(|_| self.may_have_changed_values.get());
+        let values = data.and_then(|data| data.field("Values")).map(|values| values.to_value(FieldCase::Kept));
+        Ok(values.transpose()?.filter(|values| *values != self.file.values))
     }
 
     fn release(&self, original: &ReleaseSpec) -> Result<ReleaseSpec> {
@@ -77,6 +106,9 @@ impl<'a> Renderer<'a> {
 
     pub fn text(&self, field: &mut Spanned) -> Result<()> {
         if field.contains("{{") {
+            if field.split(|c: char| !c.is_ascii_alphabetic()).any(|word| CHANGING_WORDS.contains(&word)) {
+                self.may_have_changed_values.set(true);
+            }
             let data = self.data.get_or_init(|| self.file.release_context(self.seen, &self.file.values));
             let (template, place) = (Text::generated(&field.text, &field.origin), &self.file.place);
             let rendered = self.evaluator.render(Syntax::Go, &template, data, &place.folder, &place.working_folder)?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::environment::as_copied_through_yaml;
 use super::field::{Field, Spanned, mismatch};
 use super::file::{Release, StateFile, explain_withheld, key_named_by};
+use super::later_versions::{self, Patch};
 use super::leftovers;
 use super::place::{IfMissing, Place};
 use super::release_template::restore_origins;
@@ -101,25 +102,50 @@ pub struct ValuesReader<'a> {
     chart_file: ChartFile<'a>,
     /// One for the whole release, so that a change to `.Values` reaches its later files.
     data: Data,
+    /// What patch templates may fall back on.
+    release_values: Option<Value>,
     secret_paths: Vec<Vec<String>>,
 }
 
 impl<'a> ValuesReader<'a> {
     pub fn new(evaluator: &'a Evaluator, file: &'a StateFile, release: &'a Release, chart_file: ChartFile<'a>) -> Self {
-        let data = file.release_context(&release.spec, &file.values);
-        Self { evaluator, file, release, chart_file, data, secret_paths: Vec::new() }
+        let data = file.release_context(&release.spec, release.changed_values.as_ref().unwrap_or(&file.values));
+        Self { evaluator, file, release, chart_file, data, release_values: None, secret_paths: Vec::new() }
     }
 
     pub fn values(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
-        self.read(flags).map_err(|error| match key_named_by(&error, &self.file.values) {
+        let values = self.read_layers(flags).and_then(|values| self.add_assignments(values, flags));
+        self.finish(values)
+    }
+
+    /// Only the files and maps. Nothing under `set` is looked at, so nothing there can fail.
+    pub fn values_without_sets(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
+        let values = self.read_layers(flags);
+        self.finish(values)
+    }
+
+    fn finish(&mut self, values: Result<ReleaseValues>) -> Result<ReleaseValues> {
+        let mut values = values.map_err(|error| self.explain(error))?;
+        leftovers::warn(self.evaluator, self.file, &values.layers, &values.assignments);
+
+        values.secret_paths = std::mem::take(&mut self.secret_paths);
+        let documents = values.layers.iter().flat_map(|layer| layer.documents.iter());
+        for value in documents.chain(values.assignments.iter().map(|one| &one.tree)) {
+            find_paths(value, &mut Vec::new(), mask::holds_secret, &mut values.secret_paths);
+        }
+        Ok(values)
+    }
+
+    fn explain(&self, error: Diagnostic) -> Diagnostic {
+        match key_named_by(&error, &self.file.values) {
             Some(_) if error.message().starts_with("`.Environment.Values` has no key") => {
                 error.hint("`.Environment.Values` lacks the top-level `values` and the flags: use `.Values`")
             }
             _ => explain_withheld(error, &self.file.withheld),
-        })
+        }
     }
 
-    fn read(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
+    fn read_layers(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
         let (spec, world) = (&self.release.spec, &*self.evaluator.world);
         let dialect = self.evaluator.rules.yaml;
         let mut layers = Vec::new();
@@ -137,22 +163,19 @@ impl<'a> ValuesReader<'a> {
         for path in &flags.files {
             layers.push(self.plain_layer(&world.text(path).map_err(|error| error.context("--values"))?)?);
         }
-        let (json_layer, assignments) = set_entries::assignments(self.evaluator, self.file, spec, &flags.sets)?;
-        layers.extend(json_layer.iter().map(inline_layer));
-        leftovers::warn(self.evaluator, self.file, &layers, &assignments);
-        let mut secret_paths = std::mem::take(&mut self.secret_paths);
-        for value in
-            layers.iter().flat_map(|layer| layer.documents.iter()).chain(assignments.iter().map(|one| &one.tree))
-        {
-            find_paths(value, &mut Vec::new(), mask::holds_secret, &mut secret_paths);
-        }
-        Ok(ReleaseValues { layers, assignments, secret_paths, flag_layers, dialect })
+        Ok(ReleaseValues { layers, flag_layers, dialect, ..ReleaseValues::default() })
     }
 
-    /// From here on, templates see the release's own values beneath the state values.
+    fn add_assignments(&self, mut values: ReleaseValues, flags: &ValueFlags) -> Result<ReleaseValues> {
+        let spec = &self.release.spec;
+        let (json_layer, assignments) = set_entries::assignments(self.evaluator, self.file, spec, &flags.sets)?;
+        values.layers.extend(json_layer.iter().map(inline_layer));
+        Ok(ReleaseValues { assignments, ..values })
+    }
+
+    /// From here on, a template that fails with the state values alone sees the release's own beneath them.
     pub fn show_release_values(&mut self, values: &ReleaseValues) {
-        let beneath = merge(&values.merged(), &self.file.values, Rule::Replace);
-        self.data = self.file.release_context(&self.release.spec, &beneath);
+        self.release_values = Some(values.merged());
     }
 
     /// `entries` with the content of each file in place of its name, and references left as they are.
@@ -180,7 +203,17 @@ impl<'a> ValuesReader<'a> {
         let Some(syntax) = syntax_of(path) else { return Ok(Text::of(source)) };
         let Place { folder, working_folder, .. } = &self.file.place;
         let folder = path.parent().filter(|parent| parent.is_absolute()).unwrap_or(folder);
-        self.evaluator.render(syntax, &Text::of(source), &self.data, folder, working_folder)
+        let render = |data: &Data| self.evaluator.render(syntax, &Text::of(source), data, folder, working_folder);
+        let Some(release_values) = &self.release_values else { return render(&self.data) };
+
+        let mut seen = self.file.values.clone();
+        let text = render(&self.data).or_else(|_| {
+            seen = merge(release_values, &self.file.values, Rule::Replace);
+            render(&self.file.release_context(&self.release.spec, &seen))
+        })?;
+        Patch { file: self.file, release: self.release, path, source, seen: &seen, release_values }
+            .warn(self.evaluator);
+        Ok(text)
     }
 
     /// The same for a manifest of the chart in `folder`, where helmfile forgives a missing key.
@@ -267,7 +300,9 @@ impl<'a> ValuesReader<'a> {
 
     fn resolved(&mut self, value: &Value) -> Result<Value> {
         find_paths(value, &mut Vec::new(), |text| text.contains("ref+"), &mut self.secret_paths);
-        self.evaluator.world.resolve_references(&self.file.place.working_folder, value)
+        let resolved = self.evaluator.world.resolve_references(&self.file.place.working_folder, value)?;
+        later_versions::warn_of_map_fragments(self.evaluator, value, &resolved);
+        Ok(resolved)
     }
 
     /// Helm would find the same faults, but could name neither the user's file nor the line of a template.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::field::Spanned;
+use super::place::Place;
 use super::rules::Rules;
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text};
 use crate::template::{Data, Engine, Host, Syntax};
@@ -77,7 +78,13 @@ impl Evaluator {
         folder: &Path,
         working_folder: &Path,
     ) -> Result<Text> {
-        self.engine.render(syntax, text, data, folder, &Anchored { world: &*self.world, working_folder })
+        self.engine.render(syntax, text, data, folder, &Anchored { world: &*self.world, working_folder, runs: true })
+    }
+
+    /// The same, but no program runs. For a render that only informs a warning.
+    pub(super) fn rehearse(&self, syntax: Syntax, text: &Text, data: &Data, place: &Place) -> Result<Text> {
+        let host = Anchored { world: &*self.world, working_folder: &place.working_folder, runs: false };
+        self.engine.render(syntax, text, data, &place.folder, &host)
     }
 
     pub(super) fn parse_once(
@@ -136,6 +143,8 @@ pub(super) fn syntax_of(path: &Path) -> Option<Syntax> {
 struct Anchored<'a> {
     world: &'a dyn World,
     working_folder: &'a Path,
+    /// Whether programs are started.
+    runs: bool,
 }
 
 impl Host for Anchored<'_> {
@@ -167,7 +176,7 @@ impl Host for Anchored<'_> {
         env: &[(String, String)],
         stdin: Option<&[u8]>,
     ) -> Result<Vec<u8>> {
-        self.world.exec(folder, program, args, env, stdin)
+        if self.runs { self.world.exec(folder, program, args, env, stdin) } else { Ok(Vec::new()) }
     }
 
     fn resolve_references(&self, _folder: &Path, value: &Value) -> Result<Value> {

@@ -145,13 +145,45 @@ impl Object for DirEntry {
     }
 
     fn methods(&self) -> &'static [(&'static str, Signature)] {
-        &[("Name", Signature("")), ("IsDir", Signature("")), ("String", Signature(""))]
+        &[("Name", Signature("")), ("IsDir", Signature("")), ("Type", Signature("")), ("String", Signature(""))]
     }
 
     fn call(&self, method: &str, _: &Args) -> Result<Data> {
         match method {
             "Name" => ok(self.name.as_str()),
             "IsDir" => ok(self.is_dir),
+            "Type" => Ok(Data::Object(Rc::new(FileType { is_dir: self.is_dir }))),
+            _ => ok(self.display()),
+        }
+    }
+}
+
+/// The part of a file's mode that tells a folder from a file.
+struct FileType {
+    is_dir: bool,
+}
+
+impl Object for FileType {
+    fn type_name(&self) -> &'static str {
+        "fs.FileMode"
+    }
+
+    fn display(&self) -> String {
+        format!("{}---------", if self.is_dir { 'd' } else { '-' })
+    }
+
+    fn encoded(&self) -> Value {
+        Value::from(i64::from(self.is_dir) << 31)
+    }
+
+    fn methods(&self) -> &'static [(&'static str, Signature)] {
+        &[("IsDir", Signature("")), ("IsRegular", Signature("")), ("String", Signature(""))]
+    }
+
+    fn call(&self, method: &str, _: &Args) -> Result<Data> {
+        match method {
+            "IsDir" => ok(self.is_dir),
+            "IsRegular" => ok(!self.is_dir),
             _ => ok(self.display()),
         }
     }

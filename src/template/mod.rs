@@ -14,7 +14,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 
-pub use go::Data;
+pub use go::{Data, FieldCase};
 
 use self::functions::{Catalogue, Context};
 use self::go::{Executor, Template, Unit};

@@ -122,6 +122,7 @@ groups! {
     hcl_values_are_evaluated_as_in_helmfile: "hcl-",
     hooks_fire_as_in_helmfile: "hook-",
     bad_input_is_refused_at_its_cause: "input-",
+    what_later_versions_changed_is_accepted_or_named: "later-",
     parts_and_bases_layer_as_in_helmfile: "layer-",
     nested_files_inherit_what_they_do_in_helmfile: "nest-",
     projects_for_helmfile_0_load_by_its_rules: "old-",

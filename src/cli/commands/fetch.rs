@@ -77,7 +77,7 @@ impl Fetch {
         let Some(template) = template.or((!parent.is_empty()).then_some(USUAL_FOLDER)) else { return Ok(None) };
         let written = node.file.chart_of(&node.release);
         let is_named = !written.contains("://") && !node.file.place.folder.join(&written.text).exists();
-        let fields = [("OutputDir", parent), ("ChartName", if is_named { &written.text } else { &chart.name })];
+        let fields = [("OutputDir", parent), ("ChartName", chart_name(node, is_named).unwrap_or(&chart.name))];
         let mut folder = path_template::render(services, node, "--output-dir-template", template, &fields)?;
         // `helm pull --untar`, which helmfile uses, adds a folder of the chart's name.
         if is_named || written.starts_with("oci://") {
@@ -85,5 +85,18 @@ impl Fetch {
         }
         services.world.sources.copy_chart(&chart, &folder)?;
         Ok(Some(folder))
+    }
+}
+
+/// `.ChartName` for a chart from a repository or a registry. helmfile leaves a registry's name out.
+fn chart_name(node: &Node, is_named: bool) -> Option<&str> {
+    let written = &node.file.chart_of(&node.release).text;
+    if written.starts_with("oci://") {
+        return written.rsplit('/').next()?.split([':', '@']).next();
+    }
+    let is_registry = |name: &str| node.file.spec.repositories.iter().any(|known| known.oci && *known.name == *name);
+    match written.split_once('/') {
+        Some((repository, name)) if is_registry(repository) => Some(name),
+        _ => is_named.then_some(written),
     }
 }

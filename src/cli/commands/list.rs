@@ -71,6 +71,7 @@ pub async fn rows(services: &Arc<Services>, hooks: HookLevel) -> Result<(Vec<Row
         Ok(())
     };
     let workspace = Visit { command: "list", needs: None, hooks }.files(services, collect).await?;
+    workspace.graph.check_listed_once()?;
     rows.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     Ok((rows, workspace))
 }

@@ -95,8 +95,10 @@ async fn evaluate(services: &Arc<Services>, template: &str) -> Result<Vec<Ours>>
     let one = |services: Arc<Services>, node: Node| {
         let template = template.to_owned();
         let evaluate = move |services: &Services| {
-            let (values, their_file) =
-                (capture::values(services, &node)?, path_template::render(services, &node, "parity", &template, &[])?);
+            let (values, their_file) = (
+                capture::values_without_sets(services, &node)?,
+                path_template::render(services, &node, "parity", &template, &[])?,
+            );
             Ok(Ours { node, their_file, values: Json::from(&values.as_written()?), secret_paths: values.secret_paths })
         };
         async move { services.compute(evaluate).await }

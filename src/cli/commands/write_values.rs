@@ -54,8 +54,10 @@ impl WriteValues {
 }
 
 fn content(services: &Services, node: &Node, template: &str) -> Result<(PathBuf, String)> {
-    let values = capture::values(services, node)?;
-    if !values.assignments.is_empty() {
+    let values = capture::values_without_sets(services, node)?;
+    let spec = &node.release.spec;
+    let has_entries = [&spec.set, &spec.set_string, &spec.env].iter().any(|entries| !entries.is_empty());
+    if has_entries || !services.flags.values.set.is_empty() {
         let warning = Diagnostic::new("`set` entries and --set are not written, as in helmfile");
         services.warn(warning.hint("`orch explain RELEASE` shows the values with them"));
     }

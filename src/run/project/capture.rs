@@ -135,6 +135,13 @@ pub fn values(services: &Services, node: &Node) -> Result<ReleaseValues> {
     ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file).values(&value_flags(services, node))
 }
 
+/// The same without `set` entries, which `write-values` leaves out.
+pub fn values_without_sets(services: &Services, node: &Node) -> Result<ReleaseValues> {
+    let chart_file = |name: &str| read_from_chart(services, node, name);
+    let mut reader = ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file);
+    reader.values_without_sets(&value_flags(services, node))
+}
+
 /// The release's declaration, with the content of its values and secrets files in place of their names.
 pub fn embedded(services: &Services, node: &Node) -> Result<state::ReleaseSpec> {
     let chart_file = |name: &str| read_from_chart(services, node, name);

@@ -5,10 +5,10 @@ use hcl::expr::{
 };
 use hcl::template::{Directive, Element, Strip, Template};
 
-use super::types::{boolean, count, from_number, list, number, sorted_entries, string};
+use super::types::{boolean, count, from_number, is_number_or_boolean, list, number, sorted_entries, string, unified};
 use super::{Definitions, functions};
 use crate::diagnostic::{Diagnostic, Result, limits};
-use crate::value::{Kind, Map, Value};
+use crate::value::{Map, Value};
 
 #[derive(Clone)]
 pub(super) struct Scope<'a> {
@@ -54,10 +54,12 @@ impl<'a> Scope<'a> {
                 let (yes, no) = (&choice.true_expr, &choice.false_expr);
                 let (taken, other) = if boolean(&self.evaluate(&choice.cond_expr)?)? { (yes, no) } else { (no, yes) };
                 let value = self.evaluate(taken)?;
-                // Both branches get one type, and a string wins over a number or a boolean.
-                let is_plain = matches!(value.kind, Kind::Float(_) | Kind::Bool(_));
-                let becomes_text = is_plain && self.evaluate(other).is_ok_and(|other| other.as_str().is_some());
-                if becomes_text { string(&value)?.into() } else { value }
+                let mut may_become_text = false;
+                value.for_each_scalar(&mut |scalar| may_become_text |= is_number_or_boolean(scalar));
+                match may_become_text.then(|| self.evaluate(other)) {
+                    Some(Ok(other)) => unified(&value, &[&other])?,
+                    _ => value,
+                }
             }
             Expression::Operation(operation) => self.operate(operation)?,
             Expression::ForExpr(comprehension) => self.comprehension(comprehension)?,

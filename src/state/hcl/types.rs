@@ -49,6 +49,54 @@ pub fn map(value: &Value) -> Result<&Map> {
     value.as_map().ok_or_else(|| wrong("an object", value))
 }
 
+pub fn is_number_or_boolean(value: &Value) -> bool {
+    matches!(value.kind, Kind::Float(_) | Kind::Bool(_))
+}
+
+/// `value` in the one type that it and `others` get, as the branches of `?:` do. A string wins over a number or
+/// a boolean. Lists of one length, and objects with the same keys, agree place by place. Others get one type for
+/// all their items.
+pub fn unified(value: &Value, others: &[&Value]) -> Result<Value> {
+    let peers = || others.iter().copied().chain([value]);
+    let result: Value = match &value.kind {
+        Kind::List(items) => {
+            let lists: Vec<&[Value]> = peers().filter_map(Value::as_list).collect();
+            let is_tuple = lists.iter().all(|list| list.len() == items.len());
+            let all = samples(lists.iter().copied().flatten());
+            let item = |(index, item): (usize, &Value)| match is_tuple {
+                true => unified(item, &lists.iter().map(|list| &list[index]).collect::<Vec<&Value>>()),
+                false => unified(item, &all),
+            };
+            items.iter().enumerate().map(item).collect::<Result<Vec<_>>>()?.into()
+        }
+        Kind::Map(entries) => {
+            let maps: Vec<&Map> = peers().filter_map(Value::as_map).collect();
+            let has_same_keys =
+                |map: &&Map| map.len() == entries.len() && map.keys().all(|key| entries.contains_key(key));
+            let is_object = maps.iter().all(has_same_keys);
+            let all = samples(maps.iter().flat_map(|map| map.values()));
+            let mut result = Map::new();
+            for (key, item) in entries.iter() {
+                let own: Vec<&Value> = maps.iter().filter_map(|map| map.get(key)).collect();
+                result.insert(key.clone(), unified(item, if is_object { &own } else { &all })?);
+            }
+            result.into()
+        }
+        _ if is_number_or_boolean(value) && others.iter().any(|other| other.as_str().is_some()) => {
+            string(value)?.into()
+        }
+        _ => value.clone(),
+    };
+    Ok(result.at(&value.origin))
+}
+
+/// As many of `items` as tell their types, so that unifying a long list costs no more than its length.
+fn samples<'a>(items: impl Iterator<Item = &'a Value> + Clone) -> Vec<&'a Value> {
+    const MOST_COLLECTIONS: usize = 16;
+    let collections = items.clone().filter(|item| item.as_list().is_some() || item.as_map().is_some());
+    collections.take(MOST_COLLECTIONS).chain(items.filter(|item| item.as_str().is_some()).take(1)).collect()
+}
+
 /// An object's entries in the order in which HCL visits them.
 pub fn sorted_entries(value: &Value) -> Result<Vec<(&str, &Value)>> {
     let mut entries: Vec<_> = map(value)?.iter().map(|(key, item)| (key.as_str(), item)).collect();

@@ -1,0 +1,6 @@
+values: [data.hcl]
+releases:
+  - name: web
+    chart: ./charts/echo
+    values:
+      - probe.yaml.gotmpl
