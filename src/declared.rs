@@ -1,9 +1,9 @@
 //! What a project declares for a release, in a form that can be compared with another evaluation of it.
 
-use crate::diagnostic::mask;
+use crate::diagnostic::{Origin, Result, mask};
 use crate::graph::Node;
-use crate::state::ReleaseValues;
 use crate::state::field::Field;
+use crate::state::{ChartFile, Evaluator, StateFile, ValueFlags, ValuesReader};
 use crate::value::Value;
 use crate::value::difference::{Difference, differences};
 
@@ -72,9 +72,24 @@ impl Declared {
         }
     }
 
-    pub fn give(&mut self, values: &ReleaseValues) {
+    /// Adds the values, and the content of the patches.
+    pub fn evaluate(&mut self, evaluator: &Evaluator, node: &Node, chart_file: ChartFile) -> Result<()> {
+        let mut reader = ValuesReader::new(evaluator, &node.file, &node.release, chart_file);
+        let values = reader.values(&ValueFlags::default())?;
         self.values = values.with_assignments();
         self.secret_paths.clone_from(&values.secret_paths);
+
+        let spec = &node.release.spec;
+        reader.show_release_values(&values);
+        for (key, entries) in [
+            ("jsonPatches", &spec.json_patches),
+            ("strategicMergePatches", &spec.strategic_merge_patches),
+            ("transformers", &spec.transformers),
+        ] {
+            let patches = reader.patches(entries)?;
+            self.set(key, patches.iter().flat_map(|patch| patch.documents.to_vec()).collect::<Vec<_>>().into());
+        }
+        Ok(())
     }
 
     pub fn disagreements(&self, other: &Self) -> Vec<Disagreement> {
@@ -86,20 +101,38 @@ impl Declared {
                 |secret: &Vec<String>| secret.starts_with(&difference.path) || difference.path.starts_with(secret);
             let is_at_secret =
                 subject == Subject::Value && self.secret_paths.iter().chain(&other.secret_paths).any(touches);
-            let is_secret = is_at_secret || difference.sides.iter().flatten().any(holds_secret);
+            let is_secret = is_at_secret
+                || subject == Subject::Setting && [self, other].iter().any(|side| side.patches_a_secret(&difference))
+                || difference.sides.iter().flatten().any(holds_secret);
             Disagreement { subject, difference, is_secret }
         };
         settings.chain(values).map(judge).collect()
     }
+
+    /// A Secret's content is secret wherever it came from.
+    fn patches_a_secret(&self, difference: &Difference) -> bool {
+        let is_secret = |patch: &Value| {
+            let kind = patch.get("target").unwrap_or(patch).get("kind");
+            kind.and_then(Value::as_str) == Some("Secret")
+        };
+        let patches = difference.path.first().and_then(|key| self.settings.get(key)?.as_list());
+        patches.is_some_and(|patches| patches.iter().any(is_secret))
+    }
 }
 
 fn holds_secret(value: &Value) -> bool {
-    let mut found = false;
+    let mut found = holds_secret_key(value);
     value.for_each_scalar(&mut |scalar| {
         found |= scalar.origin.source().is_some_and(|source| source.confidential);
         found |= scalar.text().is_some_and(|text| mask::holds_secret(&text));
     });
     found
+}
+
+fn holds_secret_key(value: &Value) -> bool {
+    let mut entries = value.as_map().into_iter().flatten();
+    entries.any(|(key, item)| mask::holds_secret(key.as_str()) || holds_secret_key(item))
+        || value.as_list().is_some_and(|items| items.iter().any(holds_secret_key))
 }
 
 impl Disagreement {
@@ -111,4 +144,17 @@ impl Disagreement {
             Some(value) => serde_json::Value::from(value).to_string(),
         }
     }
+}
+
+/// Where a value is set. For one that a template copies from the state values, that is the state value's line.
+pub fn set_at<'a>(value: &'a Value, file: &'a StateFile) -> &'a Origin {
+    let origin = &value.origin;
+    let rest = origin.source().and_then(|source| source.text.get(origin.offset()..)).unwrap_or_default();
+    let line = rest.lines().next().filter(|line| line.contains("}}")).unwrap_or_default();
+
+    let words = line.split(|c: char| !c.is_alphanumeric() && !matches!(c, '.' | '_' | '-'));
+    let paths = words.map(|word| word.split_once("Values.").map_or(word, |(_, path)| path));
+    let mut read = paths.filter_map(|path| path.split('.').try_fold(&file.values, |values, key| values.get(key)));
+    let copied = read.find(|state| state.text().is_some() && state.text() == value.text() && state.origin.is_known());
+    copied.map_or(origin, |state| &state.origin)
 }

@@ -6,11 +6,10 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use crate::declared::{Declared, Subject};
-use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::diagnostic::{Diagnostic, mask};
 use crate::graph::{Graph, Node, ReleaseId};
 use crate::state::field::Field;
-use crate::state::{Evaluator, Opened, Options, Project, ValueFlags, ValuesReader};
-use crate::value::Value;
+use crate::state::{Evaluator, Opened, Options, Project};
 
 #[derive(Default)]
 pub(super) struct Evaluation {
@@ -129,27 +128,8 @@ impl Release {
         }
 
         let is_deployed = node.selected && node.release.is_installed();
-        let error = is_deployed.then(|| add_values(evaluator, node, &mut declared).err()).flatten();
+        let no_chart = |_: &str| Err(Diagnostic::new("helmfile has no `chart://` entries"));
+        let error = is_deployed.then(|| declared.evaluate(evaluator, node, &no_chart).err()).flatten();
         Self { declared, error: error.map(|error| error.context(&node.id)) }
     }
-}
-
-fn add_values(evaluator: &Evaluator, node: &Node, declared: &mut Declared) -> Result<()> {
-    let no_chart = |_: &str| Err(Diagnostic::new("helmfile has no `chart://` entries"));
-    let mut reader = ValuesReader::new(evaluator, &node.file, &node.release, &no_chart);
-    let values = reader.values(&ValueFlags::default())?;
-    declared.give(&values);
-
-    let spec = &node.release.spec;
-    reader.show_release_values(&values);
-    for (key, entries) in [
-        ("jsonPatches", &spec.json_patches),
-        ("strategicMergePatches", &spec.strategic_merge_patches),
-        ("transformers", &spec.transformers),
-    ] {
-        let documents: Vec<Value> =
-            reader.patches(entries)?.iter().flat_map(|layer| layer.documents.to_vec()).collect();
-        declared.set(key, documents.into());
-    }
-    Ok(())
 }

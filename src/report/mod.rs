@@ -2,6 +2,7 @@
 
 mod console;
 mod files;
+pub mod findings;
 mod fold;
 mod json;
 mod junit;

@@ -3,6 +3,7 @@
 pub mod config;
 mod deploy;
 mod diff_options;
+pub mod environments;
 mod event;
 pub mod flags;
 mod outcome;

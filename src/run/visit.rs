@@ -38,10 +38,20 @@ impl Visit {
     pub async fn files(
         &self,
         services: &Arc<Services>,
+        work: impl AsyncFnMut(&Workspace, &[usize]) -> Result<()>,
+    ) -> Result<Workspace> {
+        self.files_of(&services.options.environment, services, work).await
+    }
+
+    /// The same in any environment.
+    pub async fn files_of(
+        &self,
+        environment: &str,
+        services: &Arc<Services>,
         mut work: impl AsyncFnMut(&Workspace, &[usize]) -> Result<()>,
     ) -> Result<Workspace> {
         let selection = Selection { needs: self.needs, ..Selection::default() };
-        let mut workspace = Workspace::load(services, &services.options.environment, selection).await?;
+        let mut workspace = Workspace::load(services, environment, selection).await?;
         let has_hooks = |workspace: &Workspace, slot: usize| {
             let fires = |subject: &super::project::hooks::Subject| {
                 subject.listens(HookEvent::Prepare) || subject.listens(HookEvent::Cleanup)

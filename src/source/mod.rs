@@ -26,6 +26,7 @@ mod remote;
 mod repository;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -36,6 +37,7 @@ pub use chart::Chart;
 pub use generate::Customization;
 pub use locate::ChartRequest;
 use tokio::runtime::Handle;
+pub use versions::Versions;
 
 use self::locate::Location;
 use crate::diagnostic::{Diagnostic, Result};

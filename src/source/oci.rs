@@ -34,6 +34,11 @@ struct Session<'a> {
 }
 
 impl Sources {
+    /// The tags that are versions.
+    pub(super) fn tags(&self, wanted: &Wanted) -> Result<Vec<String>> {
+        Session::new(self, wanted)?.versions()
+    }
+
     pub(super) fn pull(&self, wanted: &Wanted) -> Result<Arc<Chart>> {
         let mut session = Session::new(self, wanted)?;
         let manifest = session.manifest(&wanted.version)?;

@@ -121,7 +121,7 @@ impl Sources {
     }
 
     /// The index as it is now, or if `stale` as it was cached.
-    fn index(&self, repository: &Repository, request: &ChartRequest, stale: bool) -> Result<Arc<Index>> {
+    pub(super) fn index(&self, repository: &Repository, request: &ChartRequest, stale: bool) -> Result<Arc<Index>> {
         let base = repository.url.trim_end_matches('/');
         let name = format!("{}.yaml", sha256(base));
         self.indexes.get((format!("{base} {:?} {:?}", repository.login, repository.tls), stale), || {

@@ -34,7 +34,7 @@ pub use overrides::{parse_set_flags, split_key};
 pub use parts::{SEPARATOR, top_level_key};
 pub use place::clean;
 pub use project::{FileKey, Project, Slot, Stale};
-pub use release_values::{Layer, ReleaseValues, ValueFlags, ValuesReader};
+pub use release_values::{ChartFile, Layer, ReleaseValues, ValueFlags, ValuesReader};
 pub use rules::{Rules, VERSION_VARIABLE, Version, is_true};
 pub use schema::*;
 pub use set_entries::{Assignment, SetFlag, unescape};

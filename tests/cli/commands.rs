@@ -236,3 +236,12 @@ fn diff_flags_choose_what_is_shown_but_not_what_counts() {
     }
     assert_eq!(serde_json::from_str::<Json>(&diff("--output json").stdout).unwrap()[0]["change"], "MODIFY");
 }
+
+#[test]
+fn write_values_looks_at_no_set_entry() {
+    let project = Project::new();
+    let entries = json!([{"name": "a", "file": "later.crt"}, {"name": "b", "values": [{"c": "ref+file://absent"}]}]);
+    project.declare_app(&[], json!({"set": entries}));
+    project.orch("write-values --output-file-template out.yaml").succeeds().mentions("are not written");
+    assert_eq!(project.read("out.yaml"), "resources: []\n");
+}

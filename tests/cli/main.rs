@@ -5,6 +5,7 @@ mod support;
 
 mod cases;
 mod commands;
+mod compare;
 mod examples;
 mod fingerprints;
 mod fleet;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::{Deserialize, Serialize};
 
+use super::Format;
 use crate::cli::{Invocation, Status};
 use crate::diagnostic::Result;
 use crate::graph::Node;
@@ -24,12 +25,6 @@ pub struct List {
     skip_charts: bool,
     #[arg(long, hide = true)]
     keep_temp_dir: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

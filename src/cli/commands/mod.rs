@@ -3,6 +3,7 @@
 mod apply;
 mod build;
 mod cache;
+mod compare;
 mod completion;
 mod create;
 mod deploying;
@@ -15,6 +16,7 @@ mod helm_each;
 mod init;
 mod list;
 mod migrate;
+mod outdated;
 mod parity;
 mod print_env;
 mod reference;
@@ -25,7 +27,7 @@ mod template;
 mod version;
 mod write_values;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 
 use super::{Invocation, Status};
 use crate::diagnostic::Result;
@@ -60,6 +62,9 @@ pub enum Command {
     /// Show which file and line set each value of a release, and what it overrode
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Explain),
+    /// Show the releases, versions and values that differ between two environments
+    #[command(after_help = compare::EXAMPLES)]
+    Compare(compare::Compare),
     /// Write each release's merged values files to one file
     WriteValues(write_values::WriteValues),
     /// Print each state file as it is evaluated
@@ -76,6 +81,9 @@ pub enum Command {
     Parity(parity::Parity),
     /// Update the lock file, and the dependencies of local charts
     Deps(deps::Deps),
+    /// Show the releases whose chart has a newer version
+    #[command(after_help = outdated::EXAMPLES)]
+    Outdated(outdated::Outdated),
     /// Add the repositories to Helm's own list
     Repos(deps::Repos),
     /// Download the charts to a folder
@@ -117,6 +125,7 @@ impl Command {
             Self::List(command) => command.run(invocation).await,
             Self::Template(command) => command.run(invocation).await,
             Self::Explain(command) => command.run(invocation).await,
+            Self::Compare(command) => command.run(invocation).await,
             Self::WriteValues(command) => command.run(invocation).await,
             Self::Build(command) => command.run(invocation).await,
             Self::PrintEnv(command) => command.run(invocation).await,
@@ -125,6 +134,7 @@ impl Command {
             Self::Unittest(command) => command.run(invocation).await,
             Self::Parity(command) => command.run(invocation).await,
             Self::Deps(command) => command.run(invocation).await,
+            Self::Outdated(command) => command.run(invocation).await,
             Self::Repos(command) => command.run(invocation).await,
             Self::Fetch(command) => command.run(invocation).await,
             Self::Cache(command) => command.run(invocation),
@@ -151,6 +161,34 @@ pub fn with_grouped_help(command: clap::Command) -> clap::Command {
     }
     let usual = "`orch help COMMAND` shows its flags, and those that all commands take.";
     command.help_template(format!("{{about}}\n\n{{usage-heading}} {{usage}}\n{list}\n{usual}{{after-help}}"))
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+/// For a command that only looks, and may find something.
+#[derive(Args)]
+struct FindingFlags {
+    /// How to print the result
+    #[arg(long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// Exit 2 if there are findings
+    #[arg(long)]
+    detailed_exitcode: bool,
+}
+
+impl FindingFlags {
+    /// `json` is masked already.
+    fn print(&self, invocation: &Invocation, json: &impl serde::Serialize, table: &str, findings: usize) -> Status {
+        match self.output {
+            Format::Table => invocation.console.result(table),
+            Format::Json => invocation.console.unmasked_result(&format!("{:#}\n", serde_json::json!(json))),
+        }
+        if self.detailed_exitcode && findings > 0 { Status::Changes } else { Status::Done }
+    }
 }
 
 #[derive(Args, Clone, Debug)]

@@ -1,16 +1,17 @@
 //! `orch schema`
 
 use clap::{Args, ValueEnum};
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use crate::cli::{Invocation, Status};
+use crate::report::findings;
 use crate::run::config::ConfigFile;
 use crate::state::StateSpec;
 use crate::state::field::Field;
 
 #[derive(Args)]
 pub struct Schema {
-    /// Which one [default: all three, in one object]
+    /// Which one [default: all, in one object]
     kind: Option<Kind>,
 }
 
@@ -24,6 +25,10 @@ enum Kind {
     Config,
     /// The JSON report
     Report,
+    /// The JSON output of `outdated`
+    Outdated,
+    /// The JSON output of `compare`
+    Compare,
 }
 
 impl Kind {
@@ -32,6 +37,8 @@ impl Kind {
             Self::State => ("orch state file", StateSpec::schema()),
             Self::Config => ("orch.yaml", ConfigFile::schema()),
             Self::Report => ("orch report", crate::report::json_schema()),
+            Self::Outdated => ("orch outdated", schemars::schema_for!(findings::Outdated).to_value()),
+            Self::Compare => ("orch compare", schemars::schema_for!(findings::Comparison).to_value()),
         };
         (schema["$schema"], schema["title"]) = ("https://json-schema.org/draft/2020-12/schema".into(), title.into());
         schema
@@ -40,8 +47,8 @@ impl Kind {
 
 impl Schema {
     pub fn run(self, invocation: &Invocation) -> Status {
-        let all =
-            || json!({"state": Kind::State.schema(), "config": Kind::Config.schema(), "report": Kind::Report.schema()});
+        let named = |kind: &Kind| Some((kind.to_possible_value()?.get_name().to_owned(), kind.schema()));
+        let all = || Kind::value_variants().iter().filter_map(named).collect();
         invocation.console.data(&format!("{:#}\n", self.kind.map_or_else(all, Kind::schema)));
         Status::Done
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::declared::Declared;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
 use crate::helm::{self, Set, Verb};
@@ -140,6 +141,11 @@ pub fn values_without_sets(services: &Services, node: &Node) -> Result<ReleaseVa
     let chart_file = |name: &str| read_from_chart(services, node, name);
     let mut reader = ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file);
     reader.values_without_sets(&value_flags(services, node))
+}
+
+/// Adds the release's values and patches to `declared`.
+pub fn describe(services: &Services, node: &Node, declared: &mut Declared) -> Result<()> {
+    declared.evaluate(&services.evaluator, node, &|name: &str| read_from_chart(services, node, name))
 }
 
 /// The release's declaration, with the content of its values and secrets files in place of their names.

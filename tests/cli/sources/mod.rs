@@ -3,6 +3,7 @@
 mod dependencies;
 mod downloads;
 mod generated;
+mod outdated;
 mod registries;
 mod remote;
 mod repositories;

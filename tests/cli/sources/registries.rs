@@ -43,6 +43,10 @@ fn a_chart_is_pulled_from_a_real_registry_with_a_login() {
     ] {
         with("dotterel-pass", release).succeeds().mentions(&format!("hello-{version}-plain"));
     }
+    with("dotterel-pass", hello("1.0.0")).succeeds();
+    project.orch("outdated").succeeds().mentions("1.0.0    1.1.0+build.1  2.0.0");
+    project.orch("fetch --output-dir out").succeeds();
+    assert!(project.path("out/app/hello/1.0.0/hello/Chart.yaml").exists());
     with("dotterel-pass", hello("9.0.0")).exits(1).mentions("404");
 
     // `repos` logs in through helm, and that login serves later runs.

@@ -1,0 +1,148 @@
+//! `orch compare`
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use clap::Args;
+use rayon::prelude::*;
+
+use super::FindingFlags;
+use crate::cli::{Invocation, Status};
+use crate::declared::{Declared, Subject};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::{Node, explain_no_match};
+use crate::report::findings::Comparison;
+use crate::run::flags::Flags;
+use crate::run::project::capture;
+use crate::run::visit::{HookLevel, Visit};
+use crate::run::{Services, Workspace};
+use crate::state::field::Field;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  orch compare staging prod                Show what differs before a promotion
+  orch -l name=api compare staging prod    The same for one release";
+
+/// A file's own hooks run, since one may write a values file for each environment.
+const VISIT: Visit = Visit { command: "compare", needs: None, hooks: HookLevel::Global };
+
+#[derive(Args)]
+pub struct Compare {
+    /// The first environment
+    #[arg(value_name = "ENV")]
+    first: String,
+    /// The second environment
+    #[arg(value_name = "OTHER_ENV")]
+    second: String,
+    #[command(flatten)]
+    flags: FindingFlags,
+}
+
+struct Release {
+    node: Node,
+    declared: Declared,
+}
+
+impl Compare {
+    pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
+        let services = invocation.start(Flags::default())?;
+        let (firsts, first_workspace) = releases(&services, &self.first).await?;
+        let (seconds, second_workspace) = releases(&services, &self.second).await?;
+        if !first_workspace.had_selected && !second_workspace.had_selected {
+            let status = invocation.status_of(&first_workspace);
+            if status != Status::Done {
+                return Ok(status);
+            }
+        }
+
+        let mut report = Comparison::new([self.first.clone(), self.second.clone()]);
+        let partners = pair(&firsts, &seconds);
+        let mut is_paired = vec![false; seconds.len()];
+        for (first, partner) in firsts.iter().zip(partners) {
+            let Some(partner) = partner else {
+                report.add_only(&first.node);
+                continue;
+            };
+            is_paired[partner] = true;
+
+            let second = &seconds[partner];
+            let mut disagreements = first.declared.disagreements(&second.declared);
+            // That environments have clusters of their own is no news.
+            disagreements.retain(|one| one.subject == Subject::Value || one.difference.key != "kubeContext");
+            report.add_pair([&first.node, &second.node], &disagreements);
+        }
+        let only_seconds: Vec<_> = seconds.iter().zip(is_paired).filter(|(_, is_paired)| !is_paired).collect();
+        for (second, _) in &only_seconds {
+            report.add_only(&second.node);
+        }
+
+        let differing = report.releases.len();
+        let text =
+            format!("{}Releases: {}. Different: {differing}.\n", report.text(), firsts.len() + only_seconds.len());
+        Ok(self.flags.print(invocation, &report, &text, differing))
+    }
+}
+
+async fn releases(services: &Arc<Services>, environment: &str) -> Result<(Vec<Release>, Workspace)> {
+    let mut releases = Vec::new();
+    let evaluate = async |workspace: &Workspace, slots: &[usize]| {
+        let nodes: Vec<Node> = slots.iter().flat_map(|slot| workspace.wanted(*slot)).cloned().collect();
+        let evaluate = move |services: &Services| {
+            let one = |node: &Node| release(services, node).map_err(|error| error.context(&node.id));
+            nodes.par_iter().map(one).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()
+        };
+        releases.extend(services.compute(evaluate).await?);
+        Ok(())
+    };
+    let in_environment = |error: Diagnostic| error.context(format_args!("environment `{environment}`"));
+    let workspace = VISIT.files_of(environment, services, evaluate).await.map_err(in_environment)?;
+
+    // A mistyped name would otherwise read as an environment without releases.
+    if workspace.project.slots.iter().all(|slot| slot.file().is_none()) {
+        return Err(explain_no_match(&workspace.project, &workspace.options));
+    }
+    Ok((releases, workspace))
+}
+
+fn release(services: &Services, node: &Node) -> Result<Release> {
+    let node = Node { release: capture::locked(services, node)?, ..node.clone() };
+    let mut declared = Declared::new(&node);
+    declared.set("version", node.release.spec.version.encode());
+    capture::describe(services, &node, &mut declared)?;
+    Ok(Release { node, declared })
+}
+
+/// For each of `firsts`, its place among `seconds`. A release may have another context, namespace or even name in
+/// another environment, so what is left over is matched more and more loosely, but only where that is unambiguous.
+fn pair(firsts: &[Release], seconds: &[Release]) -> Vec<Option<usize>> {
+    let keys: [fn(&Node) -> String; 4] = [
+        |node| node.id.to_string(),
+        |node| format!("{}/{}", node.id.namespace, node.id.name),
+        |node| node.id.name.clone(),
+        |node| format!("{} {}", node.origin(), node.release.spec.chart),
+    ];
+
+    let mut partners = vec![None; firsts.len()];
+    let mut is_taken = vec![false; seconds.len()];
+    for (round, key) in keys.into_iter().enumerate() {
+        let mut groups: HashMap<String, [Vec<usize>; 2]> = HashMap::new();
+        for (index, first) in firsts.iter().enumerate().filter(|(index, _)| partners[*index].is_none()) {
+            groups.entry(key(&first.node)).or_default()[0].push(index);
+        }
+        for (index, second) in seconds.iter().enumerate().filter(|(index, _)| !is_taken[*index]) {
+            groups.entry(key(&second.node)).or_default()[1].push(index);
+        }
+
+        for [own, others] in groups.into_values() {
+            // Copies of one release, each in its own cluster, go together in the order in which they are declared.
+            let are_copies = round < 2;
+            if are_copies || own.len() == 1 && others.len() == 1 {
+                for (first, second) in own.into_iter().zip(others) {
+                    partners[first] = Some(second);
+                    is_taken[second] = true;
+                }
+            }
+        }
+    }
+    partners
+}
