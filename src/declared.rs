@@ -1,5 +1,7 @@
 //! What a project declares for a release, in a form that can be compared with another evaluation of it.
 
+use std::iter::successors;
+
 use crate::diagnostic::{Origin, Result, mask};
 use crate::graph::Node;
 use crate::state::field::Field;
@@ -153,7 +155,8 @@ pub fn set_at<'a>(value: &'a Value, file: &'a StateFile) -> &'a Origin {
     let line = rest.lines().next().filter(|line| line.contains("}}")).unwrap_or_default();
 
     let words = line.split(|c: char| !c.is_alphanumeric() && !matches!(c, '.' | '_' | '-'));
-    let paths = words.map(|word| word.split_once("Values.").map_or(word, |(_, path)| path));
+    // The path may follow `.Values`, `.Environment.Values` or a variable.
+    let paths = words.flat_map(|word| successors(Some(word), |path| Some(path.split_once('.')?.1)).take(4));
     let mut read = paths.filter_map(|path| path.split('.').try_fold(&file.values, |values, key| values.get(key)));
     let copied = read.find(|state| state.text().is_some() && state.text() == value.text() && state.origin.is_known());
     copied.map_or(origin, |state| &state.origin)

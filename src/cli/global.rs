@@ -73,6 +73,9 @@ pub struct GlobalFlags {
     /// Speak to OCI registries without TLS
     #[arg(long, global = true, help_heading = PROGRAMS)]
     pub oci_plain_http: bool,
+    /// How often to ask a repository or registry again, after 1, 2, 4 and up to 30 s [default: 4 times, within 5 s]
+    #[arg(long, global = true, help_heading = PROGRAMS, value_name = "N", allow_negative_numbers = true)]
+    pub repo_retries: Option<i32>,
     /// Let `repos` replace no repository that Helm's list already has
     #[arg(long, global = true, help_heading = PROGRAMS)]
     pub disable_force_update: bool,
@@ -130,6 +133,8 @@ impl GlobalFlags {
         {
             *switch = variable(&name.to_uppercase()).is_some_and(is_true);
         }
+        let retries = variable("REPO_RETRIES").and_then(|count| count.parse().ok()).filter(|count| *count > 0);
+        self.repo_retries = self.repo_retries.filter(|count| *count >= 0).or(retries);
         self.no_color |= surroundings.variable("NO_COLOR").is_some();
         self.log_level = self.log_level.or_else(|| Verbosity::from_str(variable("LOG_LEVEL")?, true).ok());
         self

@@ -65,6 +65,7 @@ impl Invocation {
             skip_deps: global.skip_deps,
             skip_refresh: global.skip_refresh || flags.skip_refresh,
             oci_plain_http: global.oci_plain_http,
+            repo_retries: global.repo_retries.and_then(|count| u32::try_from(count).ok()),
             no_cache: global.no_cache,
             live_output: global.enable_live_output,
             interactive: global.interactive,

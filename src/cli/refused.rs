@@ -40,6 +40,12 @@ pub fn check(matches: &ArgMatches, surroundings: &Surroundings) -> Result<()> {
     Ok(())
 }
 
+/// `helmfile doctor`.
+pub fn doctor() -> Diagnostic {
+    Diagnostic::new("`doctor` is not supported: it sends the diff to a language model, and orch calls none")
+        .hint("`orch diff` shows the changes, repairs and blockers")
+}
+
 fn is_off(text: &str) -> bool {
     matches!(text, "0" | "f" | "F" | "false" | "FALSE" | "False")
 }
@@ -50,7 +56,6 @@ pub fn idle_variables(surroundings: &Surroundings) -> Vec<Diagnostic> {
         ("HELMFILE_AWS_SDK_LOG_LEVEL", "the AWS client's log is always off, since it would hold secrets"),
         ("HELMFILE_USE_HELM_STATUS_TO_CHECK_RELEASE_EXISTENCE", "orch reads Helm's records itself"),
         ("HELMFILE_DISABLE_RUNNER_UNIQUE_ID", "orch puts no ids in its log"),
-        ("HELMFILE_REPO_RETRIES", "downloads are always retried"),
         ("HELMFILE_V1MODE", "orch follows helmfile 1 unless orch.yaml says `helmfile: 0`"),
         ("HELMFILE_LLM_API_KEY", "orch calls no language model"),
         ("HELMFILE_LLM_BASE_URL", "orch calls no language model"),

@@ -20,8 +20,8 @@ use crate::diagnostic::{Diagnostic, Result, limits, mask};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a server may stay silent.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
-const ATTEMPTS: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(150);
+const RETRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REDIRECTS: usize = 10;
 
@@ -138,11 +138,22 @@ enum Failure {
 pub struct Web {
     outside: Outside,
     transports: Memo<(Tls, Via), Transport>,
+    retries: Option<u32>,
+}
+
+/// The pause after a failed attempt under `--repo-retries`: 1 s after the first, and then doubling.
+pub fn long_pause(attempt: u32) -> Duration {
+    (Duration::from_secs(1) * 2u32.saturating_pow(attempt - 1)).min(LONGEST_PAUSE)
 }
 
 impl Web {
     pub fn new(outside: Outside) -> Self {
-        Self { outside, transports: Memo::default() }
+        Self { outside, transports: Memo::default(), retries: None }
+    }
+
+    /// Takes that many retries with long pauses, in place of a few with short ones.
+    pub fn with_retries(self, retries: Option<u32>) -> Self {
+        Self { retries, ..self }
     }
 
     /// Any status is a reply.
@@ -162,20 +173,22 @@ impl Web {
         let mut attempt = 0;
         loop {
             attempt += 1;
+            let may_retry = attempt <= self.retries.unwrap_or(RETRIES);
             let asked_pause = match self.attempt(request, sink, on_bytes) {
-                Ok((status, headers))
-                    if attempt < ATTEMPTS && matches!(status.as_u16(), 408 | 412 | 429 | 500 | 502..=504) =>
-                {
+                Ok((status, headers)) if may_retry && matches!(status.as_u16(), 408 | 412 | 429 | 500 | 502..=504) => {
                     headers
                         .get(RETRY_AFTER)
                         .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
                         .map(Duration::from_secs)
                 }
-                Err(Failure::Passing(_)) if attempt < ATTEMPTS => None,
+                Err(Failure::Passing(_)) if may_retry => None,
                 Err(Failure::Passing(error) | Failure::Final(error)) => return Err(error),
                 Ok(reply) => return Ok(reply),
             };
-            let pause = asked_pause.unwrap_or((FIRST_PAUSE * (1 << attempt)).mul_f64(rand::random_range(0.5..1.0)));
+            let pause = asked_pause.unwrap_or_else(|| match self.retries {
+                Some(_) => long_pause(attempt),
+                None => (FIRST_PAUSE * (1 << (attempt - 1))).mul_f64(rand::random_range(0.5..1.0)),
+            });
             self.outside.wait(async {
                 tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
                 Ok(())

@@ -17,6 +17,7 @@ pub struct Flags {
     pub skip_deps: bool,
     pub skip_refresh: bool,
     pub oci_plain_http: bool,
+    pub repo_retries: Option<u32>,
     pub no_cache: bool,
     pub live_output: bool,
     pub interactive: bool,

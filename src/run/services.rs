@@ -189,6 +189,7 @@ fn machine(
     let options = source::Options {
         no_cache: flags.no_cache,
         plain_http: flags.oci_plain_http,
+        retries: flags.repo_retries,
         disable_remote,
         helm_arguments: flags.helm_args.clone(),
         on_event,

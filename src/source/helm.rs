@@ -27,10 +27,26 @@ impl Sources {
         self.declared_in(file).iter().zip(&file.spec.repositories).try_for_each(|(repository, written)| {
             let key = format!("add {}", String::from_utf8_lossy(&repository.as_list()));
             let added = self.done.get(key, || {
-                self.add(repository, helm, replace, arguments).map_err(|error| error.at(&written.name.origin))
+                self.with_retries(|| self.add(repository, helm, replace, arguments))
+                    .map_err(|error| error.at(&written.name.origin))
             });
             added.map_err(|error| error.context(format_args!("cannot add the repository `{}`", repository.name)))
         })
+    }
+
+    /// helm's failures cannot be told apart, so `--repo-retries` repeats any.
+    fn with_retries(&self, attempt: impl Fn() -> Result<()>) -> Result<()> {
+        for number in 1..=self.options.retries.unwrap_or(0) {
+            match attempt() {
+                Err(error) if !error.is_cancellation() => self.warn(error.context(format_args!("attempt {number}"))),
+                outcome => return outcome,
+            }
+            self.outside.wait(async {
+                tokio::time::sleep(crate::fetch::web::long_pause(number)).await;
+                Ok(())
+            })?;
+        }
+        attempt()
     }
 
     fn add(&self, repository: &Repository, helm: &str, replace: bool, arguments: &[String]) -> Result<()> {

@@ -53,6 +53,8 @@ pub struct Options {
     pub plain_http: bool,
     /// Refuses files and charts that are named by a web or git address.
     pub disable_remote: bool,
+    /// `--repo-retries`.
+    pub retries: Option<u32>,
     /// `--args`, some of which say how to reach a chart.
     pub helm_arguments: String,
     pub on_event: Arc<dyn Fn(Event) + Send + Sync>,
@@ -110,7 +112,7 @@ impl Sources {
     pub fn new(surroundings: Surroundings, runtime: Handle, cancel: Cancel, options: Options) -> Self {
         let outside = Outside { surroundings, runtime, cancel };
         Self {
-            web: Web::new(outside.clone()),
+            web: Web::new(outside.clone()).with_retries(options.retries),
             store: cache::Store::new(&outside),
             outside,
             options,

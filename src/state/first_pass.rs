@@ -7,7 +7,6 @@ use serde_json::Value as Json;
 use super::environment::Environment;
 use super::field::{Field, read};
 use super::layers::Layers;
-use super::old_keys;
 use super::place::MissingFile;
 use super::schema::StateSpec;
 use super::state_values::ValuesList;
@@ -47,7 +46,6 @@ impl Layers<'_> {
             if let Some(top) = document.as_map_mut() {
                 top.shift_remove("helmfiles");
             }
-            let mut document = old_keys::modernised(self.evaluator, document)?;
             drop_unknown_keys(&mut document, &SCHEMA);
             spec.overlay(read(&document)?, &mut self.evaluator.rules.base_layering());
         }

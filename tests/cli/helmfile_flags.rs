@@ -70,6 +70,7 @@ fn flags_without_a_counterpart_say_so() {
     let project = Project::new();
     project.declare_app(&[], serde_json::json!({}));
     project.orch("list --strip-args-values-on-exit-error=false").exits(1).mentions("is not supported");
+    project.orch("-e prod doctor --llm-model x").exits(1).mentions("`doctor` is not supported");
     project.orch("apply --track-logs").mentions("`trackLogs` has no effect");
 }
 

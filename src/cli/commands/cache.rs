@@ -20,6 +20,7 @@ pub enum Cache {
 impl Cache {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let options = Options {
+            retries: None,
             no_cache: false,
             plain_http: false,
             disable_remote: false,

@@ -107,6 +107,12 @@ pub enum Command {
     /// Print the command reference as Markdown, or write man pages
     #[command(hide = true)]
     Reference(reference::Reference),
+    /// Not supported: orch calls no language model
+    #[command(hide = true)]
+    Doctor {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 /// Each heading, and the command that begins its group.
@@ -145,6 +151,7 @@ impl Command {
             Self::Completion(command) => Ok(command.run(invocation)),
             Self::Version(command) => Ok(command.run(invocation)),
             Self::Reference(command) => command.run(invocation),
+            Self::Doctor { .. } => Err(super::refused::doctor()),
         }
     }
 }

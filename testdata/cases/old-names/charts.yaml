@@ -1,4 +1,4 @@
-context: east
+context: {{ "east" }}
 helmfiles: [absent.yaml]
 helmDefaults: {tillerless: true}
 templates:

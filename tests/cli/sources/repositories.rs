@@ -254,3 +254,17 @@ fn values_and_hooks_see_the_locked_version_as_under_helmfile() {
         assert_eq!(project.read("seen"), "1.0.0\n", "{program}");
     }
 }
+
+#[test]
+fn repo_retries_sets_how_often_a_repository_is_asked() {
+    let mut project = project();
+    let site = Site::new(|_, _| ("503 Service Unavailable".into(), Vec::new()));
+    let repositories = json!([{"name": "team", "url": site.url}]);
+    project.write("helmfile.yaml", format!("repositories: {repositories}\nreleases: [{{name: a, chart: team/a}}]"));
+    project.set("HELMFILE_REPO_RETRIES", "1");
+    for (command, requests) in [("template --repo-retries 0", 1), ("template", 2), ("repos", 2)] {
+        let before = site.paths().len();
+        project.orch(command).exits(1).mentions("503");
+        assert_eq!(site.paths().len() - before, requests, "{command}");
+    }
+}
