@@ -5,7 +5,7 @@ use std::iter::successors;
 use crate::diagnostic::{Origin, Result, mask};
 use crate::graph::Node;
 use crate::state::field::Field;
-use crate::state::{ChartFile, Evaluator, StateFile, ValueFlags, ValuesReader};
+use crate::state::{BUILT_IN_LABELS, ChartFile, Evaluator, StateFile, ValueFlags, ValuesReader};
 use crate::value::Value;
 use crate::value::difference::{Difference, differences};
 
@@ -62,7 +62,7 @@ impl Declared {
         declared.set("installed", release.is_installed().into());
 
         // The built-in labels only repeat other settings.
-        let is_own = |key: &str| !matches!(key, "name" | "namespace" | "chart");
+        let is_own = |key: &str| !BUILT_IN_LABELS.contains(&key);
         let labels = release.spec.labels.iter().filter(|(key, _)| is_own(key));
         declared.set("labels", labels.map(|(key, label)| (key.as_str(), label.encode())).collect());
         declared

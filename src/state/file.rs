@@ -1,5 +1,6 @@
 //! An evaluated state file, and its releases once every template and override is applied.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -8,6 +9,7 @@ use super::field::Spanned;
 use super::inherit::Templates;
 use super::place::Place;
 use super::release_template::{self, Renderer};
+use super::rules::Rules;
 use super::schema::{ReleaseSpec, StateSpec};
 use super::section::Section;
 use super::world::Evaluator;
@@ -15,6 +17,8 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::template::Data;
 use crate::value::{Key, Kind, Value};
 use crate::yaml;
+
+pub const BUILT_IN_LABELS: [&str; 3] = ["name", "namespace", "chart"];
 
 #[derive(Debug)]
 pub struct StateFile {
@@ -53,6 +57,17 @@ impl Release {
 
     pub fn label(&self, key: &str) -> Option<&str> {
         self.spec.labels.get(key).map(|value| value.text.as_str())
+    }
+
+    /// The release as its values files see it. helmfile 0.x shows them no built-in label.
+    pub(super) fn as_seen_by_files(&self, rules: Rules) -> Cow<'_, ReleaseSpec> {
+        if !rules.is_old() {
+            return Cow::Borrowed(&self.spec);
+        }
+        let mut spec = self.spec.clone();
+        spec.labels.retain(|key, _| !BUILT_IN_LABELS.contains(&key.as_str()));
+        spec.labels.extend(self.shadowed_labels.iter().map(|(key, own)| ((*key).to_owned(), own.clone())));
+        Cow::Owned(spec)
     }
 
     /// The whole release under its Go field names, as hooks and output path templates see it.
@@ -171,7 +186,7 @@ impl StateFile {
         }
         let chart = Spanned::new(spec.chart.rsplit('/').next().unwrap_or_default(), &spec.chart.origin);
         let mut shadowed_labels = Vec::new();
-        for (key, value) in [("name", spec.name.clone()), ("namespace", spec.namespace.clone()), ("chart", chart)] {
+        for (key, value) in BUILT_IN_LABELS.into_iter().zip([spec.name.clone(), spec.namespace.clone(), chart]) {
             let own = spec.labels.insert(key.to_owned(), value.clone());
             shadowed_labels.extend(own.filter(|own| *own != value).map(|own| (key, own)));
         }

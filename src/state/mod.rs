@@ -28,7 +28,7 @@ mod world;
 pub use discover::{DEFAULT_NAMES, JINJA_NAME, OLD_NAME, default_state};
 pub use environment::{DEFAULT_ENVIRONMENT, NO_ENVIRONMENT};
 pub use field::Spanned;
-pub use file::{Release, StateFile};
+pub use file::{BUILT_IN_LABELS, Release, StateFile};
 pub use opening::{Opened, Options};
 pub use overrides::{parse_set_flags, split_key};
 pub use parts::{SEPARATOR, top_level_key};

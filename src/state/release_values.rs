@@ -109,7 +109,8 @@ pub struct ValuesReader<'a> {
 
 impl<'a> ValuesReader<'a> {
     pub fn new(evaluator: &'a Evaluator, file: &'a StateFile, release: &'a Release, chart_file: ChartFile<'a>) -> Self {
-        let data = file.release_context(&release.spec, release.changed_values.as_ref().unwrap_or(&file.values));
+        let values = release.changed_values.as_ref().unwrap_or(&file.values);
+        let data = file.release_context(&release.as_seen_by_files(evaluator.rules), values);
         Self { evaluator, file, release, chart_file, data, release_values: None, secret_paths: Vec::new() }
     }
 

@@ -14,6 +14,7 @@ use crate::run::flags::Flags;
 use crate::run::project::capture;
 use crate::run::visit::{HookLevel, Visit};
 use crate::run::{Services, Workspace};
+use crate::state::BUILT_IN_LABELS;
 
 #[derive(Args)]
 pub struct List {
@@ -36,6 +37,14 @@ pub struct Row {
     labels: String,
     chart: String,
     version: String,
+}
+
+impl Row {
+    /// As helmfile 0.x lists it.
+    pub fn without_built_in_labels(self) -> Self {
+        let is_own = |label: &&str| !label.split_once(':').is_some_and(|(key, _)| BUILT_IN_LABELS.contains(&key));
+        Self { labels: self.labels.split(',').filter(is_own).collect::<Vec<_>>().join(","), ..self }
+    }
 }
 
 impl List {

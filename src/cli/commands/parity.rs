@@ -17,8 +17,8 @@ use crate::run::Services;
 use crate::run::flags::Flags;
 use crate::run::project::capture;
 use crate::run::visit::HookLevel;
-use crate::state::ReleaseSpec;
 use crate::state::field::Field;
+use crate::state::{ReleaseSpec, Version};
 use crate::yaml::{self, Dialect};
 
 const VALUES_FILE: &str =
@@ -51,7 +51,11 @@ impl Parity {
         let listed = self.helmfile(invocation, &["list", "--skip-charts", "--output=json"]).await?;
         let theirs: Option<Vec<Row>> = serde_json::from_str(&listed)
             .map_err(|error| Diagnostic::new(format!("helmfile's list cannot be read: {error}")))?;
-        let mut differences = compare_lists(&rows, &theirs.unwrap_or_default());
+        let mut lists = [rows.clone(), theirs.unwrap_or_default()];
+        if services.evaluator.rules.version == Version::Zero {
+            lists = lists.map(|rows| rows.into_iter().map(Row::without_built_in_labels).collect());
+        }
+        let mut differences = compare_lists(&lists[0], &lists[1]);
         let template = format!("{}/{VALUES_FILE}", services.scratch_folder()?.display());
         let releases = evaluate(&services, &template).await?;
         self.helmfile(invocation, &["write-values", &format!("--output-file-template={template}")]).await?;
