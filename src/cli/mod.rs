@@ -17,7 +17,7 @@ use self::global::GlobalFlags;
 use self::invocation::Invocation;
 use crate::diagnostic::{Diagnostic, Result, limits};
 use crate::process::{self, Surroundings};
-use crate::report::Console;
+use crate::report::{Console, Verbosity, trace_to};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -86,6 +86,9 @@ fn run(surroundings: Surroundings) -> Status {
     };
     let global = global.with_variables(&surroundings, &matches);
     let console = Arc::new(Console::new(&surroundings, global.verbosity(), global.colour()));
+    if global.verbosity() == Verbosity::Debug {
+        trace_to(&console);
+    }
     let outcome = refused::check(&matches, &surroundings).and_then(|()| {
         let runtime = start_threads()?;
         let outcome = runtime.block_on(async {

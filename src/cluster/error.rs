@@ -2,8 +2,9 @@
 
 use serde_json::Value as Json;
 
-use crate::diagnostic::{Diagnostic, mask};
+use crate::diagnostic::{Diagnostic, Kind, mask};
 use crate::manifest::{items, text};
+use crate::plan::Refusal;
 
 #[derive(Clone, Debug, Default)]
 pub struct ApiError {
@@ -58,8 +59,28 @@ impl ApiError {
     }
 }
 
+impl From<ApiError> for Refusal {
+    fn from(error: ApiError) -> Self {
+        Self {
+            shown: error.brief(),
+            code: error.code,
+            reason: error.reason,
+            message: error.message,
+            causes: error.causes,
+        }
+    }
+}
+
 impl From<ApiError> for Diagnostic {
     fn from(error: ApiError) -> Self {
+        let is_unanswered = matches!(error.code, 0 | 401 | 408 | 429 | 500..) || error.lacks_rights();
+        let told = Self::of_api_error(error);
+        if is_unanswered && told.kind() == Kind::Other { told.of_kind(Kind::Unreadable) } else { told }
+    }
+}
+
+impl Diagnostic {
+    fn of_api_error(error: ApiError) -> Self {
         if let Some(told) = error.told {
             return told;
         }

@@ -6,6 +6,12 @@ pub const RUN: &str = "orch/run-v1";
 pub const PLAN: &str = "orch/plan-v1";
 /// Label on a record: whose release this is, for `--prune`.
 pub const PROJECT: &str = "orch/project-v1";
+/// Label on a record: `NAMING.REVISION`, which says where the release's name came from.
+pub const NAMING: &str = "orch/naming-v1";
+/// Annotation on a deployed record whose name is computed: what it may have come from, as JSON.
+pub const NAME_SOURCES: &str = "orch/name-sources-v1";
+/// Label on a record: `true.REVISION`, until its objects were compared with what helm's patch may have missed.
+pub const UNCOMPARED: &str = "orch/uncompared-v1";
 /// Annotation on a deployed record. Helm drops annotations whenever it writes the record.
 pub const FINGERPRINT: &str = "orch/fingerprint-v1";
 /// Annotation on a deployed record: the paths in its values that hold secrets, as JSON.
@@ -14,6 +20,8 @@ pub const SECRET_PATHS: &str = "orch/secret-paths-v1";
 pub const SWEPT: &str = "orch/swept-v1";
 /// Annotation on a record, written before one of its objects is deleted for recreation.
 pub const INCOMPLETE: &str = "orch/incomplete-v1";
+/// Annotation beside that one: the replicas of each such workload, as JSON.
+pub const SCALES: &str = "orch/scales-v1";
 /// Label on a Lease and on a backup: the release's name.
 pub const RELEASE: &str = "orch/release-v1";
 /// Annotation on a Lease: the revision that its run is making, as JSON.

@@ -1,6 +1,7 @@
 //! Talks to Kubernetes API servers.
 
 mod client;
+mod destination;
 mod discovery;
 mod error;
 mod kubeconfig;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use client::Client;
+pub use destination::{Destination, Identity};
 pub use discovery::{Address, Apis};
 pub use error::ApiError;
 pub use lease::{LEASE_DURATION, Lease};
@@ -53,6 +55,7 @@ pub struct Cluster {
     route: Arc<Route>,
     client: Client,
     apis: Mutex<Arc<Apis>>,
+    identity: OnceCell<Identity>,
 }
 
 impl std::fmt::Debug for Cluster {
@@ -72,25 +75,20 @@ impl Clusters {
         Self { kubeconfigs: Kubeconfigs::new(surroundings.clone()), driver, connections: Mutex::default() }
     }
 
-    /// The context and the default namespace that helm would use.
-    pub fn defaults(&self, access: &Access) -> Result<(String, String)> {
-        self.kubeconfigs.route(access).map(|route| (route.context.clone(), route.namespace.clone()))
+    pub async fn get(&self, access: &Access) -> Result<Arc<Cluster>> {
+        self.connect(&self.destination(access)?).await
     }
 
     /// Connects once. A failure is remembered, so that many releases do not each wait for it.
-    pub async fn get(&self, access: &Access) -> Result<Arc<Cluster>> {
-        let (route, driver) = (self.kubeconfigs.route(access)?, self.driver.clone()?);
+    pub async fn connect(&self, destination: &Destination) -> Result<Arc<Cluster>> {
+        let route = self.route_to(destination);
+        let driver = self.driver.clone()?;
         let connection = locked(&self.connections).entry(route.key.clone()).or_default().clone();
         let connect = || async {
             let began = Instant::now();
             (Cluster::connect(route, driver).await, began.elapsed())
         };
         connection.get_or_init(connect).await.0.clone()
-    }
-
-    /// Whether the kubeconfig still leads to `cluster`, with the same credentials.
-    pub fn leads_to(&self, access: &Access, cluster: &Cluster) -> bool {
-        self.kubeconfigs.route(access).is_ok_and(|route| route.key == cluster.route.key)
     }
 
     pub fn forget_failures(&self) {
@@ -111,6 +109,7 @@ impl Cluster {
             route,
             client,
             apis,
+            identity: OnceCell::new(),
         }))
     }
 
@@ -129,18 +128,13 @@ impl Cluster {
         self.client.now()
     }
 
-    /// The uid of `kube-system`, or without the right to read that, the server's address and authority.
-    pub async fn identity(&self) -> Result<String> {
-        match self.get(&Address::namespace("kube-system")).await {
-            Ok(Some(namespace)) => Ok(crate::manifest::text(&namespace, "/metadata/uid").to_owned()),
+    pub async fn identity(&self) -> Result<Identity> {
+        let ask = async || match self.get(&Address::namespace("kube-system")).await {
+            Ok(Some(namespace)) => Ok(Identity::Uid(crate::manifest::text(&namespace, "/metadata/uid").to_owned())),
             Err(error) if !error.is_forbidden() => Err(error.into()),
-            _ => Ok(self.route.authority.clone()),
-        }
-    }
-
-    /// Only two uids tell clusters apart. The digest that stands in for one, which has no dash, does not.
-    pub fn may_be_the_same(identity: &str, other: &str) -> bool {
-        identity == other || !identity.contains('-') || !other.contains('-')
+            _ => Ok(Identity::Address(self.route.authority.clone())),
+        };
+        self.identity.get_or_try_init(ask).await.cloned()
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 use super::client::{JSON, METADATA, Request, escape};
 use super::{Address, ApiError, Cluster};
 
-/// A write as Helm makes it, under Helm's name as field manager.
+/// A write as Helm makes it, under Helm's name as field manager, or one of orch's own.
 #[derive(Clone, Copy, Debug)]
 pub enum Write {
     Create,
@@ -14,6 +14,8 @@ pub enum Write {
     MergePatch,
     JsonPatch,
     Apply { force: bool },
+    OwnMergePatch,
+    OwnJsonPatch,
 }
 
 impl Cluster {
@@ -60,7 +62,8 @@ impl Cluster {
 }
 
 fn request(address: &Address, how: Write, body: &Json, dry_run: &str) -> Request {
-    let at = |path: String, more: &str| format!("{path}?fieldManager=helm{more}{dry_run}");
+    let manager = if matches!(how, Write::OwnMergePatch | Write::OwnJsonPatch) { "orch" } else { "helm" };
+    let at = |path: String, more: &str| format!("{path}?fieldManager={manager}{more}{dry_run}");
     // Clients drop the namespace that a chart gives to a kind without one.
     let mut body = body.clone();
     if let Some(metadata) = body.get_mut("metadata").and_then(Json::as_object_mut) {
@@ -69,8 +72,8 @@ fn request(address: &Address, how: Write, body: &Json, dry_run: &str) -> Request
     match how {
         Write::Create => Request::with_body(Method::POST, at(address.collection(), ""), &body),
         Write::Replace => Request::with_body(Method::PUT, at(address.path(), ""), &body),
-        Write::MergePatch => Request::with_body(Method::PATCH, at(address.path(), ""), &body),
-        Write::JsonPatch => {
+        Write::MergePatch | Write::OwnMergePatch => Request::with_body(Method::PATCH, at(address.path(), ""), &body),
+        Write::JsonPatch | Write::OwnJsonPatch => {
             Request::with_body(Method::PATCH, at(address.path(), ""), &body).content_type("application/json-patch+json")
         }
         Write::Apply { force } => {

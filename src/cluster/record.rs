@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, items, text};
+use crate::plan::chart_reads::Reads;
 use crate::plan::{Revision, Status};
 
 /// A record holds a megabyte at most, so no honest one unpacks to more than this.
@@ -55,6 +56,15 @@ impl Record {
 
     pub fn chart_version(&self) -> Option<String> {
         self.release["chart"]["metadata"]["version"].as_str().map(str::to_owned)
+    }
+
+    /// Whether a template of the stored chart calls `lookup`. A record holds no subchart.
+    pub fn chart_calls_lookup(&self) -> bool {
+        let mut reads = Reads::default();
+        for template in items(&self.release, "/chart/templates") {
+            reads.scan(&STANDARD.decode(text(template, "/data")).unwrap_or_default());
+        }
+        reads.cluster
     }
 
     pub fn is_applied_server_side(&self) -> bool {

@@ -18,6 +18,7 @@ use super::{Address, ApiError, locked, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::manifest::text;
+use crate::plan::prune::{Authorship, Naming};
 use crate::plan::{History, Revision, Status};
 
 /// From this many namespaces on, one list across the cluster is cheaper than one for each.
@@ -96,7 +97,19 @@ impl Metadata {
         let created = self.creation_timestamp.parse().unwrap_or_default();
         let modified = label("modifiedAt").and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok());
         let authors = self.managed_fields.iter().filter(|entry| entry.fields.data.is_some());
+        let annotation = |name: &str| self.annotations.get(name).map_or("", String::as_str);
+        let naming = if_this_revision(marks::NAMING).and_then(|naming| Naming::parse(&naming));
+        let is_orchs =
+            if_this_revision(marks::RUN).is_some() || self.managed_fields.iter().any(|entry| entry.manager == "orch");
+        let authorship = match naming {
+            Some(naming) => Authorship::Named(naming, serde_json::from_str(annotation(marks::NAME_SOURCES)).ok()),
+            None if is_orchs && label(marks::NAMING).is_none() => Authorship::Unexplained,
+            None => Authorship::Inherited,
+        };
         let revision = Revision {
+            authorship,
+            scales: serde_json::from_str(annotation(marks::SCALES)).unwrap_or_default(),
+            uncompared: if_this_revision(marks::UNCOMPARED).is_some(),
             number: number.parse().ok()?,
             status: Status::parse(label("status").unwrap_or_default()),
             created,
@@ -189,11 +202,11 @@ impl Records {
         Ok(listing.remove(&key(release)).unwrap_or_default())
     }
 
-    /// The namespace and name of each installed release whose newest revision carries `mark`.
-    pub async fn marked(&self, namespace: &str, mark: &str) -> Result<Vec<(String, String)>, ApiError> {
-        let carries = |history: &History| history.latest().is_some_and(|latest| latest.mark.as_deref() == Some(mark));
-        let listing = self.list(namespace, "").await?.into_iter();
-        Ok(listing.filter(|(_, history)| history.is_installed() && carries(history)).map(|(key, _)| key).collect())
+    /// The namespace and name of each installed release whose newest revision carries `mark`, with that revision.
+    pub async fn marked(&self, namespace: &str, mark: &str) -> Result<Vec<((String, String), Revision)>, ApiError> {
+        let installed = self.list(namespace, "").await?.into_iter().filter(|(_, history)| history.is_installed());
+        let newest = installed.filter_map(|(key, mut history)| Some((key, history.0.pop()?)));
+        Ok(newest.filter(|(_, latest)| latest.mark.as_deref() == Some(mark)).collect())
     }
 
     /// `None` if the record has gone since it was listed.

@@ -39,6 +39,13 @@ impl Access {
         Self(named.into_iter().chain(given).collect())
     }
 
+    pub(super) fn in_context(mut self, name: &str) -> Self {
+        if !name.is_empty() {
+            self.0.insert("--kube-context", name.to_owned());
+        }
+        self
+    }
+
     pub fn context(name: &str) -> Self {
         Self::new(name, |_| None)
     }

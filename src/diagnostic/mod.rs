@@ -26,7 +26,19 @@ struct Details {
     notes: Vec<String>,
     hint: Option<String>,
     volatile: bool,
-    cancelled: bool,
+    kind: Kind,
+}
+
+/// What code may branch on. A message's text is for people only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Other,
+    /// The run is stopping.
+    Cancelled,
+    /// The cluster did not tell, so nothing is known about the release.
+    Unreadable,
+    /// A missing file was skipped, as `missingFileHandler` allows.
+    SkippedFile,
 }
 
 impl Diagnostic {
@@ -37,19 +49,26 @@ impl Diagnostic {
             notes: Vec::new(),
             hint: None,
             volatile: false,
-            cancelled: false,
+            kind: Kind::Other,
         }))
     }
 
     /// The work was abandoned because the run is stopping.
     pub fn cancelled() -> Self {
-        let mut diagnostic = Self::new("cancelled");
-        diagnostic.0.cancelled = true;
-        diagnostic
+        Self::new("cancelled").of_kind(Kind::Cancelled)
+    }
+
+    pub fn of_kind(mut self, kind: Kind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.kind
     }
 
     pub fn is_cancellation(&self) -> bool {
-        self.0.cancelled
+        self.kind() == Kind::Cancelled
     }
 
     /// Points at the cause. The innermost place wins, so callers may add theirs freely.

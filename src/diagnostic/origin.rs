@@ -61,6 +61,11 @@ impl Origin {
         text.split_at(text.floor_char_boundary(self.offset))
     }
 
+    /// The source's text from this place to the end of its line.
+    pub fn rest_of_line(&self) -> &str {
+        self.split().1.lines().next().unwrap_or_default()
+    }
+
     /// The line, counted from 1.
     pub fn line(&self) -> usize {
         self.split().0.bytes().filter(|byte| *byte == b'\n').count() + 1

@@ -13,6 +13,16 @@ pub struct ReleaseId {
     pub name: String,
 }
 
+impl ReleaseId {
+    /// The release that `text` names as in `needs`. What it leaves out is as this one has it.
+    pub fn spelled(&self, text: &str) -> Self {
+        let mut parts = text.rsplitn(3, '/');
+        let name = parts.next().unwrap_or_default().to_owned();
+        let namespace = parts.next().unwrap_or(&self.namespace).to_owned();
+        Self { kube_context: parts.next().unwrap_or(&self.kube_context).to_owned(), namespace, name }
+    }
+}
+
 /// `name`, `namespace/name` or `context/namespace/name`, as `needs` spells it.
 impl fmt::Display for ReleaseId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

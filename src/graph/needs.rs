@@ -243,11 +243,10 @@ impl Node {
 
     /// A need is read from the right, since a context may hold slashes. What it omits is this release's.
     fn needed_id(&self, need: &str) -> ReleaseId {
-        let mut parts = need.rsplitn(3, '/');
-        let name = parts.next().unwrap_or_default().to_owned();
-        let namespace = parts.next().unwrap_or(&self.id.namespace).to_owned();
-        let context =
-            parts.next().map(|context| if context.is_empty() { self.file.environment_context() } else { context });
-        ReleaseId { kube_context: context.unwrap_or(&self.id.kube_context).to_owned(), namespace, name }
+        let mut id = self.id.spelled(need);
+        if id.kube_context.is_empty() && need.matches('/').count() >= 2 {
+            self.file.environment_context().clone_into(&mut id.kube_context);
+        }
+        id
     }
 }

@@ -73,6 +73,14 @@ impl Outline {
         Self { files, releases: graph.groups().into_iter().enumerate().map(entry).collect(), reversed: false }
     }
 
+    /// Adds pairs of nodes that are one release under two spellings, the earlier first.
+    pub fn with_twins(mut self, twins: impl Iterator<Item = (usize, usize)>) -> Self {
+        for (earlier, later) in twins {
+            self.releases[later].twin = Some(earlier);
+        }
+        self
+    }
+
     pub fn reversed(self, reversed: bool) -> Self {
         Self { reversed, ..self }
     }

@@ -1,5 +1,6 @@
 //! Label selectors, as `-l` and `selectors` spell them.
 
+use super::ReleaseId;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::state::{Release, Spanned};
 
@@ -39,6 +40,15 @@ impl Selector {
 
     pub fn matches(&self, release: &Release) -> bool {
         self.terms.iter().all(|term| (release.label(&term.key) == Some(&term.value)) == term.equal)
+    }
+
+    /// Whether it could match a release of which only the name and namespace are known.
+    pub fn may_match(&self, id: &ReleaseId) -> bool {
+        self.terms.iter().all(|term| match term.key.as_str() {
+            "name" => (id.name == term.value) == term.equal,
+            "namespace" => (id.namespace == term.value) == term.equal,
+            _ => true,
+        })
     }
 
     fn contradicts(&self, other: &Self) -> bool {

@@ -42,6 +42,16 @@ const UPGRADING: [&str; 21] = [
     "--wait-for-jobs",
     "--render-subchart-notes",
 ];
+/// Those of them that `helm install` lacks.
+const ONLY_UPGRADING: [&str; 7] = [
+    "--install",
+    "--cleanup-on-fail",
+    "--history-max",
+    "--recreate-pods",
+    "--reset-values",
+    "--reuse-values",
+    "--reset-then-reuse-values",
+];
 
 pub fn parse(words: &[String]) -> Vec<Argument> {
     let (mut parsed, mut words) = (Vec::new(), words.iter().peekable());
@@ -80,6 +90,7 @@ impl Argument {
         let flag = self.flag.as_str();
         match verb {
             Verb::Upgrade => true,
+            Verb::Reinstall => !ONLY_UPGRADING.contains(&flag),
             _ if UPGRADING.contains(&flag) => false,
             Verb::Template => true,
             _ if WAITING.contains(&flag) => {

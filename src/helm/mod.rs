@@ -1,12 +1,15 @@
 //! Runs the `helm` program.
 
 pub mod arguments;
+mod effective;
+mod paths;
 mod settings;
 mod values;
 
 use std::path::Path;
 use std::sync::LazyLock;
 
+pub use effective::Effective;
 use regex::Regex;
 use semver::Version;
 pub use settings::{Settings, Verb};
@@ -82,6 +85,7 @@ impl Helm {
         let name = call.release.name.as_str();
         let words: &[&str] = match call.verb {
             Verb::Upgrade => &["upgrade", "--install", name],
+            Verb::Reinstall => &["install", "--replace", name],
             Verb::Render | Verb::Template => &["template", name],
             Verb::Uninstall => &["uninstall", name],
             Verb::Rollback => &["rollback", name],
@@ -91,18 +95,20 @@ impl Helm {
             Verb::Unittest => &["unittest"],
         };
         let mut invocation = self.about(call.release, words, surroundings);
-        let mut flags = call.settings.flags(call.verb, self.version.major)?;
-        if matches!(call.verb, Verb::Upgrade | Verb::Render | Verb::Template | Verb::Lint | Verb::Unittest) {
+        let mut flags = call.settings.early_flags(call.verb, self.version.major)?;
+        if matches!(
+            call.verb,
+            Verb::Upgrade | Verb::Reinstall | Verb::Render | Verb::Template | Verb::Lint | Verb::Unittest
+        ) {
             let chart = call.chart.ok_or_else(|| Diagnostic::new(format!("release `{name}` has no chart")))?;
             invocation.launch.command.arg(chart);
             // As in helmfile, the release's values beat `syncArgs`, and `args` beat both.
-            if matches!(call.verb, Verb::Upgrade | Verb::Render) {
-                let early = flags.len() - call.settings.general_arguments(call.verb).len();
-                invocation.launch.command.args(flags.drain(..early));
+            if matches!(call.verb, Verb::Upgrade | Verb::Reinstall | Verb::Render) {
+                invocation.launch.command.args(std::mem::take(&mut flags));
             }
             invocation.layers = call.values.attach(&mut invocation.launch)?;
         }
-        invocation.launch.command.args(call.extra).args(flags);
+        invocation.launch.command.args(call.extra).args(flags).args(call.settings.general_arguments(call.verb));
         Ok(invocation)
     }
 

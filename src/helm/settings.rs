@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use super::arguments::{self, Argument};
 use crate::diagnostic::{Diagnostic, Result};
@@ -105,6 +104,8 @@ impl Default for Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     Upgrade,
+    /// `helm install --replace`, over a first install that failed.
+    Reinstall,
     /// `helm template` for a plan: what an upgrade would send.
     Render,
     /// `helm template` for the user.
@@ -119,17 +120,23 @@ pub enum Verb {
 
 /// Labels that Helm keeps for itself.
 const SYSTEM_LABELS: [&str; 6] = ["name", "owner", "status", "version", "createdAt", "modifiedAt"];
-const ROLLING_BACK: [&str; 2] = ["--atomic", "--rollback-on-failure"];
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
-fn passing(words: &[String], keep: impl Fn(&Argument) -> bool) -> Vec<String> {
+pub(super) fn passing(words: &[String], keep: impl Fn(&Argument) -> bool) -> Vec<String> {
     arguments::parse(words).into_iter().filter(keep).flat_map(|argument| argument.words).collect()
 }
 
 impl Settings {
     /// The flags for `verb` under Helm `major`, with the user's own arguments last.
     pub fn flags(&self, verb: Verb, major: u64) -> Result<Vec<String>> {
+        Ok([self.early_flags(verb, major)?, self.general_arguments(verb)].concat())
+    }
+
+    /// All but the user's `args`.
+    pub(super) fn early_flags(&self, verb: Verb, major: u64) -> Result<Vec<String>> {
         use Verb::{Lint, Render, Rollback, Template, Test, Uninstall, Upgrade};
+        if verb == Verb::Reinstall {
+            return Ok(passing(&self.early_flags(Upgrade, major)?, |argument| argument.suits(verb)));
+        }
         self.check(verb, major)?;
         let helm4 = major >= 4;
         let on = |set: bool, flag: &str| if set { vec![flag.to_owned()] } else { Vec::new() };
@@ -200,13 +207,12 @@ impl Settings {
     }
 
     fn own_arguments(&self, verb: Verb) -> Vec<String> {
-        let first = match verb {
+        match verb {
             Verb::Upgrade => passing(&self.sync_args, |_| true),
             Verb::Render => passing(&self.sync_args, Argument::shapes_the_manifest),
             Verb::Template => self.template_args.clone(),
             _ => Vec::new(),
-        };
-        [first, self.general_arguments(verb)].concat()
+        }
     }
 
     /// The part of `args` that goes to `verb`. These end its flags.
@@ -226,46 +232,6 @@ impl Settings {
     pub fn argument(&self, flag: &str) -> Option<String> {
         let mut all = [&self.sync_args, &self.args].into_iter().flat_map(|words| arguments::parse(words));
         all.rfind(|argument| argument.flag == flag).map(|argument| argument.value)
-    }
-
-    /// Whether the user's own arguments switch one of `flags` on.
-    pub fn has(&self, flags: &[&str]) -> bool {
-        flags.iter().filter_map(|flag| self.argument(flag)).any(|value| !matches!(&*value, "false" | "none"))
-    }
-
-    pub fn rolls_back(&self) -> bool {
-        self.atomic || self.has(&ROLLING_BACK)
-    }
-
-    /// The same waiting, but a failure is left as it is.
-    pub fn without_rollback(&self) -> Self {
-        let rest = |words: &[String]| passing(words, |argument| !ROLLING_BACK.contains(&&*argument.flag));
-        Self {
-            atomic: false,
-            wait: self.waits(),
-            args: rest(&self.args),
-            sync_args: rest(&self.sync_args),
-            ..self.clone()
-        }
-    }
-
-    pub fn takes_ownership(&self) -> bool {
-        self.take_ownership || self.has(&["--take-ownership"])
-    }
-
-    pub fn waits(&self) -> bool {
-        self.wait || self.rolls_back() || self.argument("--wait").is_some_and(|how| how != "false" && how != "hookOnly")
-    }
-
-    pub fn post_renders(&self) -> bool {
-        self.post_renderer.as_ref().is_some_and(|path| !path.is_empty()) || self.has(&["--post-renderer"])
-    }
-
-    /// How long helm waits for one operation.
-    pub fn patience(&self) -> Duration {
-        let given = self.argument("--timeout").and_then(|text| text.parse::<jiff::SignedDuration>().ok());
-        let set = (self.timeout > 0).then(|| Duration::from_secs(self.timeout.min(u32::MAX.into())));
-        given.map(jiff::SignedDuration::unsigned_abs).or(set).unwrap_or(DEFAULT_TIMEOUT)
     }
 }
 
@@ -325,6 +291,6 @@ mod tests {
         let settings = Settings { args, sync_args, ..Settings::default() };
         assert_eq!(flags(&settings, Verb::Render, 4), "--set a=b --burst-limit 50");
         assert_eq!(flags(&settings, Verb::Uninstall, 4), "--burst-limit 50 --timeout=10m");
-        assert_eq!((settings.waits(), settings.patience().as_secs()), (true, 600));
+        assert_eq!((settings.effective().waits, settings.effective().timeout.as_secs()), (true, 600));
     }
 }

@@ -8,12 +8,15 @@ pub mod patch;
 mod quantity;
 mod readiness;
 mod redact;
+pub mod repeats;
 pub mod rewrite;
 pub mod strays;
+pub mod successor;
 
 pub use changes::{Change, DiffOptions, Line, ObjectDiff};
 pub use diff::{diff, diff_live};
 pub use object::{
-    Manifest, Object, ObjectRef, Owner, group_of, holds_crds, is_kept, items, owner_of, text, without_own_sources,
+    Manifest, Object, ObjectRef, Owner, group_of, holds_crds, images, is_kept, items, owner_of, text,
+    without_own_sources,
 };
 pub use readiness::{Readiness, pod_troubles, readiness, selects};

@@ -36,6 +36,20 @@ impl ObjectRef {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
+    pub fn is_stateful_set(&self) -> bool {
+        self.is("apps", "StatefulSet")
+    }
+
+    /// Whether an autoscaler may set its `replicas`, which are 1 unless someone does.
+    pub fn is_scalable(&self) -> bool {
+        ["Deployment", "StatefulSet", "ReplicaSet"].iter().any(|kind| self.is("apps", kind))
+    }
+
+    /// A pod in the same namespace.
+    pub fn pod(&self, name: &str) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.to_owned(), kind: "Pod".to_owned(), group: String::new() }
+    }
+
     /// Whether deleting it loses data, whatever its annotations say.
     pub fn holds_data(&self) -> bool {
         self.is_crd() || ["PersistentVolume", "PersistentVolumeClaim", "Namespace"].iter().any(|kind| self.is("", kind))
@@ -90,6 +104,12 @@ pub fn text<'a>(body: &'a Json, pointer: &str) -> &'a str {
 /// The list at a JSON pointer, or nothing.
 pub fn items<'a>(body: &'a Json, pointer: &str) -> &'a [Json] {
     body.pointer(pointer).and_then(Json::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The images of a pod or a pod template.
+pub fn images(pod: &Json) -> Vec<String> {
+    let containers = items(pod, "/spec/initContainers").iter().chain(items(pod, "/spec/containers"));
+    containers.map(|container| text(container, "/image").to_owned()).collect()
 }
 
 pub fn group_of(api_version: &str) -> &str {
@@ -159,6 +179,30 @@ impl Object {
         self.hook_events().next().is_some() && self.hook_events().all(|event| event.starts_with("test"))
     }
 
+    /// Whether Helm deletes an earlier run of this hook, which it does unless told otherwise.
+    pub fn is_deleted_before_it_runs(&self) -> bool {
+        let policies = annotation(&self.body, "helm.sh/hook-delete-policy");
+        policies
+            .is_none_or(|policies| policies.to_lowercase().split(',').any(|one| one.trim() == "before-hook-creation"))
+    }
+
+    /// Whether it mounts `other`, is bound to it, lives in it, or is of the kind that it defines.
+    pub fn relies_on(&self, other: &Self) -> bool {
+        match other.id.kind.as_str() {
+            "Namespace" => self.id.namespace == other.id.name && self.id.kind != "Namespace",
+            "PersistentVolume" => mentions(&self.body, "volumeName", &other.id.name),
+            "PersistentVolumeClaim" => {
+                self.id.namespace == other.id.namespace && mentions(&self.body, "claimName", &other.id.name)
+            }
+            _ => other.defines().is_some_and(|(group, kind)| self.id.is(group, kind)),
+        }
+    }
+
+    /// Whether it is a workload or work for an operator, which may create anything.
+    pub fn starts_programs(&self) -> bool {
+        !self.id.is_built_in() || self.id.is("", "Pod") || self.body.pointer("/spec/template").is_some()
+    }
+
     /// The body as Helm sends it for `owner`.
     pub fn owned_by(&self, owner: &Owner) -> Json {
         let marks = serde_json::json!({"metadata": {
@@ -181,7 +225,23 @@ impl Object {
     }
 }
 
+/// Whether `field` has the value `name` anywhere in `body`.
+fn mentions(body: &Json, field: &str, name: &str) -> bool {
+    match body {
+        Json::Object(fields) => {
+            fields.iter().any(|(key, value)| key == field && value == name || mentions(value, field, name))
+        }
+        Json::Array(items) => items.iter().any(|item| mentions(item, field, name)),
+        _ => false,
+    }
+}
+
 impl Manifest {
+    /// Its objects, and the hooks that are no tests.
+    pub fn deployed(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter().chain(self.hooks.iter().filter(|hook| !hook.is_test()))
+    }
+
     /// Reads what `helm template` prints, or a record's manifest followed by its hooks.
     pub fn parse(text: &str, namespace: &str) -> Result<Self> {
         let (mut manifest, mut in_crds) = (Self::default(), false);

@@ -8,6 +8,7 @@ pub enum Edit {
     Keep,
     Remove,
     SetApiVersion(String),
+    DropReplicas,
 }
 
 /// `manifest` after the edits that `choose` asks for, or `None` if it asks for none.
@@ -21,10 +22,16 @@ pub fn edit(manifest: &str, namespace: &str, choose: impl Fn(&Object) -> Edit) -
             continue;
         }
         changed = true;
-        for object in objects {
+        for mut object in objects {
             match choose(&object) {
                 Edit::Keep => push(&object.text),
                 Edit::Remove => {}
+                Edit::DropReplicas => {
+                    if let Some(spec) = object.body["spec"].as_object_mut() {
+                        spec.remove("replicas");
+                    }
+                    push(&to_yaml(&object.body));
+                }
                 Edit::SetApiVersion(version) => push(&with_api_version(object, &version, namespace)),
             }
         }

@@ -1,8 +1,11 @@
 //! A release's revisions, as far as their metadata tells.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
+
+use super::prune::Authorship;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Status {
@@ -63,6 +66,7 @@ pub struct Revision {
     pub saved_plan: Option<String>,
     /// Whose release this is, for `--prune`.
     pub mark: Option<String>,
+    pub authorship: Authorship,
     /// As [`Self::seal`] gave it.
     pub fingerprint: Option<String>,
     /// Where its values hold secrets, which must stay masked when the project no longer names them.
@@ -73,6 +77,10 @@ pub struct Revision {
     pub swept: bool,
     /// A repair deleted one of its objects, and helm has not run since.
     pub incomplete: bool,
+    /// The replicas of the workloads that were deleted so, by `Kind/name`.
+    pub scales: BTreeMap<String, i64>,
+    /// Helm's patch may have missed something, and nobody has looked yet.
+    pub uncompared: bool,
 }
 
 impl Revision {
@@ -84,6 +92,10 @@ impl Revision {
     /// Whether it is deployed, and was found equal to the render of these very inputs.
     pub fn is_current(&self, fingerprint: &str) -> bool {
         self.is_healthy() && self.fingerprint.as_ref().is_some_and(|stored| *stored == self.seal(fingerprint))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.status == Status::Failed || self.status.is_unfinished()
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -121,22 +133,26 @@ impl History {
         self.deployed().or(self.latest().filter(|_| self.is_installed()))
     }
 
-    /// What is older than this, `failed` can only have adopted. `historyMax` may have removed the
-    /// failures before it.
-    pub fn failing_since(&self, failed: &Revision) -> Timestamp {
-        let before = self.0.iter().rfind(|revision| revision.number < failed.number);
-        before.filter(|before| before.number + 1 < failed.number).unwrap_or(failed).created
+    /// The newest revision that once deployed, since the release was last uninstalled.
+    pub fn last_good(&self) -> Option<&Revision> {
+        let mut present = self.0.iter().rev().take_while(|revision| revision.status != Status::Uninstalled);
+        self.deployed().or_else(|| present.find(|revision| revision.status == Status::Superseded))
+    }
+
+    /// Whether live objects may be anywhere between the newest revision and the one before.
+    pub fn is_unsettled(&self) -> bool {
+        self.is_installed() && !self.latest().is_some_and(Revision::is_healthy)
     }
 
     /// Failed revisions whose objects may still be swept, oldest first.
     ///
     /// A success ends the search, unless orch made it: then it may have been killed before its sweep.
     pub fn unswept(&self) -> Vec<&Revision> {
-        let failed = |revision: &Revision| revision.status == Status::Failed || revision.status.is_unfinished();
-        let ends =
-            |revision: &Revision| revision.status == Status::Uninstalled || !failed(revision) && revision.run.is_none();
+        let ends = |revision: &Revision| {
+            revision.status == Status::Uninstalled || !revision.has_failed() && revision.run.is_none()
+        };
         let recent = self.0.iter().rev().take_while(|revision| !ends(revision));
-        let mut found: Vec<_> = recent.filter(|revision| failed(revision) && !revision.swept).collect();
+        let mut found: Vec<_> = recent.filter(|revision| revision.has_failed() && !revision.swept).collect();
         found.reverse();
         found
     }

@@ -1,20 +1,40 @@
-//! What to do for a release, and why.
+//! What to do for a release, and why. Every safety rule is here, as a function of facts.
+//!
+//! `troubles` finds what is wrong in the facts, `verdict` says which of it blocks, and `next_step` orders the rest.
+//! `deletion` says what may be deleted, for every path. Nothing here reads or writes a cluster.
 
 pub mod chart_reads;
+pub mod deletion;
+mod facts;
 mod fingerprint;
 mod history;
+mod intent;
 mod liveness;
+mod method;
 mod policy;
+mod problem;
+pub mod prune;
+mod recreation;
+mod refusal;
 pub mod removed_api;
+pub mod rollback;
 mod step;
 mod trouble;
+mod verdict;
+mod wording;
 
+pub use facts::{CrdFacts, CrdState, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved, Wish};
 pub use fingerprint::{Inputs, digest};
 pub use history::{History, Revision, Status};
+pub use intent::{Goal, Intent};
 pub use liveness::{Claim, Holder, LeaseState, Operation, span};
+pub use method::{Method, MethodWish};
 pub use policy::{Consent, Expected, Policy};
-pub use step::{Desired, Goal, Observed, Step, forecast, next_step};
-pub use trouble::{Repair, Trouble};
+pub use problem::{Cure, HelmOptions, Problem, Trouble};
+pub use refusal::{Ground, Refusal};
+pub use step::{Desired, Forecast, HelmStep, Observed, Repair, Step, forecast, next_step};
+pub use trouble::{skips_install_hooks, troubles};
+pub use verdict::{Ahead, Effects, transfers};
 
 #[cfg(test)]
 mod tests;

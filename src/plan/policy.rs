@@ -8,6 +8,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::Owner;
+
 /// One value of `--allow`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -22,10 +24,22 @@ pub enum Consent {
     Overwrite,
     /// Update a CRD from the chart's `crds/` folder.
     UpgradeCrds,
+    /// Delete data that a policy protects.
+    DeleteData,
+    /// Let helm try what a dry run says will fail.
+    Unchecked,
 }
 
 impl Consent {
-    pub const ALL: [Self; 5] = [Self::Adopt, Self::Transfer, Self::Recreate, Self::Overwrite, Self::UpgradeCrds];
+    pub const ALL: [Self; 7] = [
+        Self::Adopt,
+        Self::Transfer,
+        Self::Recreate,
+        Self::Overwrite,
+        Self::UpgradeCrds,
+        Self::DeleteData,
+        Self::Unchecked,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -34,6 +48,8 @@ impl Consent {
             Self::Recreate => "recreate",
             Self::Overwrite => "overwrite",
             Self::UpgradeCrds => "upgrade-crds",
+            Self::DeleteData => "delete-data",
+            Self::Unchecked => "unchecked",
         }
     }
 }
@@ -103,6 +119,12 @@ pub struct Policy {
     pub allow: BTreeSet<Consent>,
     /// `updateStrategy: reinstallIfForbidden`, which consents to recreating a StatefulSet.
     pub reinstall_if_forbidden: bool,
+    /// `takeOwnership`, under which two releases may list one object, as under helmfile.
+    pub shares_objects: bool,
+    /// The releases that `moved` renames to this one. Their objects need no consent.
+    pub moved_from: Vec<Owner>,
+    /// Deleting data needs consent.
+    pub protect: bool,
     pub expect: Vec<Expected>,
     /// By default twice the release's timeout, and at least 30 minutes.
     pub stale_after: Option<Duration>,

@@ -1,31 +1,25 @@
-//! The one decision that `diff` and `apply` share.
+//! The one decision that `diff`, `apply`, `--prune` and every rollback share.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{History, Holder, LeaseState, Policy, Repair, Revision, Status, Trouble};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Goal {
-    Present,
-    Absent,
-}
+use super::verdict::{Verdict, verdict};
+use super::{Ahead, Cure, Goal, History, Holder, LeaseState, Policy, Problem, Revision, Status, Trouble};
+use crate::manifest::ObjectRef;
 
 #[derive(Clone, Debug)]
 pub struct Desired {
     pub goal: Goal,
     /// Helm's timeout for the release.
     pub timeout: Duration,
-    /// The chart has a hook that runs before its objects are applied.
-    pub chart_hook_comes_first: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     pub history: History,
-    pub lock: LeaseState,
-    /// Helm must run: the render or the live objects differ, or the command is `sync`.
+    pub lease: LeaseState,
+    /// Helm must run: the render or the live objects differ, or the command says so.
     pub outdated: bool,
     pub troubles: Vec<Trouble>,
 }
@@ -36,101 +30,167 @@ pub enum Step {
     Wait(String),
     /// Everything that lacks consent, or has no cure.
     Blocked(Vec<Trouble>),
+    /// Marks the unfinished records of a dead run failed, up to this one.
+    Unlock {
+        revision: u32,
+        why: String,
+    },
     Repair(Repair),
-    Install,
-    Upgrade,
-    Uninstall,
+    Helm(HelmStep),
     Done,
 }
 
-/// Chooses the next step for a release. The caller acts, takes note with [`Observed::after`], and asks again.
-pub fn next_step(desired: &Desired, observed: &Observed, policy: &Policy, now: Timestamp) -> Step {
-    let history = &observed.history;
-    let mut unlock = None;
-    if let Some(record) = history.latest().filter(|record| record.status.is_unfinished()) {
-        // Finishing an uninstall cannot harm whoever began it.
-        let same_aim = desired.goal == Goal::Absent && record.status == Status::Uninstalling;
-        match observed.lock.judge(record, history, policy.stale_after(desired.timeout), now) {
-            _ if same_aim && observed.lock.holder.is_none() => {}
-            Holder::Alive(who) => return Step::Wait(who),
-            Holder::Dead(why) => unlock = Some(Repair::Unlock { revision: record.number, why }),
-        }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HelmStep {
+    Install,
+    Upgrade,
+    Uninstall,
+    Rollback(u32),
+}
+
+/// One cure, for all the troubles that it ends.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Repair {
+    pub cure: Cure,
+    pub troubles: Vec<Trouble>,
+}
+
+impl Repair {
+    pub fn objects(&self) -> Vec<ObjectRef> {
+        self.troubles.iter().filter_map(|trouble| trouble.object.clone()).collect()
     }
-    let Some(helm) = observed.helm_step(desired) else {
-        let standalone = |trouble: &&Trouble| !trouble.stops_helm() && trouble.may_be_mended(policy);
-        return observed.troubles.iter().find(standalone).map_or(Step::Done, mend);
+}
+
+/// Chooses the next step for a release at its turn.
+///
+/// The caller takes the step, notes that with [`Observed::after`] or observes anew, and asks again. It stops at
+/// `Done`, `Wait` and `Blocked`. Nothing is written while anything blocks.
+pub fn next_step(desired: &Desired, observed: &Observed, policy: &Policy, now: Timestamp) -> Step {
+    let unlock = match unfinished_operation(desired, observed, policy, now) {
+        Some(wait @ Step::Wait(_)) => return wait,
+        unlock => unlock,
     };
-    let blockers = observed.blockers(desired, policy);
+
+    let at_turn = Ahead::default();
+    let judged = |wanted: Verdict| {
+        let at_turn = &at_turn;
+        observed.troubles.iter().filter(move |trouble| verdict(trouble, policy, at_turn) == wanted)
+    };
+    let blockers: Vec<Trouble> = judged(Verdict::Block).cloned().collect();
     if !blockers.is_empty() {
         return Step::Blocked(blockers);
     }
+
     // Leftovers go after a success. After an uninstall, no record would be left to name them.
-    let waits = |trouble: &Trouble| matches!(trouble, Trouble::Leftover { .. }) && helm != Step::Uninstall;
-    let due = observed.troubles.iter().filter(|trouble| trouble.may_be_mended(policy) && !waits(trouble));
-    // Deleting comes last, so that the object is missing for as short a time as can be.
-    let first = due.min_by_key(|trouble| matches!(trouble, Trouble::Immutable { .. }));
-    unlock.map(Step::Repair).or(first.map(mend)).unwrap_or(helm)
+    let helm = observed.helm_step(desired);
+    let is_due = |cure: &Cure| !matches!(cure, Cure::Sweep { .. }) || matches!(helm, None | Some(HelmStep::Uninstall));
+    let cure_of = |trouble: &Trouble| trouble.problem.cure(policy.shares_objects);
+    let first = judged(Verdict::Repair).filter_map(cure_of).filter(is_due).min_by_key(Cure::rank);
+    let repair = first.map(|cure| {
+        let troubles =
+            judged(Verdict::Repair).filter(|trouble| cure_of(trouble).as_ref() == Some(&cure)).cloned().collect();
+        Step::Repair(Repair { cure, troubles })
+    });
+    unlock.or(repair).or(helm.map(Step::Helm)).unwrap_or(Step::Done)
 }
 
-fn mend(trouble: &Trouble) -> Step {
-    Step::Repair(Repair::Mend(trouble.clone()))
+/// `Wait` or `Unlock`, if the newest record is unfinished.
+fn unfinished_operation(desired: &Desired, observed: &Observed, policy: &Policy, now: Timestamp) -> Option<Step> {
+    let record = observed.history.latest().filter(|record| record.status.is_unfinished())?;
+    // Finishing an uninstall cannot harm whoever began it.
+    if desired.goal == Goal::Absent && record.status == Status::Uninstalling && observed.lease.holder.is_none() {
+        return None;
+    }
+    Some(match observed.lease.judge(record, &observed.history, policy.stale_after(desired.timeout), now) {
+        Holder::Alive(who) => Step::Wait(who),
+        Holder::Dead(why) => Step::Unlock { revision: record.number, why },
+    })
 }
 
 impl Observed {
     /// What helm has to do in the end, if anything.
-    pub fn helm_step(&self, desired: &Desired) -> Option<Step> {
-        let healthy = self.history.latest().is_some_and(Revision::is_healthy);
-        match (desired.goal, self.history.is_installed()) {
-            (Goal::Absent, installed) => installed.then_some(Step::Uninstall),
-            (Goal::Present, false) => Some(Step::Install),
-            (Goal::Present, true) => (self.outdated || !healthy).then_some(Step::Upgrade),
+    pub fn helm_step(&self, desired: &Desired) -> Option<HelmStep> {
+        let is_installed = self.history.is_installed();
+        match desired.goal {
+            Goal::Absent => is_installed.then_some(HelmStep::Uninstall),
+            Goal::Revision(number) => self.outdated.then_some(HelmStep::Rollback(number)),
+            Goal::Present if !is_installed => Some(HelmStep::Install),
+            Goal::Present => (self.outdated || self.history.is_unsettled()).then_some(HelmStep::Upgrade),
         }
-    }
-
-    fn blockers(&self, desired: &Desired, policy: &Policy) -> Vec<Trouble> {
-        // Taking an object forces every conflict in the release, so none may be left to a hook then.
-        let forces = self.troubles.iter().any(Trouble::is_about_ownership);
-        let left_to_hook = |trouble: &Trouble| {
-            let forced = forces && matches!(trouble, Trouble::Conflict { .. });
-            desired.chart_hook_comes_first && trouble.comes_after_chart_hooks() && !forced
-        };
-        let standing = self.troubles.iter().filter(|trouble| trouble.stops_helm() && !trouble.may_be_mended(policy));
-        standing.filter(|trouble| !left_to_hook(trouble)).cloned().collect()
     }
 
     /// Takes note that `step` has succeeded.
     pub fn after(&mut self, step: &Step) {
         match step {
-            Step::Repair(Repair::Unlock { revision, .. }) => {
-                let records = self.history.0.iter_mut().filter(|record| record.status.is_unfinished());
-                records.filter(|record| record.number <= *revision).for_each(|record| record.status = Status::Failed);
+            Step::Unlock { revision, .. } => {
+                for record in &mut self.history.0 {
+                    if record.status.is_unfinished() && record.number <= *revision {
+                        record.status = Status::Failed;
+                    }
+                }
             }
-            Step::Repair(Repair::Mend(mended)) => self.troubles.retain(|trouble| trouble != mended),
-            Step::Install | Step::Upgrade => {
+            Step::Repair(repair) => self.troubles.retain(|trouble| !repair.troubles.contains(trouble)),
+            Step::Helm(HelmStep::Uninstall) => *self = Self::default(),
+            Step::Helm(_) => {
                 let number = self.history.next_number();
                 self.history.0.push(Revision { number, status: Status::Deployed, ..Revision::default() });
-                self.troubles.retain(|trouble| !trouble.stops_helm());
+                self.troubles.retain(|trouble| trouble.problem.outlasts_helm());
                 self.outdated = false;
             }
-            Step::Uninstall => *self = Self::default(),
             Step::Wait(_) | Step::Blocked(_) | Step::Done => {}
         }
     }
 }
 
-/// Every step up to `Done`, if all goes well. It looks past a wait and past blockers, so that a plan is whole.
-pub fn forecast(desired: &Desired, mut observed: Observed, policy: &Policy, now: Timestamp) -> Vec<Step> {
-    let mut steps = Vec::new();
+impl Problem {
+    /// Whether it still stands after helm has succeeded.
+    pub fn outlasts_helm(&self) -> bool {
+        matches!(self, Self::Leftover { .. } | Self::OutdatedCrd { .. })
+    }
+}
+
+/// A release's whole plan.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Forecast {
+    /// Every step up to `Done`, if all goes well. It looks past a wait and past blockers.
+    pub steps: Vec<Step>,
+    pub blockers: Vec<Trouble>,
+    /// The troubles that are neither repaired nor block, for now.
+    pub remarks: Vec<(Trouble, Verdict)>,
+}
+
+pub fn forecast(desired: &Desired, mut observed: Observed, policy: &Policy, ahead: &Ahead, now: Timestamp) -> Forecast {
+    let mut forecast = Forecast::default();
+    let mut ahead = ahead.clone();
+    if let Some(wait @ Step::Wait(_)) = unfinished_operation(desired, &observed, policy, now) {
+        forecast.steps.push(wait);
+        ahead.wait = true;
+        if let Some(latest) = observed.history.0.last_mut() {
+            latest.status = Status::Failed;
+        }
+    }
+
+    let mut collisions: Vec<Trouble> =
+        ahead.created.iter().map(|(object, by)| Trouble::of(object, Problem::AlsoCreated { by: by.clone() })).collect();
+    collisions.retain(|collision| {
+        !observed.troubles.iter().any(|other| other.object == collision.object && other.problem.is_about_ownership())
+    });
+    collisions.sort_by(|one, other| one.object.cmp(&other.object));
+
+    for trouble in std::mem::take(&mut observed.troubles).into_iter().chain(collisions) {
+        match verdict(&trouble, policy, &ahead) {
+            Verdict::Repair => observed.troubles.push(trouble),
+            Verdict::Block => forecast.blockers.push(trouble),
+            other => forecast.remarks.push((trouble, other)),
+        }
+    }
+
     loop {
         let step = next_step(desired, &observed, policy, now);
-        match &step {
-            Step::Done => return steps,
-            Step::Wait(_) => {
-                observed.history.0.iter_mut().rev().take(1).for_each(|latest| latest.status = Status::Failed)
-            }
-            Step::Blocked(blockers) => observed.troubles.retain(|trouble| !blockers.contains(trouble)),
-            other => observed.after(other),
+        if matches!(step, Step::Done | Step::Wait(_) | Step::Blocked(_)) {
+            return forecast;
         }
-        steps.push(step);
+        observed.after(&step);
+        forecast.steps.push(step);
     }
 }

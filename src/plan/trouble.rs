@@ -1,203 +1,417 @@
-//! What can stand in a release's way, and the words for it.
+//! Finds the troubles in what was observed. Whether one blocks is for `verdict` to say.
 
-use std::fmt;
+use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
-use super::{Consent, Policy};
-use crate::manifest::{ObjectRef, Owner};
+use super::deletion::{Cause, Data, Reason, claims_deleted, claims_of, data_in, reason_to_keep};
+use super::verdict::{Clearer, governs};
+use super::{
+    CrdFacts, CrdState, Facts, Goal, Ground, History, Intent, Live, ObjectFacts, Ownership, Problem, Refusal, Status,
+    Trouble, recreation,
+};
+use crate::manifest::{Object, ObjectRef, drift, images, is_kept, items, repeats, text};
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Trouble {
-    /// A stored manifest names an API that the cluster no longer serves. With no successor, the kind is gone.
-    RemovedApi {
-        revision: u32,
-        kind: String,
-        from: String,
-        to: Option<String>,
-    },
-    /// A CRD under `crds/` differs from the cluster's, or is missing there. An `obstacle` forbids the update.
-    OutdatedCrd {
-        object: ObjectRef,
-        missing: bool,
-        obstacle: Option<String>,
-    },
-    Foreign {
-        object: ObjectRef,
-        owner: Owner,
-    },
-    /// It may still name a `former` owner that was uninstalled.
-    Unowned {
-        object: ObjectRef,
-        former: Option<Owner>,
-    },
-    /// The replacement is known to be valid.
-    Immutable {
-        object: ObjectRef,
-        uid: String,
-        fields: Vec<String>,
-        precious: bool,
-    },
-    Conflict {
-        object: ObjectRef,
-        managers: Vec<String>,
-        fields: Vec<String>,
-    },
-    /// Neither the cluster nor the chart knows the object's kind.
-    UnknownKind {
-        object: ObjectRef,
-        api_version: String,
-    },
-    /// Only a failed revision created it. `spared` says why it must stay.
-    Leftover {
-        object: ObjectRef,
-        uid: String,
-        revision: u32,
-        spared: Option<&'static str>,
-    },
-    /// Only a failed revision set these, and helm would leave them. The JSON `patch` removes them.
-    StrayFields {
-        object: ObjectRef,
-        fields: Vec<String>,
-        patch: Json,
-    },
+/// What a Secret or ConfigMap may hold.
+const LARGEST_RECORD: usize = 1 << 20;
+/// Only another image ends these.
+const BAD_IMAGE: [&str; 3] = ["ImagePullBackOff", "ErrImagePull", "InvalidImageName"];
+const BAD_START: [&str; 3] = ["CrashLoopBackOff", "CreateContainerConfigError", "RunContainerError"];
+
+pub fn troubles(facts: &Facts) -> Vec<Trouble> {
+    let mut found: Vec<Trouble> = of_release(facts).into_iter().map(Trouble::of_release).collect();
+    found.extend(facts.namespace.iter().filter_map(|namespace| of_namespace(facts, namespace)));
+    found.extend(facts.crds.iter().filter_map(|crd| of_crd(facts, crd)));
+    for object in &facts.unknown_kinds {
+        found.push(Trouble::of(&object.id, Problem::UnknownKind { api_version: object.api_version.clone() }));
+    }
+    for object in &facts.objects {
+        found.extend(of_object(facts, object).into_iter().map(|problem| Trouble::of(&object.id, problem)));
+        found.extend(stuck_pods(object));
+    }
+    for hook in &facts.hooks {
+        found.extend(of_hook(facts, hook).into_iter().map(|problem| Trouble::of(&hook.id, problem)));
+    }
+
+    relate(facts, &mut found);
+    found
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Repair {
-    /// Marks an unfinished record failed.
-    Unlock {
-        revision: u32,
-        why: String,
-    },
-    Mend(Trouble),
+/// What troubles mean for each other.
+fn relate(facts: &Facts, found: &mut Vec<Trouble>) {
+    // Helm's flags for taking an object cover the whole release, with every owner and every conflict.
+    let takes = found.iter().any(|trouble| trouble.problem.is_about_ownership());
+    found.retain(|trouble| takes || trouble.problem != Problem::OwnerUnknown);
+
+    let is_doubt = |trouble: &&Trouble| matches!(trouble.problem, Problem::Refused { .. } | Problem::Unchecked { .. });
+    let doubt = found.iter().filter(is_doubt).find_map(|trouble| trouble.object.clone().filter(|id| !id.is_crd()));
+    for trouble in found.iter_mut() {
+        if let Some(doubt) = &doubt {
+            recreation::rule_out(&mut trouble.problem, &doubt.to_string());
+        }
+        // Helm checks ownership and kinds before it runs a chart's hooks.
+        let follows_chart_hook = facts.hook_comes_first
+            && match trouble.problem {
+                Problem::Immutable { .. } | Problem::StuckPod { .. } => true,
+                Problem::HookInTheWay { .. } => facts.hooks.iter().any(|other| {
+                    Some(&other.id) != trouble.object.as_ref() && other.wanted.is_some_and(Object::starts_programs)
+                }),
+                Problem::Refused { by_other_objects, .. } => by_other_objects,
+                Problem::Conflict { .. } => !takes,
+                _ => false,
+            };
+        let has_a_one =
+            |id: &ObjectRef| id.name.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits == "1");
+        let may_be_renamed = facts.assumes_revision_one
+            && matches!(trouble.problem, Problem::Immutable { .. })
+            && trouble.object.as_ref().is_some_and(has_a_one);
+        trouble.cleared_by =
+            follows_chart_hook.then_some(Clearer::ChartHook).or(may_be_renamed.then_some(Clearer::Revision));
+    }
 }
 
-impl Trouble {
-    /// The consent that would let orch mend it.
-    fn consent(&self) -> Option<Consent> {
-        match self {
-            Self::OutdatedCrd { obstacle: None, .. } => Some(Consent::UpgradeCrds),
-            Self::Foreign { .. } => Some(Consent::Transfer),
-            Self::Unowned { .. } => Some(Consent::Adopt),
-            Self::Immutable { precious: false, .. } => Some(Consent::Recreate),
-            Self::Conflict { .. } => Some(Consent::Overwrite),
-            _ => None,
+fn of_release(facts: &Facts) -> Vec<Problem> {
+    let mut found = Vec::new();
+    if !facts.runs_helm {
+        return found;
+    }
+
+    for unserved in facts.unserved.iter().cloned() {
+        found.push(match facts.silent_apis.as_slice() {
+            [] => Problem::RemovedApi(unserved),
+            silent => Problem::PartialDiscovery { unserved, silent: silent.to_vec() },
+        });
+    }
+    if let Some((size, largest)) = facts.record_size.clone().filter(|(size, _)| *size > LARGEST_RECORD) {
+        found.push(Problem::RecordTooLarge { size, largest });
+    }
+    if facts.reinstalls {
+        found.push(Problem::SkippedInstallHooks);
+    }
+    if facts.intent.goal() != Goal::Absent {
+        found.extend(facts.method.problems.iter().cloned());
+    }
+    found
+}
+
+/// Whether a release that never deployed has a hook which only an install runs, and which has not succeeded.
+/// `latest` is Helm's JSON of the newest revision.
+pub fn skips_install_hooks(history: &History, latest: &Json) -> bool {
+    let is_skipped = |hook: &Json| {
+        let runs_at = |event: String| items(hook, "/events").iter().any(|listed| *listed == event);
+        let only_installs = |time: &&str| runs_at(format!("{time}-install")) && !runs_at(format!("{time}-upgrade"));
+        ["pre", "post"].iter().any(only_installs) && hook["last_run"]["phase"] != "Succeeded"
+    };
+    // Helm writes Go's zero time until an uninstall begins.
+    let was_uninstalled = !matches!(text(latest, "/info/deleted"), "" | "0001-01-01T00:00:00Z");
+    let never_deployed =
+        history.0.iter().all(|revision| revision.has_failed() && revision.status != Status::Uninstalling);
+    never_deployed && !was_uninstalled && items(latest, "/hooks").iter().any(is_skipped)
+}
+
+fn of_namespace(facts: &Facts, namespace: &ObjectFacts) -> Option<Trouble> {
+    let problem = match namespace.live {
+        Live::Absent if facts.creates_namespace => Problem::NamespaceMissing,
+        _ if namespace.is_terminating() => Problem::NamespaceTerminating,
+        _ => return None,
+    };
+    Some(Trouble::of(&namespace.id, problem))
+}
+
+fn of_crd(facts: &Facts, crd: &CrdFacts) -> Option<Trouble> {
+    let outdated = |obstacle| Problem::OutdatedCrd { missing: false, obstacle };
+    let problem = match &crd.state {
+        // An install creates it.
+        CrdState::Absent if !facts.history.is_installed() || facts.reinstalls => return None,
+        CrdState::Same => return None,
+        CrdState::Absent => Problem::OutdatedCrd { missing: true, obstacle: None },
+        CrdState::Differs { other_owner } => {
+            outdated(other_owner.as_ref().map(|owner| format!("it belongs to release {owner}")))
+        }
+        CrdState::StoresDroppedVersion(version) => {
+            outdated(Some(format!("the chart's drops the stored version {version}")))
+        }
+        CrdState::Unchecked(refusal) => unchecked(refusal),
+    };
+    Some(Trouble::of(&crd.id, problem))
+}
+
+fn of_object(facts: &Facts, object: &ObjectFacts) -> Vec<Problem> {
+    let mut found = match (object.wanted, object.stored) {
+        (Some(wanted), _) if facts.runs_helm => of_wanted(facts, object, wanted),
+        (Some(_), _) => Vec::new(),
+        (None, Some(_)) if facts.runs_helm => Vec::from_iter(of_departing(facts, object)),
+        (None, Some(_)) => Vec::new(),
+        (None, None) => Vec::from_iter(leftover(object)),
+    };
+    found.extend(object.strays.clone().map(Problem::StrayFields));
+    found.extend(object.missed.clone().map(Problem::Missed));
+    found
+}
+
+fn leftover(object: &ObjectFacts) -> Option<Problem> {
+    let is_ours = object.lasting().is_some() && object.ownership == Ownership::Ours;
+    match &object.live {
+        Live::Forbidden(message) => Some(Problem::Unchecked { message: message.clone(), lacks_rights: true }),
+        _ if is_ours => Some(Problem::Leftover {
+            uid: object.uid(),
+            revision: object.failed_revision?,
+            spared: reason_to_keep(object, Cause::Sweep),
+        }),
+        _ => None,
+    }
+}
+
+/// An object that helm will delete, unless orch steps in.
+fn of_departing(facts: &Facts, object: &ObjectFacts) -> Option<Problem> {
+    let goal = facts.intent.goal();
+    // Nobody has ever had what only a failed first install lists, so nobody is dropping it.
+    let sweeps = goal == Goal::Present && facts.history.last_good().is_none() && !facts.records_elsewhere;
+    let cause = if sweeps { Cause::Sweep } else { facts.intent.cause() };
+
+    let Some(reason) = reason_to_keep(object, cause).or_else(|| holds_withdrawn_claims(facts, object)) else {
+        let stranded = || claims_of(object.lasting()?).filter(|_| facts.intent == Intent::Retire).map(Data::Stranded);
+        let is_there = object.live != Live::Absent && !object.is_terminating();
+        return data_in(object).or_else(stranded).filter(|_| is_there).map(Problem::DataLoss);
+    };
+    Some(match reason {
+        Reason::Data(Data::Kept) if is_kept_by_helm(object, goal) => Problem::Stays,
+        // Without some of its objects, a first install is of no more use than with them.
+        _ if facts.intent == Intent::Withdraw => Problem::Indispensable(reason),
+        _ if facts.records_elsewhere => Problem::Indispensable(reason),
+        _ => Problem::Endangered(reason),
+    })
+}
+
+/// An uninstall would leave a StatefulSet's claims behind with no release to account for them.
+fn holds_withdrawn_claims(facts: &Facts, object: &ObjectFacts) -> Option<Reason> {
+    claims_of(object.lasting()?).filter(|_| facts.intent == Intent::Withdraw).map(Data::Stranded).map(Reason::Data)
+}
+
+/// An uninstall goes by the stored manifest, and an upgrade or rollback by the live object, to the letter.
+fn is_kept_by_helm(object: &ObjectFacts, goal: Goal) -> bool {
+    match goal {
+        Goal::Absent => object.stored.is_some_and(|stored| is_kept(&stored.body)),
+        _ => object.lasting().is_none_or(|live| live["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"),
+    }
+}
+
+fn of_wanted(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Vec<Problem> {
+    let mut found = Vec::new();
+    match &object.live {
+        Live::Forbidden(message) => {
+            found.push(Problem::Unchecked { message: message.clone(), lacks_rights: true });
+            found.extend(object.stored.is_none().then_some(Problem::OwnerUnknown));
+        }
+        Live::Absent => {
+            found.extend(object.create.refusal().and_then(|refusal| refused(facts, object, refusal)));
+            found.extend(lost_scale(facts, object, wanted));
+        }
+        Live::Present(_) if object.is_terminating() => {
+            // What a finalizer holds may be in use for good, and helm updates it all the same.
+            let holds_up_helm = object.stored.is_none() || facts.history.0.iter().any(|revision| revision.incomplete);
+            found.push(Problem::Terminating { uid: object.uid(), holds_up_helm });
+            found.extend(lost_scale(facts, object, wanted));
+        }
+        Live::Present(live) => found = of_existing(facts, object, wanted, live),
+    }
+
+    let is_recreated = found.iter().any(|problem| matches!(problem, Problem::Immutable { .. }));
+    found.extend(harmful_atomic(facts, object, is_recreated));
+    found
+}
+
+fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Vec<Problem> {
+    let mut found = Vec::new();
+
+    // Helm asks who owns an object only when it is new to the release.
+    if object.stored.is_none() {
+        found.extend(match object.ownership.clone() {
+            Ownership::Ours => None,
+            Ownership::Nobody => Some(Problem::Unowned { former: None }),
+            Ownership::Former(owner) => Some(Problem::Unowned { former: Some(owner) }),
+            Ownership::Other(owner) => Some(Problem::Foreign { owner }),
+        });
+    }
+    let is_taken = !found.is_empty();
+    if object.stored.is_none() && matches!(facts.intent.goal(), Goal::Revision(_)) {
+        found.push(Problem::Unlisted);
+    }
+
+    let refusal = object.update.refusal();
+    if let Some(refusal) = refusal.filter(|refusal| refusal.is_about_immutability()) {
+        found.push(recreation::immutable(facts, object, wanted, live, refusal));
+    } else {
+        found.extend(object.conflicts.as_ref().and_then(|refusal| conflict(facts, refusal, is_taken)));
+        found.extend(match &object.defaults {
+            Some(fix) => Some(Problem::DefaultsInTheWay(fix.clone())),
+            None => refusal.and_then(|refusal| refused(facts, object, refusal)),
+        });
+        found.extend(may_be_missed(facts, object, wanted, live, is_taken));
+    }
+    found.extend(scale_change(facts, object, wanted, live));
+    found
+}
+
+/// Each cause reads `conflict with "MANAGER" using VERSION`.
+fn conflict(facts: &Facts, refusal: &Refusal, is_taken: bool) -> Option<Problem> {
+    let mut fields = BTreeSet::new();
+    let mut managers = BTreeSet::new();
+    for (field, message) in &refusal.causes {
+        if let Some(manager) = message.split('"').nth(1).filter(|name| !(facts.method.migrates && *name == "helm")) {
+            fields.insert(field.trim_start_matches('.').to_owned());
+            managers.insert(manager.to_owned());
         }
     }
+    (!fields.is_empty()).then(|| Problem::Conflict {
+        managers: Vec::from_iter(managers),
+        fields: Vec::from_iter(fields),
+        is_taken,
+    })
+}
 
-    pub fn may_be_mended(&self, policy: &Policy) -> bool {
-        match self {
-            Self::RemovedApi { .. } | Self::Leftover { spared: None, .. } | Self::StrayFields { .. } => true,
-            Self::Immutable { object, precious: false, .. } if policy.reinstall_if_forbidden && is_stateful(object) => {
-                true
-            }
-            Self::Unowned { former: Some(_), .. } if policy.allow.contains(&Consent::Transfer) => true,
-            _ => self.consent().is_some_and(|consent| policy.allow.contains(&consent)),
+fn refused(facts: &Facts, object: &ObjectFacts, refusal: &Refusal) -> Option<Problem> {
+    let by_other_objects = match refusal.ground() {
+        Ground::Invalid => !object.id.is_built_in() || object.live != Live::Absent,
+        Ground::Admission => true,
+        Ground::Exists | Ground::Premature => return None,
+        Ground::Rights | Ground::Webhook | Ground::Conflict | Ground::Other => return Some(unchecked(refusal)),
+    };
+
+    // Helm applies quotas, accounts and CRDs before what depends on them.
+    let changed = facts.objects.iter().chain(&facts.hooks).filter(|other| other.changes() && other.id != object.id);
+    let crds = facts.crds.iter().filter(|crd| !matches!(crd.state, CrdState::Same));
+    let mut own_changes = changed.map(|other| &other.id).chain(crds.map(|crd| &crd.id));
+    let is_plainly_invalid = refusal.ground() == Ground::Invalid && object.id.is_built_in();
+    if !is_plainly_invalid && own_changes.any(|other| governs(other, &object.id, &refusal.shown)) {
+        return None;
+    }
+    Some(Problem::Refused { message: refusal.shown.clone(), by_other_objects })
+}
+
+fn unchecked(refusal: &Refusal) -> Problem {
+    Problem::Unchecked { message: refusal.shown.clone(), lacks_rights: refusal.ground() == Ground::Rights }
+}
+
+fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json, is_taken: bool) -> Option<Problem> {
+    let patches = !facts.method.server_side && !facts.method.replaces;
+    let what = if !object.id.is_built_in() {
+        // The patch for a custom resource comes from the two manifests, whatever the cluster holds.
+        let may_have_strayed = is_taken || facts.history.is_unsettled() || !object.changes();
+        (patches && may_have_strayed && drift::differs(wanted, live)).then(|| "what differs only in the cluster".into())
+    } else if let Some(key) = object.stored.and_then(|stored| repeats::dropped_secret_key(stored, wanted)) {
+        Some(format!("the dropped key {key}"))
+    } else {
+        let entry = object.stored.into_iter().chain([wanted]).find_map(repeats::confuses_patch);
+        entry.filter(|_| patches && object.changes()).map(|entry| format!("{entry}, which is listed twice"))
+    };
+    what.map(|what| Problem::MayBeMissed { what })
+}
+
+fn scale_change(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Option<Problem> {
+    let replicas = live["spec"]["replicas"].as_i64().filter(|_| object.id.is_scalable())?;
+    let was_set = object.stored.is_some_and(|stored| !stored.body["spec"]["replicas"].is_null());
+    match wanted.body["spec"]["replicas"].as_i64() {
+        None if was_set && replicas > 1 && !facts.method.replaces => Some(Problem::ScaleHandedOver { replicas }),
+        Some(fewer) if fewer < replicas => {
+            claims_deleted(&wanted.body, "whenScaled").map(|claims| Problem::DataLoss(Data::Claims(claims)))
         }
+        _ => None,
+    }
+}
+
+fn lost_scale(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option<Problem> {
+    let noted = facts.history.0.iter().rev().find_map(|revision| revision.scales.get(&object.id.to_string()));
+    let replicas = *noted.filter(|_| wanted.body["spec"]["replicas"].is_null())?;
+    Some(Problem::ScaleLost { replicas })
+}
+
+/// Helm's own rollback deletes all that is new to the revision, and cannot change an immutable field back.
+fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_recreated: bool) -> Option<Problem> {
+    let installs = !facts.history.is_installed() || facts.reinstalls;
+    if !facts.atomic || facts.intent.goal() != Goal::Present || !installs && facts.history.last_good().is_none() {
+        return None;
+    }
+    if object.stored.is_some() {
+        return is_recreated.then_some(Problem::HarmfulAtomic { reason: None });
     }
 
-    /// Whether helm fails while it stands. Other trouble is only a notice.
-    pub fn stops_helm(&self) -> bool {
-        !matches!(self, Self::OutdatedCrd { .. } | Self::Leftover { .. } | Self::StrayFields { .. })
+    // Without `protect`, what this very revision creates goes with it, as the user has asked.
+    let fresh_data = || (facts.protects_data && object.id.holds_data()).then_some(Reason::Data(Data::Itself));
+    let reason = reason_to_keep(object, Cause::Atomic).or_else(fresh_data)?;
+    let is_kept_anyway = object.wanted.is_some_and(|wanted| is_kept(&wanted.body));
+    (!is_kept_anyway).then_some(Problem::HarmfulAtomic { reason: Some(reason) })
+}
+
+/// A StatefulSet replaces a pod only once it is ready, so one that cannot start stays as it is.
+fn stuck_pods(set: &ObjectFacts) -> Vec<Trouble> {
+    let Some(wanted) = set.wanted else { return Vec::new() };
+    let spec = &wanted.body["spec"];
+    let is_held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().is_some_and(|count| count > 0);
+    if spec["updateStrategy"]["type"] == "OnDelete" || spec["podManagementPolicy"] == "Parallel" || is_held_back {
+        return Vec::new();
     }
 
-    /// Helm checks ownership and kinds before it runs a chart's hooks, and meets these only after them.
-    pub fn comes_after_chart_hooks(&self) -> bool {
-        matches!(self, Self::Immutable { .. } | Self::Conflict { .. })
-    }
-
-    pub fn is_about_ownership(&self) -> bool {
-        matches!(self, Self::Foreign { .. } | Self::Unowned { .. })
-    }
-
-    pub fn object(&self) -> Option<&ObjectRef> {
-        match self {
-            Self::RemovedApi { .. } => None,
-            Self::OutdatedCrd { object, .. }
-            | Self::Foreign { object, .. }
-            | Self::Unowned { object, .. }
-            | Self::Immutable { object, .. }
-            | Self::Conflict { object, .. }
-            | Self::UnknownKind { object, .. }
-            | Self::StrayFields { object, .. }
-            | Self::Leftover { object, .. } => Some(object),
-        }
-    }
-
-    /// What is wrong, and what the user can do about it.
-    pub fn with_advice(&self) -> String {
-        let advice = match self {
-            Self::RemovedApi { .. } | Self::Leftover { spared: None, .. } | Self::StrayFields { .. } => {
-                return self.to_string();
-            }
-            Self::OutdatedCrd { obstacle: Some(obstacle), .. } => &format!("it is left alone, because {obstacle}"),
-            Self::OutdatedCrd { .. } => "helm leaves it so, and --allow upgrade-crds applies the chart's",
-            Self::Foreign { .. } => "--allow transfer moves it to this release",
-            Self::Unowned { .. } => "--allow adopt takes it over",
-            Self::Immutable { precious: true, .. } => "it is never recreated, so undo the change or replace it by hand",
-            Self::Immutable { object, .. } if is_stateful(object) => "--allow recreate keeps its pods and volumes",
-            Self::Immutable { .. } => "--allow recreate deletes and creates it",
-            Self::Conflict { .. } => "--allow overwrite sets the chart's value",
-            Self::UnknownKind { .. } => "install its CRD first, with `needs`, or set `disableValidation`",
-            Self::Leftover { spared: Some(why), .. } => &format!("it is kept, because {why}"),
+    let template_changes = set.stored.is_none_or(|stored| stored.body["spec"]["template"] != spec["template"]);
+    let wanted_images = images(&spec["template"]);
+    let stuck = |pod: &Json| {
+        let mut statuses =
+            items(pod, "/status/initContainerStatuses").iter().chain(items(pod, "/status/containerStatuses"));
+        let (status, state) = statuses.find_map(|status| {
+            let state = text(status, "/state/waiting/reason");
+            (BAD_IMAGE.contains(&state) || BAD_START.contains(&state)).then_some((status, state))
+        })?;
+        let image = |template: &Json| {
+            let containers = items(template, "/spec/initContainers").iter().chain(items(template, "/spec/containers"));
+            containers.into_iter().find(|one| one["name"] == status["name"]).map(|one| one["image"].clone())
         };
-        format!("{self}; {advice}")
-    }
-}
-
-fn is_stateful(object: &ObjectRef) -> bool {
-    object.is("apps", "StatefulSet")
-}
-
-impl fmt::Display for Trouble {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::RemovedApi { revision, kind, from, .. } => {
-                write!(out, "revision {revision} holds {kind} in the removed API {from}")
-            }
-            Self::OutdatedCrd { object, missing: true, .. } => write!(out, "{object} from crds/ is not in the cluster"),
-            Self::OutdatedCrd { object, .. } => write!(out, "{object} differs from the one in crds/"),
-            Self::Foreign { object, owner } => write!(out, "{object} belongs to release {owner}"),
-            Self::Unowned { object, former: Some(former) } => {
-                write!(out, "{object} was left behind by release {former}")
-            }
-            Self::Unowned { object, .. } => write!(out, "{object} exists, and no release owns it"),
-            Self::Immutable { object, fields, .. } => write!(out, "{object}: {} cannot change", fields.join(", ")),
-            Self::Conflict { object, managers, fields } => {
-                write!(out, "{object}: {} is now managed by {}", fields.join(", "), managers.join(", "))
-            }
-            Self::UnknownKind { object, api_version } => {
-                write!(out, "{object}: no matches for kind \"{}\" in version \"{api_version}\"", object.kind)
-            }
-            Self::Leftover { object, revision, .. } => write!(out, "{object} was left by failed revision {revision}"),
-            Self::StrayFields { object, fields, .. } => {
-                write!(out, "{object}: only a failed revision set {}", fields.join(", "))
-            }
-        }
-    }
-}
-
-/// Reads the same in a plan and in the report of what was done.
-impl fmt::Display for Repair {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let trouble = match self {
-            Self::Unlock { why, .. } => return write!(out, "{why}: mark it failed"),
-            Self::Mend(trouble) => trouble,
+        let gets_other_image = image(&spec["template"]).is_some_and(|other| Some(other) != image(pod));
+        let problem = Problem::StuckPod {
+            uid: text(pod, "/metadata/uid").to_owned(),
+            set: set.id.clone(),
+            images: wanted_images.clone(),
+            state: state.to_owned(),
+            is_hopeless: gets_other_image && BAD_IMAGE.contains(&state),
         };
-        let cure = match trouble {
-            Trouble::RemovedApi { to: Some(to), .. } => &format!("rewrite the record to {to}"),
-            Trouble::RemovedApi { .. } => "the kind is gone, so drop it from the record",
-            Trouble::OutdatedCrd { .. } => "apply the chart's",
-            Trouble::Foreign { .. } => "transfer it",
-            Trouble::Unowned { .. } => "adopt it",
-            Trouble::Immutable { object, .. } if is_stateful(object) => "recreate it, and keep its pods and volumes",
-            Trouble::Immutable { .. } => "recreate it",
-            Trouble::Conflict { .. } => "overwrite it",
-            Trouble::UnknownKind { .. } => "wait for its CRD",
-            Trouble::Leftover { .. } => "delete it",
-            Trouble::StrayFields { .. } => "remove that",
+        let id = set.id.pod(text(pod, "/metadata/name"));
+        (template_changes || gets_other_image).then(|| Trouble::of(&id, problem))
+    };
+    set.pods.iter().filter_map(stuck).collect()
+}
+
+/// For a hook, `stored` is set if the stored revision has it as an ordinary object.
+fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
+    let wanted = hook.wanted?;
+    // Helm never deletes a hook that is a CRD.
+    let holds_data = hook.id.holds_data() && !hook.id.is_crd();
+    let refused_anew = |live: &Json| {
+        let refusal = hook.create.refusal()?;
+        (!refusal.ends_with_the_deletion_of(&hook.id, live, &wanted.body)).then(|| refused(facts, hook, refusal))?
+    };
+
+    let live = match &hook.live {
+        Live::Forbidden(message) => return Some(Problem::Unchecked { message: message.clone(), lacks_rights: true }),
+        Live::Absent => return refused_anew(&Json::Null),
+        Live::Present(live) => live,
+    };
+    if wanted.is_deleted_before_it_runs() && !hook.id.is_crd() {
+        return match hook.stored {
+            Some(_) if holds_data => Some(Problem::DataBecomesHook),
+            None if holds_data => Some(Problem::DataLoss(Data::Itself)),
+            _ => refused_anew(live),
         };
-        write!(out, "{trouble}: {cure}")
     }
+
+    // A server-side apply takes an existing object, but a Job or Pod that has failed stays failed.
+    let has_failed = live["status"]["phase"] == "Failed"
+        || items(live, "/status/conditions").iter().any(|one| one["type"] == "Failed" && one["status"] == "True");
+    if facts.method.server_side && !has_failed && hook.update.refusal().is_none() && hook.conflicts.is_none() {
+        return None;
+    }
+    if hook.is_terminating() {
+        return Some(Problem::Terminating { uid: hook.uid(), holds_up_helm: true });
+    }
+    let was_hook = live["metadata"]["annotations"]["helm.sh/hook"].is_string();
+    let reason = reason_to_keep(hook, Cause::Recreate).or((!was_hook).then_some(Reason::NotCreated));
+    Some(Problem::HookInTheWay { uid: hook.uid(), reason })
 }

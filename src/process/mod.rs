@@ -8,5 +8,7 @@ mod surroundings;
 
 pub use cancel::Cancel;
 pub use launch::{Launch, Output, Terminal};
-pub use platform::{changed_at, host_name, private_folder, process_is_gone, process_space, raise_open_files};
+pub use platform::{
+    FileStamp, changed_at, host_name, private_folder, process_is_gone, process_space, raise_open_files,
+};
 pub use surroundings::Surroundings;

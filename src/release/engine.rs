@@ -1,5 +1,6 @@
 //! What all releases of a run share: helm binaries, clusters and the machine's processors.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
@@ -7,12 +8,14 @@ use futures::future::join_all;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::Input;
-use super::target::Target;
-use super::transfer::Promise;
-use crate::cluster::{Access, Cluster, Clusters, locked, marks};
+use super::copies::Copies;
+use super::handle::Release;
+use crate::cluster::{Access, Cluster, Clusters, Destination, Identity, locked, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::helm::{Call, Helm, Invocation, Printed, Verb};
+use crate::manifest::Manifest;
+use crate::plan::Revision;
 use crate::plan::chart_reads::Reads;
 use crate::process::{Cancel, Surroundings};
 
@@ -52,8 +55,8 @@ pub struct Engine {
     pub(super) on_event: OnEvent,
     /// By the chart's digest.
     pub(super) chart_reads: Mutex<HashMap<String, Reads>>,
-    pub(super) promises: Mutex<HashSet<Promise>>,
     pub(super) clusters: Clusters,
+    pub copies: Copies,
     helms: Mutex<HashMap<String, Arc<OnceCell<Result<Helm>>>>>,
     processors: Arc<Semaphore>,
     warned: Mutex<HashSet<String>>,
@@ -66,12 +69,12 @@ impl Engine {
         let slots = 2 * std::thread::available_parallelism().map_or(2, usize::from);
         Self {
             clusters: Clusters::new(&surroundings),
+            copies: Copies::new(&surroundings),
             surroundings,
             options,
             cancel,
             on_event,
             chart_reads: Mutex::default(),
-            promises: Mutex::default(),
             helms: Mutex::default(),
             processors: Arc::new(Semaphore::new(slots)),
             warned: Mutex::default(),
@@ -98,10 +101,17 @@ impl Engine {
         .await
     }
 
-    /// Runs `Verb::{Template, Status, Test, Lint, Unittest}`, with no request of orch's own.
+    /// Runs `Verb::{Status, Test, Lint, Unittest}`, with no request of orch's own.
     pub async fn run_helm(&self, input: &Input, verb: Verb, extra: &[String]) -> Result<Printed> {
-        let chart = input.chart.as_ref().map(|chart| chart.path.as_path());
-        let call = Call { verb, release: &input.id, chart, values: &input.values, settings: &input.settings, extra };
+        let chart = input.chart.as_ref().map(|chart| self.copies.chart(chart)).transpose()?;
+        let call = Call {
+            verb,
+            release: &input.id,
+            chart: chart.as_deref(),
+            values: &input.values,
+            settings: &input.settings,
+            extra,
+        };
         let invocation = self.helm_for(input).await?.prepare(&call, &self.surroundings.in_folder(&input.folder))?;
         self.run(&input.id, verb, invocation, &self.cancel).await
     }
@@ -118,7 +128,9 @@ impl Engine {
             helm.launch = helm.launch.while_busy(slot);
         }
         (self.on_event)(id, Event::Debug(helm.describe()));
-        if self.options.live_output && matches!(verb, Verb::Upgrade | Verb::Uninstall | Verb::Rollback | Verb::Test) {
+        if self.options.live_output
+            && matches!(verb, Verb::Upgrade | Verb::Reinstall | Verb::Uninstall | Verb::Rollback | Verb::Test)
+        {
             let (on_event, id) = (self.on_event.clone(), id.clone());
             helm.launch = helm.launch.on_line(Arc::new(move |line| on_event(&id, Event::Output(line.to_owned()))));
         }
@@ -132,17 +144,63 @@ impl Engine {
         }
     }
 
-    async fn cluster(&self, access: &Access) -> Result<Arc<Cluster>> {
-        self.cancel.unless_stopped(self.clusters.get(access)).await?
+    async fn cluster(&self, destination: &Destination) -> Result<Arc<Cluster>> {
+        self.cancel.unless_stopped(self.clusters.connect(destination)).await?
     }
 
-    pub(super) async fn target<'a>(&'a self, input: &'a Input) -> Result<Target<'a>> {
-        let access = input.access();
-        let (helm, cluster) = futures::join!(self.helm_for(input), self.cluster(&access));
-        let (helm, cluster) = (helm?, cluster?);
-        let mut id = self.resolve_with(&access, &input.id)?;
-        id.namespace = input.settings.argument("--namespace").unwrap_or(id.namespace);
-        Ok(Target { engine: self, input, id, cluster, helm, cancel: self.cancel.clone() })
+    /// Where the kubeconfig leads now.
+    pub fn destination(&self, access: &Access) -> Result<Destination> {
+        self.clusters.destination(access)
+    }
+
+    fn destination_of(&self, input: &Input) -> Result<Destination> {
+        input.destination.clone().map_or_else(|| self.destination(&input.access()), Ok)
+    }
+
+    /// Whether the kubeconfig no longer leads to the release's cluster by its context's name.
+    pub fn is_displaced(&self, input: &Input) -> bool {
+        input.destination.as_ref().is_some_and(|destination| self.clusters.is_displaced(destination))
+    }
+
+    /// `surroundings` in which programs find `destination` first, and whatever else the kubeconfig has behind it.
+    pub fn leading_to(&self, destination: &Destination, surroundings: Surroundings) -> Result<Surroundings> {
+        let own = self.copies.file(destination.kubeconfig().as_bytes())?;
+        let usual = || surroundings.variable("HOME").map(|home| format!("{home}/.kube/config"));
+        let others = surroundings.variable("KUBECONFIG").map(str::to_owned).or_else(usual).unwrap_or_default();
+        Ok(surroundings.with_variable("KUBECONFIG", &format!("{}:{others}", own.display())))
+    }
+
+    pub(super) async fn open<'a>(&'a self, input: &'a Input) -> Result<Release<'a>> {
+        let destination = self.destination_of(input)?;
+        let (helm, cluster) = futures::join!(self.helm_for(input), self.cluster(&destination));
+        Ok(Release {
+            engine: self,
+            input: Cow::Borrowed(input),
+            settings: input.settings.effective(),
+            id: self.target_of(input)?,
+            helm: helm?,
+            cluster: cluster?,
+            cancel: self.cancel.clone(),
+        })
+    }
+
+    /// What a release has deployed, if it is on the cluster at `server`. One that RBAC hides counts as empty.
+    pub async fn deployed_manifest(&self, id: &ReleaseId, server: &str) -> Result<Manifest> {
+        let destination = self.destination(&Access::context(&id.kube_context)).ok();
+        let Some(destination) = destination.filter(|own| own.server() == server) else {
+            return Ok(Manifest::default());
+        };
+        let cluster = self.cluster(&destination).await?;
+        let id = self.resolve(id)?;
+        let Some(records) = &cluster.records else { return Ok(Manifest::default()) };
+
+        let history = match records.listed_history(&id).await {
+            Err(error) if error.is_forbidden() => return Ok(Manifest::default()),
+            listed => listed?,
+        };
+        let Some(base) = history.base() else { return Ok(Manifest::default()) };
+        let record = records.load(&id, base.number).await?;
+        Ok(record.map(|record| record.manifest(&id.namespace)).transpose()?.unwrap_or_default())
     }
 
     /// Lists the records of many releases at once. Errors surface in `plan`.
@@ -152,7 +210,7 @@ impl Engine {
             by_context.entry(id.kube_context).or_default().insert(id.namespace);
         }
         let listings = by_context.into_iter().map(|(context, namespaces)| async move {
-            if let Ok(cluster) = self.cluster(&Access::context(&context)).await
+            if let Ok(cluster) = self.clusters.get(&Access::context(&context)).await
                 && let Some(records) = &cluster.records
             {
                 records.preload(namespaces).await;
@@ -163,32 +221,50 @@ impl Engine {
 
     /// `id` with the kubeconfig's defaults filled in. It needs no request.
     pub fn resolve(&self, id: &ReleaseId) -> Result<ReleaseId> {
-        self.resolve_with(&Access::context(&id.kube_context), id)
+        Ok(filled_in(id, &self.destination(&Access::context(&id.kube_context))?))
     }
 
-    fn resolve_with(&self, access: &Access, id: &ReleaseId) -> Result<ReleaseId> {
-        let (kube_context, default) = self.clusters.defaults(access)?;
-        let namespace = if id.namespace.is_empty() { default } else { id.namespace.clone() };
-        Ok(ReleaseId { kube_context, namespace, name: id.name.clone() })
+    /// The release that helm will mean. It needs no request.
+    pub fn target_of(&self, input: &Input) -> Result<ReleaseId> {
+        let namespace = input.settings.argument("--namespace").unwrap_or_else(|| input.id.namespace.clone());
+        Ok(filled_in(&ReleaseId { namespace, ..input.id.clone() }, &self.destination_of(input)?))
     }
 
-    /// Tells this cluster from any other, for saved plans.
-    pub async fn cluster_identity(&self, context: &str) -> Result<String> {
-        self.cluster(&Access::context(context)).await?.identity().await
+    /// The same with the server's address for the context, and so equal for all spellings of one release.
+    pub fn place_of(&self, input: &Input) -> Result<ReleaseId> {
+        Ok(ReleaseId { kube_context: self.destination_of(input)?.server().to_owned(), ..self.target_of(input)? })
     }
 
-    /// Discovers the cluster's APIs again, and forgets its listed records.
-    pub async fn refresh(&self, context: &str) -> Result<()> {
+    /// Equal for releases that share a connection.
+    pub fn connection_of(&self, input: &Input) -> Result<String> {
+        Ok(self.clusters.connection_key(&self.destination_of(input)?))
+    }
+
+    pub async fn identity_of(&self, input: &Input) -> Result<Identity> {
+        self.cluster(&self.destination_of(input)?).await?.identity().await
+    }
+
+    pub async fn identity_of_context(&self, context: &str) -> Result<Identity> {
+        self.cluster(&self.destination(&Access::context(context))?).await?.identity().await
+    }
+
+    /// Discovers the APIs of the release's cluster again, and forgets its listed records.
+    pub async fn refresh(&self, input: &Input) -> Result<()> {
         self.clusters.forget_failures();
-        let cluster = self.cluster(&Access::context(context)).await?;
+        let cluster = self.cluster(&self.destination_of(input)?).await?;
         cluster.records.iter().for_each(|records| records.forget_listings());
         self.cancel.unless_stopped(cluster.rediscover()).await?.map(drop)
     }
 
-    /// The installed releases that carry `mark`, with context and namespace filled in. Without the right
-    /// to list across the cluster, it warns and looks in `namespaces` only.
-    pub async fn marked_releases(&self, context: &str, mark: &str, namespaces: &[String]) -> Result<Vec<ReleaseId>> {
-        let cluster = self.cluster(&Access::context(context)).await?;
+    /// The installed releases that carry `mark`, each with its newest revision. Without the right to list
+    /// across the cluster, it warns and looks in `namespaces` only.
+    pub async fn marked_releases(
+        &self,
+        context: &str,
+        mark: &str,
+        namespaces: &[String],
+    ) -> Result<Vec<(ReleaseId, Revision)>> {
+        let cluster = self.cluster(&self.destination(&Access::context(context))?).await?;
         let records = cluster.records.as_ref().ok_or_else(|| {
             Diagnostic::new("--prune needs Helm's records in the cluster").hint("it does not work with HELM_DRIVER=sql")
         })?;
@@ -208,8 +284,13 @@ impl Engine {
             }
             listed => listed?,
         };
-        Ok(found.into_iter().map(id).collect())
+        Ok(found.into_iter().map(|(key, latest)| (id(key), latest)).collect())
     }
+}
+
+fn filled_in(id: &ReleaseId, destination: &Destination) -> ReleaseId {
+    let namespace = if id.namespace.is_empty() { destination.default_namespace() } else { &id.namespace };
+    ReleaseId { kube_context: destination.context().to_owned(), namespace: namespace.to_owned(), name: id.name.clone() }
 }
 
 /// Computes on another thread, so that a large manifest holds up no Lease.

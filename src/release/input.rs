@@ -1,18 +1,22 @@
-//! What the engine is told about one release.
+//! All that a release is deployed with. It is captured at one moment, and from then on travels as content.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Tracking;
-use crate::cluster::Access;
+use crate::cluster::{Access, Destination};
 use crate::graph::ReleaseId;
 use crate::helm::{Settings, Values};
 use crate::manifest::DiffOptions;
-use crate::plan::Policy;
+use crate::plan::prune::{NameSources, Naming};
+use crate::plan::{Neighbours, Policy};
+use crate::source::Chart;
 
 #[derive(Clone, Debug, Default)]
 pub struct Input {
     pub id: ReleaseId,
+    /// Its cluster. Absent if the kubeconfig had none for it, and for commands that only render.
+    pub destination: Option<Destination>,
     /// Empty means `helm`.
     pub helm_binary: String,
     /// Where helm runs.
@@ -23,10 +27,12 @@ pub struct Input {
     /// The paths in the values that hold secrets. A list index is its decimal number.
     pub secret_paths: Vec<Vec<String>>,
     pub settings: Settings,
+    /// The user's arguments as written, if `settings` names copies of their files, and a digest of those files.
+    pub argument_files: Option<(Settings, String)>,
     pub policy: Policy,
     pub diff: DiffOptions,
-    /// Any text that says whose release this is, for `--prune`. Only its digest is stored.
-    pub mark: Option<String>,
+    pub mark: Option<ProjectMark>,
+    pub neighbours: Neighbours,
     /// A `preapply` or `presync` hook runs first, and may clear a blocker.
     pub hooks_come_first: bool,
     /// An earlier file declares the same release, and may change it.
@@ -35,7 +41,7 @@ pub struct Input {
 }
 
 impl Input {
-    pub(super) fn access(&self) -> Access {
+    pub fn access(&self) -> Access {
         Access::new(&self.id.kube_context, |flag| self.settings.argument(flag))
     }
 }
@@ -50,13 +56,15 @@ pub struct ChartFiles {
     pub digest: String,
     /// By path within the chart, with subcharts unpacked under `charts/`.
     pub files: Arc<Vec<(String, Arc<[u8]>)>>,
+    /// Its content, if anyone could edit what is at `path`. Helm then gets a copy.
+    pub editable: Option<Arc<Chart>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Intent {
-    /// Upgrade if something changed. `diff` plans with this too.
-    Apply,
-    /// Upgrade in any case.
-    Sync,
-    Uninstall,
+/// Says whose release this is, for `--prune`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProjectMark {
+    /// Any text. Only its digest is stored.
+    pub project: String,
+    pub naming: Naming,
+    pub sources: NameSources,
 }

@@ -1,5 +1,7 @@
 //! Takes a release's Lease, keeps it alive, and waits for whoever else is at work.
 
+use std::borrow::Cow;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,8 +9,9 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::target::{Patience, Target};
-use super::{Action, Engine, Input, Intent, ReleasePlan};
+use super::handle::Release;
+use super::patience::Patience;
+use super::{Action, Engine, Input, ReleasePlan};
 use crate::cluster::{ApiError, Cluster, LEASE_DURATION, Lease, locked};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
@@ -21,16 +24,25 @@ const STOP_AFTER: Duration = Duration::from_secs(13);
 const KILL_GRACE: Duration = Duration::from_secs(4);
 const _: () = assert!(STOP_AFTER.as_secs() + KILL_GRACE.as_secs() < LEASE_DURATION.as_secs());
 
-/// The right to change one release.
-pub struct Guard {
+/// A release together with the right to change it. Its `cancel` also stops when the Lease is lost.
+pub struct LockedRelease<'a> {
+    release: Release<'a>,
     shared: Arc<Shared>,
     renewal: JoinHandle<()>,
+}
+
+impl<'a> Deref for LockedRelease<'a> {
+    type Target = Release<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.release
+    }
 }
 
 struct Shared {
     cluster: Arc<Cluster>,
     release: ReleaseId,
-    /// Differs for each guard, so that two tasks of one run exclude each other too.
+    /// Differs for each lock, so that two tasks of one run exclude each other too.
     run: String,
     holder: String,
     cancel: Cancel,
@@ -52,20 +64,20 @@ struct Held {
 
 impl Engine {
     /// Takes the release's Lease, and waits for whoever is changing it.
-    pub async fn lock(&self, input: &Input, plan: &ReleasePlan) -> Result<Guard> {
-        let (target, basis) = (self.target_of(input, plan).await?, plan.basis()?);
-        // Claiming the expected revision at once saves a write.
-        let expected = matches!(plan.action, Action::Install | Action::Upgrade).then(|| basis.history.next_number());
-        target.lock(if basis.intent == Intent::Uninstall { Goal::Absent } else { Goal::Present }, expected).await
+    pub async fn lock<'a>(&'a self, input: &'a Input, plan: &ReleasePlan) -> Result<LockedRelease<'a>> {
+        self.open(input).await?.lock(plan.basis.intent.goal(), plan.expected_revision()).await
     }
 }
 
-impl Target<'_> {
-    pub fn upgrade_operation(&self) -> Operation {
-        if self.input.settings.rolls_back() { Operation::AtomicUpgrade } else { Operation::Upgrade }
+impl ReleasePlan {
+    /// Claiming it together with the Lease saves a write.
+    pub(super) fn expected_revision(&self) -> Option<u32> {
+        matches!(self.action, Action::Install | Action::Upgrade).then(|| self.basis.observed.history.next_number())
     }
+}
 
-    pub async fn lock(&self, goal: Goal, expected: Option<u32>) -> Result<Guard> {
+impl<'a> Release<'a> {
+    pub async fn lock(mut self, goal: Goal, expected: Option<u32>) -> Result<LockedRelease<'a>> {
         let run = format!("{:016x}", rand::random::<u64>());
         let shared = Arc::new(Shared {
             cluster: self.cluster.clone(),
@@ -79,35 +91,40 @@ impl Target<'_> {
             sight: Mutex::default(),
             settled: AtomicBool::new(false),
         });
-        let guard = Guard { renewal: tokio::spawn(keep_alive(shared.clone())), shared };
-        match self.take_turn(&guard, goal, expected).await {
-            Ok(()) => Ok(guard),
+        self.cancel = shared.cancel.clone();
+        let locked = LockedRelease { release: self, renewal: tokio::spawn(keep_alive(shared.clone())), shared };
+        match locked.await_turn(goal, expected).await {
+            Ok(()) => Ok(locked),
             Err(error) => {
-                guard.release().await;
+                locked.free().await;
                 Err(error)
             }
         }
     }
+}
 
+impl LockedRelease<'_> {
     /// Returns once the Lease is ours, if it can be had, and no helm is at work on the release.
-    pub async fn take_turn(&self, guard: &Guard, goal: Goal, expected: Option<u32>) -> Result<()> {
-        let (policy, shared) = (self.policy(), &guard.shared);
+    pub(super) async fn await_turn(&self, goal: Goal, expected: Option<u32>) -> Result<()> {
+        let policy = &self.input.policy;
+        let shared = &self.shared;
         let mut patience = self.patience(policy.lock_timeout());
-        if !self.is_rehearsal() && shared.held.lock().await.is_none() {
+        if !self.settings.is_dry_run && shared.held.lock().await.is_none() {
             self.take_lease(shared, expected, &mut patience).await?;
         }
-        let desired = Desired { goal, timeout: self.input.settings.patience(), chart_hook_comes_first: false };
+
+        let desired = Desired { goal, timeout: self.settings.timeout };
         loop {
-            let mut history = guard.cancel().unless_stopped(self.history()).await??;
+            let mut history = self.cancel.unless_stopped(self.history()).await??;
             if history.latest().is_some_and(|latest| latest.status.is_unfinished()) {
                 // The helm that we wait for may just be deleting the record. A corrupt one is reported later.
                 let _ = self.load_latest(&mut history).await;
             }
             let claim = shared.held.lock().await.as_ref().and_then(|held| held.claim.clone());
-            let observed = Observed { history, lock: LeaseState { holder: None, claim }, ..Observed::default() };
-            guard.saw(&observed.history);
-            let Step::Wait(who) = next_step(&desired, &observed, &policy, self.cluster.now()) else {
-                *locked(&shared.sight) = (observed.history, observed.lock);
+            let observed = Observed { history, lease: LeaseState { holder: None, claim }, ..Observed::default() };
+            self.saw(&observed.history);
+            let Step::Wait(who) = next_step(&desired, &observed, policy, self.cluster.now()) else {
+                *locked(&shared.sight) = (observed.history, observed.lease);
                 return Ok(());
             };
             self.wait_for(
@@ -121,12 +138,13 @@ impl Target<'_> {
 
     async fn wait_for(&self, who: &str, patience: &mut Patience<'_>, hint: &str) -> Result<()> {
         let gave_up =
-            || Diagnostic::new(format!("gave up after {}: {who}", span(self.policy().lock_timeout()))).hint(hint);
+            || Diagnostic::new(format!("gave up after {}: {who}", span(self.input.policy.lock_timeout()))).hint(hint);
         if patience.wait(who).await? { Ok(()) } else { Err(gave_up()) }
     }
 
     async fn take_lease(&self, shared: &Shared, expected: Option<u32>, patience: &mut Patience<'_>) -> Result<()> {
-        let own_claim = expected.map(|revision| shared.claim(revision, self.upgrade_operation()));
+        let operation = if self.settings.rolls_back { Operation::AtomicUpgrade } else { Operation::Upgrade };
+        let own_claim = expected.map(|revision| shared.claim(revision, operation));
         let mut previous: Option<Lease> = None;
         shared.awaits_namespace.store(false, Ordering::Relaxed);
         loop {
@@ -246,14 +264,19 @@ async fn keep_alive(shared: Arc<Shared>) {
     shared.cancel.kill();
 }
 
-impl Guard {
+impl LockedRelease<'_> {
+    /// Goes on with another input of the same release on the same cluster.
+    pub fn use_input(&mut self, input: Input) {
+        self.release.input = Cow::Owned(input);
+    }
+
     /// Stops with the run, and when the Lease is lost. Run the release's hooks under it.
     pub fn cancel(&self) -> &Cancel {
         &self.shared.cancel
     }
 
     /// Frees the Lease. It stays, with its claim, for as long as it explains an unfinished record.
-    pub async fn release(self) {
+    pub async fn free(self) {
         let shared = &self.shared;
         let freeing = async {
             let Some(Held { lease, claim, .. }) = shared.held.lock().await.take() else { return };
@@ -279,8 +302,12 @@ impl Guard {
         self.shared.settled.store(!is_unfinished, Ordering::Relaxed);
     }
 
-    pub(super) fn awaits_namespace(&self) -> bool {
-        self.shared.awaits_namespace.load(Ordering::Relaxed)
+    /// What taking the Lease has shown of the release's namespace.
+    pub(super) async fn has_namespace(&self) -> Option<bool> {
+        if self.shared.awaits_namespace.load(Ordering::Relaxed) {
+            return Some(false);
+        }
+        self.shared.held.lock().await.is_some().then_some(true)
     }
 
     /// Says on the Lease what helm is about to do.
@@ -305,7 +332,7 @@ impl Guard {
     }
 }
 
-impl Drop for Guard {
+impl Drop for LockedRelease<'_> {
     fn drop(&mut self) {
         self.renewal.abort();
     }

@@ -1,37 +1,49 @@
 //! Notes on a release's records what later runs need not find out again.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use std::collections::BTreeSet;
+use futures::future::try_join_all;
+use serde_json::{Value as Json, json};
 
-use serde_json::json;
-
-use super::sweep::Leftovers;
-use super::target::Target;
-use super::{Engine, Input, Intent, ReleasePlan};
-use crate::cluster::{ApiError, marks};
-use crate::diagnostic::Diagnostic;
-use crate::plan::{History, Revision};
+use super::handle::Release;
+use super::{Engine, Input, ReleasePlan};
+use crate::cluster::{ApiError, Write, marks};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::manifest::ObjectRef;
+use crate::plan::deletion::ORIGIN;
+use crate::plan::prune::Authorship;
+use crate::plan::{Goal, History, Revision};
 
 impl Engine {
-    /// Writes the fingerprint and the mark of a release that has no work, unless they stand already.
+    /// Writes the fingerprint and the marks of a release that has no work, unless they stand already.
     pub async fn stamp(&self, input: &Input, plan: &ReleasePlan) {
-        if let (false, Ok(basis)) = (plan.has_work(), plan.basis())
-            && basis.intent != Intent::Uninstall
-            && let Ok(target) = self.target_of(input, plan).await
+        let basis = &plan.basis;
+        if !plan.has_work()
+            && basis.intent.goal() == Goal::Present
+            && let Ok(release) = self.open(input).await
         {
-            target.stamp(&basis.history, &basis.leftovers, basis.fingerprint.as_deref()).await;
+            release.stamp(&basis.observed.history, basis.searched.as_deref(), basis.fingerprint.as_deref()).await;
         }
     }
 }
 
-impl Target<'_> {
-    pub fn mark(&self) -> Option<String> {
-        self.input.mark.as_deref().map(marks::short_digest)
+impl Release<'_> {
+    fn project(&self) -> Option<String> {
+        self.input.mark.as_ref().map(|mark| marks::short_digest(&mark.project))
+    }
+
+    fn naming_label(&self, revision: u32) -> Option<String> {
+        self.input.mark.as_ref().map(|mark| format!("{}.{revision}", mark.naming))
+    }
+
+    fn authorship(&self) -> Option<Authorship> {
+        let mark = self.input.mark.as_ref()?;
+        Some(Authorship::Named(mark.naming, mark.naming.is_computed.then(|| mark.sources.clone())))
     }
 
     /// The saved plan that is being applied, as records name it.
-    pub fn saved_plan(&self) -> Option<String> {
+    fn saved_plan(&self) -> Option<String> {
         self.engine.options.saved_plan.as_deref().map(marks::short_digest)
     }
 
@@ -39,19 +51,65 @@ impl Target<'_> {
         revision.saved_plan.is_some() && revision.saved_plan == self.saved_plan()
     }
 
-    /// A rollback takes no labels, and the saved plan must not mistake its own for someone else's change.
-    pub async fn own_up_to(&self, rollback: &Revision) {
-        if let (Some(plan), Some(records)) = (self.saved_plan(), &self.cluster.records) {
-            let labels = json!({marks::PLAN: format!("{plan}.{}", rollback.number)});
-            let marking = records.patch(&self.id, rollback, json!({"metadata": {"labels": labels}}));
-            // Without the mark, the plan is refused as stale.
-            let _ = tokio::time::timeout(Duration::from_secs(2), marking).await;
+    /// The flags by which helm marks the revision that follows `history`.
+    pub fn label_flags(&self, history: &History, run: &str, is_to_be_compared: bool) -> Vec<String> {
+        if self.cluster.records.is_none() {
+            return Vec::new();
         }
+        let revision = history.next_number();
+        // A release that has moved out of a project must not be pruned by it.
+        let was_marked = history.is_installed() && history.latest().is_some_and(|latest| latest.mark.is_some());
+        let labels = [
+            (marks::RUN, Some(format!("{run}.{revision}"))),
+            (marks::PLAN, self.saved_plan().map(|plan| format!("{plan}.{revision}"))),
+            (marks::PROJECT, self.project().or(was_marked.then(|| "null".to_owned()))),
+            (marks::NAMING, self.naming_label(revision)),
+            (marks::UNCOMPARED, is_to_be_compared.then(|| format!("true.{revision}"))),
+        ];
+        labels.into_iter().filter_map(|(name, value)| Some(format!("--labels={name}={}", value?))).collect()
     }
 
-    /// The release is deployed either way, so a failure is only a warning.
-    pub async fn stamp(&self, history: &History, leftovers: &Leftovers, fingerprint: Option<&str>) {
-        match self.cancel.unless_stopped(self.write_stamps(history, leftovers, fingerprint)).await {
+    /// A rollback takes no labels, and neither a saved plan nor `--prune` must take it for someone else's change.
+    pub async fn own_up_to(&self, rollback: &Revision) {
+        let Some(records) = self.cluster.records.as_ref().filter(|_| !self.settings.is_dry_run) else { return };
+        let mut metadata = self.project_marks(rollback.number);
+        if let Some(plan) = self.saved_plan() {
+            metadata["labels"][marks::PLAN] = format!("{plan}.{}", rollback.number).into();
+        }
+        // Without the marks, the plan is refused as stale and the release is not pruned.
+        let marking = records.patch(&self.id, rollback, json!({"metadata": metadata}));
+        let _ = tokio::time::timeout(Duration::from_secs(2), marking).await;
+    }
+
+    fn project_marks(&self, revision: u32) -> Json {
+        let sources = self.input.mark.as_ref().filter(|mark| mark.naming.is_computed);
+        json!({
+            "labels": {marks::PROJECT: self.project(), marks::NAMING: self.naming_label(revision)},
+            "annotations": {marks::NAME_SOURCES: sources.map(|mark| json!(mark.sources).to_string())},
+        })
+    }
+
+    /// Notes on objects whether the release created them. An object that may not be marked is one that helm may
+    /// not change either.
+    pub async fn mark_origins(&self, origins: &[(ObjectRef, String)]) -> Result<()> {
+        let mark = async |(object, origin): &(ObjectRef, String)| {
+            let patch = json!({"metadata": {"annotations": {ORIGIN: origin}}});
+            match self.cluster.write(&self.locate(object)?, Write::OwnMergePatch, &patch).await {
+                Err(error) if !matches!(error.code, 400 | 403 | 404 | 422) => Err(Diagnostic::from(error)),
+                _ => Ok(()),
+            }
+        };
+        let mut marking = Vec::new();
+        for origin in origins.iter().filter(|_| !self.settings.is_dry_run) {
+            marking.push(mark(origin));
+        }
+        try_join_all(marking).await.map(drop)
+    }
+
+    /// `searched` names the failed revisions whose leftovers are dealt with. The release is deployed either way, so
+    /// a failure is only a warning.
+    pub async fn stamp(&self, history: &History, searched: Option<&[u32]>, fingerprint: Option<&str>) {
+        match self.cancel.unless_stopped(self.write_stamps(history, searched.unwrap_or_default(), fingerprint)).await {
             // Whoever changed the record meanwhile has the say.
             Ok(Err(error)) if !error.is_conflict() && !error.is_not_found() => {
                 self.warn_for_cluster(
@@ -65,25 +123,32 @@ impl Target<'_> {
     async fn write_stamps(
         &self,
         history: &History,
-        leftovers: &Leftovers,
+        searched: &[u32],
         fingerprint: Option<&str>,
     ) -> Result<(), ApiError> {
-        let (Some(records), Some(latest), false) = (&self.cluster.records, history.latest(), self.is_rehearsal())
+        let (Some(records), Some(latest), false) = (&self.cluster.records, history.latest(), self.settings.is_dry_run)
         else {
             return Ok(());
         };
-        let searched = history.unswept().into_iter().filter(|failed| leftovers.searched.contains(&failed.number));
-        for failed in searched.filter(|_| !leftovers.incomplete).collect::<Vec<_>>() {
-            records.patch(&self.id, failed, json!({"metadata": {"annotations": {marks::SWEPT: "true"}}})).await?;
+        for failed in history.unswept() {
+            if searched.contains(&failed.number) {
+                records.patch(&self.id, failed, json!({"metadata": {"annotations": {marks::SWEPT: "true"}}})).await?;
+            }
         }
+
         let sealed = fingerprint.map(|fingerprint| latest.seal(fingerprint)).or(latest.fingerprint.clone());
         let paths = more_secret_paths(&latest.secret_paths, &self.input.secret_paths);
-        if !latest.is_healthy() || sealed == latest.fingerprint && self.mark() == latest.mark && paths.is_none() {
+        let is_marked = self.project() == latest.mark && self.authorship().is_none_or(|own| own == latest.authorship);
+        if !latest.is_healthy() || sealed == latest.fingerprint && is_marked && paths.is_none() && !latest.uncompared {
             return Ok(());
         }
-        let mut metadata =
-            json!({"labels": {marks::PROJECT: self.mark()}, "annotations": {marks::FINGERPRINT: sealed}});
-        paths.into_iter().for_each(|paths| metadata["annotations"][marks::SECRET_PATHS] = paths.into());
+
+        let mut metadata = self.project_marks(latest.number);
+        metadata["labels"][marks::UNCOMPARED] = Json::Null;
+        metadata["annotations"][marks::FINGERPRINT] = sealed.into();
+        if let Some(paths) = paths {
+            metadata["annotations"][marks::SECRET_PATHS] = paths.into();
+        }
         records.patch(&self.id, latest, json!({"metadata": metadata})).await
     }
 }

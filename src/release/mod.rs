@@ -1,30 +1,25 @@
-//! One release and its cluster: plan, lock, repair, run helm, verify.
+//! One release and its cluster.
 //!
-//! A release that has work goes through `plan`, `lock`, `look_again`, `execute`, `verify` and `Guard::release`.
-//! One that has none needs only `plan` and `stamp`.
+//! A `Release` reads, makes dry runs and writes orch's own marks. Taking its Lease gives a `LockedRelease`, the
+//! only type that deletes, edits Helm's records or lets helm change anything. `observe` fetches and never judges,
+//! and `change` takes the steps that `crate::plan` chooses.
 
-mod crds;
+mod change;
+mod copies;
 mod engine;
-mod execute;
-mod explain;
+mod handle;
 mod input;
 mod lease;
 mod marks;
+mod observe;
+mod patience;
 mod plan;
-mod probe;
 mod render;
-mod repair;
-mod rollback;
-mod survey;
-mod sweep;
-mod target;
-mod track;
-mod transfer;
 mod verify;
 
+pub use change::Executed;
 pub use engine::{Engine, Event, Options};
-pub use execute::Executed;
-pub use input::{ChartFiles, Input, Intent};
-pub use lease::Guard;
+pub use input::{ChartFiles, Input, ProjectMark};
+pub use lease::LockedRelease;
 pub use plan::{Action, ReleasePlan};
-pub use track::Tracking;
+pub use verify::Tracking;

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::handle::Release;
+use super::observe::{Departure, Observation, Question, Stage};
 use super::render::{Digest, Render};
-use super::survey::{Question, Survey};
-use super::sweep::Leftovers;
-use super::target::Target;
-use super::{Engine, Guard, Input, Intent};
+use super::{Engine, Input, LockedRelease};
 use crate::cluster::Cluster;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{Object, ObjectDiff, ObjectRef, Owner};
-use crate::plan::{Consent, History, LeaseState, Revision, Step, Trouble, forecast};
+use crate::diagnostic::Result;
+use crate::manifest::{Manifest, ObjectDiff, ObjectRef, Owner};
+use crate::plan::{
+    Ahead, Desired, Effects, Goal, HelmStep, History, Intent, LeaseState, Observed, Policy, Problem, Revision, Trouble,
+    forecast, transfers,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -20,30 +23,24 @@ pub enum Action {
     Install,
     Upgrade,
     Uninstall,
+    Rollback,
     #[default]
     None,
 }
 
-impl Action {
-    pub(super) fn of(step: Option<&Step>) -> Self {
+impl From<Option<HelmStep>> for Action {
+    fn from(step: Option<HelmStep>) -> Self {
         match step {
-            Some(Step::Install) => Self::Install,
-            Some(Step::Upgrade) => Self::Upgrade,
-            Some(Step::Uninstall) => Self::Uninstall,
-            _ => Self::None,
+            Some(HelmStep::Install) => Self::Install,
+            Some(HelmStep::Upgrade) => Self::Upgrade,
+            Some(HelmStep::Uninstall) => Self::Uninstall,
+            Some(HelmStep::Rollback(_)) => Self::Rollback,
+            None => Self::None,
         }
     }
 }
 
-/// Trouble that stops the release.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Blocker {
-    /// What is wrong and what to do, with the `--allow` flag if there is one.
-    pub message: String,
-    trouble: Trouble,
-}
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct ReleasePlan {
     pub action: Action,
     /// The newest revision, if the release has any.
@@ -56,11 +53,14 @@ pub struct ReleasePlan {
     pub old_version: Option<String>,
     pub diffs: Vec<ObjectDiff>,
     pub repairs: Vec<String>,
-    pub blockers: Vec<Blocker>,
+    /// What is wrong and what to do, with the `--allow` flag if there is one.
+    pub blockers: Vec<String>,
+    /// Each piece of data that goes.
+    pub deletes: Vec<String>,
     pub notices: Vec<String>,
     /// A digest of chart, values and flags, the same on every machine.
     pub inputs: String,
-    pub(super) basis: Option<Box<Basis>>,
+    pub(super) basis: Box<Basis>,
 }
 
 /// What the plan was made from.
@@ -68,259 +68,243 @@ pub struct ReleasePlan {
 pub struct Basis {
     pub intent: Intent,
     pub digest: Digest,
-    pub history: History,
+    pub observed: Observed,
     /// Kept only if there is work to do.
     pub render: Option<Arc<Render>>,
     /// What the deployed revision has earned, if it is unchanged.
     pub fingerprint: Option<String>,
-    pub leftovers: Leftovers,
+    /// The failed revisions whose leftovers are known.
+    pub searched: Option<Vec<u32>>,
+    desired: Desired,
+    policy: Policy,
+    /// What the release itself knows to come first.
+    ahead: Ahead,
+    notices: Vec<String>,
+    judged_at: Timestamp,
     cluster: Arc<Cluster>,
     apis: String,
     reads_cluster: bool,
-    drops: Vec<ObjectRef>,
-    /// The objects that are new to the release, and that it may not take from another.
-    adds: Vec<ObjectRef>,
     owner: Owner,
-    /// The group and kind of each CRD.
-    brings: Vec<(String, String)>,
+    effects: Effects,
+    departures: Vec<Departure>,
 }
 
 impl ReleasePlan {
     /// When the newest revision was last changed.
-    pub fn changed_at(&self) -> Option<jiff::Timestamp> {
-        Some(self.basis.as_ref()?.history.latest()?.changed)
+    pub fn changed_at(&self) -> Option<Timestamp> {
+        Some(self.basis.observed.history.latest()?.changed)
     }
 
-    /// Whether the release needs `lock` and `execute`. Repairs can be due without an action.
+    /// Whether the release needs its Lease. Repairs can be due without an action.
     pub fn has_work(&self) -> bool {
         self.action != Action::None || !self.repairs.is_empty() || !self.blockers.is_empty()
     }
 
-    /// Turns into notices the blockers that releases which run earlier will clear, by dropping an object
-    /// or bringing a CRD. It costs nothing for a plan without blockers.
-    pub fn reconsider<'a>(&mut self, earlier: impl IntoIterator<Item = &'a ReleasePlan>) {
-        let Some(own) = self.basis.as_ref().filter(|_| !self.blockers.is_empty()) else { return };
-        let earlier = earlier.into_iter().filter(|plan| plan.has_work()).filter_map(|plan| plan.basis.as_ref());
-        for other in earlier.filter(|other| other.cluster.server == own.cluster.server) {
-            let cleared = |blocker: &mut Blocker| match &blocker.trouble {
-                Trouble::UnknownKind { object, .. } => other.brings.iter().any(|(group, kind)| object.is(group, kind)),
-                trouble => trouble.object().is_some_and(|object| other.drops.contains(object)),
-            };
-            let notice = |blocker: Blocker| match blocker.trouble {
-                Trouble::UnknownKind { object, .. } => {
-                    format!("{object} is not validated: an earlier release brings its CRD")
-                }
-                trouble => format!("{trouble}, but an earlier release drops it"),
-            };
-            self.notices.extend(self.blockers.extract_if(.., cleared).map(notice));
+    /// The address of its cluster.
+    pub fn server(&self) -> &str {
+        &self.basis.cluster.server
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.basis.owner
+    }
+
+    pub fn effects(&self) -> &Effects {
+        &self.basis.effects
+    }
+
+    pub fn departures(&self) -> &[Departure] {
+        &self.basis.departures
+    }
+
+    /// What it will deploy, if it has work and its chart renders.
+    pub fn manifest(&self) -> Option<&Arc<Manifest>> {
+        self.basis.render.as_ref().map(|render| &render.manifest)
+    }
+
+    /// Whether its chart asks the cluster, and so may come out differently after earlier changes.
+    pub fn reads_cluster(&self) -> bool {
+        self.basis.render.as_ref().is_some_and(|render| render.reads.cluster || render.reads.capabilities)
+    }
+
+    /// The objects that it will take from other releases, each with its owner.
+    pub fn transfers(&self) -> Vec<(&ObjectRef, &Owner)> {
+        transfers(&self.basis.observed.troubles, &self.basis.policy)
+    }
+
+    /// Whether what runs before it could make any difference to the plan.
+    pub fn has_troubles(&self) -> bool {
+        !self.basis.observed.troubles.is_empty()
+    }
+
+    /// Gives each trouble its verdict, knowing what runs earlier. It reads nothing.
+    pub fn judge(&mut self, mut ahead: Ahead) {
+        let basis = &self.basis;
+        ahead.hooks |= basis.ahead.hooks;
+        ahead.unvalidated |= basis.ahead.unvalidated;
+
+        let forecast = forecast(&basis.desired, basis.observed.clone(), &basis.policy, &ahead, basis.judged_at);
+        for (trouble, verdict) in &forecast.remarks {
+            tracing::debug!("{}: verdict {verdict:?} for: {trouble}", basis.owner);
         }
-    }
-
-    /// Whether it deploys something that may register kinds by itself: a workload, or work for an operator.
-    pub fn may_register_kinds(&self) -> bool {
-        let renders = self.basis.iter().filter_map(|basis| basis.render.as_ref());
-        let mut objects = renders.flat_map(|render| render.manifest.objects.iter().chain(&render.manifest.hooks));
-        objects.any(|object| !object.id.is_built_in() || object.body.pointer("/spec/template").is_some())
-    }
-
-    /// Turns into notices the blockers about custom kinds that are not served yet.
-    pub fn put_off_unknown_kinds(&mut self) {
-        let is_unknown = |blocker: &mut Blocker| matches!(&blocker.trouble, Trouble::UnknownKind { object, .. } if !object.is_built_in());
-        self.notices.extend(self.blockers.extract_if(.., is_unknown).map(|blocker| put_off(&blocker.trouble)));
-    }
-
-    /// The objects that are new to the release, each with its cluster.
-    pub fn adds(&self) -> impl Iterator<Item = (&str, &ObjectRef)> {
-        self.basis.iter().flat_map(|basis| basis.adds.iter().map(|object| (&*basis.cluster.server, object)))
-    }
-
-    /// Notes that `earlier` will have made `object` by the time that this release wants to.
-    pub fn collide(&mut self, earlier: &ReleasePlan, object: &ObjectRef) {
-        let (Some(own), Some(other)) = (&self.basis, &earlier.basis) else { return };
-        // Once the object exists, a chart that asks the cluster may leave it out.
-        if own.render.as_ref().is_some_and(|render| render.reads.cluster || render.reads.capabilities) {
-            return;
+        for trouble in &forecast.blockers {
+            tracing::debug!("{}: verdict Block for: {trouble}", basis.owner);
         }
-        if own.owner != other.owner && self.blockers.iter().all(|blocker| blocker.trouble.object() != Some(object)) {
-            let message = format!(
-                "{object} is also created by release {}; drop it from one chart, or --allow transfer moves it here",
-                other.owner
-            );
-            let trouble = Trouble::Foreign { object: object.clone(), owner: other.owner.clone() };
-            self.blockers.push(Blocker { message, trouble });
-        }
+        self.repairs = forecast.repairs();
+        self.blockers = forecast.blockers.iter().map(Trouble::with_advice).collect();
+        self.deletes = forecast.deletes();
+        self.notices = [basis.notices.clone(), forecast.notices()].concat();
     }
 
-    pub(super) fn basis(&self) -> Result<&Basis> {
-        self.basis.as_deref().ok_or_else(|| Diagnostic::new("the release has not been planned"))
+    /// Whether the plan's dry runs leave no doubt about the objects that are new.
+    pub(super) fn vouches_for_new_objects(&self) -> bool {
+        let is_doubt =
+            |trouble: &Trouble| matches!(trouble.problem, Problem::Refused { .. } | Problem::UnknownKind { .. });
+        self.basis.render.is_some() && !self.basis.observed.troubles.iter().any(is_doubt)
     }
-}
-
-fn put_off(unknown_kind: &Trouble) -> String {
-    format!("{unknown_kind} yet; it is judged at its turn")
 }
 
 impl Engine {
-    /// Writes nothing. The error is `volatile` if a chart that calls `lookup` does not render.
+    /// Writes nothing. The error is `volatile` if earlier changes may cure it.
     pub async fn plan(&self, input: &Input, intent: Intent) -> Result<ReleasePlan> {
         let planning = async {
-            let target = self.target(input).await?;
-            let history = match &target.cluster.records {
-                Some(records) => records.listed_history(&target.id).await?,
-                None => target.history().await?,
+            let release = self.open(input).await?;
+            let history = match &release.cluster.records {
+                Some(records) => records.listed_history(&release.id).await?,
+                None => release.history().await?,
             };
-            // Without the right to read it, the record's age decides.
-            let is_unfinished = history.latest().is_some_and(|latest| latest.status.is_unfinished());
-            let lease = if is_unfinished { target.cluster.lease(&target.id).await.ok().flatten() } else { None };
-            let lock = lease.map(|lease| lease.lock(target.cluster.now())).unwrap_or_default();
-            target.plan(intent, history, lock, None).await
+            let lease = release.lease_state(&history).await?;
+            release.plan(intent, history, lease, None).await
         };
         self.cancel.unless_stopped(planning).await?
     }
 
-    /// `plan` if nothing has moved, else a new one. Go on to `execute` if it `has_work`, even with blockers.
-    pub async fn look_again(&self, input: &Input, plan: ReleasePlan, guard: &Guard) -> Result<ReleasePlan> {
-        let (target, basis) = (self.target_of(input, &plan).await?, plan.basis()?);
-        let (history, lock) = guard.sight();
-        let identity = |latest: &Revision| (latest.uid.clone(), latest.status);
-        let same_record = history.latest().map(identity) == basis.history.latest().map(identity);
-        // A render that is out of date may now equal what is deployed.
-        let is_stale =
-            basis.render.as_ref().is_some_and(|render| !render.still_holds(render.as_upgrade, &target.cluster.apis()));
-        if same_record && !(is_stale && basis.intent == Intent::Apply && plan.action == Action::Upgrade) {
-            return Ok(plan);
-        }
-        guard.cancel().unless_stopped(target.plan(basis.intent, history, lock, basis.render.clone())).await?
-    }
-
     /// Whether the chart calls `lookup`, or the cluster's APIs have changed since `plan`. Call `refresh` first.
     pub fn is_outdated(&self, plan: &ReleasePlan) -> bool {
-        plan.basis.as_ref().is_none_or(|basis| basis.reads_cluster || basis.apis != basis.cluster.apis().digest)
-    }
-
-    /// Whether the kubeconfig has changed for the release since `plan`, as it does when a hook makes a cluster.
-    pub fn is_rerouted(&self, input: &Input, plan: &ReleasePlan) -> bool {
-        plan.basis.as_ref().is_some_and(|basis| !self.clusters.leads_to(&input.access(), &basis.cluster))
-    }
-
-    /// The kubeconfig may have got new credentials since the plan, but it must still mean the same cluster.
-    pub(super) async fn target_of<'a>(&'a self, input: &'a Input, plan: &ReleasePlan) -> Result<Target<'a>> {
-        let (target, planned) = (self.target(input).await?, &plan.basis()?.cluster);
-        if target.cluster.context != planned.context {
-            let (before, now) = (&planned.context, &target.cluster.context);
-            let message = format!("the release was planned for context `{before}`, and the current one is now `{now}`");
-            return Err(Diagnostic::new(message).hint("name the cluster with `kubeContext` or --kube-context"));
-        }
-        Ok(target)
+        plan.basis.reads_cluster || plan.basis.apis != plan.basis.cluster.apis().digest
     }
 }
 
-impl Target<'_> {
-    pub fn is_current(&self, digest: &Digest, history: &History) -> bool {
-        let matches = |latest: &Revision| latest.is_current(&self.fingerprint(digest));
-        digest.complete && !self.engine.options.no_cache && history.latest().is_some_and(matches)
+impl LockedRelease<'_> {
+    /// `plan` if nothing has moved, else a new one. Go on to `execute` if it `has_work`, even with blockers.
+    pub async fn look_again(&self, plan: ReleasePlan) -> Result<ReleasePlan> {
+        let basis = &plan.basis;
+        let (history, lease) = self.sight();
+        let identity = |latest: &Revision| (latest.uid.clone(), latest.status);
+        let same_record = history.latest().map(identity) == basis.observed.history.latest().map(identity);
+        // A render that is out of date may now equal what is deployed.
+        let is_stale = |render: &Arc<Render>| !render.still_holds(render.as_upgrade, &self.cluster.apis());
+        let may_be_idle = basis.intent == Intent::Apply && plan.action == Action::Upgrade;
+        if same_record && !(may_be_idle && basis.render.as_ref().is_some_and(is_stale)) {
+            return Ok(plan);
+        }
+
+        tracing::debug!("{}: planning again, as its records or what its chart reads may have changed", self.id);
+        self.cancel.unless_stopped(self.plan(basis.intent, history, lease, basis.render.clone())).await?
+    }
+
+    /// For an input that has changed since `plan`, whose upgrade is under way and is made in any case.
+    pub async fn plan_upgrade_anew(&self) -> Result<ReleasePlan> {
+        let (history, lease) = self.sight();
+        self.cancel.unless_stopped(self.plan(Intent::Sync, history, lease, None)).await?
+    }
+}
+
+impl Release<'_> {
+    /// It matters only for an unfinished record. Without the right to read it, the record's age decides.
+    async fn lease_state(&self, history: &History) -> Result<LeaseState> {
+        if !history.latest().is_some_and(|latest| latest.status.is_unfinished()) {
+            return Ok(LeaseState::default());
+        }
+        match self.cluster.lease(&self.id).await {
+            Ok(lease) => Ok(lease.map(|lease| lease.lock(self.cluster.now())).unwrap_or_default()),
+            Err(error) if error.is_forbidden() => Ok(LeaseState::default()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     async fn plan(
         &self,
         intent: Intent,
         history: History,
-        lock: LeaseState,
+        lease: LeaseState,
         render: Option<Arc<Render>>,
     ) -> Result<ReleasePlan> {
-        let digest = if intent == Intent::Uninstall { Digest::default() } else { self.digest()? };
-        let apis = self.cluster.apis();
-        let mut plan = ReleasePlan {
-            revision: history.latest().map(|latest| latest.number),
-            record_uid: history.latest().map(|latest| latest.uid.clone()),
-            made_by_saved_plan: history.latest().is_some_and(|latest| self.is_by_saved_plan(latest)),
-            inputs: digest.inputs.clone(),
-            ..ReleasePlan::default()
-        };
-        let mut basis = Basis {
-            intent,
-            digest,
-            history,
-            render: None,
-            fingerprint: None,
-            leftovers: Leftovers::default(),
-            cluster: self.cluster.clone(),
-            apis: apis.digest.clone(),
-            reads_cluster: false,
-            drops: Vec::new(),
-            adds: Vec::new(),
-            owner: self.owner(),
-            brings: Vec::new(),
-        };
-        if intent != Intent::Apply || self.engine.options.drift || !self.is_current(&basis.digest, &basis.history) {
-            let question = Question {
-                intent,
-                digest: &basis.digest,
-                history: basis.history.clone(),
-                lock,
-                render,
-                at_turn: false,
-            };
-            let survey = self.survey(question).await?;
-            self.describe(&survey, &mut plan);
-            self.announce_transfers(&survey);
-            if let Some(render) = &survey.render {
-                let all = render.manifest.crds.iter().chain(&render.manifest.objects).chain(&render.manifest.hooks);
-                basis.brings =
-                    all.filter_map(Object::defines).map(|(group, kind)| (group.into(), kind.into())).collect();
-                basis.reads_cluster = render.reads.cluster;
-                basis.fingerprint = self.earned(&basis.digest, render, &survey.base).filter(|_| survey.is_closed());
-            }
-            if plan.has_work() {
-                // A chart that does not render yet says nothing about what it drops.
-                basis.drops = if survey.render.is_some() || intent == Intent::Uninstall {
-                    survey.drops(&apis)
-                } else {
-                    Vec::new()
-                };
-                if !self.policy().allow.contains(&Consent::Transfer) && self.cluster.records.is_some() {
-                    basis.adds = survey.adds(&apis);
-                }
-                basis.render = survey.render;
-            }
-            (basis.history, basis.leftovers) = (survey.observed.history, survey.leftovers);
-            (plan.diffs, plan.old_version) = (survey.diffs, survey.old_version);
+        let digest = if intent.goal() == Goal::Present { self.digest()? } else { Digest::default() };
+        let is_skipped = intent == Intent::Apply && !self.engine.options.drift && self.is_current(&digest, &history);
+        let mut plan = self.idle_plan(intent, digest, history.clone());
+        if is_skipped {
+            return Ok(plan);
         }
-        Ok(ReleasePlan { basis: Some(Box::new(basis)), ..plan })
+        if intent == Intent::Apply {
+            tracing::debug!("{}: not skipped, as {}", self.id, self.why_not_current(&plan.basis.digest, &history));
+        }
+
+        let digest = &plan.basis.digest;
+        let question = Question { intent, digest, history, lease, render, stage: Stage::Plan, has_namespace: None };
+        let observation = self.observe(question).await?;
+        self.fill_in(&mut plan, observation);
+        Ok(plan)
     }
 
-    fn describe(&self, survey: &Survey, plan: &mut ReleasePlan) {
-        let Survey { desired, observed, .. } = survey;
-        let (policy, mut waits, mut blocking) = (self.policy(), false, Vec::new());
-        plan.action = Action::of(observed.helm_step(desired).as_ref());
-        plan.notices.clone_from(&survey.notices);
-        for step in forecast(desired, observed.clone(), &policy, self.cluster.now()) {
-            match step {
-                Step::Wait(who) => {
-                    waits = true;
-                    plan.notices.push(who);
-                }
-                Step::Repair(repair) => plan.repairs.push(repair.to_string()),
-                Step::Blocked(troubles) => blocking = troubles,
-                _ => {}
-            }
-        }
+    fn idle_plan(&self, intent: Intent, digest: Digest, history: History) -> ReleasePlan {
+        let latest = history.latest();
         // helmfile checks kinds before a run only as part of a diff.
-        let validates = !self.skips_validation(observed.history.is_installed()) && survey.intent == Intent::Apply;
-        for trouble in observed.troubles.iter().filter(|trouble| !trouble.may_be_mended(&policy)) {
-            let message = trouble.with_advice();
-            match trouble {
-                _ if !trouble.stops_helm() => plan.notices.push(message),
-                _ if !blocking.contains(trouble) => {
-                    plan.notices.push(format!("unless the chart's own hook clears it first: {message}"))
-                }
-                _ if self.input.hooks_come_first => {
-                    plan.notices.push(format!("unless a hook clears it first: {message}"))
-                }
-                _ if waits => plan.notices.push(format!("if it still holds after the wait: {message}")),
-                Trouble::UnknownKind { .. } if !validates => plan.notices.push(put_off(trouble)),
-                _ => plan.blockers.push(Blocker { message, trouble: trouble.clone() }),
-            }
+        let unvalidated = intent != Intent::Apply || self.skips_validation(history.is_installed());
+        ReleasePlan {
+            action: Action::None,
+            revision: latest.map(|latest| latest.number),
+            record_uid: latest.map(|latest| latest.uid.clone()),
+            made_by_saved_plan: latest.is_some_and(|latest| self.is_by_saved_plan(latest)),
+            old_version: None,
+            diffs: Vec::new(),
+            repairs: Vec::new(),
+            blockers: Vec::new(),
+            deletes: Vec::new(),
+            notices: Vec::new(),
+            inputs: digest.inputs.clone(),
+            basis: Box::new(Basis {
+                intent,
+                digest,
+                observed: Observed { history, ..Observed::default() },
+                render: None,
+                fingerprint: None,
+                searched: None,
+                desired: self.desired(intent),
+                policy: self.policy(intent),
+                ahead: Ahead { hooks: self.input.hooks_come_first, unvalidated, ..Ahead::default() },
+                notices: Vec::new(),
+                judged_at: self.cluster.now(),
+                cluster: self.cluster.clone(),
+                apis: self.cluster.apis().digest.clone(),
+                reads_cluster: false,
+                owner: self.owner(),
+                effects: Effects::default(),
+                departures: Vec::new(),
+            }),
+        }
+    }
+
+    fn fill_in(&self, plan: &mut ReleasePlan, observation: Observation) {
+        let basis = &mut plan.basis;
+        if let Some(render) = &observation.render {
+            basis.reads_cluster = render.reads.cluster;
+            basis.fingerprint =
+                self.earned(&basis.digest, render, &observation.base).filter(|_| observation.is_closed());
+        }
+        plan.action = observation.observed.helm_step(&observation.desired).into();
+        plan.diffs = observation.diffs;
+        plan.old_version = observation.old_version;
+        basis.observed = observation.observed;
+        basis.notices = observation.notices;
+        basis.searched = observation.searched;
+        basis.judged_at = self.cluster.now();
+
+        plan.judge(Ahead::default());
+        if plan.has_work() {
+            plan.basis.render = observation.render;
+            plan.basis.effects = observation.effects;
+            plan.basis.departures = observation.departures;
         }
     }
 }

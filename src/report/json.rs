@@ -38,6 +38,8 @@ struct Release<'a> {
     chart_version: &'a str,
     /// The changed objects, as `Kind/name in namespace (apiVersion): change`.
     objects: Vec<String>,
+    /// Each piece of data that the change deletes.
+    deletes: Vec<String>,
     repairs: Vec<String>,
     blockers: Vec<String>,
     notices: Vec<String>,
@@ -69,6 +71,7 @@ fn release(record: &ReleaseReport) -> Release<'_> {
         chart: &record.chart,
         chart_version: &record.version,
         objects: record.diffs.iter().map(words::object_heading).map(masked).collect(),
+        deletes: all(&record.deletes),
         repairs: all(&record.repairs),
         blockers: all(&record.blockers),
         notices: all(&record.notices),

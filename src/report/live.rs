@@ -34,6 +34,7 @@ pub fn verb(action: Action) -> &'static str {
         Action::Install => "installing",
         Action::Upgrade => "upgrading",
         Action::Uninstall => "uninstalling",
+        Action::Rollback => "rolling back",
         Action::None => "repairing",
     }
 }

@@ -14,6 +14,7 @@ mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod words;
 
 pub use console::{Console, Verbosity};
@@ -21,3 +22,4 @@ pub use files::{ReportFile, write_reports};
 pub use json::schema as json_schema;
 pub use progress::Progress;
 pub use table::table;
+pub use trace::trace_to;

@@ -13,6 +13,7 @@ pub fn sign(record: &ReleaseReport) -> (&'static str, Tone) {
         _ if record.known_after.is_some() => ("?", Tone::Change),
         Action::Install => ("+", Tone::Good),
         Action::Upgrade => ("~", Tone::Change),
+        Action::Rollback => ("<", Tone::Change),
         Action::Uninstall => ("-", Tone::Bad),
         Action::None => ("!", Tone::Change),
     }
@@ -24,6 +25,7 @@ pub fn action(record: &ReleaseReport) -> &'static str {
         Action::Install => "install",
         Action::Upgrade => "upgrade",
         Action::Uninstall => "uninstall",
+        Action::Rollback => "roll back",
         Action::None if record.has_work() => "repair",
         Action::None => "none",
     }
@@ -34,6 +36,7 @@ pub fn outcome(record: &ReleaseReport) -> (&'static str, Tone) {
         (Outcome::Ok, Action::Install) => ("installed", Tone::Good),
         (Outcome::Ok, Action::Upgrade) => ("upgraded", Tone::Good),
         (Outcome::Ok, Action::Uninstall) => ("uninstalled", Tone::Good),
+        (Outcome::Ok, Action::Rollback) => ("rolled back", Tone::Good),
         (Outcome::Ok, Action::None) if record.has_work() => ("repaired", Tone::Good),
         (Outcome::Ok, Action::None) => ("unchanged", Tone::Faint),
         (Outcome::Failed, _) => ("failed", Tone::Bad),
@@ -60,9 +63,10 @@ pub fn extent(record: &ReleaseReport) -> String {
     [chart, objects, after].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-/// Repairs, blockers and notices, each with its label.
+/// Data that goes, repairs, blockers and notices, each with its label.
 pub fn remarks(record: &ReleaseReport) -> impl Iterator<Item = (&'static str, Tone, &String)> {
     let lists = [
+        ("deletes", Tone::Bad, &record.deletes),
         ("repair", Tone::Change, &record.repairs),
         ("blocked", Tone::Bad, &record.blockers),
         ("notice", Tone::Faint, &record.notices),
@@ -106,6 +110,7 @@ pub fn plan_totals(summary: &Summary) -> String {
         "install" => "to install",
         "upgrade" => "to upgrade",
         "uninstall" => "to uninstall",
+        "roll back" => "to roll back",
         "repair" => "to repair",
         "unknown" => "not known yet",
         _ if record.outcome == Outcome::Skipped => "not planned",
@@ -115,6 +120,7 @@ pub fn plan_totals(summary: &Summary) -> String {
         "to install",
         "to upgrade",
         "to uninstall",
+        "to roll back",
         "to repair",
         "not known yet",
         "unchanged",

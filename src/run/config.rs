@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::flags::parse_duration;
 use crate::diagnostic::{Diagnostic, Result, Text};
-use crate::graph::{Selector, matches_any};
+use crate::graph::{ReleaseId, Selector, matches_any};
 use crate::plan::{Consent, Expected};
 use crate::state::field::{Field, read};
 use crate::state::section::{choice, section};
@@ -24,6 +24,7 @@ section! {
         "helmfile" helmfile: Option<Version>,
         "order" order: Option<Order>,
         "policies" policies: Vec<PolicyEntry>,
+        "moved" moved: Vec<Move>,
         "rollout" rollout: Rollout,
     }
 }
@@ -32,7 +33,15 @@ section! {
     PolicyEntry, "a policy" {
         "selector" selector: OneOrMany<Spanned>,
         "allow" allow: OneOrMany<Spanned>,
+        "protect" protect: Option<bool>,
         "expect" expect: OneOrMany<Spanned>,
+    }
+}
+
+section! {
+    Move, "an entry of `moved`" {
+        "from" from: Spanned,
+        "to" to: Spanned,
     }
 }
 
@@ -95,6 +104,7 @@ impl Field for Count {
 pub struct Rule {
     selectors: Vec<Selector>,
     pub allow: Vec<Consent>,
+    pub protect: bool,
     pub expect: Vec<Expected>,
 }
 
@@ -107,6 +117,7 @@ pub struct Config {
     pub order: Order,
     pub rollout: Rollout,
     rules: Vec<Rule>,
+    moved: Vec<Move>,
 }
 
 impl Config {
@@ -131,12 +142,14 @@ impl Config {
             return Err(error.hint("remove the `---` above"));
         }
         check_waves(&file.rollout.waves)?;
+        check_moves(&file.moved)?;
         Ok(Self {
             folder: PathBuf::new(),
             project: file.project.non_empty().map(str::to_owned),
             helmfile: file.helmfile,
             order: file.order.unwrap_or_default(),
             rules: file.policies.iter().map(rule).collect::<Result<_>>()?,
+            moved: file.moved,
             rollout: file.rollout,
         })
     }
@@ -144,6 +157,47 @@ impl Config {
     pub fn rules_for<'a>(&'a self, release: &'a Release) -> impl Iterator<Item = &'a Rule> {
         self.rules.iter().filter(|rule| matches_any(&rule.selectors, release))
     }
+
+    /// For a release that no state file names. Its labels are not known, so any of them may be protected.
+    pub fn may_protect(&self, id: &ReleaseId) -> bool {
+        let may_match = |rule: &Rule| rule.selectors.is_empty() || rule.selectors.iter().any(|one| one.may_match(id));
+        self.rules.iter().any(|rule| rule.protect && may_match(rule))
+    }
+
+    /// The former names of a release, each with its entry. What an entry leaves out is as the release has it.
+    pub fn moves_to(&self, id: &ReleaseId) -> impl Iterator<Item = (ReleaseId, &Spanned)> {
+        let moves = self.moved.iter().filter(|entry| id.spelled(&entry.to) == *id);
+        moves.map(|entry| (id.spelled(&entry.from), &entry.from))
+    }
+
+    pub fn is_moved(&self, id: &ReleaseId) -> bool {
+        self.moved.iter().any(|entry| id.spelled(&entry.from) == *id)
+    }
+}
+
+fn check_moves(moves: &[Move]) -> Result<()> {
+    let mut former = BTreeSet::new();
+    for Move { from, to } in moves {
+        let refuse = |message: String| Diagnostic::new(message).at(&from.origin).at(&to.origin);
+        let [old, new] = [from, to].map(|name| ReleaseId::default().spelled(name));
+        if old.name.is_empty() || new.name.is_empty() {
+            let hint = "name both releases as in `needs`, such as metrics/grafana";
+            return Err(refuse("this entry of `moved` lacks `from` or `to`".to_owned()).hint(hint));
+        }
+        if old.kube_context != new.kube_context {
+            return Err(refuse(format!("`{from}` cannot move to another context"))
+                .hint("name the same context in both, or none"));
+        }
+        if old.name == new.name
+            && (old.namespace == new.namespace || old.namespace.is_empty() || new.namespace.is_empty())
+        {
+            return Err(refuse(format!("`{from}` moves to itself")).hint("change its name, or give both namespaces"));
+        }
+        if !former.insert(old) {
+            return Err(refuse(format!("`{from}` moves twice")).hint("remove one entry"));
+        }
+    }
+    Ok(())
 }
 
 fn rule(entry: &PolicyEntry) -> Result<Rule> {
@@ -155,6 +209,7 @@ fn rule(entry: &PolicyEntry) -> Result<Rule> {
     Ok(Rule {
         selectors: Selector::parse_all(&entry.selector.0)?,
         allow: entry.allow.0.iter().map(consent).collect::<Result<_>>()?,
+        protect: entry.protect == Some(true),
         expect: entry.expect.0.iter().map(expected).collect::<Result<_>>()?,
     })
 }
@@ -204,6 +259,9 @@ mod tests {
             ("\nprojekt: shop", "did you mean `project`"),
             ("policies:\n- allow: [recraete]", "did you mean `recreate`"),
             ("policies:\n- expect: [admission]", "Kind/name"),
+            ("moved:\n- {from: a}", "lacks `from` or `to`"),
+            ("moved:\n- {from: web/a, to: a}", "moves to itself"),
+            ("moved:\n- {from: east/web/a, to: west/web/b}", "another context"),
             ("rollout:\n  waves: [{name: a}]", "no environments"),
             ("rollout:\n  waves: [{name: a, environments: x, bake: soon}]", "not a duration"),
             ("rollout:\n  waves: [{name: a, environments: x, maxParallel: 0}]", "from 1"),

@@ -205,7 +205,7 @@ pub struct UpgradeFlags {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Repairs")]
 pub struct RepairFlags {
-    /// Consent to repairs: adopt, transfer, recreate, overwrite, upgrade-crds
+    /// Consent to repairs: adopt, transfer, recreate, overwrite, upgrade-crds, delete-data, unchecked
     #[arg(long, value_name = "REPAIRS", value_delimiter = ',')]
     pub allow: Vec<Consent>,
     /// When an operation of plain helm counts as dead [default: twice the timeout, at least 30m]

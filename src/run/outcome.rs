@@ -38,6 +38,8 @@ pub struct ReleaseReport {
     pub hides_diffs: bool,
     pub repairs: Vec<String>,
     pub blockers: Vec<String>,
+    /// Each piece of data that goes.
+    pub deletes: Vec<String>,
     pub notices: Vec<String>,
     /// What must be applied before this release can be planned.
     pub known_after: Option<String>,
@@ -54,6 +56,12 @@ impl ReleaseReport {
             || !self.repairs.is_empty()
             || !self.blockers.is_empty()
             || self.known_after.is_some()
+    }
+
+    /// Whether a reader of the one plan has seen all that the other will do.
+    pub fn has_plan_of(&self, other: &Self) -> bool {
+        (self.action, &self.diffs, &self.blockers, &self.deletes, &self.repairs)
+            == (other.action, &other.diffs, &other.blockers, &other.deletes, &other.repairs)
     }
 
     pub fn is_failure(&self) -> bool {

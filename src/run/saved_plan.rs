@@ -13,7 +13,7 @@ use crate::fetch::{cannot, read};
 use crate::graph::ReleaseId;
 
 const FORMAT: &str = "orch-plan";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,9 @@ pub struct Entry {
     pub action: Action,
     /// A digest of chart, values and flags.
     pub inputs: String,
+    /// A digest of the files among helm's arguments. Version 1 lacks it.
+    #[serde(default)]
+    pub files: Option<String>,
     /// Absent from a check that has been made before.
     pub cluster: Option<String>,
     pub revision: Option<u32>,
@@ -129,6 +132,8 @@ fn movement(then: &Entry, now: &Entry) -> Option<String> {
         Some("its context now leads to another cluster".to_owned())
     } else if now.inputs != then.inputs {
         Some("its chart, values or flags have changed".to_owned())
+    } else if then.files.is_some() && now.files != then.files {
+        Some("a file among helm's arguments has changed".to_owned())
     } else if is_removed || now.made_by_this_plan {
         None
     } else if (now.revision, &now.record) != (then.revision, &then.record) {
@@ -148,6 +153,7 @@ mod tests {
             release: ReleaseId { name: "api".into(), ..ReleaseId::default() },
             action: Action::Upgrade,
             inputs: "a".into(),
+            files: Some("f".into()),
             cluster: Some("east".into()),
             revision: Some(3),
             record: Some("uid".into()),
@@ -164,6 +170,7 @@ mod tests {
         assert_eq!(plan.check(&[], false), Ok(()));
         for (now, word) in [
             (vec![Entry { inputs: "b".into(), ..entry() }], "values"),
+            (vec![Entry { files: Some("g".into()), ..entry() }], "among helm's arguments"),
             (vec![Entry { cluster: Some("west".into()), ..entry() }], "another cluster"),
             (vec![Entry { revision: Some(4), ..entry() }], "was 3 and is 4"),
             (vec![Entry { record: Some("other".into()), ..entry() }], "someone else"),
@@ -183,7 +190,7 @@ mod tests {
         let text = std::fs::read_to_string(&path).unwrap();
         for (damaged, word) in [
             (text[..text.len() / 2].to_owned(), "cut short"),
-            (text.replace("\"version\": 1", "\"version\": 2"), "later format"),
+            (text.replace("\"version\": 2", "\"version\": 3"), "later format"),
             (text.replace("upgrade", "install"), "checksum"),
             ("[]".to_owned(), "not a plan"),
         ] {

@@ -1,5 +1,6 @@
 //! What every part of one run shares.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,14 +11,16 @@ use tokio::sync::oneshot;
 
 use super::config::Config;
 use super::flags::Flags;
+use super::project::activity::Moment;
 use super::project::disk::Pins;
 use super::project::world::Machine;
 use super::{Event, Observer, SavedPlan};
+use crate::cluster::locked;
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::fetch::Outside;
 use crate::graph::ReleaseId;
 use crate::process::{Cancel, Surroundings};
-use crate::release::{self, Engine};
+use crate::release::{self, Engine, Input};
 use crate::secret::Secrets;
 use crate::source::{self, Sources};
 pub use crate::state::is_true;
@@ -54,8 +57,12 @@ pub struct Services {
     pub(super) verify: bool,
     pub(super) saved_plan: Option<SavedPlan>,
     halted: AtomicBool,
+    /// When each cluster was last looked at anew.
+    refreshed_at: Mutex<HashMap<String, Moment>>,
     /// Pins hold for the whole disk, so an evaluation that has some runs alone.
     pinning: tokio::sync::RwLock<()>,
+    /// Held from a `presync` hook until the files that it may write are read.
+    pub(super) writing_files: tokio::sync::Mutex<()>,
     scratch: Mutex<Vec<TempDir>>,
 }
 
@@ -83,7 +90,9 @@ impl Services {
             evaluator: Evaluator::new(world.clone(), rules),
             runtime: Handle::current(),
             halted: AtomicBool::new(false),
+            refreshed_at: Mutex::default(),
             pinning: tokio::sync::RwLock::default(),
+            writing_files: tokio::sync::Mutex::default(),
             scratch: Mutex::default(),
             surroundings,
             observer,
@@ -128,6 +137,20 @@ impl Services {
         result
     }
 
+    /// Discovers the APIs and lists the records of these releases' clusters anew, if anything has happened since
+    /// that was last done. Returns false if a cluster did not answer.
+    pub(super) async fn refresh_clusters<'a>(&self, inputs: impl IntoIterator<Item = &'a Input>) -> bool {
+        let now = self.world.activity.now();
+        let mut refreshing = Vec::new();
+        for input in inputs {
+            let connection = self.engine.connection_of(input).unwrap_or_default();
+            if locked(&self.refreshed_at).insert(connection, now).unwrap_or_default() != now {
+                refreshing.push(self.engine.refresh(input));
+            }
+        }
+        futures::future::join_all(refreshing).await.iter().all(Result::is_ok)
+    }
+
     /// Asks helm for its version while the files are evaluated.
     pub fn warm_up_helm(self: &Arc<Self>) {
         let services = self.clone();
@@ -170,6 +193,7 @@ impl Services {
     pub fn clean_up(&self) {
         self.scratch.lock().unwrap_or_else(PoisonError::into_inner).clear();
         self.world.sources.clean_up();
+        self.engine.copies.remove();
     }
 }
 

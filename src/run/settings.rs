@@ -7,8 +7,9 @@ use clap::ValueEnum;
 use super::Services;
 use super::flags::{TrackMode, words};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::graph::Node;
+use crate::graph::{Node, ReleaseId};
 use crate::helm;
+use crate::manifest::Owner;
 use crate::plan::Policy;
 use crate::release::Tracking;
 use crate::state::{self, UpdateStrategy};
@@ -104,7 +105,7 @@ pub fn tracking(services: &Services, node: &Node) -> Result<Option<Tracking>> {
 }
 
 /// What the command line consents to, for any release.
-pub fn general_policy(services: &Services) -> Policy {
+fn general_policy(services: &Services) -> Policy {
     let flags = &services.flags.repair;
     let allow = flags.allow.iter().copied().collect();
     Policy { allow, stale_after: flags.stale_after, lock_timeout: flags.lock_timeout, ..Policy::default() }
@@ -115,9 +116,19 @@ pub fn policy(services: &Services, node: &Node) -> Policy {
     policy.reinstall_if_forbidden = node.release.spec.update_strategy == Some(UpdateStrategy::ReinstallIfForbidden);
     for rule in services.config.rules_for(&node.release) {
         policy.allow.extend(&rule.allow);
+        policy.protect |= rule.protect;
         policy.expect.extend(rule.expect.iter().cloned());
     }
+    for (former, _) in services.config.moves_to(&node.id) {
+        let ReleaseId { namespace, name, .. } = services.engine.resolve(&former).unwrap_or(former);
+        policy.moved_from.push(Owner { namespace, name });
+    }
     policy
+}
+
+/// For a release that `--prune` or `moved` removes.
+pub fn policy_of_unnamed(services: &Services, id: &ReleaseId) -> Policy {
+    Policy { protect: services.config.may_protect(id), ..general_policy(services) }
 }
 
 /// Warns of the settings that orch has no use for.

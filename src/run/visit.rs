@@ -50,7 +50,11 @@ impl Visit {
         services: &Arc<Services>,
         mut work: impl AsyncFnMut(&Workspace, &[usize]) -> Result<()>,
     ) -> Result<Workspace> {
-        let selection = Selection { needs: self.needs, ..Selection::default() };
+        let selection = Selection {
+            needs: self.needs,
+            orders_commands: !matches!(self.hooks, HookLevel::None | HookLevel::Global),
+            ..Selection::default()
+        };
         let mut workspace = Workspace::load(services, environment, selection).await?;
         let has_hooks = |workspace: &Workspace, slot: usize| {
             let fires = |subject: &super::project::hooks::Subject| {
@@ -70,6 +74,7 @@ impl Visit {
             for slot in &batch {
                 self.prepare(&workspace, *slot).await?;
             }
+            services.world.forget_what_programs_may_have_changed();
             let mut outcome = work(&workspace, &batch).await;
             for slot in &batch {
                 let cleaned = self.clean_up(&workspace, *slot, outcome.as_ref().err()).await;

@@ -98,7 +98,7 @@ impl Chart {
         format!("{}-{}.tgz", self.name, self.version)
     }
 
-    pub(super) fn copy_to(&self, to: &Path) -> Result<()> {
+    pub fn copy_to(&self, to: &Path) -> Result<()> {
         if to.canonicalize().is_ok_and(|to| self.path.canonicalize().is_ok_and(|own| own == to)) {
             return Ok(());
         }
@@ -222,9 +222,12 @@ fn with_subcharts_unpacked(stored: &Files, budget: &mut u64, depth: usize) -> Re
 fn digest(files: &Files) -> String {
     let mut hash = Sha256::new();
     // A lock file holds the time at which it was made, and no template reads it.
-    for (path, content) in
-        files.iter().filter(|(path, _)| !matches!(file_name(path), "Chart.lock" | "requirements.lock"))
-    {
+    let is_lock = |path: &str| {
+        let parts: Vec<&str> = path.split('/').collect();
+        let is_at_a_charts_top = parts[..parts.len() - 1].chunks(2).all(|pair| matches!(pair, ["charts", _]));
+        is_at_a_charts_top && matches!(file_name(path), "Chart.lock" | "requirements.lock")
+    };
+    for (path, content) in files.iter().filter(|(path, _)| !is_lock(path)) {
         hash.update(format!("{}:{path}{}:", path.len(), content.len()));
         hash.update(content);
     }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::field::{Field, Spanned};
 use super::schema::MissingFileConfig;
 use super::world::{Level, World};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::value::Value;
 
 /// Where a state file's relative names resolve.
@@ -94,7 +94,8 @@ impl IfMissing {
             MissingFile::Info => Level::Info,
             MissingFile::Debug => Level::Debug,
         };
-        world.report(level, Diagnostic::new(format!("skipping the missing {what} `{name}`")));
+        world
+            .report(level, Diagnostic::new(format!("skipping the missing {what} `{name}`")).of_kind(Kind::SkippedFile));
         Ok(())
     }
 }

@@ -245,3 +245,27 @@ fn write_values_looks_at_no_set_entry() {
     project.orch("write-values --output-file-template out.yaml").succeeds().mentions("are not written");
     assert_eq!(project.read("out.yaml"), "resources: []\n");
 }
+
+#[test]
+fn init_takes_kubectl_for_kustomize() {
+    let mut project = Project::new();
+    project.write("patched/kustomization.yaml", "resources: []").declare_app(&[], json!({"chart": "./patched"}));
+    project.run("sh", &["-c", "ln -s $(command -v helm) $(command -v kubectl) ../bin"]).succeeds();
+    let only_those = project.beside("bin");
+    project.set("PATH", only_those.to_str().unwrap()).orch("init").succeeds().mentions("kustomize");
+    std::fs::remove_file(only_those.join("kubectl")).unwrap();
+    project.orch("init").exits(1).mentions("needs kustomize");
+}
+
+#[test]
+fn a_relative_output_dir_starts_in_the_working_folder_for_the_files_of_helmfile_d() {
+    let project = Project::new();
+    for name in ["one", "two"] {
+        let release = project.release(name, &[config_map(name, "one")], json!({}));
+        project.write(&format!("helmfile.d/{name}.yaml"), format!("releases: [{release}]"));
+    }
+    project.orch("template --output-dir out --output-dir-template {{.OutputDir}}/{{.Release.Name}}").succeeds();
+    assert!(
+        ["one", "two"].iter().all(|name| project.read(&format!("out/{name}/raw/templates/all.yaml")).contains(name))
+    );
+}

@@ -119,7 +119,7 @@ fn a_saved_plan_goes_on_after_its_own_rollbacks_and_repeats_nothing_that_it_has_
     let app = project.release("app", &[config_map("app", "two"), clash], json!({"atomic": true}));
     declare_fleet(&project, &[app], json!({"onFailure": "rollback", "waves": gate}));
     project.orch("rollout --dry-run --out plan.json").succeeds();
-    project.orch("rollout --plan plan.json").exits(1).mentions("post-upgrade");
+    project.orch("rollout --plan plan.json --allow unchecked").exits(1).mentions("post-upgrade");
     project.kubectl("delete configmap clash").succeeds();
     project.orch("rollout --plan plan.json").exits(1).mentions("gate of wave").mentions("1 rolled back");
     project.write("approved", "").orch("rollout --plan plan.json").succeeds();

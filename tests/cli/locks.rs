@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::support::objects::{config_map, deployment, hook};
-use crate::support::{Helm, Project, Running};
+use crate::support::{Gateway, Helm, Project, Running};
 
 /// An orch whose helm waits for a pod that never gets ready.
 fn hanging_orch(project: &Project) -> Running {
@@ -77,6 +77,25 @@ fn a_run_that_loses_its_lease_stops_helm() {
     project.patch("lease/orch.app", json!({"spec": {"holderIdentity": "someone else"}}));
     orch.finish().exits(1).mentions("Lease was lost");
     assert_eq!(project.get("lease/orch.app")["spec"]["holderIdentity"], "someone else");
+}
+
+#[test]
+fn a_run_that_cannot_renew_its_lease_stops_helm_before_the_lease_lapses() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let gateway = Gateway::in_front_of(&mut project);
+    let orch = hanging_orch(&project);
+    gateway.refuse(|request| request.contains("/leases").then_some(503));
+    orch.finish().exits(1).mentions("it could not be renewed");
+    assert_eq!(project.history("app"), ["failed"]);
+}
+
+#[test]
+fn a_lease_that_admission_refuses_is_a_warning() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.refuse(|request| request.contains("/leases").then_some(400));
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds().mentions("cannot take Leases");
+    assert_eq!(project.value("app"), "one");
 }
 
 #[test]

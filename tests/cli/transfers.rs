@@ -87,6 +87,6 @@ fn with_narrow_rights_consent_takes_nothing_unseen_and_take_ownership_works_as_u
     project.declare_app(&[config_map("stray", "two"), claim("disk", "1Gi")], json!({"createNamespace": false}));
     project.orch("apply --allow adopt").exits(1).mentions("the owner of PersistentVolumeClaim/disk is not known");
     project.declare_app(&[config_map("theirs", "two")], json!({"createNamespace": false, "takeOwnership": true}));
-    project.orch("apply").succeeds().mentions("release default/other still lists ConfigMap/theirs");
+    project.orch("apply").succeeds().mentions("though default/other still lists it");
     assert_eq!([project.value("stray"), project.value("theirs")], ["one", "two"]);
 }

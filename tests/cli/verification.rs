@@ -51,3 +51,12 @@ fn tracking_warns_fails_or_looks_away_as_the_release_says() {
     sync(true, "Job").exits(1).mentions("tracking failed: Deployment/app");
     sync(true, "Deployment").succeeds().omits("tracking failed");
 }
+
+#[test]
+fn the_pods_of_a_failure_are_explained_though_atomic_has_removed_them() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
+    project.declare_app(&[deployment("app", "broken:2")], json!({"atomic": true, "timeout": 6}));
+    project.orch("apply").exits(1).mentions("ImagePullBackOff");
+    assert_eq!(project.history("app"), ["superseded", "failed", "deployed"]);
+}

@@ -23,6 +23,12 @@ releases:
       - values/hello.yaml.gotmpl
 ";
 
+const POLICIES: &str = "\
+policies:
+  # A change that would delete a volume claim, a Namespace or a CRD needs --allow delete-data.
+  - protect: true
+";
+
 const CONFIG_MAP: &str = "\
 apiVersion: v1
 kind: ConfigMap
@@ -32,7 +38,8 @@ data:
   greeting: {{ .Values.greeting | quote }}
 ";
 
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 6] = [
+    ("orch.yaml", POLICIES),
     ("helmfile.yaml", STATE),
     ("environments/default.yaml", "# State values. Templates see them as .Values; charts do not.\naudience: world\n"),
     ("values/hello.yaml.gotmpl", "greeting: Hello, {{ .Values.audience }}\n"),

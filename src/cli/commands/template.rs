@@ -9,7 +9,7 @@ use crate::cli::{Invocation, Status, path_template};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::cannot;
 use crate::graph::Node;
-use crate::helm::{Printed, Verb};
+use crate::helm::Printed;
 use crate::run::Services;
 use crate::run::flags::{Flags, NeedsFlags, RenderFlags, ValueFlags};
 use crate::run::project::capture::{self, Reach};
@@ -91,7 +91,7 @@ impl Output {
             Ok((capture::prepare(services, &node, Reach::Offline, None)?, self.arguments(services, &node)?))
         };
         let (prepared, arguments) = services.compute(prepare).await?;
-        services.engine.run_helm(&prepared.input, Verb::Template, &arguments).await
+        services.engine.renderer(&prepared.input).template(&arguments).await
     }
 
     fn arguments(&self, services: &Services, node: &Node) -> Result<Vec<String>> {

@@ -1,7 +1,5 @@
 //! Shows a plan, and decides whether it may be carried out.
 
-use std::collections::HashMap;
-
 use super::task::Task;
 use super::{Context, EnvironmentRun, Mode};
 use crate::diagnostic::{Diagnostic, Result};
@@ -9,12 +7,12 @@ use crate::run::saved_plan::{Entry, SavedPlan};
 use crate::run::{Event, Services, Summary};
 
 /// Whether to go on and make changes. `is_whole` is false if a shard or wave leaves releases to other runs.
-pub async fn approve(deployments: &[&EnvironmentRun], is_whole: bool) -> Result<bool> {
-    let Some(Context { services, request, .. }) = deployments.first().map(|first| &*first.context) else {
+pub async fn approve(runs: &[&EnvironmentRun], is_whole: bool) -> Result<bool> {
+    let Some(Context { services, request, .. }) = runs.first().map(|first| &*first.context) else {
         return Ok(false);
     };
     let mut summary = Summary::default();
-    deployments.iter().for_each(|deployment| summary.absorb(deployment.summary()));
+    runs.iter().for_each(|run| summary.absorb(run.summary()));
     // The next job expects a plan, even an empty one.
     let is_idle = summary.records.is_empty() && !summary.has_work() && request.save_to.is_none();
     if !summary.errors.is_empty() || is_idle || services.cancel.is_stopped() {
@@ -26,7 +24,7 @@ pub async fn approve(deployments: &[&EnvironmentRun], is_whole: bool) -> Result<
     }
     if let Some(path) = &request.save_to {
         refuse_unknown(&summary)?;
-        let plan = SavedPlan::new(services.drift, request.prune, entries(deployments).await?);
+        let plan = SavedPlan::new(services.drift, request.prune, entries(runs).await?);
         plan.write(&services.surroundings.folder.join(path))?;
         services.inform(format!("The plan is saved in {}.", path.display()));
     }
@@ -35,7 +33,7 @@ pub async fn approve(deployments: &[&EnvironmentRun], is_whole: bool) -> Result<
     }
     if let Some(plan) = &services.saved_plan {
         refuse_unknown(&summary)?;
-        plan.check(&entries(deployments).await?, is_whole && !summary.has_failed())?;
+        plan.check(&entries(runs).await?, is_whole && !summary.has_failed())?;
     }
     Ok(!summary.is_blocked() && (!summary.has_work() || confirm(services, "Make these changes?").await?))
 }
@@ -64,17 +62,13 @@ fn refuse_unknown(summary: &Summary) -> Result<()> {
     }
 }
 
-async fn entries(deployments: &[&EnvironmentRun]) -> Result<Vec<Entry>> {
-    let (mut entries, mut clusters) = (Vec::new(), HashMap::new());
-    for deployment in deployments {
-        let engine = &deployment.context.services.engine;
-        for task in deployment.tasks() {
-            let Some(entry) = task.saved_entry(&deployment.context) else { continue };
-            let context = &task.id.kube_context;
-            if !clusters.contains_key(context) {
-                clusters.insert(context.clone(), engine.cluster_identity(context).await?);
-            }
-            entries.push(Entry { cluster: clusters.get(context).cloned(), ..entry });
+async fn entries(runs: &[&EnvironmentRun]) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for run in runs {
+        for task in run.tasks() {
+            let Some((entry, input)) = task.saved_entry(&run.context).zip(task.input()) else { continue };
+            let cluster = run.context.services.engine.identity_of(input).await?;
+            entries.push(Entry { cluster: Some(cluster.to_string()), ..entry });
         }
     }
     Ok(entries)
@@ -82,12 +76,13 @@ async fn entries(deployments: &[&EnvironmentRun]) -> Result<Vec<Entry>> {
 
 impl Task {
     fn saved_entry(&self, context: &Context) -> Option<Entry> {
-        let plan = self.plan.as_ref()?;
+        let plan = self.plan()?;
         Some(Entry {
             environment: context.environment.clone(),
             release: self.id.clone(),
             action: plan.action,
             inputs: plan.inputs.clone(),
+            files: Some(self.input()?.argument_files.as_ref().map(|(_, digest)| digest.clone()).unwrap_or_default()),
             cluster: None,
             revision: plan.revision,
             record: plan.record_uid.clone(),

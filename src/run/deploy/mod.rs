@@ -1,28 +1,38 @@
 //! The one pipeline of `diff`, `apply`, `sync`, `destroy` and each environment of a rollout.
 
 mod approval;
-mod blockers;
-mod file_turn;
+mod file;
+mod neighbours;
 mod planning;
 mod prune;
+mod removals;
+mod replan;
+mod routing;
 mod scheduler;
 mod task;
+mod tasks;
 mod turn;
 mod undo;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(super) use approval::approve;
 use indexmap::IndexMap;
 
+use tokio::task::JoinHandle;
+
+use self::routing::Routing;
 use self::task::Task;
-use super::project::disk::Pins;
-use super::project::hooks::{Hooks, Moment};
-use super::{Services, Summary, UnknownFile, Workspace};
+use self::tasks::{TaskId, Tasks};
+use super::project::activity::Moment;
+use super::project::disk::{Pins, Seen};
+use super::project::hooks::{Hooks, Subject};
+use super::{ReleaseReport, Services, Summary, UnknownFile, Workspace};
+use crate::cluster::Destination;
 use crate::diagnostic::Diagnostic;
-use crate::graph::{NeedsPolicy, ReleaseId, Shard, explain_no_match};
+use crate::graph::{NeedsPolicy, Shard, explain_no_match};
+use crate::hook::HookEvent;
 use crate::state::{FileKey, StateFile};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -66,7 +76,7 @@ struct Context {
     environment: String,
     wave: Option<String>,
     /// Says whose releases these are, for `--prune`.
-    mark: Option<String>,
+    project: Option<String>,
 }
 
 #[derive(Default)]
@@ -74,8 +84,17 @@ struct FileState {
     /// Set once its `prepare` hooks have succeeded, until its global `cleanup` has run.
     to_clean: Option<Arc<StateFile>>,
     has_prepare_hooks: bool,
-    /// What its own and earlier `prepare` hooks wrote, which later ones may have overwritten since.
+    is_prepared_again: bool,
+    /// When its releases' inputs were first captured, and the files as they were then.
+    captured_at: Option<Moment>,
+    seen: Arc<Seen>,
+    /// The current context as it was then, which is where the file's hooks expect to be.
+    current_context: Option<Destination>,
+    routing: Option<Routing>,
+    /// Those of them that the hooks of later files or other environments have overwritten.
     pins: Pins,
+    /// Its releases as the first plan showed them, once it is planned again.
+    shown: Option<Vec<ReleaseReport>>,
     /// Why it could not be planned, and what may yet cure that.
     unknown: Option<(Diagnostic, String)>,
     started: bool,
@@ -84,45 +103,76 @@ struct FileState {
 pub(super) struct EnvironmentRun {
     context: Arc<Context>,
     workspace: Workspace,
-    /// Entries are only added, so an index names a file or task for the whole run.
+    /// Entries are only added, so an index names a file for the whole run.
     files: IndexMap<FileKey, FileState>,
-    tasks: IndexMap<(FileKey, ReleaseId), Task>,
+    tasks: Tasks,
     /// The task of each node of the graph.
-    task_of: Vec<Option<usize>>,
+    task_of: Vec<Option<TaskId>>,
+    /// Pairs of tasks that are one release, the earlier first.
+    twins: Vec<(TaskId, TaskId)>,
     /// The tasks that changed something, in the order in which they finished.
-    changed: Vec<usize>,
+    changed: Vec<TaskId>,
     errors: Vec<Diagnostic>,
-    /// When the plan was complete, and when each context's APIs were last discovered.
+    /// Lists Helm's records while the inputs are captured.
+    listing: Option<JoinHandle<()>>,
+    /// When every input had been captured.
     planned_at: Moment,
-    discovered_at: HashMap<String, Moment>,
     executed: bool,
 }
 
 pub async fn deploy(services: &Arc<Services>, request: Request) -> Summary {
-    let mut deployment = match EnvironmentRun::load(services, request, &services.options.environment, None).await {
-        Ok(deployment) => deployment,
+    let mut run = match EnvironmentRun::load(services, request, &services.options.environment, None).await {
+        Ok(run) => run,
         Err(error) => return error.into(),
     };
-    deployment.plan().await;
-    let is_whole = deployment.context.request.shard.is_none();
-    match approve(&[&deployment], is_whole).await {
-        Ok(true) => deployment.execute().await,
+    run.capture().await;
+    run.plan().await;
+
+    let is_whole = run.context.request.shard.is_none();
+    match approve(&[&run], is_whole).await {
+        Ok(true) => {
+            run.execute().await;
+            run.remove_unnamed().await;
+        }
         Ok(false) => {}
-        Err(error) => deployment.errors.push(error),
+        Err(error) => run.errors.push(error),
     }
-    deployment.finish().await
+    run.finish().await
 }
 
 impl EnvironmentRun {
-    /// The tasks in helmfile's order, and those of `--prune` last.
-    fn tasks(&self) -> impl Iterator<Item = &Task> {
-        let nodes = (0..self.workspace.project.slots.len()).flat_map(|slot| self.workspace.selected(slot));
-        let named = nodes.filter_map(|node| self.task_of[*node]).map(|number| &self.tasks[number]);
-        named.chain(self.tasks.values().filter(|task| task.node.is_none()))
+    fn new(context: Context, workspace: Workspace) -> Self {
+        Self {
+            context: Arc::new(context),
+            workspace,
+            files: IndexMap::new(),
+            tasks: Tasks::default(),
+            task_of: Vec::new(),
+            twins: Vec::new(),
+            changed: Vec::new(),
+            errors: Vec::new(),
+            listing: None,
+            planned_at: Moment::default(),
+            executed: false,
+        }
     }
 
-    /// The numbers of a file's tasks, in helmfile's order.
-    fn tasks_of(&self, slot: usize) -> Vec<usize> {
+    /// In helmfile's order, and those that no state file names last. A former name that is gone is left out.
+    fn task_ids(&self) -> impl Iterator<Item = TaskId> {
+        let nodes = (0..self.workspace.project.slots.len()).flat_map(|slot| self.workspace.selected(slot));
+        let is_removal = |id: &TaskId| {
+            let task = &self.tasks[*id];
+            task.node.is_none() && (task.plan().is_none() || task.has_work() || task.executed().is_some())
+        };
+        nodes.filter_map(|node| self.task_of[*node]).chain(self.tasks.ids().filter(is_removal))
+    }
+
+    fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.task_ids().map(|id| &self.tasks[id])
+    }
+
+    /// A file's tasks, in helmfile's order.
+    fn tasks_of(&self, slot: usize) -> Vec<TaskId> {
         self.workspace.selected(slot).iter().filter_map(|node| self.task_of[*node]).collect()
     }
 
@@ -135,7 +185,16 @@ impl EnvironmentRun {
     }
 
     pub fn has_failed(&self) -> bool {
-        !self.errors.is_empty() || self.tasks().any(|task| task.error.is_some())
+        !self.errors.is_empty() || self.tasks().any(|task| task.error().is_some())
+    }
+
+    /// Whether it runs hooks or commands that may write what another environment's releases read.
+    pub fn needs_the_disk_alone(&self) -> bool {
+        let preapplies =
+            |task: &Task| task.node.as_ref().is_some_and(|node| Subject::from(node).listens(HookEvent::Preapply));
+        self.context.services.world.activity.now().commands > 0
+            || self.files.values().any(|file| file.has_prepare_hooks)
+            || self.tasks().any(preapplies)
     }
 
     pub fn has_changed(&self) -> bool {
@@ -152,7 +211,7 @@ impl EnvironmentRun {
         // A shard may be left with nothing, when there are more jobs than parts.
         let is_spare = self.context.request.shard.is_some() && self.workspace.had_selected;
         Summary {
-            records: self.tasks().map(|task| task.record(&self.context)).collect(),
+            records: self.tasks().map(|task| task.report(&self.context)).collect(),
             unknown_files,
             errors: self.errors.clone(),
             no_match: (is_empty && !is_spare)
@@ -170,7 +229,7 @@ impl EnvironmentRun {
             }
         }
         if request.mode != Mode::Diff {
-            self.tasks.values_mut().for_each(Task::give_up);
+            self.tasks.ids().for_each(|id| self.tasks[id].give_up());
         }
         if services.cancel.is_stopped() {
             self.errors.retain(|error| !error.is_cancellation());

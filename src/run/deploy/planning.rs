@@ -1,18 +1,21 @@
-//! Plans every release before the first change.
+//! Captures every release's input, file by file, and then plans them all before the first change.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 
-use super::task::{ChartUse, Task};
+use super::routing::Routing;
+use super::task::{ChartUse, State, Task};
+use super::tasks::TaskId;
 use super::{Context, EnvironmentRun, Mode, Request, prune};
+use crate::cluster::Access;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::Node;
 use crate::hook::HookEvent;
+use crate::plan::Intent;
 use crate::run::config::Order;
-use crate::run::project::disk::Pins;
-use crate::run::project::hooks::{Moment, Subject};
+use crate::run::project::hooks::Subject;
 use crate::run::project::workspace::Selection;
 use crate::run::visit::at_once;
 use crate::run::{Event, Services, Workspace, settings};
@@ -27,8 +30,13 @@ impl EnvironmentRun {
         if request.prune {
             prune::check_request(services, &request)?;
         }
-        let selection =
-            Selection { needs: Some(request.needs), shard: request.shard, reversed: request.mode == Mode::Destroy };
+        let selection = Selection {
+            needs: Some(request.needs),
+            shard: request.shard,
+            reversed: request.mode == Mode::Destroy,
+            orders_commands: true,
+            is_one_of_many: wave.is_some(),
+        };
         let workspace = Workspace::load(services, environment, selection).await?;
         let context = Context {
             services: services.clone(),
@@ -36,74 +44,125 @@ impl EnvironmentRun {
             request,
             environment: environment.to_owned(),
             wave: wave.map(str::to_owned),
-            mark: prune::mark(services, environment),
+            project: prune::project(services, environment),
         };
-        let mut deployment = Self {
-            context: Arc::new(context),
-            workspace,
-            files: Default::default(),
-            tasks: Default::default(),
-            task_of: Vec::new(),
-            changed: Vec::new(),
-            errors: Vec::new(),
-            planned_at: Moment::default(),
-            discovered_at: HashMap::new(),
-            executed: false,
-        };
-        deployment.follow_graph();
-        Ok(deployment)
+        let mut run = Self::new(context, workspace);
+        run.follow_graph();
+        Ok(run)
     }
 
-    pub fn has_prepare_hooks(&self) -> bool {
-        (0..self.workspace.project.slots.len()).any(|slot| prepares(&self.workspace, slot))
-    }
-
-    /// Failures end up in the summary.
-    pub async fn plan(&mut self) {
-        let services = self.context.services.clone();
-        services.tell(Event::Busy("planning"));
-        if let Err(error) = self.plan_all().await {
+    /// Runs the `prepare` hooks, and captures each release's input as its own file has left things. Environments
+    /// share the disk, so only one may do this at a time. Failures end up in the summary.
+    pub async fn capture(&mut self) {
+        self.context.services.tell(Event::Busy("planning"));
+        if !(0..self.workspace.project.slots.len()).any(|slot| prepares(&self.workspace, slot)) {
+            let ids: Vec<_> = self.tasks().map(|task| task.id.clone()).collect();
+            let services = self.context.services.clone();
+            self.listing = Some(tokio::spawn(async move { services.engine.preload(&ids).await }));
+        }
+        if let Err(error) = self.capture_files().await {
             self.errors.push(error);
         }
+    }
+
+    async fn capture_files(&mut self) -> Result<()> {
+        let mut visited = HashSet::new();
+        loop {
+            let batch = self.workspace.next_batch(&mut visited, prepares).await?;
+            self.follow_graph();
+            let mut faults = batch.iter().filter_map(|slot| self.workspace.fault(*slot));
+            if let Some(fault) = faults.find(|fault| !fault.is_volatile()) {
+                return Err(fault);
+            }
+            if batch.is_empty() {
+                return Ok(());
+            }
+
+            let mut prepared = Vec::new();
+            let mut failures = Vec::new();
+            for slot in batch {
+                match self.prepare_file(slot).await {
+                    Ok(()) => prepared.push(slot),
+                    Err(error) => failures.push((slot, error)),
+                }
+            }
+            self.capture_batch(&prepared).await;
+
+            // Only the plans of earlier files tell whether anything may yet cure a failure.
+            if !failures.is_empty() {
+                self.plan_captured().await;
+            }
+            for (slot, error) in failures {
+                self.put_off_file(slot, error)?;
+            }
+        }
+    }
+
+    /// Files are captured side by side. If that turns out to run commands, each is captured again on its own.
+    async fn capture_batch(&mut self, slots: &[usize]) {
+        let activity = &self.context.services.clone().world.activity;
+        let before = activity.now();
+        let all: Vec<TaskId> = slots.iter().flat_map(|slot| self.tasks_of(*slot)).collect();
+        self.capture_tasks(&all, ChartUse::Fetch).await;
+
+        let has_raced = slots.len() > 1 && activity.now().commands != before.commands;
+        let mut seen = None;
+        for slot in slots {
+            if has_raced {
+                let own = self.tasks_of(*slot);
+                own.iter().for_each(|id| self.tasks[*id].captured_at = None);
+                self.capture_tasks(&own, ChartUse::KeepUnlessGenerated).await;
+                seen = None;
+            }
+            let seen = seen.get_or_insert_with(|| Arc::new(self.context.services.world.disk.seen())).clone();
+            let current_context = self.context.services.engine.destination(&Access::default()).ok();
+            let file = self.file_mut(*slot);
+            file.current_context = current_context;
+            file.seen = seen;
+            file.captured_at = Some(activity.now());
+        }
+    }
+
+    /// Plans what was captured. Call it once every environment is, since their hooks may change any cluster.
+    pub async fn plan(&mut self) {
+        let services = self.context.services.clone();
         self.planned_at = self.workspace.settle();
+        for file in self.files.values_mut() {
+            let seen = std::mem::take(&mut file.seen);
+            if file.captured_at.is_some_and(|then| self.planned_at.has_programs_since(then)) {
+                file.pins = services.world.disk.overwritten(&seen);
+                file.routing = Some(Routing::settle(&services, &Access::default(), file.current_context.take()));
+            }
+        }
+        // What the hooks of later files did is no news to earlier ones.
+        for id in self.tasks.ids() {
+            let task = &mut self.tasks[id];
+            task.captured_at = task.captured_at.map(|_| self.planned_at);
+            task.routing =
+                task.input().map(|input| Routing::settle(&services, &input.access(), input.destination.clone()));
+        }
+
+        if self.errors.is_empty()
+            && let Err(error) = self.plan_all().await
+        {
+            self.errors.push(error);
+        }
         services.tell(Event::Busy(""));
     }
 
     async fn plan_all(&mut self) -> Result<()> {
-        let (mut visited, mut pins) = (HashSet::new(), Pins::new());
-        loop {
-            let batch = self.workspace.next_batch(&mut visited, prepares).await?;
-            self.follow_graph();
-            let faults = batch.iter().filter_map(|slot| self.workspace.fault(*slot));
-            if let Some(fault) = faults.into_iter().find(|fault| !fault.is_volatile()) {
-                return Err(fault);
-            }
-            if batch.is_empty() {
-                break;
-            }
-            let (began, mut failures) = (SystemTime::now(), Vec::new());
-            let mut numbers = Vec::new();
-            for slot in &batch {
-                match self.prepare_file(*slot).await {
-                    Ok(()) => numbers.extend(self.tasks_of(*slot)),
-                    Err(error) => failures.push((*slot, error)),
-                }
-            }
-            self.plan_tasks(&numbers, self.chart_use(batch[0])).await;
-            if prepares(&self.workspace, batch[0]) {
-                pins.extend(self.context.services.world.disk.written_since(began));
-            }
-            batch.iter().for_each(|slot| self.file_mut(*slot).pins.clone_from(&pins));
-            failures.into_iter().try_for_each(|(slot, error)| self.put_off_file(slot, error))?;
-        }
+        self.find_twins();
+        self.plan_captured().await;
         self.put_off_releases();
-        self.reconsider_blockers().await;
-        self.find_collisions();
-        self.warn_of_twins();
-        if self.context.request.prune {
-            self.plan_pruning().await?;
-        }
+        self.plan_removals().await?;
+        self.relate_plans().await;
         Ok(())
+    }
+
+    async fn plan_captured(&mut self) {
+        let ids: Vec<TaskId> = self.task_ids().filter(|id| self.tasks[*id].captured.is_some()).collect();
+        self.forget_stale_plans(&ids).await;
+        self.plan_tasks(&ids).await;
     }
 
     /// Gives each selected node of the graph its task.
@@ -112,25 +171,41 @@ impl EnvironmentRun {
         let twins: HashSet<usize> = graph.twins.iter().map(|(_, later)| *later).collect();
         self.task_of = vec![None; graph.nodes().count()];
         for slot in 0..self.workspace.project.slots.len() {
-            let (key, started) = (self.workspace.key(slot).clone(), self.file_mut(slot).started);
+            let key = self.workspace.key(slot).clone();
+            let started = self.file_mut(slot).started;
             let selected = self.workspace.selected(slot);
             let preapplies = matches!(self.context.request.mode, Mode::Apply | Mode::Diff)
                 && selected.iter().any(|index| Subject::from(graph.node(*index)).listens(HookEvent::Preapply));
+
             for index in selected {
-                let (node, key) = (graph.node(*index), (key.clone(), graph.node(*index).id.clone()));
+                let node = graph.node(*index);
                 if !started {
-                    let task = self
-                        .tasks
-                        .entry(key.clone())
-                        .or_insert_with(|| Task { id: node.id.clone(), ..Task::default() });
-                    task.redeclared |= task.node.as_ref().is_some_and(|old| !Arc::ptr_eq(&old.release, &node.release));
-                    task.hooks_come_first |= preapplies || Subject::from(node).listens(HookEvent::Presync);
+                    let intent = self.intent_of(node);
+                    let id = self.tasks.add(&key, Task::new(node.id.clone(), intent));
+                    let task = &mut self.tasks[id];
+                    if task.node.as_ref().is_some_and(|old| !Arc::ptr_eq(&old.release, &node.release)) {
+                        task.captured_at = None;
+                    }
                     let needs = graph.needs_of(*index).map(|need| graph.node(need)).filter(|need| need.selected);
-                    (task.node, task.is_twin) = (Some(node.clone()), twins.contains(index));
                     task.needs = needs.map(|need| need.id.clone()).collect();
+                    task.hooks_come_first |= preapplies || Subject::from(node).listens(HookEvent::Presync);
+                    task.is_twin |= twins.contains(index);
+                    task.intent = intent;
+                    task.node = Some(node.clone());
                 }
-                self.task_of[*index] = self.tasks.get_index_of(&key);
+                self.task_of[*index] = self.tasks.find(&key, &node.id);
             }
+        }
+    }
+
+    fn intent_of(&self, node: &Node) -> Intent {
+        let Context { services, request, .. } = &*self.context;
+        match request.mode {
+            Mode::Destroy => Intent::Uninstall,
+            _ if !node.release.is_installed() && services.config.is_moved(&node.id) => Intent::Retire,
+            _ if !node.release.is_installed() => Intent::Uninstall,
+            Mode::Sync => Intent::Sync,
+            Mode::Diff | Mode::Apply => Intent::Apply,
         }
     }
 
@@ -147,45 +222,54 @@ impl EnvironmentRun {
             hooks.prepare(self.workspace.key(slot), subject, request.mode.command()).await?;
         }
         self.workspace.wanted(slot).for_each(|node| settings::warn_of_idle_settings(services, node));
-        let (file, has_hooks) = (self.workspace.project.slots[slot].file().cloned(), prepares(&self.workspace, slot));
-        let state = self.file_mut(slot);
-        (state.to_clean, state.has_prepare_hooks, state.unknown) = (file, has_hooks, None);
+
+        let to_clean = self.workspace.project.slots[slot].file().cloned();
+        let has_prepare_hooks = prepares(&self.workspace, slot);
+        let file = self.file_mut(slot);
+        file.to_clean = to_clean;
+        file.has_prepare_hooks = has_prepare_hooks;
+        file.unknown = None;
         Ok(())
     }
 
-    /// Hooks of later files, or of other environments, all run before this file's releases do.
-    fn chart_use(&self, slot: usize) -> ChartUse {
-        let mut later = slot + 1..self.workspace.project.slots.len();
-        let has_rivals = self.context.wave.is_some() || later.any(|other| prepares(&self.workspace, other));
-        let may_be_made_by_a_hook = self.context.hooks.now().hooks > 0;
-        if has_rivals && may_be_made_by_a_hook { ChartUse::Shelter } else { ChartUse::Fetch }
+    pub(super) async fn capture_tasks(&mut self, ids: &[TaskId], chart_use: ChartUse) {
+        self.context.services.world.forget_what_programs_may_have_changed();
+        self.for_each_task(
+            ids,
+            move |mut task, context| async move { (task.capture(&context, chart_use).await, task) },
+        )
+        .await;
     }
 
-    /// Brings the job and plan of each task up to date. A failure stays with its task.
-    pub(super) async fn plan_tasks(&mut self, numbers: &[usize], chart_use: ChartUse) {
-        let services = self.context.services.clone();
-        let unplanned = numbers.iter().map(|number| &self.tasks[*number]).filter(|task| task.plan.is_none());
-        let (ids, lister): (Vec<_>, _) = (unplanned.map(|task| task.id.clone()).collect(), services.clone());
-        let listed = tokio::spawn(async move { lister.engine.preload(&ids).await }).map(drop).shared();
-        let start = |number: &usize| {
-            let (number, mut task, context, listed) =
-                (*number, self.tasks[*number].clone(), self.context.clone(), listed.clone());
-            tokio::spawn(async move {
-                let planning = async {
-                    task.prepare(&context, chart_use).await?;
-                    listed.await;
-                    task.plan(&context).await
-                };
-                task.error = planning.await.err();
-                (number, task)
-            })
+    pub(super) async fn plan_tasks(&mut self, ids: &[TaskId]) {
+        let is_unplanned = |id: &TaskId| matches!(self.tasks[*id].state, State::Unplanned | State::PutOff { .. });
+        let ids: Vec<TaskId> = ids.iter().copied().filter(is_unplanned).collect();
+        if let Some(listing) = self.listing.take() {
+            let _ = listing.await;
+        }
+        let releases: Vec<_> = ids.iter().map(|id| self.tasks[*id].id.clone()).collect();
+        self.context.services.engine.preload(&releases).await;
+        self.for_each_task(&ids, |mut task, context| async move { (task.make_plan(&context).await, task) }).await;
+    }
+
+    /// Works on tasks side by side. A failure stays with its task.
+    async fn for_each_task<F>(&mut self, ids: &[TaskId], work: impl Fn(Task, Arc<Context>) -> F)
+    where
+        F: Future<Output = (Result<()>, Task)> + Send + 'static,
+    {
+        let start = |id: &TaskId| {
+            let id = *id;
+            let working = tokio::spawn(work(self.tasks[id].clone(), self.context.clone()));
+            async move { (id, working.await) }
         };
-        let planned: Vec<_> =
-            futures::stream::iter(numbers.iter().map(start)).buffer_unordered(at_once(&services)).collect().await;
-        for result in planned {
+        let at_once = at_once(&self.context.services);
+        let results: Vec<_> = futures::stream::iter(ids.iter().map(start)).buffer_unordered(at_once).collect().await;
+
+        for (id, result) in results {
             match result {
-                Ok((number, task)) => self.tasks[number] = task,
-                Err(error) => self.errors.push(Diagnostic::new(error.to_string())),
+                Ok((Ok(()), task)) => self.tasks[id] = task,
+                Ok((Err(error), task)) => self.tasks[id] = Task { state: State::Unplannable(error), ..task },
+                Err(panic) => self.tasks[id].state = State::Unplannable(Diagnostic::new(panic.to_string())),
             }
         }
     }
@@ -193,7 +277,8 @@ impl EnvironmentRun {
     /// The files that are applied before this one starts, the nearest first.
     pub(super) fn files_before(&self, slot: usize) -> Vec<usize> {
         let ordered = self.context.services.config.order == Order::Files && self.context.request.mode != Mode::Destroy;
-        let (mut found, mut pending) = (std::collections::BTreeSet::new(), vec![slot]);
+        let mut found = BTreeSet::new();
+        let mut pending = vec![slot];
         while let Some(next) = pending.pop().filter(|_| ordered) {
             pending.extend(self.workspace.project.slots[next].after.iter().filter(|earlier| found.insert(**earlier)));
         }
@@ -204,60 +289,51 @@ impl EnvironmentRun {
     fn due_before(&self, slot: usize) -> Option<String> {
         let is_due = |earlier: &usize| {
             self.file(*earlier).is_some_and(|file| file.unknown.is_some())
-                || self.tasks_of(*earlier).iter().any(|number| self.tasks[*number].is_due())
+                || self.tasks_of(*earlier).iter().any(|id| self.tasks[*id].is_due())
         };
-        self.files_before(slot)
-            .into_iter()
-            .find(is_due)
-            .map(|earlier| self.workspace.project.slots[earlier].name.clone())
+        let earlier = self.files_before(slot).into_iter().find(is_due)?;
+        Some(self.workspace.project.slots[earlier].name.clone())
     }
 
     fn put_off_file(&mut self, slot: usize, error: Diagnostic) -> Result<()> {
         let Some(after) = self.due_before(slot).filter(|_| error.is_volatile()) else { return Err(error) };
-        self.tasks_of(slot).into_iter().for_each(|number| self.tasks[number].known_after = Some(after.clone()));
+        for id in self.tasks_of(slot) {
+            self.tasks[id].state = State::PutOff { after: after.clone(), error: None };
+        }
         self.file_mut(slot).unknown = Some((error, after));
         Ok(())
     }
 
     /// Leaves a release for its turn, if what runs before it may cure its failure.
     pub(super) fn put_off_releases(&mut self) {
-        let (graph, context) = (self.workspace.graph.clone(), self.context.clone());
+        let graph = self.workspace.graph.clone();
+        let context = self.context.clone();
+        let is_sync = context.request.mode == Mode::Sync;
         // These do not look at a release before its turn in helmfile either.
-        let is_lenient = context.request.mode == Mode::Sync || context.services.flags.diff.skip_diff_on_install;
+        let is_lenient = is_sync || context.services.flags.diff.skip_diff_on_install;
+
         for index in graph.selected_in_order() {
-            let Some(number) = self.task_of[index] else { continue };
-            let (node, task) = (graph.node(index), &self.tasks[number]);
-            let Some(error) = task.error.clone().filter(|error| error.is_volatile() && task.outcome.is_none()) else {
-                continue;
-            };
+            let Some(id) = self.task_of[index] else { continue };
+            let node = graph.node(index);
+            let task = &self.tasks[id];
+            let State::Unplannable(error) = &task.state else { continue };
+
             let is_due = |need: &usize| {
                 (is_lenient || graph.node(*need).slot != node.slot)
-                    && self.task_of[*need].is_some_and(|number| self.tasks[number].is_due())
+                    && self.task_of[*need].is_some_and(|id| self.tasks[id].is_due())
             };
             let need =
                 || graph.all_needs_of(index).into_iter().find(is_due).map(|need| graph.node(need).id.to_string());
-            let hooks = || {
-                (context.request.mode == Mode::Sync && task.hooks_come_first).then(|| "its presync hooks".to_owned())
-            };
-            if let Some(after) = self.due_before(node.slot).or_else(need).or_else(hooks) {
-                let task = &mut self.tasks[number];
-                (task.known_after, task.error) = (Some(after), None);
-                task.remarks = vec![format!("for now, {}", error.message())];
+            let hooks = || (is_sync && task.hooks_come_first).then(|| "its presync hooks".to_owned());
+            if error.is_volatile()
+                && let Some(after) = self.due_before(node.slot).or_else(need).or_else(hooks)
+            {
+                self.tasks[id].state = State::PutOff { after, error: Some(error.clone()) };
             }
-        }
-    }
-
-    fn warn_of_twins(&self) {
-        let graph = &self.workspace.graph;
-        for (first, second) in graph.twins.iter().map(|(first, second)| (graph.node(*first), graph.node(*second))) {
-            let warning = Diagnostic::new(format!("release `{}` is also declared at {}", second.id, first.origin()));
-            self.context
-                .services
-                .warn(warning.at(second.origin()).hint("both are applied, in file order, and the later one stays"));
         }
     }
 }
 
-fn prepares(workspace: &Workspace, slot: usize) -> bool {
+pub(super) fn prepares(workspace: &Workspace, slot: usize) -> bool {
     workspace.hook_subjects(slot).iter().any(|subject| subject.listens(HookEvent::Prepare))
 }

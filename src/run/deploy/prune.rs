@@ -1,25 +1,22 @@
-//! Finds and removes the releases that this project once applied and no longer names. In doubt, it keeps.
+//! Finds the releases that this project once applied and no longer names. In doubt, it keeps.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
 
-use super::task::{ChartUse, Task};
-use super::{EnvironmentRun, Request};
-use crate::cluster::Cluster;
+use super::task::Task;
+use super::{Context, EnvironmentRun, Request};
+use crate::cluster::Identity;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::graph::ReleaseId;
-use crate::release::Input;
+use crate::graph::{Node, ReleaseId};
+use crate::plan::prune::{NameSources, Naming, Present, reason_to_spare};
+use crate::plan::{Revision, digest};
+use crate::release::{Input, ProjectMark};
 use crate::run::flags::words;
-use crate::run::project::capture;
-use crate::run::{Services, config, diff_options, settings};
-use crate::state::{self, FileKey, Opened, World};
+use crate::run::{Services, config};
+use crate::state::{self, Opened, Spanned, World};
 use crate::value::Value;
 
-/// Arguments with which helm would put a release somewhere else than its declaration says, or nowhere.
-const REDIRECTING: [&str; 5] = ["--namespace", "--kube-context", "--kubeconfig", "--kube-apiserver", "--dry-run"];
-
 /// Says whose releases these are. It is stored as a digest, so it must never change for the same project.
-pub fn mark(services: &Services, environment: &str) -> Option<String> {
+pub fn project(services: &Services, environment: &str) -> Option<String> {
     let (project, options) = (services.config.project.as_ref()?, &services.options);
     let top = state::clean(&options.folder.join(&options.file.text));
     // Checkouts differ in their folder, so the file is named from the top of its repository, or else from here.
@@ -32,6 +29,40 @@ pub fn mark(services: &Services, environment: &str) -> Option<String> {
         &local
     };
     Some(serde_json::json!([project, file, environment, options.namespace]).to_string())
+}
+
+pub fn mark(context: &Context, node: &Node) -> Option<ProjectMark> {
+    let project = context.project.clone()?;
+    let (variables, _) = context.services.world.activity.asked_by_state_files();
+    let sources = NameSources { digest: digest_of_sources(&context.services, &variables), variables };
+    Some(ProjectMark { project, naming: naming(&context.services, node), sources })
+}
+
+fn naming(services: &Services, node: &Node) -> Naming {
+    let spec = &node.release.spec;
+    // `--namespace` is part of the project's mark.
+    let is_given = spec.namespace.is_empty() || spec.namespace.text == services.options.namespace;
+    Naming {
+        is_computed: !is_written_out(&spec.name) || !is_given && !is_written_out(&spec.namespace),
+        has_default_namespace: spec.namespace.is_empty(),
+    }
+}
+
+/// Whether the file has the very text at its place, with no template action after it on that line.
+fn is_written_out(text: &Spanned) -> bool {
+    let written = text.origin.rest_of_line().trim_start_matches(['"', '\'']);
+    written
+        .strip_prefix(&text.text)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['"', '\'', ',', '}', ' ', '\r']))
+        && !written[text.len()..].trim_start().starts_with("{{")
+}
+
+fn digest_of_sources(services: &Services, variables: &[String]) -> String {
+    let options = &services.options;
+    let values = variables.iter().map(|name| format!("{name}={:?}", services.surroundings.variable(name)));
+    let flags = serde_json::json!([options.values_files, serde_json::Value::from(&options.set_values)]);
+    let (_, printed) = services.world.activity.asked_by_state_files();
+    digest(values.chain([flags.to_string(), printed]))
 }
 
 fn refusal(cause: impl std::fmt::Display) -> Diagnostic {
@@ -58,51 +89,35 @@ pub fn check_request(services: &Services, request: &Request) -> Result<()> {
 }
 
 impl EnvironmentRun {
-    pub(super) async fn plan_pruning(&mut self) -> Result<()> {
-        let services = self.context.services.clone();
-        if self.files.values().any(|file| file.unknown.is_some()) || self.has_failed() {
-            services
-                .warn(Diagnostic::new("--prune keeps everything in this run, because a part of the plan is not known"));
-            return Ok(());
-        }
-        let file = self.workspace.project.slots.iter().rev().find_map(|slot| slot.file().cloned());
-        let mut numbers = Vec::new();
-        for id in self.unnamed_releases().await? {
-            let input = Input {
-                id: id.clone(),
-                helm_binary: file.as_ref().map_or("", |file| capture::helm_binary(&services, file)).to_owned(),
-                folder: file.as_ref().map(|file| file.place.working_folder.clone()).unwrap_or_default(),
-                settings: crate::helm::Settings { cascade: services.flags.cascade.clone(), ..Default::default() },
-                policy: settings::general_policy(&services),
-                diff: diff_options::general(&services.flags.diff).options,
-                ..Input::default()
-            };
-            let task = Task { id: id.clone(), prepared: Some(Arc::new(input.into())), ..Task::default() };
-            numbers.push(self.tasks.insert_full((FileKey::new(), id), task).0);
-        }
-        self.plan_tasks(&numbers, ChartUse::Keep).await;
-        Ok(())
-    }
-
-    /// Comes last, and only if all else has succeeded: a release may have handed its work to another.
-    pub(super) async fn prune(&mut self) {
-        let context = self.context.clone();
-        let numbers: Vec<usize> = (0..self.tasks.len()).filter(|number| self.tasks[*number].node.is_none()).collect();
-        if numbers.is_empty() || self.has_failed() || context.services.is_halted() {
-            return;
-        }
-        // Files that were read again may name more releases, and another project may have taken one over.
-        let still_unnamed = match self.unnamed_releases().await {
-            Ok(ids) => ids,
-            Err(error) => return self.errors.push(error),
+    pub(super) async fn releases_to_prune(&self) -> Result<BTreeSet<ReleaseId>> {
+        let services = &self.context.services;
+        let keep_all = |why: &str| {
+            services.warn(Diagnostic::new(format!("--prune keeps everything in this run, because {why}")));
+            Ok(BTreeSet::new())
         };
-        for number in numbers {
-            let task = self.tasks[number].clone();
-            if still_unnamed.contains(&task.id) && !context.services.is_halted() {
-                let task = task.take_turn(&context, &Default::default()).await;
-                self.take_back(number, task);
+        if self.files.values().any(|file| file.unknown.is_some()) || self.has_failed() {
+            return keep_all("a part of the plan is not known");
+        }
+        self.check_files()?;
+        if let Some(skipped) = services.world.activity.skipped_file() {
+            return keep_all(&format!("it is {skipped}"));
+        }
+
+        let has_computed_names = self.workspace.graph.nodes().any(|node| naming(services, node).is_computed);
+        let mut unnamed = BTreeSet::new();
+        for (id, latest) in self.unnamed_releases().await? {
+            let default = services.engine.resolve(&ReleaseId { namespace: String::new(), ..id.clone() })?;
+            let present = Present {
+                has_computed_names,
+                is_in_default_namespace: default.namespace == id.namespace,
+                digest_of: &|variables| digest_of_sources(services, variables),
+            };
+            match reason_to_spare(&latest, &present) {
+                Some(doubt) => services.warn(Diagnostic::new(format!("--prune keeps {id}, because {doubt}"))),
+                None => _ = unnamed.insert(id),
             }
         }
+        Ok(unnamed)
     }
 
     fn check_files(&self) -> Result<()> {
@@ -126,7 +141,7 @@ impl EnvironmentRun {
             let defaults = &file.spec.helm_defaults;
             let args = words(defaults.args.iter().chain(&defaults.sync_args).chain(&flag).map(String::as_str));
             let given = crate::helm::Settings { args, ..Default::default() };
-            if let Some(word) = REDIRECTING.into_iter().find(|flag| given.argument(flag).is_some()) {
+            if let Some(word) = given.effective().redirected_by {
                 return Err(refusal(format!("with `{word}` among helm's arguments"))
                     .hint("use `namespace` and `kubeContext`, and preview with `diff --prune`"));
             }
@@ -134,9 +149,10 @@ impl EnvironmentRun {
         Ok(())
     }
 
-    async fn unnamed_releases(&self) -> Result<BTreeSet<ReleaseId>> {
-        self.check_files()?;
-        let (engine, mark) = (&self.context.services.engine, self.context.mark.as_deref().unwrap_or_default());
+    /// The releases that carry the project's mark and that it does not name, each with its newest revision.
+    async fn unnamed_releases(&self) -> Result<Vec<(ReleaseId, Revision)>> {
+        let engine = &self.context.services.engine;
+        let mark = self.context.project.as_deref().unwrap_or_default();
         let mut by_context: BTreeMap<&str, Vec<&ReleaseId>> = BTreeMap::new();
         self.workspace
             .graph
@@ -151,10 +167,21 @@ impl EnvironmentRun {
                 .find(|context| !context.is_empty())
                 .map(|context| by_context.entry(context).or_default());
         }
+        // A hook may have sent releases through another kubeconfig, and then a context's name tells nothing.
+        let is_displaced = |input: &&Input| engine.is_displaced(input);
+        if let Some(input) = self.tasks().filter_map(Task::input).find(is_displaced) {
+            let message =
+                format!("--prune keeps everything in this run, because the kubeconfig has changed for {}", input.id);
+            self.context.services.warn(Diagnostic::new(message));
+            return Ok(Vec::new());
+        }
+
         // Two contexts may be one cluster. A release whose cluster is not known is spared on all.
-        let (mut named, mut spared, mut marked) = (HashMap::<_, Vec<String>>::new(), HashSet::new(), HashMap::new());
+        let mut named: HashMap<_, Vec<Identity>> = HashMap::new();
+        let mut spared = HashSet::new();
+        let mut marked = HashMap::new();
         for (context, ids) in by_context {
-            let Ok(cluster) = engine.cluster_identity(context).await else {
+            let Ok(cluster) = engine.identity_of_context(context).await else {
                 self.context.services.warn(Diagnostic::new(format!(
                     "--prune keeps all that is on context `{context}`, which it cannot reach"
                 )));
@@ -168,18 +195,18 @@ impl EnvironmentRun {
                 named.entry((namespace, name)).or_default().push(cluster.clone());
             }
             let namespaces: Vec<String> = ids.iter().map(|id| id.namespace.clone()).collect();
-            for id in engine.marked_releases(context, mark, &namespaces).await? {
-                marked.entry((cluster.clone(), id.namespace.clone(), id.name.clone())).or_insert(id);
+            for (id, latest) in engine.marked_releases(context, mark, &namespaces).await? {
+                marked.entry((cluster.clone(), id.namespace.clone(), id.name.clone())).or_insert((id, latest));
             }
         }
-        let is_named = |(cluster, namespace, name): &(String, String, String)| {
+        let is_named = |(cluster, namespace, name): &(Identity, String, String)| {
             let places = named.get(&(namespace.clone(), name.clone()));
-            places.is_some_and(|places| places.iter().any(|other| Cluster::may_be_the_same(cluster, other)))
+            places.is_some_and(|places| places.iter().any(|other| cluster.may_be(other)))
         };
         Ok(marked
             .into_iter()
-            .filter(|(key, id)| !is_named(key) && !spared.contains(&id.name))
-            .map(|(_, id)| id)
+            .filter(|(key, (id, _))| !is_named(key) && !spared.contains(&id.name))
+            .map(|(_, release)| release)
             .collect())
     }
 }

@@ -4,20 +4,20 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::task::JoinSet;
 
-use super::file_turn::Opening;
+use super::file::Opening;
 use super::task::Task;
+use super::tasks::TaskId;
 use super::{EnvironmentRun, Mode};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Direction, Frontier, Outline, Step};
-use crate::release::Intent;
+use crate::run::Event;
 use crate::run::config::Order;
-use crate::run::{Event, Outcome};
 
 /// Releases in flight without `--concurrency`. Each one that waits holds a helm process of about 80 MB.
 const MOST_IN_FLIGHT: usize = 128;
 
 enum Finished {
-    Release(usize, Box<Task>),
+    Release(TaskId, Box<Task>),
     Hooks(Result<()>),
 }
 
@@ -71,21 +71,19 @@ impl EnvironmentRun {
                 None => break,
             }
         }
-        if self.context.request.prune {
-            self.prune().await;
-        }
     }
 
     fn frontier(&self) -> Frontier {
         let (workspace, mode) = (&self.workspace, self.context.request.mode);
         let numbers: Vec<usize> =
             workspace.project.slots.iter().filter_map(|slot| self.files.get_index_of(&slot.key)).collect();
-        let direction =
-            |task: &Task| if task.intent(mode) == Intent::Uninstall { Direction::Down } else { Direction::Up };
+        let direction = |task: &Task| if task.uninstalls() { Direction::Down } else { Direction::Up };
         let work: Vec<_> =
-            self.task_of.iter().map(|number| number.map(|number| (number, direction(&self.tasks[number])))).collect();
-        let outline =
-            Outline::new(&workspace.project, &workspace.graph, &numbers, &work).reversed(mode == Mode::Destroy);
+            self.task_of.iter().map(|number| number.map(|id| (id.into(), direction(&self.tasks[id])))).collect();
+        let node_of = |id: &TaskId| self.task_of.iter().position(|other| *other == Some(*id));
+        let twins = self.twins.iter().filter_map(|(earlier, later)| node_of(earlier).zip(node_of(later)));
+        let outline = Outline::new(&workspace.project, &workspace.graph, &numbers, &work);
+        let outline = outline.with_twins(twins).reversed(mode == Mode::Destroy);
         Frontier::new(&if self.context.services.config.order == Order::Needs {
             outline.without_file_order()
         } else {
@@ -109,21 +107,23 @@ impl EnvironmentRun {
                 }
                 Err(error) => progress.finish(step, self.note(Err(error))),
             },
-            Step::Upgrade(number) | Step::Uninstall(number) if may_start && self.tasks[number].error.is_none() => {
-                let (task, (file, _)) = (
-                    self.tasks[number].clone(),
-                    self.tasks.get_index(number).map(|(key, _)| key.clone()).unwrap_or_default(),
-                );
-                let pins = self.files.get(&file).map(|file| file.pins.clone()).unwrap_or_default();
-                progress.spawn(step, async move {
-                    Finished::Release(number, Box::new(task.take_turn(&context, &pins).await))
-                });
-            }
-            Step::Upgrade(number) | Step::Uninstall(number) => {
-                self.tasks[number].give_up();
-                context.services.tell(Event::Finished(&self.tasks[number].record(&context)));
-                progress.finish(step, false);
-            }
+            Step::Upgrade(number) | Step::Uninstall(number) => match self.tasks.numbered(number) {
+                Some(id) if may_start && self.tasks[id].error().is_none() => {
+                    let task = self.tasks[id].clone();
+                    let file = self.tasks.file_of(id).and_then(|key| self.files.get(key));
+                    let pins = file.map(|file| file.pins.clone()).unwrap_or_default();
+                    progress.spawn(step, async move {
+                        Finished::Release(id, Box::new(task.take_turn(&context, &pins).await))
+                    });
+                }
+                id => {
+                    if let Some(id) = id {
+                        self.tasks[id].give_up();
+                        context.services.tell(Event::Finished(&self.tasks[id].report(&context)));
+                    }
+                    progress.finish(step, false);
+                }
+            },
             Step::End(file) if let Some(closing) = self.slot_of(file).and_then(|slot| self.early_closing(slot)) => {
                 progress.spawn(step, async move {
                     Finished::Hooks(closing.run(&context.hooks, context.request.mode).await)
@@ -134,11 +134,11 @@ impl EnvironmentRun {
     }
 
     /// Returns whether the task has succeeded.
-    pub(super) fn take_back(&mut self, number: usize, task: Task) -> bool {
-        self.changed.extend(task.executed.is_some().then_some(number));
-        self.context.services.tell(Event::Finished(&task.record(&self.context)));
-        self.tasks[number] = task;
-        self.tasks[number].outcome == Some(Outcome::Ok)
+    pub(super) fn take_back(&mut self, id: TaskId, task: Task) -> bool {
+        self.changed.extend(task.executed().map(|_| id));
+        self.context.services.tell(Event::Finished(&task.report(&self.context)));
+        self.tasks[id] = task;
+        self.tasks[id].has_succeeded()
     }
 
     fn note(&mut self, outcome: Result<()>) -> bool {

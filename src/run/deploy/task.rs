@@ -2,182 +2,331 @@
 
 use std::sync::Arc;
 
-use super::{Context, Mode};
+use super::routing::Routing;
+use super::{Context, Mode, prune};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
-use crate::release::{Executed, Intent, ReleasePlan};
-use crate::run::project::capture::{self, Prepared, Reach};
-use crate::run::project::hooks::Moment;
+use crate::hook::HookEvent;
+use crate::plan::{Goal, Intent, Neighbours};
+use crate::release::{Executed, Input, ReleasePlan};
+use crate::run::project::activity::Moment;
+use crate::run::project::capture::{self, Captured, Reach};
+use crate::run::project::hooks::Subject;
 use crate::run::{Action, Outcome, ReleaseReport, Services};
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Task {
     pub id: ReleaseId,
-    /// Absent for a release that `--prune` removes.
+    /// Absent for a release that no state file names, and that `--prune` or `moved` removes.
     pub node: Option<Node>,
+    pub intent: Intent,
     pub needs: Vec<ReleaseId>,
-    pub prepared: Option<Arc<Prepared>>,
-    pub prepared_at: Moment,
-    /// Its declaration was evaluated again since it was prepared.
-    pub redeclared: bool,
-    pub plan: Option<Arc<ReleasePlan>>,
+    pub state: State,
+    pub captured: Option<Arc<Captured>>,
+    /// Absent once its declaration was evaluated again.
+    pub captured_at: Option<Moment>,
+    /// Set once every file's `prepare` hooks have run.
+    pub routing: Option<Routing>,
+    pub planned_at: Moment,
+    pub neighbours: Neighbours,
     pub hooks_come_first: bool,
     /// An earlier file declares the same release, and may change it.
     pub is_twin: bool,
-    pub known_after: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum State {
+    Unplanned,
+    Unplannable(Diagnostic),
+    /// It can be planned only once `after` has run. The `error` is what it fails with for now.
+    PutOff {
+        after: String,
+        error: Option<Diagnostic>,
+    },
+    Planned(Arc<ReleasePlan>),
+    /// Nothing more will happen to it, short of a rollback.
+    Ended(Box<Ending>),
+}
+
+#[derive(Clone)]
+pub struct Ending {
+    /// The state in which it ended.
+    pub last: State,
+    pub outcome: Outcome,
     pub error: Option<Diagnostic>,
-    /// Set once nothing more will happen to it.
-    pub outcome: Option<Outcome>,
     pub executed: Option<Arc<Executed>>,
     pub remarks: Vec<String>,
     pub revision: Option<u32>,
     pub seconds: f64,
 }
 
-/// What to do about the chart when an input is prepared.
+/// What to do about the chart when an input is captured again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ChartUse {
     Fetch,
-    /// Fetch it, and copy it if it is a folder.
-    Shelter,
-    /// Use the one that the input has, if it has one.
+    /// Use the one that was captured, if there is one.
     Keep,
     /// The same, but a generated chart is made anew from the new values.
     KeepUnlessGenerated,
 }
 
 impl Task {
-    pub fn intent(&self, mode: Mode) -> Intent {
-        match mode {
-            _ if !self.node.as_ref().is_some_and(|node| node.release.is_installed()) => Intent::Uninstall,
-            Mode::Destroy => Intent::Uninstall,
-            Mode::Sync => Intent::Sync,
-            Mode::Diff | Mode::Apply => Intent::Apply,
+    pub fn new(id: ReleaseId, intent: Intent) -> Self {
+        Self {
+            id,
+            node: None,
+            intent,
+            needs: Vec::new(),
+            state: State::Unplanned,
+            captured: None,
+            captured_at: None,
+            routing: None,
+            planned_at: Moment::default(),
+            neighbours: Neighbours::default(),
+            hooks_come_first: false,
+            is_twin: false,
         }
     }
 
+    fn last_state(&self) -> &State {
+        self.ending().map_or(&self.state, |ending| &ending.last)
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.state {
+            State::Ended(ending) => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn ending_mut(&mut self) -> Option<&mut Ending> {
+        match &mut self.state {
+            State::Ended(ending) => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn plan(&self) -> Option<&Arc<ReleasePlan>> {
+        match self.last_state() {
+            State::Planned(plan) => Some(plan),
+            _ => None,
+        }
+    }
+
+    pub fn input(&self) -> Option<&Input> {
+        self.captured.as_ref().map(|captured| &captured.input)
+    }
+
+    pub fn error(&self) -> Option<&Diagnostic> {
+        match &self.state {
+            State::Unplannable(error) => Some(error),
+            State::Ended(ending) => ending.error.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn executed(&self) -> Option<&Arc<Executed>> {
+        self.ending()?.executed.as_ref()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.ending().is_some_and(|ending| ending.outcome == Outcome::Ok)
+    }
+
+    pub fn uninstalls(&self) -> bool {
+        self.intent.goal() == Goal::Absent
+    }
+
     pub fn has_work(&self) -> bool {
-        self.known_after.is_some() || self.plan.as_ref().is_some_and(|plan| plan.has_work())
+        matches!(self.last_state(), State::PutOff { .. }) || self.plan().is_some_and(|plan| plan.has_work())
     }
 
     /// Whether its work is still ahead.
     pub fn is_due(&self) -> bool {
-        self.outcome.is_none() && self.has_work()
+        self.ending().is_none() && self.has_work()
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.plan.as_ref().is_some_and(|plan| !plan.blockers.is_empty())
+        self.plan().is_some_and(|plan| !plan.blockers.is_empty())
     }
 
-    /// Makes the input if it is missing or may be out of date. An input that comes out differently loses its plan.
-    pub async fn prepare(&mut self, context: &Context, chart_use: ChartUse) -> Result<()> {
-        let is_current =
-            self.prepared.is_some() && !self.redeclared && !context.hooks.may_differ_since(self.prepared_at);
+    /// Whether its turn runs a hook, which may do anything.
+    pub fn runs_hooks(&self) -> bool {
+        use HookEvent::{Postsync, Postuninstall, Preapply, Presync, Preuninstall};
+        let uninstalling: &[_] = if self.uninstalls() { &[Preuninstall, Postuninstall] } else { &[] };
+        let mut events = [Preapply, Presync, Postsync].iter().chain(uninstalling);
+        self.node.as_ref().map(Subject::from).is_some_and(|subject| events.any(|event| subject.listens(*event)))
+    }
+
+    /// Captures the input if it is missing or may be out of date. One that comes out differently loses its plan.
+    pub async fn capture(&mut self, context: &Context, chart_use: ChartUse) -> Result<()> {
+        let activity = &context.services.world.activity;
+        let is_current = self.captured_at.is_some_and(|then| !activity.may_differ_since(then));
         let Some(node) = self.node.clone().filter(|_| !is_current) else { return Ok(()) };
-        let (intent, now) = (self.intent(context.request.mode), context.hooks.now());
-        let is_generated = |prepared: &Prepared| prepared.chart.as_ref().is_some_and(|chart| chart.generated);
-        let kept = self.prepared.clone().filter(|prepared| {
-            chart_use == ChartUse::Keep || chart_use == ChartUse::KeepUnlessGenerated && !is_generated(prepared)
+
+        let now = activity.now();
+        let needs_chart = self.intent.goal() == Goal::Present;
+        let is_generated = |captured: &Captured| captured.chart.as_ref().is_some_and(|chart| chart.generated);
+        let kept = self.captured.clone().filter(|captured| {
+            chart_use == ChartUse::Keep || chart_use == ChartUse::KeepUnlessGenerated && !is_generated(captured)
         });
-        let prepare = move |services: &Services| {
-            if intent == Intent::Uninstall {
-                return capture::address(services, &node);
+        let capture = move |services: &Services| {
+            if needs_chart {
+                capture::prepare(services, &node, Reach::Cluster, kept.as_deref())
+            } else {
+                capture::address(services, &node)
             }
-            let mut prepared = capture::prepare(services, &node, Reach::Cluster, kept.as_deref())?;
-            if chart_use == ChartUse::Shelter {
-                prepared.shelter_chart(services)?;
-            }
-            Ok(prepared)
         };
-        let mut prepared = context.services.compute(prepare).await.inspect_err(|_| self.plan = None)?;
-        prepared.input.mark.clone_from(&context.mark);
-        (prepared.input.hooks_come_first, prepared.input.is_twin) = (self.hooks_come_first, self.is_twin);
-        if !self.prepared.as_ref().is_some_and(|earlier| earlier.equals(&prepared)) {
-            self.plan = None;
-        }
-        (self.prepared, self.prepared_at, self.redeclared) = (Some(Arc::new(prepared)), now, false);
+        let captured = context.services.compute(capture).await?;
+
+        self.adopt(captured, context);
+        self.captured_at = Some(now);
         Ok(())
+    }
+
+    /// Takes `captured` as its input, with what the run knows of the release.
+    pub fn adopt(&mut self, mut captured: Captured, context: &Context) {
+        let access = captured.input.access();
+        let services = &context.services;
+        captured.input.destination = match &self.routing {
+            Some(routing) => routing.destination(services, &access),
+            None => services.engine.destination(&access).ok(),
+        };
+        captured.input.mark = self.node.as_ref().and_then(|node| prune::mark(context, node));
+        let is_same = self.captured.as_ref().is_some_and(|earlier| earlier.equals(&captured));
+        self.captured = Some(Arc::new(captured));
+        self.inform_input();
+        if !is_same || matches!(self.state, State::Unplannable(_)) {
+            self.state = State::Unplanned;
+        }
+    }
+
+    /// Passes on what the run has learned of the release's place among the others.
+    pub fn inform_input(&mut self) {
+        if let Some(captured) = &mut self.captured {
+            let input = &mut Arc::make_mut(captured).input;
+            input.hooks_come_first = self.hooks_come_first;
+            input.is_twin = self.is_twin;
+            input.neighbours.clone_from(&self.neighbours);
+        }
     }
 
     /// Makes the plan if there is none.
-    pub async fn plan(&mut self, context: &Context) -> Result<()> {
-        if let (Some(prepared), None) = (&self.prepared, &self.plan) {
-            let plan = context.services.engine.plan(&prepared.input, self.intent(context.request.mode)).await?;
-            self.plan = Some(Arc::new(plan));
-        }
-        if self.known_after.take().is_some() {
-            self.remarks.clear();
+    pub async fn make_plan(&mut self, context: &Context) -> Result<()> {
+        if let (Some(input), State::Unplanned | State::PutOff { .. }) = (self.input(), &self.state) {
+            let now = context.services.world.activity.now();
+            self.state = State::Planned(Arc::new(context.services.engine.plan(input, self.intent).await?));
+            self.planned_at = now;
         }
         Ok(())
+    }
+
+    pub fn end(&mut self, outcome: Outcome, error: Option<Diagnostic>, executed: Option<Arc<Executed>>, seconds: f64) {
+        let last = std::mem::replace(&mut self.state, State::Unplanned);
+        let revision = executed.as_ref().and_then(|executed| executed.revision());
+        let ending = Ending { last, outcome, error, executed, remarks: Vec::new(), revision, seconds };
+        self.state = State::Ended(Box::new(ending));
     }
 
     /// Ends a task that will not get its turn.
     pub fn give_up(&mut self) {
-        let outcome = match self.forecast() {
-            Outcome::Planned => Outcome::Skipped,
-            outcome => outcome,
-        };
-        self.outcome.get_or_insert(outcome);
-    }
-
-    fn forecast(&self) -> Outcome {
-        match &self.error {
-            Some(error) if error.is_cancellation() => Outcome::Skipped,
-            Some(_) => Outcome::Failed,
-            None if self.is_blocked() => Outcome::Blocked,
-            None if self.has_work() => Outcome::Planned,
-            None if self.plan.is_none() => Outcome::Skipped,
-            None => Outcome::Ok,
+        if self.ending().is_none() {
+            let outcome =
+                Some(self.outcome()).filter(|outcome| *outcome != Outcome::Planned).unwrap_or(Outcome::Skipped);
+            self.end(outcome, self.error().cloned(), None, 0.0);
         }
     }
 
-    pub fn record(&self, context: &Context) -> ReleaseReport {
-        let outcome = self.outcome.unwrap_or_else(|| self.forecast());
-        let chart = self.prepared.as_ref().and_then(|prepared| prepared.input.chart.as_ref());
-        let mut record = ReleaseReport {
+    fn outcome(&self) -> Outcome {
+        match &self.state {
+            State::Ended(ending) => ending.outcome,
+            State::Unplanned => Outcome::Skipped,
+            State::Unplannable(error) if error.is_cancellation() => Outcome::Skipped,
+            State::Unplannable(_) => Outcome::Failed,
+            _ if self.is_blocked() => Outcome::Blocked,
+            _ if self.has_work() => Outcome::Planned,
+            _ => Outcome::Ok,
+        }
+    }
+
+    pub fn report(&self, context: &Context) -> ReleaseReport {
+        let outcome = self.outcome();
+        let chart = self.input().and_then(|input| input.chart.as_ref());
+        let engine = &context.services.engine;
+        let target = self.input().map_or_else(|| engine.resolve(&self.id), |input| engine.target_of(input));
+        let mut report = ReleaseReport {
             id: self.id.clone(),
-            target: context.services.engine.resolve(&self.id).unwrap_or_else(|_| self.id.clone()),
+            target: target.unwrap_or_else(|_| self.id.clone()),
             environment: context.environment.clone(),
             wave: context.wave.clone(),
             outcome,
             chart: chart.map(|chart| chart.name.clone()).unwrap_or_default(),
             version: chart.map(|chart| chart.version.clone()).unwrap_or_default(),
-            known_after: self.known_after.clone(),
             needs: self.needs.clone(),
-            error: self.error.clone().filter(|_| outcome != Outcome::Skipped),
-            seconds: self.seconds,
+            error: self.error().filter(|_| outcome != Outcome::Skipped).cloned(),
             ..ReleaseReport::default()
         };
-        if let Some(plan) = &self.plan {
-            self.describe_plan(plan, context, &mut record);
+
+        match self.last_state() {
+            State::Planned(plan) => self.describe_plan(plan, context, &mut report),
+            State::PutOff { after, error } => {
+                report.known_after = Some(after.clone());
+                report.notices.extend(error.iter().map(|error| format!("for now, {}", error.message())));
+            }
+            _ => {}
         }
-        if let Some(executed) = &self.executed {
-            record.repairs.clone_from(&executed.repairs);
-            record.revision = self.revision;
-            record.action = if executed.action == Action::None { record.action } else { executed.action };
+        if let Some(ending) = self.ending() {
+            ending.describe(&mut report);
         }
-        record.notices.extend(self.remarks.iter().cloned());
-        record
+        report
     }
 
-    fn describe_plan(&self, plan: &ReleasePlan, context: &Context, record: &mut ReleaseReport) {
-        let (flags, mode) = (&context.services.flags, context.request.mode);
-        (record.action, record.revision, record.old_version) = (plan.action, plan.revision, plan.old_version.clone());
-        (record.diffs, record.repairs, record.notices) =
-            (plan.diffs.clone(), plan.repairs.clone(), plan.notices.clone());
-        if self.outcome.is_none_or(|outcome| outcome == Outcome::Blocked) && self.executed.is_none() {
-            record.blockers = plan.blockers.iter().map(|blocker| blocker.message.clone()).collect();
+    fn describe_plan(&self, plan: &ReleasePlan, context: &Context, report: &mut ReleaseReport) {
+        report.action = plan.action;
+        report.revision = plan.revision;
+        report.old_version.clone_from(&plan.old_version);
+        report.diffs.clone_from(&plan.diffs);
+        report.repairs.clone_from(&plan.repairs);
+        report.deletes.clone_from(&plan.deletes);
+        report.notices.clone_from(&plan.notices);
+        if report.outcome == Outcome::Blocked && self.executed().is_none() {
+            report.blockers.clone_from(&plan.blockers);
         }
-        if self.node.is_none() {
-            record.notices.push("no state file names it any more".to_owned());
+        match self.intent {
+            Intent::Prune => report.notices.push("no state file names it any more".to_owned()),
+            Intent::Retire if plan.has_work() => report.notices.push("`moved` gives it another name".to_owned()),
+            _ => {}
         }
-        record.hides_diffs = flags.diff.suppress_diff
+
+        let flags = &context.services.flags;
+        let mode = context.request.mode;
+        report.hides_diffs = flags.diff.suppress_diff
             || flags.diff.skip_diff_on_install && plan.action == Action::Install
             || self.node.as_ref().is_some_and(|node| node.release.spec.suppress_diff == Some(true))
             || mode == Mode::Destroy
             || mode == Mode::Sync && !flags.interactive;
-        if record.hides_diffs || self.prepared.as_ref().is_some_and(|prepared| prepared.names_only) {
-            record.diffs.iter_mut().for_each(|diff| diff.lines.clear());
+        if report.hides_diffs || self.captured.as_ref().is_some_and(|captured| captured.names_only) {
+            report.diffs.iter_mut().for_each(|diff| diff.lines.clear());
         }
+    }
+}
+
+impl Ending {
+    fn describe(&self, report: &mut ReleaseReport) {
+        report.seconds = self.seconds;
+        if let Some(executed) = &self.executed {
+            report.repairs.clone_from(&executed.repairs);
+            report.deletes.clone_from(&executed.deletes);
+            report.revision = self.revision;
+            if executed.action() != Action::None {
+                report.action = executed.action();
+            }
+        }
+        report.notices.extend(self.remarks.iter().cloned());
+    }
+
+    pub fn fail(&mut self, error: Diagnostic) {
+        self.outcome = Outcome::Failed;
+        self.error = Some(error);
     }
 }

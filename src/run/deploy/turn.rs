@@ -1,174 +1,229 @@
-//! One release's turn: its lock, its hooks in helmfile's order, helm, and verification.
+//! One release's turn: its Lease, its hooks in helmfile's order, helm, and verification.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::task::{ChartUse, Task};
+use super::task::{ChartUse, State, Task};
 use super::{Context, Mode};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::Node;
 use crate::hook::HookEvent;
 use crate::process::Cancel;
-use crate::release::{Guard, Input, Intent, ReleasePlan};
+use crate::release::{Executed, Input, LockedRelease, ReleasePlan};
 use crate::run::project::disk::Pins;
 use crate::run::project::hooks::Subject;
-use crate::run::{Action, Event, Outcome};
+use crate::run::{Action, Event, Outcome, Summary};
+
+struct Turn<'a> {
+    task: Task,
+    context: &'a Context,
+    pins: &'a Pins,
+    has_presynced: bool,
+    executed: Option<Arc<Executed>>,
+}
 
 impl Task {
-    pub async fn take_turn(mut self, context: &Context, pins: &Pins) -> Self {
+    pub async fn take_turn(self, context: &Context, pins: &Pins) -> Self {
         let began = Instant::now();
-        self.error = self.run(context, pins).await.err();
-        self.seconds = began.elapsed().as_secs_f64();
-        self.outcome = Some(match &self.error {
-            None if self.executed.is_none() && self.has_work() => Outcome::Skipped,
-            None => Outcome::Ok,
-            Some(error) if error.is_cancellation() && self.executed.is_none() => Outcome::Skipped,
-            Some(_) if self.executed.as_ref().is_some_and(|executed| executed.blocked) => Outcome::Blocked,
-            Some(_) => Outcome::Failed,
-        });
-        if self.error.is_some() && !context.request.keep_going {
+        let mut turn = Turn { task: self, context, pins, has_presynced: false, executed: None };
+        let error = turn.run().await.err();
+
+        let Turn { mut task, executed, .. } = turn;
+        let outcome = match (&error, &executed) {
+            (None, None) if task.has_work() => Outcome::Skipped,
+            (None, _) => Outcome::Ok,
+            (Some(error), None) if error.is_cancellation() => Outcome::Skipped,
+            (Some(_), Some(executed)) if executed.is_blocked() => Outcome::Blocked,
+            (Some(_), _) => Outcome::Failed,
+        };
+        if error.is_some() && !context.request.keep_going {
             context.services.halt();
         }
-        self
+        task.end(outcome, error, executed, began.elapsed().as_secs_f64());
+        task
     }
+}
 
-    async fn run(&mut self, context: &Context, pins: &Pins) -> Result<()> {
-        let services = &context.services;
+impl Turn<'_> {
+    async fn run(&mut self) -> Result<()> {
+        let services = &self.context.services;
         // Its presync hooks are what it is known after, and `sync` would run them in any case.
-        let hooks_lead = self.known_after.is_some() && context.request.mode == Mode::Sync;
-        if hooks_lead && let Err(error) = self.fire(context, HookEvent::Presync, None, &services.cancel).await {
-            return self.wind_up(context, Err(error), &services.cancel).await;
+        if matches!(self.task.state, State::PutOff { .. }) && self.context.request.mode == Mode::Sync {
+            self.has_presynced = true;
+            if let Err(error) = self.fire(HookEvent::Presync, None, &services.cancel).await {
+                return self.wind_up(Err(error), &services.cancel).await;
+            }
         }
-        self.catch_up(context, pins).await?;
-        let (Some(prepared), Some(plan)) = (self.prepared.clone(), self.plan.clone()) else {
+        self.catch_up().await?;
+
+        let (Some(captured), Some(plan)) = (self.task.captured.clone(), self.task.plan().cloned()) else {
             return Err(Diagnostic::new("the release has not been planned"));
         };
         if !plan.has_work() {
-            return self.leave_alone(context, &prepared.input, &plan).await;
+            return self.leave_alone(&captured.input, &plan).await;
         }
-        services.tell(Event::Started(&self.id, plan.action));
-        let guard = services.engine.lock(&prepared.input, &plan).await?;
-        let outcome = self.run_locked(context, &prepared.input, Arc::unwrap_or_clone(plan), &guard, hooks_lead).await;
-        guard.release().await;
+        services.tell(Event::Started(&self.task.id, plan.action));
+        let mut release = services.engine.lock(&captured.input, &plan).await?;
+        let outcome = self.run_locked(&mut release, Arc::unwrap_or_clone(plan)).await;
+        release.free().await;
         outcome
     }
 
     /// helmfile renders a release's values just before its upgrade, so they see what its needs have done.
-    async fn catch_up(&mut self, context: &Context, pins: &Pins) -> Result<()> {
-        let (services, earlier) = (&context.services, self.plan.clone());
-        let is_unknown = self.known_after.is_some() || self.plan.is_none();
-        if is_unknown || self.is_twin {
-            services.world.secrets.forget();
-            services.engine.refresh(&self.id.kube_context).await?;
-            self.plan = None;
+    async fn catch_up(&mut self) -> Result<()> {
+        let Self { task, context, pins, .. } = self;
+        let services = &context.services;
+        let shown = task.plan().is_some().then(|| task.report(context));
+
+        if shown.is_none() {
+            task.captured_at = None;
         }
-        if is_unknown || self.has_work() && (self.hooks_come_first || !self.needs.is_empty()) {
-            self.redeclared |= is_unknown;
-            services.with_pins(pins, self.prepare(context, ChartUse::Keep)).await?;
+        if shown.is_none() || task.has_work() && (task.hooks_come_first || !task.needs.is_empty()) {
+            services.world.forget_what_programs_may_have_changed();
+            services.with_pins(pins, task.capture(context, ChartUse::Keep)).await?;
         }
-        self.plan(context).await?;
-        let is_new = match (&earlier, &self.plan) {
-            (Some(old), Some(new)) => !Arc::ptr_eq(old, new) && (old.action, &old.diffs) != (new.action, &new.diffs),
-            _ => true,
-        };
-        if is_new && self.has_work() {
-            let records = vec![self.record(context)];
-            services.tell(Event::Replanned(&crate::run::Summary { records, ..Default::default() }));
+        if task.is_twin || task.plan().is_none() {
+            services.refresh_clusters(task.input()).await;
+            task.state = State::Unplanned;
+        }
+        task.make_plan(context).await?;
+
+        let report = task.report(context);
+        if task.has_work() && !shown.is_some_and(|shown| shown.has_plan_of(&report)) {
+            services.tell(Event::Replanned(&Summary { records: vec![report], ..Summary::default() }));
         }
         Ok(())
     }
 
-    async fn leave_alone(&self, context: &Context, input: &Input, plan: &ReleasePlan) -> Result<()> {
-        let services = &context.services;
+    async fn leave_alone(&self, input: &Input, plan: &ReleasePlan) -> Result<()> {
+        let services = &self.context.services;
         services.engine.stamp(input, plan).await;
         // Otherwise a failed check would pass on the next run. A rollout checks whole waves instead.
-        let is_checked = services.verify && context.wave.is_none() || !input.policy.expect.is_empty();
-        if is_checked && self.intent(context.request.mode) != Intent::Uninstall {
+        let is_checked = services.verify && self.context.wave.is_none() || !input.policy.expect.is_empty();
+        if is_checked && !self.task.uninstalls() {
             services.engine.verify(input, None).await?;
         }
         Ok(())
     }
 
-    async fn run_locked(
-        &mut self,
-        context: &Context,
-        input: &Input,
-        plan: ReleasePlan,
-        guard: &Guard,
-        has_presynced: bool,
-    ) -> Result<()> {
-        let services = &context.services;
-        let plan = Arc::new(services.engine.look_again(input, plan, guard).await?);
-        self.plan = Some(plan.clone());
-        self.keep_to_saved_plan(context)?;
+    async fn run_locked(&mut self, release: &mut LockedRelease<'_>, plan: ReleasePlan) -> Result<()> {
+        let plan = self.keep_to(release.look_again(plan).await?)?;
         if !plan.has_work() {
-            return self.leave_alone(context, input, &plan).await;
+            return self.leave_alone(&release.input, &plan).await;
         }
         if plan.action == Action::None {
-            return self.execute(context, input, &plan, guard).await;
+            return self.execute(release, &plan).await;
         }
-        let (cancel, uninstalls) = (guard.cancel(), plan.action == Action::Uninstall);
-        let is_destroy = context.request.mode == Mode::Destroy;
-        let changing = async {
-            if !is_destroy && !has_presynced {
-                self.fire(context, HookEvent::Presync, None, cancel).await?;
-            }
-            if uninstalls {
-                self.fire(context, HookEvent::Preuninstall, None, cancel).await?;
-            }
-            self.execute(context, input, &plan, guard).await?;
-            if uninstalls { self.fire(context, HookEvent::Postuninstall, None, cancel).await } else { Ok(()) }
-        };
-        let outcome = changing.await;
-        if is_destroy { outcome } else { self.wind_up(context, outcome, cancel).await }
+
+        let cancel = release.cancel().clone();
+        let outcome = self.change(release, plan, &cancel).await;
+        if self.context.request.mode == Mode::Destroy { outcome } else { self.wind_up(outcome, &cancel).await }
     }
 
-    async fn execute(&mut self, context: &Context, input: &Input, plan: &ReleasePlan, guard: &Guard) -> Result<()> {
-        let services = &context.services;
-        services.tell(Event::Doing(&self.id, ""));
-        let executed = services.engine.execute(input, plan, guard).await;
-        context.hooks.note_change();
-        if !services.flags.live_output {
-            services.tell(Event::Output(Some(&self.id), &executed.output));
+    fn keep_to(&mut self, plan: ReleasePlan) -> Result<Arc<ReleasePlan>> {
+        let plan = Arc::new(plan);
+        self.task.state = State::Planned(plan.clone());
+        self.task.keep_to_saved_plan(self.context)?;
+        Ok(plan)
+    }
+
+    async fn change(&mut self, release: &mut LockedRelease<'_>, plan: Arc<ReleasePlan>, cancel: &Cancel) -> Result<()> {
+        let presyncs = self.context.request.mode != Mode::Destroy && !self.has_presynced;
+        if plan.action != Action::Uninstall {
+            let plan = if presyncs { self.presync(release, plan, cancel).await? } else { plan };
+            return self.execute(release, &plan).await;
         }
+
+        if presyncs {
+            self.fire(HookEvent::Presync, None, cancel).await?;
+        }
+        self.fire(HookEvent::Preuninstall, None, cancel).await?;
+        self.execute(release, &plan).await?;
+        self.fire(HookEvent::Postuninstall, None, cancel).await
+    }
+
+    /// Runs the `presync` hooks, and then reads again what helm reads by path. Returns the plan for that.
+    async fn presync(
+        &mut self,
+        release: &mut LockedRelease<'_>,
+        plan: Arc<ReleasePlan>,
+        cancel: &Cancel,
+    ) -> Result<Arc<ReleasePlan>> {
+        let services = &self.context.services;
+        let has_hooks = |node: &Node| Subject::from(node).listens(HookEvent::Presync);
+        let (Some(node), Some(before)) = (self.task.node.clone().filter(has_hooks), self.task.captured.clone()) else {
+            return Ok(plan);
+        };
+
+        // The hooks of two releases may write to one path.
+        let alone = if before.has_files() { Some(services.writing_files.lock().await) } else { None };
+        self.fire(HookEvent::Presync, None, cancel).await?;
+        let read_again = services.compute({
+            let before = before.clone();
+            move |services| before.with_files_read_again(services, &node)
+        });
+        let after = services.with_pins(self.pins, read_again).await?;
+        drop(alone);
+
+        self.task.adopt(after, self.context);
+        let Some(input) = self.task.input().filter(|_| self.task.plan().is_none()).cloned() else { return Ok(plan) };
+        if input.destination != before.input.destination {
+            self.task.captured = Some(before);
+            self.task.state = State::Planned(plan);
+            let error =
+                Diagnostic::new("a hook has switched the kubeconfig to another cluster since the release was planned");
+            return Err(error.hint("name the cluster with `kubeContext`, or switch it in a `prepare` hook"));
+        }
+        tracing::debug!("{}: planning again, as its presync hooks have changed what helm reads", self.task.id);
+        release.use_input(input);
+        let plan = self.keep_to(release.plan_upgrade_anew().await?)?;
+        services
+            .tell(Event::Replanned(&Summary { records: vec![self.task.report(self.context)], ..Summary::default() }));
+        Ok(plan)
+    }
+
+    async fn execute(&mut self, release: &LockedRelease<'_>, plan: &ReleasePlan) -> Result<()> {
+        let services = &self.context.services;
+        services.tell(Event::Doing(&self.task.id, ""));
+        let executed = release.execute(plan).await;
+        services.world.activity.note_change();
+        if !services.flags.live_output {
+            services.tell(Event::Output(Some(&self.task.id), &executed.output));
+        }
+
         let error = executed.error.clone();
-        (self.revision, self.executed) = (executed.revision, Some(Arc::new(executed)));
+        self.executed = Some(Arc::new(executed));
         error.map_or(Ok(()), Err)
     }
 
     /// `postsync`, verification and `cleanup`. The hooks run after a failure too.
-    async fn wind_up(&self, context: &Context, outcome: Result<()>, cancel: &Cancel) -> Result<()> {
-        let services = &context.services;
-        let uninstalls = self.intent(context.request.mode) == Intent::Uninstall;
+    async fn wind_up(&self, outcome: Result<()>, cancel: &Cancel) -> Result<()> {
+        let services = &self.context.services;
         // The first failure is the release's. helmfile only warns of these hooks around an uninstall.
         let add = |outcome: Result<()>, later: Result<()>| match (outcome, later) {
-            (Ok(()), Err(error)) if !uninstalls => Err(error),
+            (Ok(()), Err(error)) if !self.task.uninstalls() => Err(error),
             (outcome, Err(error)) if !cancel.is_stopped() => {
-                services.warn(error.context(&self.id));
+                services.warn(error.context(&self.task.id));
                 outcome
             }
             (outcome, _) => outcome,
         };
-        let postsync = self.fire(context, HookEvent::Postsync, outcome.as_ref().err(), cancel).await;
+
+        let postsync = self.fire(HookEvent::Postsync, outcome.as_ref().err(), cancel).await;
         let mut outcome = add(outcome, postsync);
-        if let (Ok(()), Some(prepared), Some(executed)) = (&outcome, &self.prepared, &self.executed) {
-            services.tell(Event::Doing(&self.id, "verifying"));
-            outcome = services.engine.verify(&prepared.input, Some(executed)).await;
+        if let (Ok(()), Some(input), Some(executed)) = (&outcome, self.task.input(), &self.executed) {
+            services.tell(Event::Doing(&self.task.id, "verifying"));
+            outcome = services.engine.verify(input, Some(executed)).await;
         }
-        match &self.node {
-            Some(node) => add(outcome, context.hooks.clean_up(node.into(), "sync", None).await),
+        match &self.task.node {
+            Some(node) => add(outcome, self.context.hooks.clean_up(node.into(), "sync", None).await),
             None => outcome,
         }
     }
 
-    async fn fire(
-        &self,
-        context: &Context,
-        event: HookEvent,
-        error: Option<&Diagnostic>,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let Some(subject) = self.node.as_ref().map(Subject::from) else { return Ok(()) };
-        let command = if context.request.mode == Mode::Destroy { "delete" } else { "sync" };
-        context.hooks.fire(subject, event, command, error, cancel).await
+    async fn fire(&self, event: HookEvent, error: Option<&Diagnostic>, cancel: &Cancel) -> Result<()> {
+        let Some(subject) = self.task.node.as_ref().map(Subject::from) else { return Ok(()) };
+        let command = if self.context.request.mode == Mode::Destroy { "delete" } else { "sync" };
+        self.context.hooks.fire(subject, event, command, error, cancel).await
     }
 }

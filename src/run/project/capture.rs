@@ -6,12 +6,12 @@ use std::sync::Arc;
 use crate::declared::Declared;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
-use crate::helm::{self, Set, Verb};
+use crate::helm::{self, Set};
+use crate::plan::digest;
 use crate::release::{ChartFiles, Input};
 use crate::run::{Services, diff_options, settings};
 use crate::source::{Chart, ChartRequest, Customization};
 use crate::state::{self, Assignment, ReleaseValues, SetFlag, ValuesReader};
-use crate::value::Value;
 
 /// Where a chart is rendered.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,47 +21,95 @@ pub enum Reach {
 }
 
 #[derive(Clone)]
-pub struct Prepared {
+pub struct Captured {
     pub input: Input,
     /// The diff names objects, but shows no lines.
     pub names_only: bool,
     pub chart: Option<Arc<Chart>>,
-    /// What `--set-file` will read.
-    set_files: Vec<Value>,
+    /// The sets and settings while they name the user's own files.
+    as_written: (Vec<Set>, helm::Settings),
 }
 
-impl Prepared {
-    /// Whether helm would be given the same.
+impl Captured {
+    /// Whether helm would be given the same. A copy of a file is named after its content.
     pub fn equals(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.input, &other.input);
         let digest = |input: &Input| input.chart.as_ref().map(|chart| chart.digest.clone());
         let layers = |input: &Input| input.values.layers.iter().map(|layer| layer.yaml.clone()).collect::<Vec<_>>();
+        let (ours, theirs) = (&self.input, &other.input);
         (digest(ours), layers(ours), &ours.values.sets) == (digest(theirs), layers(theirs), &theirs.values.sets)
-            && (&ours.settings, &ours.policy, &ours.helm_binary)
-                == (&theirs.settings, &theirs.policy, &theirs.helm_binary)
-            && self.set_files == other.set_files
+            && (&ours.settings, &ours.policy, &ours.helm_binary, &ours.destination)
+                == (&theirs.settings, &theirs.policy, &theirs.helm_binary, &theirs.destination)
     }
 
-    /// Moves the chart out of reach of later hooks, which may write their own chart to the same folder.
-    pub fn shelter_chart(&mut self, services: &Services) -> Result<()> {
-        let (Some(files), Some(chart)) = (&mut self.input.chart, &self.chart) else { return Ok(()) };
-        if !chart.generated && chart.path.is_dir() {
-            let copy = services.scratch_folder()?.join("chart");
-            services.world.sources.copy_chart(chart, &copy)?;
-            files.path = copy;
+    /// Points helm at copies of the files that it would read by path. One that cannot be read is left to helm.
+    fn copy_files(&mut self, services: &Services) -> Result<()> {
+        let input = &mut self.input;
+        let folder = services.surroundings.folder.join(&input.folder);
+        let mut failure = None;
+        let mut copy = |path: &str| {
+            let content = services.world.disk.read(&state::clean(&folder.join(path))).ok()?;
+            let copy = services.engine.copies.file(&content.bytes).map_err(|error| failure = Some(error)).ok()?;
+            Some(copy.to_string_lossy().into_owned())
+        };
+
+        input.values.sets.clone_from(&self.as_written.0);
+        input.values.redirect_files(&mut copy);
+
+        let mut names = Vec::new();
+        let mut settings = self.as_written.1.clone();
+        settings.redirect_files(&mut |path| {
+            copy(path).inspect(|copy| names.extend(copy.rsplit('/').next().map(str::to_owned)))
+        });
+        input.argument_files = (!names.is_empty()).then(|| (self.as_written.1.clone(), digest(&names)));
+        input.settings = if names.is_empty() { self.as_written.1.clone() } else { settings };
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// As it is after the release's `presync` hooks, which helmfile runs once the values are rendered and before
+    /// helm reads anything by path.
+    pub fn with_files_read_again(&self, services: &Services, node: &Node) -> Result<Self> {
+        let mut captured = self.clone();
+        if self.input.chart.as_ref().is_some_and(|chart| chart.editable.is_some()) {
+            captured.use_chart(
+                services,
+                services.world.sources.chart(&chart_request(services, node))?,
+                Reach::Cluster,
+            )?;
         }
+        captured.copy_files(services)?;
+        Ok(captured)
+    }
+
+    /// Whether helm reads any of the user's files of values by path.
+    pub fn has_files(&self) -> bool {
+        self.input.settings.effective().reads_files
+            || self.input.values.sets.iter().any(|set| matches!(set, Set::File(_)))
+    }
+
+    fn use_chart(&mut self, services: &Services, chart: Arc<Chart>, reach: Reach) -> Result<()> {
+        let is_editable = !chart.generated && !chart.path.starts_with(services.world.sources.cache_folder());
+        self.input.chart = Some(ChartFiles {
+            path: chart.path.clone(),
+            name: chart.name.clone(),
+            version: chart.version.clone(),
+            digest: chart.digest.clone(),
+            // Only a plan looks into the chart.
+            files: if reach == Reach::Cluster { chart.files()? } else { Arc::default() },
+            editable: (is_editable && reach == Reach::Cluster).then(|| chart.clone()),
+        });
+        self.chart = Some(chart);
         Ok(())
     }
 }
 
-impl From<Input> for Prepared {
+impl From<Input> for Captured {
     fn from(input: Input) -> Self {
-        Self { input, names_only: false, chart: None, set_files: Vec::new() }
+        Self { as_written: (Vec::new(), input.settings.clone()), input, names_only: false, chart: None }
     }
 }
 
 /// An input without chart and values, which is enough for a release that exists.
-pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
+pub fn address(services: &Services, node: &Node) -> Result<Captured> {
     if node.id.name.is_empty() {
         let error = Diagnostic::new(format!("the release of the chart `{}` has no name", node.release.spec.chart));
         return Err(error.at(node.origin()).at(&node.release.spec.chart.origin).hint("add `name:`"));
@@ -82,11 +130,11 @@ pub fn address(services: &Services, node: &Node) -> Result<Prepared> {
         diff: comparison.options,
         ..Input::default()
     };
-    Ok(Prepared { names_only: comparison.names_only, ..input.into() })
+    Ok(Captured { names_only: comparison.names_only, ..input.into() })
 }
 
 /// A whole input. With `kept`, the chart of that earlier input is used again.
-pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Prepared>) -> Result<Prepared> {
+pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Captured>) -> Result<Captured> {
     let mut prepared = address(services, node)?;
     let chart_file = |name: &str| read_from_chart(services, node, name);
     let release = locked(services, node)?;
@@ -96,18 +144,8 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
         (prepared.input.chart, prepared.chart) = (kept.input.chart.clone(), kept.chart.clone());
     } else {
         let chart = final_chart(services, node, &prepared.input, reach, &mut reader, &values)?;
-        prepared.input.chart = Some(ChartFiles {
-            path: chart.path.clone(),
-            name: chart.name.clone(),
-            version: chart.version.clone(),
-            digest: chart.digest.clone(),
-            // Only a plan looks into the chart.
-            files: if reach == Reach::Cluster { chart.files()? } else { Arc::default() },
-        });
-        prepared.chart = Some(chart);
+        prepared.use_chart(services, chart, reach)?;
     }
-    let set_files = values.assignments.iter().filter(|assignment| assignment.flag == SetFlag::File);
-    prepared.set_files = set_files.map(|assignment| assignment.tree.clone()).collect();
     prepared.input.values = helm_values(&values);
     for (name, kind) in prepared.input.values.retyped_numbers() {
         let message = format!(
@@ -118,6 +156,10 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Pre
         );
     }
     prepared.input.secret_paths = values.secret_paths;
+    if reach == Reach::Cluster {
+        prepared.as_written.0.clone_from(&prepared.input.values.sets);
+        prepared.copy_files(services)?;
+    }
     Ok(prepared)
 }
 
@@ -248,7 +290,7 @@ fn final_chart(
         } else if reach == Reach::Cluster {
             extra.push("--dry-run=server".to_owned());
         }
-        Ok(services.runtime.block_on(services.engine.run_helm(&input, Verb::Template, &extra))?.stdout)
+        Ok(services.runtime.block_on(services.engine.renderer(&input).template(&extra))?.stdout)
     };
     let render = |path: &Path, folder: &Path| Ok(reader.render_manifest(path, folder)?.into_string());
     let customization = Customization {

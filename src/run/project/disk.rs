@@ -1,18 +1,14 @@
 //! Reads each of the project's files once, and again only after a program may have changed it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, SystemTime};
 
 use crate::diagnostic::{Result, Source, limits};
-use crate::process::changed_at;
+use crate::process::FileStamp;
 use crate::yaml;
-
-/// File times come from a clock that lags by a few ticks.
-const CLOCK_LAG: Duration = Duration::from_millis(20);
 
 pub struct Content {
     pub bytes: Vec<u8>,
@@ -25,12 +21,21 @@ impl Content {
     }
 }
 
-/// Files as they once were.
-pub type Pins = HashMap<PathBuf, Arc<Content>>;
+/// Each file that was asked for, as it last was. One that was missing has no content.
+pub type Seen = HashMap<PathBuf, Option<Arc<Content>>>;
+
+/// Files that another state file's or environment's programs have overwritten, as they were before.
+pub type Pins = HashMap<PathBuf, Pin>;
+
+#[derive(Clone)]
+pub struct Pin {
+    content: Option<Arc<Content>>,
+    /// The file as those programs left it. Once it changes again, the pin no longer holds.
+    stamp: Option<FileStamp>,
+}
 
 struct Reading {
     content: Arc<Content>,
-    changed_at: SystemTime,
     epoch: u64,
 }
 
@@ -40,7 +45,8 @@ struct Known {
     partials: HashMap<PathBuf, Vec<Arc<Source>>>,
     pins: Pins,
     /// Files that exist only in memory, such as a state file from stdin.
-    given: Pins,
+    given: HashMap<PathBuf, Arc<Content>>,
+    missing: HashSet<PathBuf>,
     epoch: u64,
 }
 
@@ -55,8 +61,11 @@ impl Disk {
     pub fn read(&self, path: &Path) -> io::Result<Arc<Content>> {
         let epoch = {
             let known = self.known();
+            if let Some(pin) = known.pin(path) {
+                return pin.content.clone().ok_or_else(|| io::ErrorKind::NotFound.into());
+            }
             let current = known.readings.get(path).filter(|reading| reading.epoch == known.epoch);
-            if let Some(content) = known.held(path).or(current.map(|reading| &reading.content)) {
+            if let Some(content) = known.given.get(path).or(current.map(|reading| &reading.content)) {
                 return Ok(content.clone());
             }
             known.epoch
@@ -67,7 +76,8 @@ impl Disk {
         // Equal content stays the same object, so that it is not parsed again.
         let same = known.readings.get(path).map(|reading| &reading.content).filter(|old| old.bytes == bytes);
         let content = same.cloned().unwrap_or_else(|| Arc::new(Content { bytes, text: OnceLock::new() }));
-        let reading = Reading { content: content.clone(), changed_at: changed_at(&metadata), epoch };
+        let reading = Reading { content: content.clone(), epoch };
+        known.missing.remove(path);
         known.readings.insert(path.to_owned(), reading);
         if !metadata.is_file() {
             // A pipe, such as `<(command)`, gives its content only once.
@@ -78,12 +88,22 @@ impl Disk {
 
     /// Whether `path` is a folder, or None if nothing is there.
     pub fn file_type(&self, path: &Path) -> io::Result<Option<bool>> {
-        if self.known().held(path).is_some() {
-            return Ok(Some(false));
+        let held = {
+            let known = self.known();
+            known.pin(path).map(|pin| pin.content.is_some()).or(known.given.contains_key(path).then_some(true))
+        };
+        if let Some(exists) = held {
+            return Ok(exists.then_some(false));
         }
         match std::fs::metadata(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            metadata => Ok(Some(metadata?.is_dir())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.known().missing.insert(path.to_owned());
+                Ok(None)
+            }
+            metadata => {
+                self.known().missing.remove(path);
+                Ok(Some(metadata?.is_dir()))
+            }
         }
     }
 
@@ -109,11 +129,20 @@ impl Disk {
         known.partials.clear();
     }
 
-    /// The files that were written after `moment`, and read since.
-    pub fn written_since(&self, moment: SystemTime) -> Pins {
+    pub fn seen(&self) -> Seen {
         let known = self.known();
-        let recent = known.readings.iter().filter(|(_, reading)| reading.changed_at + CLOCK_LAG >= moment);
-        recent.map(|(path, reading)| (path.clone(), reading.content.clone())).collect()
+        let read = known.readings.iter().map(|(path, reading)| (path.clone(), Some(reading.content.clone())));
+        read.chain(known.missing.iter().map(|path| (path.clone(), None))).collect()
+    }
+
+    /// The files that are no longer as `seen`.
+    pub fn overwritten(&self, seen: &Seen) -> Pins {
+        let is_same = |path: &Path, then: &Option<Arc<Content>>| match then {
+            Some(then) => self.read(path).is_ok_and(|now| now.bytes == then.bytes),
+            None => !path.exists(),
+        };
+        let changed = seen.iter().filter(|(path, then)| !is_same(path, then));
+        changed.map(|(path, then)| (path.clone(), Pin { content: then.clone(), stamp: FileStamp::of(path) })).collect()
     }
 
     /// Until the next call, these files read as they once were.
@@ -125,8 +154,8 @@ impl Disk {
 }
 
 impl Known {
-    fn held(&self, path: &Path) -> Option<&Arc<Content>> {
-        self.given.get(path).or_else(|| self.pins.get(path))
+    fn pin(&self, path: &Path) -> Option<&Pin> {
+        self.pins.get(path).filter(|pin| pin.stamp == FileStamp::of(path))
     }
 }
 

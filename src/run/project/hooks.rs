@@ -1,27 +1,21 @@
-//! Fires hook events, and counts what may have changed the world since something was evaluated.
+//! Fires hook events.
 
-use std::collections::HashSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use crate::cluster::locked;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
 use crate::hook::{HookEvent, Occasion, dead_settings, hooks_of, listens};
-use crate::process::Cancel;
+use crate::process::{Cancel, Surroundings};
 use crate::run::services::is_true;
 use crate::run::{Event, Services};
 use crate::state::{FileKey, Level, StateFile, World};
 
 /// How long a cleanup hook may take once the run was told to stop.
 const LAST_CLEANUP: Duration = Duration::from_secs(10);
-
-/// How much has happened in one environment's run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Moment {
-    pub hooks: u64,
-    pub changes: u64,
-}
 
 /// A file, or one of its releases.
 #[derive(Clone)]
@@ -58,30 +52,19 @@ impl Subject {
 
 pub struct Hooks {
     services: Arc<Services>,
-    hooks_run: AtomicU64,
-    changes_made: AtomicU64,
     /// The `prepare` hooks that have succeeded, by their place in the list.
     prepared: Mutex<HashSet<(FileKey, Option<ReleaseId>, usize)>>,
+    /// The files whose hooks do not run in the run's own surroundings.
+    surroundings: Mutex<HashMap<PathBuf, Surroundings>>,
 }
 
 impl Hooks {
     pub fn new(services: &Arc<Services>) -> Arc<Self> {
-        let (hooks_run, changes_made) = Default::default();
-        Arc::new(Self { services: services.clone(), hooks_run, changes_made, prepared: Mutex::default() })
+        Arc::new(Self { services: services.clone(), prepared: Mutex::default(), surroundings: Mutex::default() })
     }
 
-    pub fn now(&self) -> Moment {
-        Moment { hooks: self.hooks_run.load(Ordering::Relaxed), changes: self.changes_made.load(Ordering::Relaxed) }
-    }
-
-    pub fn note_change(&self) {
-        self.changes_made.fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// Whether what was evaluated at `then` could come out differently now.
-    pub fn may_differ_since(&self, then: Moment) -> bool {
-        let now = self.now();
-        now.hooks != then.hooks || now.changes != then.changes && self.services.world.has_asked_outside()
+    pub fn run_in(&self, file: &StateFile, surroundings: Surroundings) {
+        locked(&self.surroundings).insert(file.path.clone(), surroundings);
     }
 
     /// Checks the subject's hooks, and runs those of its `prepare` hooks that have not yet succeeded.
@@ -164,10 +147,10 @@ impl Hooks {
         };
         let call = services.compute_to_the_end(render).await?;
         subject.id().into_iter().for_each(|id| services.tell(Event::Doing(id, call.name())));
-        let printed = call.run(hook, &services.surroundings.in_folder(&subject.file.place.folder), cancel).await;
-        self.hooks_run.fetch_add(1, Ordering::Relaxed);
-        services.world.disk.doubt();
-        services.world.sources.forget_local_charts();
+        let own = locked(&self.surroundings).get(&subject.file.path).cloned();
+        let surroundings = own.as_ref().unwrap_or(&services.surroundings).in_folder(&subject.file.place.folder);
+        let printed = call.run(hook, &surroundings, cancel).await;
+        services.world.note_hook();
         let printed = printed?;
         let log: String = printed.lines().map(|line| format!("{} | {line}\n", call.name())).collect();
         if hook.show_logs {

@@ -2,12 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use super::hooks::{Hooks, Moment, Subject};
+use super::activity::Moment;
+use super::hooks::{Hooks, Subject};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Graph, NeedsPolicy, Node, Shard, skipped_file_warnings};
-use crate::process::changed_at;
 use crate::run::Services;
 use crate::run::config::Order;
 use crate::state::{self, FileKey, Project, Stale};
@@ -20,6 +19,10 @@ pub struct Selection {
     pub shard: Option<Shard>,
     /// `destroy` takes files and releases from the last to the first.
     pub reversed: bool,
+    /// What a file's commands write must reach its own releases, and no others.
+    pub orders_commands: bool,
+    /// Other environments are evaluated in the same run.
+    pub is_one_of_many: bool,
 }
 
 pub struct Workspace {
@@ -36,6 +39,11 @@ pub struct Workspace {
     /// When a file was read, if that was after `settled_at`.
     read_at: HashMap<FileKey, Moment>,
     settled_at: Moment,
+    /// State files run commands, so one that was read beside others is read again on its own.
+    runs_commands: bool,
+    read_alone: HashSet<FileKey>,
+    /// helmfile's group of each node.
+    groups: Vec<usize>,
 }
 
 impl Workspace {
@@ -50,36 +58,22 @@ impl Workspace {
             selection,
             selected: Vec::new(),
             read_at: HashMap::new(),
-            settled_at: Moment::default(),
+            settled_at: services.world.activity.now(),
+            runs_commands: false,
+            read_alone: HashSet::new(),
+            groups: Vec::new(),
         };
-        let began = SystemTime::now();
         workspace.evaluate(Stale::default()).await?;
-        workspace.warn_of_values_that_programs_wrote(began);
         skipped_file_warnings(&workspace.project, environment).into_iter().for_each(|warning| services.warn(warning));
         Ok(workspace)
-    }
-
-    /// State files are evaluated side by side, so a values file that their `exec` writes has the content of any one.
-    fn warn_of_values_that_programs_wrote(&self, since: SystemTime) {
-        let mut first_slot = HashMap::new();
-        for node in self.graph.nodes().filter(|node| node.selected && self.services.world.has_asked_outside()) {
-            for (entry, name) in node.release.spec.values.iter().filter_map(|entry| Some((entry, entry.as_str()?))) {
-                let path = state::clean(&node.file.place.folder.join(name));
-                let is_shared = *first_slot.entry(path.clone()).or_insert(node.slot) != node.slot;
-                if is_shared && path.metadata().is_ok_and(|facts| changed_at(&facts) > since) {
-                    let warning =
-                        Diagnostic::new(format!("a template has written `{name}`, which several state files use"));
-                    let hint = "all get the same content: write a file for each, or write it in a `prepare` hook";
-                    self.services.warn(warning.at(&entry.origin).hint(hint));
-                }
-            }
-        }
     }
 
     async fn evaluate(&mut self, stale: Stale) -> Result<()> {
         let (earlier, options, selection) = (self.project.clone(), self.options.clone(), self.selection);
         let evaluate = move |services: &Services| {
-            let project = earlier.reload(&services.evaluator, &options, &stale)?;
+            services.world.forget_what_programs_may_have_changed();
+            let project =
+                services.world.activity.evaluating(|| earlier.reload(&services.evaluator, &options, &stale))?;
             services.world.sources.learn(&project);
             let mut graph =
                 selection.needs.map_or_else(|| Graph::select(&project), |needs| Graph::build(&project, needs));
@@ -89,12 +83,23 @@ impl Workspace {
             }
             Ok((project, graph, had_selected))
         };
+        let before = self.now();
         let (project, graph, had_selected) = self.services.compute(evaluate).await?;
+        self.runs_commands |= selection.orders_commands && self.now().commands != before.commands;
+        self.groups = graph.groups();
         graph.warnings.iter().for_each(|warning| self.services.warn(warning.clone()));
         self.selected = vec![Vec::new(); project.slots.len()];
         graph.selected_in_order().into_iter().for_each(|index| self.selected[graph.node(index).slot].push(index));
         (self.project, self.graph, self.had_selected) = (Arc::new(project), Arc::new(graph), had_selected);
         Ok(())
+    }
+
+    fn now(&self) -> Moment {
+        self.services.world.activity.now()
+    }
+
+    pub fn group_of(&self, node: usize) -> usize {
+        self.groups[node]
     }
 
     pub fn key(&self, slot: usize) -> &FileKey {
@@ -146,14 +151,33 @@ impl Workspace {
     /// Takes every file as current. What the `prepare` hooks of later files did is no news to earlier ones.
     pub(in crate::run) fn settle(&mut self) -> Moment {
         self.read_at.clear();
-        self.settled_at = self.hooks.now();
+        self.settled_at = self.now();
         self.settled_at
     }
 
     /// Whether reading the file now could give something else.
     pub(in crate::run) fn is_stale(&self, slot: usize) -> bool {
+        self.is_out_of_date(slot) || self.next_to_read_alone(slot).is_some()
+    }
+
+    fn is_out_of_date(&self, slot: usize) -> bool {
         let then = self.read_at.get(self.key(slot)).copied().unwrap_or(self.settled_at);
-        self.hooks.may_differ_since(then) || self.graph.faults[slot].is_some() && then != self.hooks.now()
+        self.services.world.activity.may_differ_since(then)
+            || self.graph.faults[slot].is_some() && self.now().has_news_since(then)
+    }
+
+    /// The file, or the highest one above it, whose commands have so far run only beside those of others.
+    fn next_to_read_alone(&self, slot: usize) -> Option<FileKey> {
+        let key = self.key(slot);
+        let has_rivals = |file: &[_]| {
+            let is_sibling = |other: &FileKey| {
+                other.len() == file.len() && other.starts_with(&file[..file.len() - 1]) && other != file
+            };
+            file.len() == 1 && self.selection.is_one_of_many
+                || self.project.slots.iter().any(|slot| is_sibling(&slot.key))
+        };
+        let mut files = (1..=key.len()).map(|depth| &key[..depth]).filter(|_| self.runs_commands);
+        files.find(|file| !self.read_alone.contains(*file) && has_rivals(file)).map(<[_]>::to_vec)
     }
 
     /// Reads what helmfile would read only now: the file, and each file above it that nothing in `begun`
@@ -163,15 +187,21 @@ impl Workspace {
         slot: usize,
         begun: impl Iterator<Item = &'a FileKey>,
     ) -> Result<()> {
-        let (key, now) = (self.key(slot).clone(), self.hooks.now());
+        let key = self.key(slot).clone();
+        let now = self.now();
         let shared = |other: &FileKey| key.iter().zip(other).take_while(|(a, b)| a == b).count();
         let opened = begun.filter(|other| **other != key).map(shared).max().unwrap_or(0);
-        let (mut stale, fresh) = (Stale::default(), key[..key.len().min(opened + 1)].to_vec());
-        let has_failed = self.project.slots[slot].opened.is_err();
-        if opened < key.len() || has_failed {
-            stale.files = HashSet::from([fresh.clone()]);
+        let alone = self.next_to_read_alone(slot).filter(|_| !self.is_out_of_date(slot));
+        let reopens = alone.is_some() || opened < key.len() || self.project.slots[slot].opened.is_err();
+        let fresh = alone.unwrap_or_else(|| key[..key.len().min(opened + 1)].to_vec());
+
+        let mut stale = Stale::default();
+        if reopens {
+            stale.files.insert(fresh.clone());
+            self.read_alone.retain(|file| !file.starts_with(&fresh));
+            self.read_alone.insert(fresh.clone());
         } else {
-            stale.releases = HashSet::from([fresh.clone()]);
+            stale.releases.insert(fresh.clone());
         }
         self.evaluate(stale).await?;
         let keys = self.project.slots.iter().map(|slot| &slot.key).filter(|key| key.starts_with(&fresh));
@@ -193,8 +223,9 @@ impl Workspace {
                 self.read_again(first, visited.iter()).await?;
                 continue;
             }
-            let joins =
-                |slot: &usize| !stands_alone(self, first) && !stands_alone(self, *slot) && !self.is_stale(*slot);
+            let joins = |slot: &usize| {
+                !self.runs_commands && !stands_alone(self, first) && !stands_alone(self, *slot) && !self.is_stale(*slot)
+            };
             let batch: Vec<usize> = [first].into_iter().chain(pending.take_while(joins)).collect();
             visited.extend(batch.iter().map(|slot| self.key(*slot).clone()));
             return Ok(batch);

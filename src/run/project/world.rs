@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
+use super::activity::{Activity, Moment};
 use super::disk::Disk;
-use crate::diagnostic::{Diagnostic, Result, Source, limits};
+use crate::cluster::locked;
+use crate::diagnostic::{Diagnostic, Kind, Result, Source, limits};
 use crate::fetch::Outside;
 use crate::process::Launch;
 use crate::run::{Event, Observer};
@@ -21,14 +22,24 @@ pub struct Machine {
     pub disk: Disk,
     pub secrets: Secrets,
     pub sources: Sources,
+    pub activity: Activity,
     outside: Outside,
     observer: Arc<dyn Observer>,
-    asked_outside: AtomicBool,
+    /// When references and local charts were last forgotten.
+    forgotten_at: Mutex<Moment>,
 }
 
 impl Machine {
     pub fn new(outside: Outside, secrets: Secrets, sources: Sources, observer: Arc<dyn Observer>) -> Self {
-        Self { disk: Disk::default(), secrets, sources, outside, observer, asked_outside: AtomicBool::new(false) }
+        Self {
+            disk: Disk::default(),
+            secrets,
+            sources,
+            outside,
+            observer,
+            activity: Activity::default(),
+            forgotten_at: Mutex::default(),
+        }
     }
 
     fn local<'a>(&self, path: &'a Path) -> io::Result<Cow<'a, Path>> {
@@ -36,14 +47,26 @@ impl Machine {
         Ok(copy.map_or(Cow::Borrowed(path), Cow::Owned))
     }
 
-    /// Whether evaluation has run a command or resolved a reference, whose answer a release may change.
-    pub fn has_asked_outside(&self) -> bool {
-        self.asked_outside.load(Ordering::Relaxed)
+    /// A hook or gate has ended, and may have changed anything.
+    pub fn note_hook(&self) {
+        self.activity.note_hook();
+        self.disk.doubt();
+        self.sources.forget_local_charts();
+    }
+
+    /// Call it before evaluating. Doing this after each command would resolve one reference many times for a file.
+    pub fn forget_what_programs_may_have_changed(&self) {
+        let now = self.activity.now();
+        if now.has_programs_since(std::mem::replace(&mut locked(&self.forgotten_at), now)) {
+            self.secrets.forget();
+            self.sources.forget_local_charts();
+        }
     }
 }
 
 impl Host for Machine {
     fn env(&self, name: &str) -> Option<String> {
+        self.activity.note_variable(name);
         self.outside.surroundings.variables().get(name).cloned()
     }
 
@@ -82,7 +105,6 @@ impl Host for Machine {
         env: &[(String, String)],
         stdin: Option<&[u8]>,
     ) -> Result<Vec<u8>> {
-        self.asked_outside.store(true, Ordering::Relaxed);
         let mut command = self.outside.surroundings.in_folder(folder).command(program);
         command.args(args).envs(env.iter().cloned());
         let mut launch = Launch::new(command).printing_at_most(limits::TEMPLATE_OUTPUT);
@@ -90,6 +112,7 @@ impl Host for Machine {
             launch = launch.with_input(input)?;
         }
         let output = self.outside.launch(launch);
+        self.activity.note_command(program, args, output.as_deref().unwrap_or_default());
         self.disk.doubt();
         output.map_err(Diagnostic::volatile)
     }
@@ -97,7 +120,9 @@ impl Host for Machine {
     fn resolve_references(&self, folder: &Path, value: &Value) -> Result<Value> {
         let mut has_reference = false;
         value.for_each_scalar(&mut |scalar| has_reference |= scalar.as_str().is_some_and(|text| text.contains("ref+")));
-        self.asked_outside.fetch_or(has_reference, Ordering::Relaxed);
+        if has_reference {
+            self.activity.note_reference();
+        }
         self.secrets.resolve(value, folder)
     }
 }
@@ -140,6 +165,9 @@ impl World for Machine {
     }
 
     fn report(&self, level: Level, diagnostic: Diagnostic) {
+        if diagnostic.kind() == Kind::SkippedFile {
+            self.activity.note_skipped(diagnostic.message());
+        }
         self.observer.tell(Event::Message(level, &diagnostic));
     }
 }

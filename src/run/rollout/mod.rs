@@ -12,12 +12,11 @@ use super::config::{OnFailure, Wave};
 use super::deploy::{EnvironmentRun, approve};
 use super::{Event, Request, Services, Summary};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::graph::ReleaseId;
 use crate::process::Launch;
 
 struct Stage {
     wave: Wave,
-    deployments: Vec<EnvironmentRun>,
+    runs: Vec<EnvironmentRun>,
 }
 
 pub async fn rollout(services: &Arc<Services>, request: Request, only_wave: Option<&str>) -> Summary {
@@ -25,10 +24,10 @@ pub async fn rollout(services: &Arc<Services>, request: Request, only_wave: Opti
         Ok(stages) => stages,
         Err(error) => return error.into(),
     };
-    let outcome = run(services, &mut stages, only_wave.is_none() && request.shard.is_none()).await;
+    let outcome = run_waves(services, &mut stages, only_wave.is_none() && request.shard.is_none()).await;
     let (mut summary, mut no_match) = (Summary::default(), None);
-    for deployment in stages.into_iter().flat_map(|stage| stage.deployments) {
-        let mut part = deployment.finish().await;
+    for run in stages.into_iter().flat_map(|stage| stage.runs) {
+        let mut part = run.finish().await;
         no_match = no_match.or(part.no_match.take());
         summary.absorb(part);
     }
@@ -46,47 +45,46 @@ async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&st
     let mut stages = Vec::new();
     for (wave, environments) in waves::resolve(services, request, only_wave).await? {
         let load = |name| EnvironmentRun::load(services, each.clone(), name, Some(&wave.name));
-        let deployments = try_join_all(environments.iter().map(String::as_str).map(load)).await?;
-        stages.push(Stage { wave, deployments });
+        let runs = try_join_all(environments.iter().map(String::as_str).map(load)).await?;
+        stages.push(Stage { wave, runs });
     }
     Ok(stages)
 }
 
-async fn run(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> Result<()> {
-    let mut all: Vec<&mut EnvironmentRun> = stages.iter_mut().flat_map(|stage| &mut stage.deployments).collect();
-    // The hooks of two environments may write to the same files.
-    if all.iter().any(|deployment| deployment.has_prepare_hooks()) {
-        for deployment in &mut all {
-            deployment.plan().await;
-        }
-    } else {
-        join_all(all.iter_mut().map(|deployment| deployment.plan())).await;
+async fn run_waves(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> Result<()> {
+    let mut all: Vec<&mut EnvironmentRun> = stages.iter_mut().flat_map(|stage| &mut stage.runs).collect();
+    for run in &mut all {
+        run.capture().await;
     }
-    let all: Vec<&EnvironmentRun> = all.into_iter().map(|deployment| &*deployment).collect();
+    join_all(all.iter_mut().map(|run| run.plan())).await;
+    let all: Vec<&EnvironmentRun> = all.into_iter().map(|run| &*run).collect();
     check_claims(services, &all).await?;
     if !approve(&all, is_whole).await? {
         return Ok(());
     }
-    for stage in stages.iter_mut().filter(|stage| !stage.deployments.is_empty()) {
+    for stage in stages.iter_mut().filter(|stage| !stage.runs.is_empty()) {
         if let Err(error) = stage.run(services).await {
             if services.config.rollout.on_failure == Some(OnFailure::Rollback) && !services.cancel.is_stopped() {
                 stage.roll_back(services).await;
             }
             return Err(error);
         }
+        // An uninstall cannot be undone, so it waits for the gate. Its failure is no reason to roll back.
+        for run in &mut stage.runs {
+            run.remove_unnamed().await;
+        }
+        stage.check(services)?;
+        stage.announce(services, "done");
     }
     Ok(())
 }
 
 /// Two environments that deploy one release would overwrite each other in every rollout.
-async fn check_claims(services: &Services, deployments: &[&EnvironmentRun]) -> Result<()> {
-    let (mut clusters, mut owners) = (HashMap::new(), HashMap::new());
-    for (environment, id) in deployments.iter().flat_map(|one| one.claims().map(|id| (one.environment(), id))) {
-        let target = services.engine.resolve(id)?;
-        if !clusters.contains_key(&id.kube_context) {
-            clusters.insert(id.kube_context.clone(), services.engine.cluster_identity(&id.kube_context).await?);
-        }
-        let place = ReleaseId { kube_context: clusters[&id.kube_context].clone(), ..target.clone() };
+async fn check_claims(services: &Services, runs: &[&EnvironmentRun]) -> Result<()> {
+    let mut owners = HashMap::new();
+    for (environment, input) in runs.iter().flat_map(|one| one.claims().map(|input| (one.environment(), input))) {
+        let target = services.engine.target_of(input)?;
+        let place = (services.engine.identity_of(input).await?, target.namespace.clone(), target.name.clone());
         if let Some(first) = owners.insert(place, environment).filter(|first| *first != environment) {
             let message = format!("the environments `{first}` and `{environment}` both claim the release {target}");
             return Err(Diagnostic::new(message).hint("give each environment its own kubeContext or namespace"));
@@ -97,26 +95,21 @@ async fn check_claims(services: &Services, deployments: &[&EnvironmentRun]) -> R
 
 impl Stage {
     async fn run(&mut self, services: &Arc<Services>) -> Result<()> {
-        let names: Vec<&str> = self.deployments.iter().map(EnvironmentRun::environment).collect();
+        let names: Vec<&str> = self.runs.iter().map(EnvironmentRun::environment).collect();
         self.announce(services, &names.join(", "));
-        let at_once = self.at_once();
-        futures::stream::iter(&mut self.deployments)
-            .for_each_concurrent(at_once, |deployment| deployment.execute())
-            .await;
+        let at_once = if self.runs.iter().any(EnvironmentRun::needs_the_disk_alone) { Some(1) } else { self.at_once() };
+        futures::stream::iter(&mut self.runs).for_each_concurrent(at_once, |run| run.execute()).await;
         self.check(services)?;
         self.verify(services).await?;
         // A rerun waits only for what an earlier run has left of the time.
-        let left =
-            self.wave.bake.0.saturating_sub(self.deployments.iter().map(EnvironmentRun::age).min().unwrap_or_default());
+        let left = self.wave.bake.0.saturating_sub(self.runs.iter().map(EnvironmentRun::age).min().unwrap_or_default());
         if !left.is_zero() {
             let seconds = jiff::SignedDuration::from_secs(left.as_secs_f64().ceil() as i64);
             self.announce(services, &format!("baking for {seconds:#}"));
             services.cancel.unless_stopped(tokio::time::sleep(left)).await?;
             self.verify(services).await?;
         }
-        self.pass_gate(services).await?;
-        self.announce(services, "done");
-        Ok(())
+        self.pass_gate(services).await
     }
 
     fn at_once(&self) -> Option<usize> {
@@ -129,7 +122,7 @@ impl Stage {
 
     fn check(&self, services: &Services) -> Result<()> {
         let failed: Vec<&str> =
-            self.deployments.iter().filter(|one| one.has_failed()).map(EnvironmentRun::environment).collect();
+            self.runs.iter().filter(|one| one.has_failed()).map(EnvironmentRun::environment).collect();
         if failed.is_empty() && !services.is_halted() {
             return Ok(());
         }
@@ -141,9 +134,7 @@ impl Stage {
     async fn verify(&mut self, services: &Services) -> Result<()> {
         services.tell(Event::Busy(&format!("verifying wave {}", self.wave.name)));
         let at_once = self.at_once();
-        futures::stream::iter(&mut self.deployments)
-            .for_each_concurrent(at_once, |deployment| deployment.verify())
-            .await;
+        futures::stream::iter(&mut self.runs).for_each_concurrent(at_once, |run| run.verify()).await;
         services.tell(Event::Busy(""));
         self.check(services)
     }
@@ -151,15 +142,14 @@ impl Stage {
     async fn pass_gate(&self, services: &Services) -> Result<()> {
         let Some((program, arguments)) = self.wave.gate.split_first() else { return Ok(()) };
         self.announce(services, "running its gate");
-        let names: Vec<&str> = self.deployments.iter().map(EnvironmentRun::environment).collect();
+        let names: Vec<&str> = self.runs.iter().map(EnvironmentRun::environment).collect();
         let mut command = services.surroundings.in_folder(&services.config.folder).command(&program.text);
         command.args(arguments.iter().map(|argument| &argument.text));
         command.env("ORCH_WAVE", &self.wave.name.text).env("ORCH_ENVIRONMENTS", names.join(","));
         let stopped = format!("the rollout stopped at the gate of wave `{}`", self.wave.name);
-        let output = Launch::new(command)
-            .run(&services.cancel)
-            .await
-            .map_err(|error| error.context(&stopped).at(&program.origin))?;
+        let output = Launch::new(command).run(&services.cancel).await;
+        services.world.note_hook();
+        let output = output.map_err(|error| error.context(&stopped).at(&program.origin))?;
         let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         if !output.status.success() {
             return Err(Diagnostic::new(format!("{stopped}: it ended with {}", output.status))
@@ -172,11 +162,17 @@ impl Stage {
     }
 
     async fn roll_back(&mut self, services: &Services) {
-        if self.deployments.iter().any(EnvironmentRun::has_changed) {
+        let has_failed = self.runs.iter().any(EnvironmentRun::has_failed);
+        if has_failed && !self.runs.iter().any(EnvironmentRun::has_known_failure) {
+            return self.announce(services, "nothing is rolled back, as a cluster that cannot be read may be well");
+        }
+
+        let lost_a_release = self.runs.iter().any(EnvironmentRun::has_uninstalled);
+        if self.runs.iter().any(EnvironmentRun::has_changed) {
             self.announce(services, "rolling back");
         }
-        for deployment in self.deployments.iter_mut().rev() {
-            deployment.roll_back().await;
+        for run in self.runs.iter_mut().rev() {
+            run.roll_back(lost_a_release).await;
         }
     }
 }

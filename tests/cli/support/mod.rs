@@ -1,11 +1,13 @@
 //! A scratch project with a fixed environment, and its own namespace on the test clusters.
 
 mod cluster;
+mod gateway;
 pub mod objects;
 mod process;
 mod project;
 
 pub use cluster::Helm;
+pub use gateway::Gateway;
 pub use process::{Outcome, Running, eventually};
 pub use project::Project;
 

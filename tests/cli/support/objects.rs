@@ -46,6 +46,12 @@ pub fn crd(group: &str, version: &str, field: &str) -> Json {
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"), json!({"spec": spec}))
 }
 
+/// Makes it a hook of the chart.
+pub fn as_hook(mut object: Json, events: &str) -> Json {
+    object["metadata"]["annotations"] = json!({"helm.sh/hook": events});
+    object
+}
+
 /// A hook of the state file.
 pub fn hook(event: &str, script: &str) -> Json {
     json!({"events": [event], "command": "sh", "args": ["-c", script]})

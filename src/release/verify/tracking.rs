@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::try_join_all;
 
-use super::target::Target;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, Object, ObjectRef, Readiness, readiness};
+use crate::release::handle::Release;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -35,13 +35,17 @@ impl Tracking {
     }
 }
 
-impl Target<'_> {
+impl Release<'_> {
     pub async fn track(&self, manifest: &Manifest, tracking: &Tracking) -> Result<()> {
         let is_tracked = |object: &&Object| object.body["spec"]["template"].is_object() && tracking.covers(&object.id);
         let tracked: Vec<&Object> = manifest.objects.iter().filter(is_tracked).collect();
         let mut patience = self.patience(tracking.timeout.unwrap_or(DEFAULT_TIMEOUT));
         let why = loop {
-            let states = join_all(tracked.iter().map(|object| self.state_of(object))).await;
+            let states = match try_join_all(tracked.iter().map(|object| self.state_of(object))).await {
+                Ok(states) => states,
+                Err(error) if tracking.fail_on_error => return Err(error.context("tracking failed")),
+                Err(error) => break error.message().to_owned(),
+            };
             let failed = states.iter().find(|state| matches!(state, Readiness::Failed(_)));
             match failed.or(states.iter().find(|state| **state != Readiness::Ready)) {
                 Some(Readiness::Waiting(why)) if patience.wait(why).await? => {}
@@ -57,17 +61,15 @@ impl Target<'_> {
         Ok(())
     }
 
-    async fn state_of(&self, object: &Object) -> Readiness {
+    async fn state_of(&self, object: &Object) -> Result<Readiness> {
         let id = &object.id;
-        let Some(address) = self.cluster.apis().anywhere(id) else { return Readiness::Ready };
-        match self.cluster.get(&address).await.map(|live| live.map(|live| readiness(id, &live, true))) {
-            Err(error) if error.is_forbidden() => Readiness::Failed(format!("{id} cannot be read: {}", error.brief())),
-            Err(error) => Readiness::Waiting(format!("{id} cannot be read: {}", error.brief())),
-            Ok(None) if !object.expires() => Readiness::Failed(format!("{id} is missing")),
-            Ok(None | Some(Readiness::Ready)) => Readiness::Ready,
-            Ok(Some(Readiness::Waiting(why))) => Readiness::Waiting(format!("{id} is not ready: {why}")),
-            Ok(Some(Readiness::Failed(why))) => Readiness::Failed(format!("{id} has failed: {why}")),
-        }
+        let Some(address) = self.cluster.apis().anywhere(id) else { return Ok(Readiness::Ready) };
+        Ok(match self.cluster.get(&address).await?.map(|live| readiness(id, &live, true)) {
+            None if !object.expires() => Readiness::Failed(format!("{id} is missing")),
+            None | Some(Readiness::Ready) => Readiness::Ready,
+            Some(Readiness::Waiting(why)) => Readiness::Waiting(format!("{id} is not ready: {why}")),
+            Some(Readiness::Failed(why)) => Readiness::Failed(format!("{id} has failed: {why}")),
+        })
     }
 }
 

@@ -1,14 +1,18 @@
 //! Checks that a release's objects exist and work, and that nothing beside them has vanished.
 
-use futures::future::join_all;
+mod failure;
+mod tracking;
 
-use super::target::Target;
+use futures::future::join_all;
+pub use tracking::Tracking;
+
 use super::{Action, Engine, Executed, Input};
 use crate::cluster::Address;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::graph::ReleaseId;
 use crate::manifest::{Manifest, ObjectRef, Owner, Readiness, owner_of, readiness, text};
 use crate::plan::Expected;
+use crate::release::handle::Release;
 
 const WORKLOADS: [(&str, &str); 4] =
     [("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("apps/v1", "DaemonSet"), ("batch/v1", "CronJob")];
@@ -24,29 +28,31 @@ struct Finding {
     /// It fails the release, where others only warn.
     is_fatal: bool,
     may_pass: bool,
+    /// Nothing is known of the object.
+    is_unread: bool,
 }
 
 impl Engine {
     /// Does nothing unless `Options::verify`, `wait`, `atomic`, tracking or `expect` asks for it. Without
     /// `executed`, it checks the deployed revision.
     pub async fn verify(&self, input: &Input, executed: Option<&Executed>) -> Result<()> {
-        let target = self.target(input).await?;
-        let is_void = executed.is_some_and(|done| done.action == Action::Uninstall || done.error.is_some());
-        if !target.verifies() || is_void || target.is_rehearsal() {
+        let release = self.open(input).await?;
+        let is_void = executed.is_some_and(|done| done.action() == Action::Uninstall || done.error.is_some());
+        if !release.verifies() || is_void || release.settings.is_dry_run {
             return Ok(());
         }
-        self.cancel.unless_stopped(target.verify(executed.map_or(&[], |done| &done.workloads))).await?
+        self.cancel.unless_stopped(release.verify(executed.map_or(&[], |done| &done.workloads))).await?
     }
 }
 
-impl Target<'_> {
+impl Release<'_> {
     pub fn verifies(&self) -> bool {
         self.inspects() || self.input.tracking.is_some()
     }
 
     /// Tracking alone looks only at the objects that it names.
     fn inspects(&self) -> bool {
-        self.engine.options.verify || self.input.settings.waits() || !self.input.policy.expect.is_empty()
+        self.engine.options.verify || self.settings.waits || !self.input.policy.expect.is_empty()
     }
 
     async fn verify(&self, before: &[Workload]) -> Result<()> {
@@ -57,7 +63,7 @@ impl Target<'_> {
         if let Some(tracking) = &self.input.tracking {
             self.track(&manifest, tracking).await?;
         }
-        let mut patience = self.patience(self.input.settings.patience());
+        let mut patience = self.patience(self.settings.timeout);
         let findings = loop {
             let findings = if self.inspects() { self.inspect(&manifest).await } else { Vec::new() };
             let fatal: Vec<&Finding> = findings.iter().filter(|finding| finding.is_fatal).collect();
@@ -73,8 +79,10 @@ impl Target<'_> {
         if fatal.is_empty() {
             return Ok(());
         }
+        let kind = if fatal.iter().all(|finding| finding.is_unread) { Kind::Unreadable } else { Kind::Other };
         let messages: Vec<_> = fatal.into_iter().map(|finding| finding.message).collect();
-        Err(self.explain(&manifest, Diagnostic::new(format!("verification failed: {}", messages.join("; ")))).await)
+        let error = Diagnostic::new(format!("verification failed: {}", messages.join("; "))).of_kind(kind);
+        Err(self.explain(&manifest, error).await)
     }
 
     async fn inspect(&self, manifest: &Manifest) -> Vec<Finding> {
@@ -89,7 +97,14 @@ impl Target<'_> {
             };
             // The release may just have brought the kind.
             let address = match find(&apis) {
-                None => self.cluster.rediscover().await.ok().and_then(|apis| find(&apis)),
+                None => match self.cluster.rediscover().await {
+                    Ok(apis) => find(&apis),
+                    Err(error) => {
+                        let message = format!("{expected} cannot be looked for: {}", error.message());
+                        findings.push(Finding { message, is_fatal: true, may_pass: true, is_unread: true });
+                        continue;
+                    }
+                },
                 known => known,
             };
             checks.push(self.inspect_one(expected.to_string(), address, true, false));
@@ -110,6 +125,7 @@ impl Target<'_> {
             Some(address) => self.cluster.get(address).await,
             None => Ok(None),
         };
+        let is_unread = live.is_err();
         let (state, is_fatal, may_pass) = match live
             .map(|live| live.filter(|live| live["metadata"]["deletionTimestamp"].is_null()))
         {
@@ -123,7 +139,7 @@ impl Target<'_> {
                 Readiness::Failed(why) => (format!("has failed: {why}"), strict, false),
             },
         };
-        Some(Finding { message: format!("{name} {state}"), is_fatal, may_pass })
+        Some(Finding { message: format!("{name} {state}"), is_fatal, may_pass, is_unread })
     }
 
     /// The workloads of the release's namespace, as far as they may be listed.

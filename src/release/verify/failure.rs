@@ -5,23 +5,23 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use super::target::Target;
 use crate::cluster::Address;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, Object, pod_troubles, selects, text};
 use crate::plan::{History, Status};
+use crate::release::handle::Release;
 
 const PODS_SHOWN: usize = 3;
 const EVENTS_SHOWN: usize = 8;
 /// An explanation is not worth holding up the error for longer.
 const GATHER_WITHIN: Duration = Duration::from_secs(10);
 
-impl Target<'_> {
+impl Release<'_> {
     /// Runs helm, and adds to its failure what the cluster knows about it.
     pub async fn explaining<T>(&self, manifest: &Manifest, helm: impl Future<Output = Result<T>>) -> Result<T> {
         let mut evidence = Vec::new();
         // A rollback, or a hook's delete policy, removes the pods before helm has ended.
-        let removes_pods = self.input.settings.rolls_back() || manifest.hooks.iter().any(|hook| !hook.is_test());
+        let removes_pods = self.settings.rolls_back || manifest.hooks.iter().any(|hook| !hook.is_test());
         let watching = async {
             let mut pause = Duration::from_secs(1);
             loop {
@@ -40,7 +40,7 @@ impl Target<'_> {
         match outcome {
             Err(error) if !self.cancel.is_stopped() => {
                 let now = self.gather(manifest).await;
-                let is_better = evidence.is_empty() || now.is_telling && !self.input.settings.rolls_back();
+                let is_better = evidence.is_empty() || now.is_telling && !self.settings.rolls_back;
                 Err(if is_better { now.notes } else { evidence }.into_iter().fold(error, Diagnostic::note))
             }
             other => other,
@@ -51,7 +51,7 @@ impl Target<'_> {
     async fn is_rolling_back(&self) -> bool {
         let is_pending =
             |history: History| history.latest().is_some_and(|latest| latest.status == Status::PendingRollback);
-        self.input.settings.rolls_back() && self.cluster.records.is_some() && self.history().await.is_ok_and(is_pending)
+        self.settings.rolls_back && self.cluster.records.is_some() && self.history().await.is_ok_and(is_pending)
     }
 
     pub async fn explain(&self, manifest: &Manifest, error: Diagnostic) -> Diagnostic {
@@ -60,8 +60,7 @@ impl Target<'_> {
 
     /// Whatever cannot be read is left out.
     async fn gather(&self, manifest: &Manifest) -> Evidence {
-        let objects: Vec<&Object> =
-            manifest.objects.iter().chain(manifest.hooks.iter().filter(|hook| !hook.is_test())).collect();
+        let objects: Vec<&Object> = manifest.deployed().collect();
         let runs_pods = |object: &&&Object| object.id.kind == "Pod" || object.body["spec"]["template"].is_object();
         let namespaces: BTreeSet<&str> =
             objects.iter().filter(runs_pods).map(|object| object.id.namespace.as_str()).collect();
@@ -104,7 +103,7 @@ impl Target<'_> {
         events.retain(|event| concerns(event, objects, &pods));
         events.sort_by_key(|event| text(event, "/lastTimestamp").to_owned());
         evidence.is_telling |=
-            !events.is_empty() && pods.is_empty() && evidence.notes.is_empty() && !self.input.settings.rolls_back();
+            !events.is_empty() && pods.is_empty() && evidence.notes.is_empty() && !self.settings.rolls_back;
         evidence.notes.extend(events.iter().rev().take(EVENTS_SHOWN).rev().map(|event| {
             let [kind, name, reason, message] =
                 ["/involvedObject/kind", "/involvedObject/name", "/reason", "/message"].map(|at| text(event, at));

@@ -1,0 +1,167 @@
+//! What may be deleted, and by what. Every path that deletes an object, or lets helm do so, asks here.
+
+use jiff::Timestamp;
+use serde_json::Value as Json;
+
+use super::{Live, ObjectFacts, Ownership, Wish};
+use crate::manifest::{Owner, is_kept, items, owner_of, text};
+
+/// Annotation on an object: `adopted`, or `created NAMESPACE/RELEASE UID`. It outlasts the records.
+pub const ORIGIN: &str = "orch/origin-v1";
+const ADOPTED: &str = "adopted";
+
+/// Why an object would be deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The user has dropped it from the chart, or uninstalls its release.
+    Asked,
+    Prune,
+    Recreate,
+    /// Only a failed revision has it.
+    Sweep,
+    /// It is new to a revision that helm would take back under `atomic`.
+    Atomic,
+    Rollback,
+}
+
+/// What would be lost with an object.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Data {
+    /// A claim, volume, Namespace or CRD.
+    Itself,
+    /// It is under `helm.sh/resource-policy: keep`.
+    Kept,
+    /// These claims go with it.
+    Claims(Vec<String>),
+    /// These claims stay, and the renamed release starts without them.
+    Stranded(Vec<String>),
+    /// It is a custom resource, and claims may not be listed.
+    UnknownClaims,
+    /// The chart keeps this Secret's content with `lookup`.
+    Content,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    Data(Data),
+    Wanted(Wish),
+    Owned(Owner),
+    /// Nothing proves that the release created it.
+    NotCreated,
+    /// It may not be read.
+    Unseen,
+    CustomResource,
+    Successor,
+}
+
+/// Why `object` must not be deleted for `cause`. An object that is gone or going needs no keeping.
+pub fn reason_to_keep(object: &ObjectFacts, cause: Cause) -> Option<Reason> {
+    let is_unseen = matches!(object.live, Live::Forbidden(_));
+    if object.lasting().is_none() && !is_unseen {
+        return None;
+    }
+
+    let data = data_in(object);
+    let claimed = || claimed_by_others(object, data.is_some());
+    let unproven = || (!is_created_by_release(object)).then_some(Reason::NotCreated);
+    let precious = || data.clone().map(Reason::Data).or_else(|| is_unseen.then_some(Reason::Unseen));
+
+    match cause {
+        _ if data == Some(Data::Kept) => Some(Reason::Data(Data::Kept)),
+        Cause::Asked => claimed(),
+        Cause::Prune => claimed().or_else(|| (origin(object) == ADOPTED).then_some(Reason::NotCreated)),
+        // A StatefulSet is deleted without what it owns, so its claims stay.
+        Cause::Recreate if object.id.is_stateful_set() => is_unseen.then_some(Reason::Unseen),
+        Cause::Recreate => precious(),
+        Cause::Atomic => precious().or_else(claimed).or_else(unproven),
+        Cause::Sweep => precious()
+            .or_else(claimed)
+            .or_else(unproven)
+            .or_else(|| (!object.id.is_built_in()).then_some(Reason::CustomResource)),
+        Cause::Rollback => {
+            precious().or_else(claimed).or_else(unproven).or_else(|| object.is_successor.then_some(Reason::Successor))
+        }
+    }
+}
+
+/// Another release may make an object anew after this one has dropped it, but never its data.
+fn claimed_by_others(object: &ObjectFacts, is_data: bool) -> Option<Reason> {
+    match (&object.wish, &object.ownership) {
+        (Some(wish), _) if is_data || !matches!(wish, Wish::Use(_) | Wish::OwnUse) => {
+            Some(Reason::Wanted(wish.clone()))
+        }
+        (_, Ownership::Other(owner)) => Some(Reason::Owned(owner.clone())),
+        _ => None,
+    }
+}
+
+pub fn data_in(object: &ObjectFacts) -> Option<Data> {
+    let written = object.stored.into_iter().chain(object.wanted).map(|written| &written.body);
+    let mut bodies = object.lasting().into_iter().chain(written);
+    if bodies.clone().any(is_kept) {
+        return Some(Data::Kept);
+    }
+
+    match &object.owned_claims {
+        _ if object.id.holds_data() => Some(Data::Itself),
+        _ if object.id.is("", "Secret") => object.is_looked_up.then_some(Data::Content),
+        _ if object.id.is_stateful_set() => claims_deleted(bodies.next()?, "whenDeleted").map(Data::Claims),
+        _ if object.id.is_built_in() => None,
+        Some(claims) => (!claims.is_empty()).then(|| Data::Claims(claims.clone())),
+        None => Some(Data::UnknownClaims),
+    }
+}
+
+/// The claims that a StatefulSet's retention policy deletes at `event`.
+pub(super) fn claims_deleted(set: &Json, event: &str) -> Option<Vec<String>> {
+    claims_of(set).filter(|_| set["spec"]["persistentVolumeClaimRetentionPolicy"][event] == "Delete")
+}
+
+/// The claims that a StatefulSet makes for its pods, if it makes any.
+pub(super) fn claims_of(set: &Json) -> Option<Vec<String>> {
+    let name = |claim: &Json| format!("{}-{}-*", text(claim, "/metadata/name"), text(set, "/metadata/name"));
+    let claims: Vec<String> = items(set, "/spec/volumeClaimTemplates").iter().map(name).collect();
+    (!claims.is_empty()).then_some(claims)
+}
+
+fn origin<'a>(object: &'a ObjectFacts) -> &'a str {
+    object.lasting().and_then(|live| live["metadata"]["annotations"][ORIGIN].as_str()).unwrap_or_default()
+}
+
+/// Bound to the uid, so that a copy of the object proves nothing.
+fn proof_of_creation(live: &Json) -> Option<String> {
+    Some(format!("created {} {}", owner_of(live)?.0, text(live, "/metadata/uid")))
+}
+
+fn is_created_by_release(object: &ObjectFacts) -> bool {
+    let Some(live) = object.lasting().filter(|_| object.ownership == Ownership::Ours) else { return false };
+    let created = text(live, "/metadata/creationTimestamp").parse::<Timestamp>().ok();
+    let is_young = created.zip(object.listed_since).is_some_and(|(created, listed)| created >= listed);
+
+    match origin(object) {
+        ADOPTED => false,
+        mark if Some(mark) == proof_of_creation(live).as_deref() => true,
+        _ => is_young && !was_handed_over(live),
+    }
+}
+
+/// Ages count in whole seconds. Within one, it still shows that someone else wrote Helm's annotations.
+fn was_handed_over(live: &Json) -> bool {
+    let field = "/fieldsV1/f:metadata/f:annotations/f:meta.helm.sh~1release-name";
+    items(live, "/metadata/managedFields")
+        .iter()
+        .any(|entry| entry["manager"] != "helm" && entry.pointer(field).is_some())
+}
+
+/// What to note under [`ORIGIN`] before helm makes another revision, which may push the evidence out of the history.
+pub fn origin_to_mark(object: &ObjectFacts) -> Option<String> {
+    let live = object.lasting()?;
+    let mark = if object.failed_revision.is_some() && is_created_by_release(object) {
+        proof_of_creation(live)?
+    } else if object.wanted.is_some() && object.stored.is_none() {
+        ADOPTED.to_owned()
+    } else {
+        return None;
+    };
+    (mark != origin(object)).then_some(mark)
+}

@@ -1,0 +1,206 @@
+//! What was read from a cluster about one release.
+//!
+//! A read that failed is no fact: it stops the release. The one exception is a read that RBAC forbids, since
+//! asking again would not help.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde_json::Value as Json;
+
+use super::{History, Intent, Method, Refusal};
+use crate::manifest::{Object, ObjectRef, Owner, text};
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts<'a> {
+    pub intent: Intent,
+    pub history: History,
+    pub method: Method,
+    /// Helm will be run. Otherwise only leftovers, CRDs and what its last patch missed were looked at.
+    pub runs_helm: bool,
+    /// `atomic`: helm goes back by itself after a failure.
+    pub atomic: bool,
+    /// `protect` in a policy.
+    pub protects_data: bool,
+    /// Helm will install over a failed first install, and not upgrade.
+    pub reinstalls: bool,
+    /// Helm's records are not in the cluster, so orch cannot edit them.
+    pub records_elsewhere: bool,
+    /// The chart has a hook that runs before its objects are applied.
+    pub hook_comes_first: bool,
+    /// The chart reads `.Release.Revision`, and helm has rendered it, which it always does as revision 1.
+    pub assumes_revision_one: bool,
+    /// The release's namespace, which is read before a first install.
+    pub namespace: Option<ObjectFacts<'a>>,
+    pub creates_namespace: bool,
+    pub objects: Vec<ObjectFacts<'a>>,
+    /// The hooks that helm will run.
+    pub hooks: Vec<ObjectFacts<'a>>,
+    pub crds: Vec<CrdFacts>,
+    /// Wanted objects and hooks of a kind that neither the cluster nor the chart knows.
+    pub unknown_kinds: Vec<&'a Object>,
+    pub unserved: Vec<Unserved>,
+    /// API versions that are listed and did not answer.
+    pub silent_apis: Vec<String>,
+    /// The size of the revision's Secret and the chart's largest files, if it may be too large.
+    pub record_size: Option<(usize, Vec<(String, usize)>)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ObjectFacts<'a> {
+    pub id: ObjectRef,
+    /// As the revision has it from which helm computes its changes.
+    pub stored: Option<&'a Object>,
+    pub wanted: Option<&'a Object>,
+    /// The first failed revision that lists it and was not swept.
+    pub failed_revision: Option<u32>,
+    /// When the first of the revisions began that are being undone and list it.
+    pub listed_since: Option<Timestamp>,
+    pub live: Live,
+    pub ownership: Ownership,
+    /// The claims that a custom resource owns. Absent if claims may not be listed.
+    pub owned_claims: Option<Vec<String>>,
+    /// The chart may keep its content with `lookup`.
+    pub is_looked_up: bool,
+    /// Who wants it, though the release's goal lacks it.
+    pub wish: Option<Wish>,
+    /// It came in a run that uninstalled a release, whose work it may have taken over.
+    pub is_successor: bool,
+    /// What a server-side apply without force said of other managers' fields.
+    pub conflicts: Option<Refusal>,
+    /// The update that helm would send, with conflicts forced.
+    pub update: DryRun,
+    /// Creating it as it is wanted.
+    pub create: DryRun,
+    /// Clears the defaults for which `update` was refused. The cluster accepts it.
+    pub defaults: Option<Fix>,
+    /// Removes what only failed revisions set. The cluster accepts it.
+    pub strays: Option<Fix>,
+    /// Makes up for what helm's last patch missed.
+    pub missed: Option<Fix>,
+    /// The pods of a StatefulSet that is not ready.
+    pub pods: Vec<Json>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Live {
+    #[default]
+    Absent,
+    /// RBAC forbids the read, in these words.
+    Forbidden(String),
+    Present(Json),
+}
+
+/// The release that a live object's annotations name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Ownership {
+    Ours,
+    #[default]
+    Nobody,
+    /// A release that is not installed any more.
+    Former(Owner),
+    Other(Owner),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum DryRun {
+    #[default]
+    NotMade,
+    Accepted,
+    Refused(Refusal),
+}
+
+/// A change to one live object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fix {
+    /// As a person would name them.
+    pub fields: Vec<String>,
+    /// A JSON patch, or for a custom resource that helm left as it was, a merge patch.
+    pub patch: Json,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wish {
+    /// The chart now has it under `crds/`.
+    Crds,
+    /// The chart now has it as a hook.
+    Hook,
+    /// The release's other objects mount it, live in it, or are of its kind.
+    OwnUse,
+    /// Another release renders or uses it.
+    Use(Owner),
+    /// Another release of this run will take it over.
+    Transfer(Owner),
+}
+
+/// What the other releases of a project mean for this one. It holds at the release's turn too.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Neighbours {
+    pub wishes: HashMap<ObjectRef, Wish>,
+    /// The run has uninstalled a release, which a rollback cannot bring back.
+    pub lost_a_release: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct CrdFacts {
+    pub id: ObjectRef,
+    pub state: CrdState,
+}
+
+/// How the cluster's CRD stands to the one under `crds/`.
+#[derive(Clone, Debug)]
+pub enum CrdState {
+    Absent,
+    Same,
+    Differs {
+        other_owner: Option<Owner>,
+    },
+    /// Objects are stored in this version, which the chart's lacks.
+    StoresDroppedVersion(String),
+    Unchecked(Refusal),
+}
+
+/// A stored manifest names an API that the cluster does not list.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Unserved {
+    pub revision: u32,
+    pub kind: String,
+    pub from: String,
+    /// Where the kind is served now, if anywhere.
+    pub to: Option<String>,
+}
+
+impl DryRun {
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+}
+
+impl ObjectFacts<'_> {
+    /// The live object, unless it is being deleted.
+    pub fn lasting(&self) -> Option<&Json> {
+        match &self.live {
+            Live::Present(live) if live["metadata"]["deletionTimestamp"].is_null() => Some(live),
+            _ => None,
+        }
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        matches!(self.live, Live::Present(_)) && self.lasting().is_none()
+    }
+
+    pub fn uid(&self) -> String {
+        match &self.live {
+            Live::Present(live) => text(live, "/metadata/uid").to_owned(),
+            _ => String::new(),
+        }
+    }
+
+    /// Whether helm will write something else than the stored revision has.
+    pub fn changes(&self) -> bool {
+        self.stored.map(|stored| &stored.body) != self.wanted.map(|wanted| &wanted.body)
+    }
+}

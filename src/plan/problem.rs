@@ -1,0 +1,285 @@
+//! What can stand in a release's way, and the write or flag that cures each.
+
+use super::deletion::{Data, Reason};
+use super::verdict::Clearer;
+use super::{Fix, Unserved};
+use crate::manifest::{ObjectRef, Owner};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    /// Absent if it is about the release as a whole.
+    pub object: Option<ObjectRef>,
+    pub problem: Problem,
+    /// What may yet clear it once helm runs.
+    pub cleared_by: Option<Clearer>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Problem {
+    // The release and its records.
+    NamespaceMissing,
+    NamespaceTerminating,
+    RemovedApi(Unserved),
+    /// The API may only seem removed, because these do not answer.
+    PartialDiscovery {
+        unserved: Unserved,
+        silent: Vec<String>,
+    },
+    RecordTooLarge {
+        size: usize,
+        largest: Vec<(String, usize)>,
+    },
+    /// The first install failed before all its install hooks had run, and an upgrade runs none.
+    SkippedInstallHooks,
+    /// A server-side apply would fail. The user may have insisted on one.
+    NeedsClientSide {
+        why: String,
+        is_ruled_out: bool,
+    },
+    IdleForceConflicts,
+    /// Helm's own rollback would delete this object for all the `reason`, or fail on it.
+    HarmfulAtomic {
+        reason: Option<Reason>,
+    },
+
+    // Who an object belongs to.
+    Foreign {
+        owner: Owner,
+    },
+    /// It may still name a `former` owner that was uninstalled.
+    Unowned {
+        former: Option<Owner>,
+    },
+    /// It may not be read, and helm would take it with the others.
+    OwnerUnknown,
+    /// It exists, and the revision from which helm rolls back does not list it.
+    Unlisted,
+    /// Another release of the run is about to create it too.
+    AlsoCreated {
+        by: Owner,
+    },
+
+    // What the cluster says to helm's request.
+    UnknownKind {
+        api_version: String,
+    },
+    /// An `obstacle` forbids the update.
+    OutdatedCrd {
+        missing: bool,
+        obstacle: Option<String>,
+    },
+    /// An `obstacle` forbids recreating it. Its successor must start at `scale`.
+    Immutable {
+        uid: String,
+        fields: Vec<String>,
+        obstacle: Option<String>,
+        scale: Option<i64>,
+    },
+    /// If the object `is_taken` over, the consent to that covers its fields.
+    Conflict {
+        managers: Vec<String>,
+        fields: Vec<String>,
+        is_taken: bool,
+    },
+    /// The cluster has filled in fields that do not go with the new ones.
+    DefaultsInTheWay(Fix),
+    /// With `by_other_objects`, the refusal rests on a quota, a policy, a schema or the like.
+    Refused {
+        message: String,
+        by_other_objects: bool,
+    },
+    /// A check could not be made, or says nothing sure.
+    Unchecked {
+        message: String,
+        lacks_rights: bool,
+    },
+    Terminating {
+        uid: String,
+        holds_up_helm: bool,
+    },
+    /// An earlier run of the hook is still there, and helm would not delete it first.
+    HookInTheWay {
+        uid: String,
+        reason: Option<Reason>,
+    },
+
+    // What helm would do that nobody asked for, or leave undone.
+    /// The chart no longer sets `replicas`, so helm would reset them.
+    ScaleHandedOver {
+        replicas: i64,
+    },
+    /// A killed run deleted it for recreation at this scale.
+    ScaleLost {
+        replicas: i64,
+    },
+    /// Its StatefulSet waits for it to be ready before it replaces it.
+    StuckPod {
+        uid: String,
+        set: ObjectRef,
+        images: Vec<String>,
+        state: String,
+        is_hopeless: bool,
+    },
+    /// Helm's patch is known to miss such a change.
+    MayBeMissed {
+        what: String,
+    },
+    Missed(Fix),
+    /// Only a failed revision set these fields, and helm would leave them.
+    StrayFields(Fix),
+
+    // What goes, and what stays.
+    /// Only a failed revision created it.
+    Leftover {
+        uid: String,
+        revision: u32,
+        spared: Option<Reason>,
+    },
+    /// Helm would delete it, and must not.
+    Endangered(Reason),
+    /// The same, where the release cannot go without it.
+    Indispensable(Reason),
+    /// The release lets go of it, and helm itself keeps it.
+    Stays,
+    /// The user's change deletes data.
+    DataLoss(Data),
+    /// It is data that becomes a hook, which helm deletes before it runs.
+    DataBecomesHook,
+}
+
+/// One kind of write, or a change to helm's flags.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cure {
+    CreateNamespace,
+    AwaitDeletion {
+        uid: String,
+    },
+    MapApi(Unserved),
+    ApplyCrd,
+    /// Takes objects out of the release's records, so that helm does not delete them.
+    Disown,
+    /// Takes objects out of another release's records.
+    TakeFrom(Owner),
+    /// Adds objects to the newest record.
+    List,
+    /// Makes helm forget that it ever set `replicas`.
+    ReleaseScale,
+    Patch(Fix),
+    /// Changes how helm is run. [`HelmOptions`] says how.
+    Flags,
+    DeleteHook {
+        uid: String,
+    },
+    /// Creates the successor of a workload at the former scale, with the former pods.
+    StandIn {
+        replicas: i64,
+    },
+    Recreate {
+        uid: String,
+        scale: Option<i64>,
+    },
+    Sweep {
+        uid: String,
+    },
+}
+
+impl Problem {
+    /// What orch does about it, given consent.
+    pub fn cure(&self, shares_objects: bool) -> Option<Cure> {
+        Some(match self {
+            Self::NamespaceMissing => Cure::CreateNamespace,
+            Self::Terminating { uid, holds_up_helm: true } => Cure::AwaitDeletion { uid: uid.clone() },
+            Self::RemovedApi(unserved) => Cure::MapApi(unserved.clone()),
+            Self::OutdatedCrd { obstacle: None, .. } => Cure::ApplyCrd,
+            Self::Endangered(_) => Cure::Disown,
+            Self::Foreign { .. } if shares_objects => Cure::Flags,
+            Self::Foreign { owner } => Cure::TakeFrom(owner.clone()),
+            Self::Unlisted => Cure::List,
+            Self::ScaleHandedOver { .. } => Cure::ReleaseScale,
+            Self::DefaultsInTheWay(fix) | Self::StrayFields(fix) | Self::Missed(fix) => Cure::Patch(fix.clone()),
+            Self::SkippedInstallHooks
+            | Self::NeedsClientSide { is_ruled_out: false, .. }
+            | Self::IdleForceConflicts
+            | Self::HarmfulAtomic { .. }
+            | Self::Unowned { .. }
+            | Self::Conflict { .. }
+            | Self::StuckPod { .. }
+            | Self::MayBeMissed { .. } => Cure::Flags,
+            Self::HookInTheWay { uid, reason: None } => Cure::DeleteHook { uid: uid.clone() },
+            Self::ScaleLost { replicas } => Cure::StandIn { replicas: *replicas },
+            Self::Immutable { uid, obstacle: None, scale, .. } => Cure::Recreate { uid: uid.clone(), scale: *scale },
+            Self::Leftover { uid, spared: None, .. } => Cure::Sweep { uid: uid.clone() },
+            _ => return None,
+        })
+    }
+
+    pub fn is_about_ownership(&self) -> bool {
+        matches!(self, Self::Foreign { .. } | Self::Unowned { .. })
+    }
+}
+
+impl Cure {
+    /// Lower ones come first. Two releases that swap objects must each let go before they take, and deleting
+    /// comes last, so that an object is missing for as short a time as can be.
+    pub(super) fn rank(&self) -> u8 {
+        match self {
+            Self::CreateNamespace => 0,
+            Self::AwaitDeletion { .. } => 1,
+            Self::MapApi(_) | Self::ApplyCrd | Self::Flags => 2,
+            Self::Disown => 3,
+            Self::TakeFrom(_) | Self::List => 4,
+            Self::ReleaseScale | Self::Patch(_) => 5,
+            Self::DeleteHook { .. } | Self::StandIn { .. } | Self::Sweep { .. } => 6,
+            Self::Recreate { .. } => 7,
+        }
+    }
+}
+
+impl Trouble {
+    pub fn of_release(problem: Problem) -> Self {
+        Self { object: None, problem, cleared_by: None }
+    }
+
+    /// Whether a later run must look at it again, also after helm has succeeded.
+    pub fn is_unresolved(&self) -> bool {
+        matches!(self.problem, Problem::OutdatedCrd { .. } | Problem::Unchecked { .. })
+    }
+
+    pub fn of(object: &ObjectRef, problem: Problem) -> Self {
+        Self { object: Some(object.clone()), problem, cleared_by: None }
+    }
+}
+
+/// How helm is run, beyond the user's own settings.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HelmOptions {
+    pub take_ownership: bool,
+    pub force_conflicts: bool,
+    pub drop_force_conflicts: bool,
+    pub client_side: bool,
+    /// `helm install --replace`, in place of an upgrade.
+    pub reinstall: bool,
+    /// `atomic` is off, and orch goes back by itself.
+    pub own_rollback: bool,
+    /// The objects to compare with the chart afterwards.
+    pub to_compare: Vec<ObjectRef>,
+}
+
+impl HelmOptions {
+    pub fn after(mended: &[Trouble]) -> Self {
+        let mut options = Self::default();
+        for trouble in mended {
+            match trouble.problem {
+                Problem::Foreign { .. } | Problem::Unowned { .. } => options.take_ownership = true,
+                Problem::Conflict { .. } => options.force_conflicts = true,
+                Problem::IdleForceConflicts => options.drop_force_conflicts = true,
+                Problem::NeedsClientSide { .. } => options.client_side = true,
+                Problem::SkippedInstallHooks => options.reinstall = true,
+                Problem::HarmfulAtomic { .. } => options.own_rollback = true,
+                Problem::MayBeMissed { .. } => options.to_compare.extend(trouble.object.clone()),
+                _ => {}
+            }
+        }
+        options
+    }
+}

@@ -1,0 +1,164 @@
+//! Why an API server refused a dry run.
+
+use std::collections::HashMap;
+
+use serde_json::Value as Json;
+
+use crate::manifest::{ObjectRef, items};
+
+/// The API server has no code for "immutable". These are the words that its validators use.
+const IMMUTABLE: [&str; 8] = [
+    "immutable",
+    "updates to statefulset spec",
+    "may not change",
+    "may not be changed",
+    "cannot change",
+    "cannot be changed",
+    "are forbidden",
+    "can not be changed",
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Refusal {
+    pub code: u16,
+    pub reason: String,
+    /// It may quote a whole object, and so is never shown.
+    pub message: String,
+    /// The message, masked and cut.
+    pub shown: String,
+    /// Each field that was refused, and why.
+    pub causes: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ground {
+    /// The object breaks the rules of its kind.
+    Invalid,
+    /// The API server's own admission: quotas, limits, pod security, policies and allocations.
+    Admission,
+    Rights,
+    Webhook,
+    /// Another field manager owns a field.
+    Conflict,
+    Exists,
+    /// It needs something that is not there yet, such as its namespace.
+    Premature,
+    Other,
+}
+
+impl Refusal {
+    pub fn ground(&self) -> Ground {
+        let says = |words: &str| self.message.contains(words);
+        match self.code {
+            _ if says("admission webhook") || says("failed calling webhook") => Ground::Webhook,
+            403 if says("is forbidden: User ") || says("attempting to grant RBAC permissions") => Ground::Rights,
+            403 => Ground::Admission,
+            422 if says("ValidatingAdmissionPolicy") || says("already allocated") => Ground::Admission,
+            400 | 422 => Ground::Invalid,
+            500 if says("failed to create typed patch object") => Ground::Invalid,
+            409 if self.reason == "AlreadyExists" => Ground::Exists,
+            409 => Ground::Conflict,
+            404 => Ground::Premature,
+            _ => Ground::Other,
+        }
+    }
+
+    pub fn is_about_immutability(&self) -> bool {
+        self.code == 422 && self.ground() == Ground::Invalid && says_immutable(&self.message)
+    }
+
+    pub(super) fn immutable_fields(&self) -> impl Iterator<Item = &String> {
+        self.causes.iter().filter(|(_, message)| says_immutable(message)).map(|(field, _)| field)
+    }
+
+    /// Whether a create was refused only because `live` is still there.
+    pub(super) fn ends_with_the_deletion_of(&self, id: &ObjectRef, live: &Json, wanted: &Json) -> bool {
+        // A Service's successor may ask for the address or port that it holds itself.
+        let is_its_own = |(field, message): &(String, String)| {
+            let pointer = format!("/{}", field.replace(['.', '['], "/").replace(']', ""));
+            message.contains("already allocated")
+                && wanted.pointer(&pointer).is_some_and(|asked| live.pointer(&pointer) == Some(asked))
+        };
+        self.ground() == Ground::Exists
+            || !self.causes.is_empty() && self.causes.iter().all(is_its_own)
+            || self.fits_its_quota_without(id, live)
+    }
+
+    /// The message reads `exceeded quota: NAME, requested: a=1,b=2, used: a=1,b=2, limited: a=1,b=2`.
+    fn fits_its_quota_without(&self, id: &ObjectRef, live: &Json) -> bool {
+        let amounts = |heading: &str| -> HashMap<&str, Option<usize>> {
+            let list = self.message.split_once(heading).and_then(|(_, rest)| rest.split(", ").next());
+            let entries = list.into_iter().flat_map(|list| list.split(',')).filter_map(|entry| entry.split_once('='));
+            entries.map(|(resource, amount)| (resource, amount.parse().ok())).collect()
+        };
+        let requested = amounts("requested: ");
+        let used = amounts("used: ");
+        let limited = amounts("limited: ");
+
+        let fits = |(resource, amount): (&&str, &Option<usize>)| {
+            let remaining = (*used.get(resource)?)?.saturating_sub(share_of_quota(id, live, resource));
+            Some(remaining.checked_add((*amount)?)? <= (*limited.get(resource)?)?)
+        };
+        self.message.contains("exceeded quota")
+            && !requested.is_empty()
+            && requested.iter().all(|entry| fits(entry) == Some(true))
+    }
+}
+
+fn says_immutable(message: &str) -> bool {
+    IMMUTABLE.iter().any(|words| message.contains(words))
+}
+
+/// How much of a counted resource the live object uses.
+fn share_of_quota(id: &ObjectRef, live: &Json, resource: &str) -> usize {
+    match resource {
+        "services.loadbalancers" => usize::from(live["spec"]["type"] == "LoadBalancer"),
+        "services.nodeports" => items(live, "/spec/ports").iter().filter(|port| port["nodePort"].is_number()).count(),
+        _ => usize::from(resource.starts_with("count/") || resource == id.kind.to_lowercase() + "s"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn refusal(code: u16, message: &str) -> Refusal {
+        Refusal { code, message: message.to_owned(), ..Refusal::default() }
+    }
+
+    #[test]
+    fn each_refusal_has_its_ground() {
+        for (code, message, want) in [
+            (422, "spec.replicas: Invalid value", Ground::Invalid),
+            (500, "failed to create typed patch object: .spec.x: field not declared in schema", Ground::Invalid),
+            (403, "violates PodSecurity \"restricted:latest\"", Ground::Admission),
+            (422, "ValidatingAdmissionPolicy 'tags' denied request", Ground::Admission),
+            (403, "pods is forbidden: User \"ci\" cannot create", Ground::Rights),
+            (400, "admission webhook \"policy\" denied the request: x is immutable", Ground::Webhook),
+            (500, "Internal error occurred: failed calling webhook \"policy\"", Ground::Webhook),
+            (404, "namespaces \"web\" not found", Ground::Premature),
+        ] {
+            assert_eq!(refusal(code, message).ground(), want, "{message}");
+        }
+    }
+
+    #[test]
+    fn a_quota_passes_only_if_the_old_object_frees_enough_of_it() {
+        let id = ObjectRef { kind: "Service".into(), ..ObjectRef::default() };
+        for (resource, used, limit, live_type, want) in [
+            ("services", 3, 3, "ClusterIP", true),
+            ("count/services", 4, 3, "ClusterIP", false),
+            ("services.loadbalancers", 0, 0, "ClusterIP", false),
+            ("services.loadbalancers", 1, 1, "ClusterIP", false),
+            ("services.loadbalancers", 1, 1, "LoadBalancer", true),
+        ] {
+            let message = format!(
+                "exceeded quota: q, requested: {resource}=1, used: {resource}={used}, limited: {resource}={limit}"
+            );
+            let live = json!({"spec": {"type": live_type}});
+            assert_eq!(refusal(403, &message).ends_with_the_deletion_of(&id, &live, &live), want, "{message}");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Where a release goes when a run's change to it is undone.
+
+use super::{HelmStep, History, Intent, Problem, Status, Trouble};
+
+/// What a run did to a release.
+#[derive(Clone, Debug, Default)]
+pub struct Change {
+    /// Absent if helm was not run.
+    pub step: Option<HelmStep>,
+    pub before: History,
+    /// The newest revision afterwards.
+    pub revision: Option<u32>,
+    /// What was repaired, and what was let through.
+    pub troubles: Vec<Trouble>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WayBack {
+    /// It is as it was before.
+    Arrived,
+    Go(Intent),
+    /// It stays as it is, for this reason.
+    None(String),
+}
+
+pub fn way_back(change: &Change, now: &History) -> WayBack {
+    let none = |why: &str| WayBack::None(why.to_owned());
+    let newest = |history: &History| history.latest().map(|latest| latest.number);
+    if change.step == Some(HelmStep::Uninstall) {
+        return none("an uninstall cannot be undone");
+    }
+    if newest(now) != change.revision {
+        return none("someone else has changed the release since");
+    }
+    let Some(latest) = now.latest().filter(|_| change.revision != newest(&change.before)) else {
+        return WayBack::Arrived;
+    };
+
+    match change.before.last_good() {
+        // Under `atomic`, it has gone back already.
+        _ if latest.status == Status::Deployed && latest.number > change.before.next_number() => WayBack::Arrived,
+        Some(good) if now.get(good.number).is_some() => WayBack::Go(Intent::Rollback(good.number)),
+        Some(good) => {
+            WayBack::None(format!("revision {} is no longer in the history; raise `historyMax`", good.number))
+        }
+        None if !change.before.is_installed() => WayBack::Go(Intent::Withdraw),
+        None => none("the release had no good revision to go back to"),
+    }
+}
+
+/// What a rollback leaves as the change made it.
+pub fn lasting_effects(change: &Change) -> Vec<String> {
+    let remark = |trouble: &Trouble| {
+        let object = trouble.object.as_ref()?;
+        Some(match &trouble.problem {
+            Problem::OutdatedCrd { .. } => format!("{object} stays as the chart has it now"),
+            Problem::Foreign { owner } => format!("{object} is not given back to release {owner}"),
+            Problem::Leftover { .. } => format!("{object} stays deleted"),
+            Problem::DataLoss(_) | Problem::DataBecomesHook => format!("the data of {object} does not come back"),
+            _ => return None,
+        })
+    };
+    change.troubles.iter().filter_map(remark).collect()
+}

@@ -1,0 +1,62 @@
+use super::*;
+use crate::plan::deletion::{Cause, ORIGIN, origin_to_mark, reason_to_keep};
+
+/// The first letter of each cause for which the object may be deleted.
+fn deletable_by(facts: &ObjectFacts) -> String {
+    use Cause::*;
+    let causes = [(Asked, 'U'), (Prune, 'P'), (Recreate, 'C'), (Sweep, 'S'), (Atomic, 'A'), (Rollback, 'R')];
+    causes.iter().map(|(cause, letter)| if reason_to_keep(facts, *cause).is_none() { *letter } else { '-' }).collect()
+}
+
+#[test]
+fn the_table_of_what_may_be_deleted() {
+    let of = |kind: &str, live: Json| existing(&object(kind, json!({})), live);
+    let map = || of("ConfigMap", json!({}));
+    let claim = || of("PersistentVolumeClaim", json!({}));
+    let widget = || of("Widget", json!({}));
+    let retention =
+        json!({"volumeClaimTemplates": [{}], "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
+    let fields = json!({"f:metadata": {"f:annotations": {"f:meta.helm.sh/release-name": {}}}});
+    let handed_over = json!({"metadata": {"managedFields": [{"manager": "kubectl", "fieldsV1": fields}]}});
+    let marked =
+        |origin: &str| ObjectFacts { listed_since: Some(at(10)), ..of("ConfigMap", annotated(ORIGIN, origin)) };
+
+    // The user's own change, Prune, reCreate, Sweep, Atomic, Rollback.
+    for (what, facts, want) in [
+        ("created by the release", map(), "UPCSAR"),
+        ("a claim", claim(), "UP----"),
+        ("a Namespace", of("Namespace", json!({})), "UP----"),
+        ("a CRD", of("CustomResourceDefinition", json!({})), "UP----"),
+        ("under keep", of("ConfigMap", annotated("helm.sh/resource-policy", "keep")), "------"),
+        ("a Secret", of("Secret", json!({})), "UPCSAR"),
+        ("a Secret that is looked up", ObjectFacts { is_looked_up: true, ..of("Secret", json!({})) }, "UP----"),
+        ("a StatefulSet that takes its claims", of("StatefulSet", json!({"spec": retention})), "UPC---"),
+        ("a custom resource", widget(), "UPC-AR"),
+        ("one that owns a claim", ObjectFacts { owned_claims: Some(vec!["disk".into()]), ..widget() }, "UP----"),
+        ("one whose claims are hidden", ObjectFacts { owned_claims: None, ..widget() }, "UP----"),
+        ("older than its revision", ObjectFacts { listed_since: Some(at(49)), ..map() }, "UPC---"),
+        ("in no revision that is left", ObjectFacts { listed_since: None, ..map() }, "UPC---"),
+        ("handed over in the same second", of("ConfigMap", handed_over), "UPC---"),
+        ("adopted", of("ConfigMap", annotated(ORIGIN, "adopted")), "U-C---"),
+        ("created by a revision that is gone", marked("created web/app u"), "UPCSAR"),
+        ("a copy of such an object", marked("created web/app other-uid"), "UPC---"),
+        ("another release's", ObjectFacts { ownership: Ownership::Other(owner("other")), ..map() }, "--C---"),
+        ("rendered by another release", ObjectFacts { wish: Some(Wish::Use(owner("other"))), ..map() }, "UPCSAR"),
+        ("a claim that another needs", ObjectFacts { wish: Some(Wish::Use(owner("other"))), ..claim() }, "------"),
+        ("now a hook", ObjectFacts { wish: Some(Wish::Hook), ..map() }, "--C---"),
+        ("unreadable", ObjectFacts { live: Live::Forbidden(String::new()), ..map() }, "UP----"),
+        ("a successor", ObjectFacts { is_successor: true, ..map() }, "UPCSA-"),
+    ] {
+        assert_eq!(deletable_by(&facts), want, "{what}");
+    }
+}
+
+#[test]
+fn an_origin_is_noted_while_it_can_still_be_told() {
+    let map = object("ConfigMap", json!({}));
+    let found = ObjectFacts { wanted: Some(&map), listed_since: None, ..existing(&map, json!({})) };
+    let failed = ObjectFacts { failed_revision: Some(2), listed_since: Some(at(60)), ..found.clone() };
+    assert_eq!(origin_to_mark(&found).as_deref(), Some("adopted"));
+    assert_eq!(origin_to_mark(&failed).as_deref(), Some("created web/app u"));
+    assert_eq!(origin_to_mark(&ObjectFacts { stored: Some(&map), ..found }), None);
+}

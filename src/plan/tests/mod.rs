@@ -1,0 +1,87 @@
+mod deletion;
+mod laws;
+mod prune;
+mod steps;
+mod troubles;
+mod world;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::manifest::{Manifest, Object, Owner, patch};
+
+const NOW: i64 = 1_000_000;
+
+fn at(seconds_ago: i64) -> Timestamp {
+    Timestamp::from_second(NOW - seconds_ago).unwrap()
+}
+
+fn desired(goal: Goal) -> Desired {
+    Desired { goal, timeout: Duration::from_secs(300) }
+}
+
+/// Revisions from 1 on, each with its age and the run that made it.
+fn history(records: &[(Status, i64, Option<&str>)]) -> History {
+    let revision = |(&(status, age, run), number): (&(Status, i64, Option<&str>), u32)| Revision {
+        number,
+        status,
+        created: at(age),
+        changed: at(age),
+        run: run.map(str::to_owned),
+        ..Revision::default()
+    };
+    History(records.iter().zip(1..).map(revision).collect())
+}
+
+fn owner(name: &str) -> Owner {
+    Owner { namespace: "web".into(), name: name.into() }
+}
+
+/// An object named `a`, of a built-in kind or a `Widget`.
+fn object(kind: &str, rest: Json) -> Object {
+    let version = match kind {
+        "Deployment" | "StatefulSet" => "apps/v1",
+        "Job" => "batch/v1",
+        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+        "Widget" => "example.com/v1",
+        _ => "v1",
+    };
+    let mut body = json!({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}});
+    patch::apply(&mut body, &rest);
+    Manifest::parse(&body.to_string(), "web").unwrap().objects.remove(0)
+}
+
+/// Facts of an object that the release created 50 s ago, after the first revision that lists it had begun.
+fn existing<'a>(object: &Object, live: Json) -> ObjectFacts<'a> {
+    let mut body = object.owned_by(&owner("app"));
+    patch::apply(&mut body, &json!({"metadata": {"uid": "u", "creationTimestamp": at(50).to_string()}}));
+    patch::apply(&mut body, &live);
+    ObjectFacts {
+        id: object.id.clone(),
+        live: Live::Present(body),
+        ownership: Ownership::Ours,
+        listed_since: Some(at(60)),
+        owned_claims: Some(Vec::new()),
+        ..ObjectFacts::default()
+    }
+}
+
+fn annotated(key: &str, value: &str) -> Json {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+fn refused(code: u16, message: &str) -> DryRun {
+    DryRun::Refused(Refusal { code, message: message.into(), shown: message.into(), ..Refusal::default() })
+}
+
+fn allowing(consents: &[Consent]) -> Policy {
+    Policy { allow: consents.iter().copied().collect(), ..Policy::default() }
+}
+
+/// The name of an enum's variant.
+fn variant(value: &impl std::fmt::Debug) -> String {
+    format!("{value:?}").split([' ', '(']).next().unwrap().to_owned()
+}

@@ -1,0 +1,25 @@
+use super::*;
+use crate::plan::prune::{Authorship, Doubt, NameSources, Naming, Present, reason_to_spare};
+
+#[test]
+fn prune_keeps_whatever_it_cannot_be_sure_of() {
+    let named = |naming: &str, digest: Option<&str>| {
+        let sources = digest.map(|digest| NameSources { variables: vec!["REVIEW".into()], digest: digest.into() });
+        Authorship::Named(Naming::parse(naming).unwrap(), sources)
+    };
+    for (authorship, has_computed_names, is_in_default_namespace, want) in [
+        (named("literal", None), true, false, None),
+        (named("computed", Some("same")), true, false, None),
+        (named("computed", Some("other")), false, true, Some(Doubt::OtherSources(vec!["REVIEW".into()]))),
+        (named("computed", None), false, true, Some(Doubt::UnknownSources)),
+        (named("literal-default", None), false, true, None),
+        (named("literal-default", None), false, false, Some(Doubt::OtherDefaultNamespace)),
+        (Authorship::Unexplained, false, false, None),
+        (Authorship::Unexplained, true, true, Some(Doubt::UnknownSources)),
+        (Authorship::Inherited, false, true, Some(Doubt::OtherTool)),
+    ] {
+        let present = Present { has_computed_names, is_in_default_namespace, digest_of: &|_| "same".to_owned() };
+        let latest = Revision { authorship, ..Revision::default() };
+        assert_eq!(reason_to_spare(&latest, &present), want, "{:?}", latest.authorship);
+    }
+}

@@ -1,0 +1,196 @@
+use super::*;
+use crate::manifest::ObjectRef;
+use crate::plan::verdict::{Clearer, Verdict, verdict};
+
+fn upgrade(objects: Vec<ObjectFacts<'_>>) -> Facts<'_> {
+    Facts { history: history(&[(Status::Deployed, 99, None)]), runs_helm: true, objects, ..Facts::default() }
+}
+
+/// Each trouble with its verdict.
+fn judged(facts: &Facts, policy: &Policy) -> String {
+    let judge = |trouble: &Trouble| {
+        format!("{} {}", variant(&trouble.problem), variant(&verdict(trouble, policy, &Ahead::default())))
+    };
+    troubles(facts).iter().map(judge).collect::<Vec<_>>().join(", ")
+}
+
+fn frozen<'a>(stored: &'a Object, wanted: &'a Object, live: Json) -> ObjectFacts<'a> {
+    let update = refused(422, "field is immutable");
+    ObjectFacts {
+        stored: Some(stored),
+        wanted: Some(wanted),
+        update,
+        create: DryRun::Accepted,
+        ..existing(stored, live)
+    }
+}
+
+#[test]
+fn recreating_is_blocked_wherever_it_would_make_things_worse() {
+    let set = |label: &str, replicas: Option<i64>| {
+        let labels = json!({"app": label});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+        object("StatefulSet", json!({"spec": spec}))
+    };
+    let (plain, relabelled, one, two) = (set("db", None), set("other", None), set("db", Some(1)), set("db", Some(2)));
+    let scaled = || json!({"spec": {"replicas": 3}});
+    let map = object("ConfigMap", json!({}));
+    let doubtful = ObjectFacts {
+        id: map.id.clone(),
+        wanted: Some(&map),
+        create: refused(400, "admission webhook denied it"),
+        ..ObjectFacts::default()
+    };
+
+    for (what, objects, want) in [
+        ("an autoscaled set", vec![frozen(&plain, &plain, scaled())], "Immutable Repair"),
+        ("another selector", vec![frozen(&plain, &relabelled, json!({}))], "Immutable Block"),
+        ("a scale that the chart would reset", vec![frozen(&one, &one, scaled())], "Immutable Block"),
+        ("a scale that the chart changes", vec![frozen(&one, &two, scaled())], "Immutable Repair"),
+        (
+            "an invalid successor",
+            vec![ObjectFacts { create: refused(422, "invalid"), ..frozen(&plain, &plain, json!({})) }],
+            "Immutable Block",
+        ),
+        ("a failure elsewhere", vec![frozen(&plain, &plain, json!({})), doubtful], "Immutable Block, Unchecked Notice"),
+    ] {
+        assert_eq!(judged(&upgrade(objects), &allowing(&[Consent::Recreate])), want, "{what}");
+    }
+
+    let cure = troubles(&upgrade(vec![frozen(&plain, &plain, scaled())]))[0].problem.cure(false);
+    assert_eq!(cure, Some(Cure::Recreate { uid: "u".into(), scale: Some(3) }));
+}
+
+#[test]
+fn a_claim_that_leaves_a_release_is_named_protected_or_kept() {
+    let claim = object("PersistentVolumeClaim", json!({}));
+    let leaving = |intent, wish| Facts {
+        intent,
+        ..upgrade(vec![ObjectFacts { stored: Some(&claim), wish, ..existing(&claim, json!({})) }])
+    };
+    let protecting = |consents| Policy { protect: true, ..allowing(consents) };
+    for (facts, policy, want) in [
+        (leaving(Intent::Apply, None), allowing(&[]), "DataLoss Notice"),
+        (leaving(Intent::Prune, None), protecting(&[]), "DataLoss Block"),
+        (leaving(Intent::Uninstall, None), protecting(&[Consent::DeleteData]), "DataLoss Notice"),
+        (
+            leaving(Intent::Uninstall, Some(Wish::Use(owner("new")))),
+            allowing(&[Consent::DeleteData]),
+            "Endangered Repair",
+        ),
+        (leaving(Intent::Rollback(1), None), allowing(&[]), "Endangered Repair"),
+        (leaving(Intent::Withdraw, None), allowing(&Consent::ALL), "Indispensable Block"),
+    ] {
+        assert_eq!(judged(&facts, &policy), want, "{:?}", facts.intent);
+    }
+}
+
+#[test]
+fn a_refused_dry_run_blocks_unless_it_proves_nothing() {
+    let pod = object("Pod", json!({}));
+    let quota = object("ResourceQuota", json!({}));
+    let new = |object, create| ObjectFacts {
+        wanted: Some(object),
+        id: Object::clone(object).id,
+        create,
+        ..ObjectFacts::default()
+    };
+    for (objects, consents, want) in [
+        (vec![new(&pod, refused(422, "invalid"))], &[][..], "Refused Block"),
+        (vec![new(&pod, refused(422, "invalid"))], &[Consent::Unchecked], "Refused Notice"),
+        (vec![new(&pod, refused(403, "exceeded quota"))], &[], "Refused Block"),
+        (vec![new(&pod, refused(403, "exceeded quota")), new(&quota, DryRun::Accepted)], &[], ""),
+        (vec![new(&pod, refused(403, "pods is forbidden: User \"ci\""))], &[], "Unchecked Notice"),
+        (vec![new(&pod, refused(403, "admission webhook \"a\" denied"))], &[], "Unchecked Notice"),
+        (vec![new(&pod, refused(404, "namespaces \"web\" not found"))], &[], ""),
+    ] {
+        assert_eq!(judged(&upgrade(objects), &allowing(consents)), want);
+    }
+}
+
+#[test]
+fn a_record_is_left_alone_while_discovery_is_partial() {
+    let unserved = vec![Unserved { revision: 1, kind: "Metric".into(), from: "metrics.k8s.io/v1".into(), to: None }];
+    let whole = Facts { unserved, ..upgrade(Vec::new()) };
+    assert_eq!(judged(&whole, &Policy::default()), "RemovedApi Repair");
+    let partial = Facts { silent_apis: vec!["metrics.k8s.io/v1".into()], ..whole };
+    assert_eq!(judged(&partial, &Policy::default()), "PartialDiscovery Notice");
+}
+
+#[test]
+fn only_what_can_clear_a_blocker_defers_it() {
+    let id = |kind| object(kind, json!({})).id;
+    let unowned = Trouble::of(&id("ConfigMap"), Problem::Unowned { former: None });
+    let unknown = Trouble::of(&id("Widget"), Problem::UnknownKind { api_version: "example.com/v1".into() });
+    let over_quota =
+        Trouble::of(&id("Pod"), Problem::Refused { message: "exceeded quota".into(), by_other_objects: true });
+    let loss = Trouble::of(&id("Namespace"), Problem::DataLoss(crate::plan::deletion::Data::Itself));
+    let after = |effects: Effects| {
+        let mut ahead = Ahead::default();
+        ahead.add(&effects);
+        ahead
+    };
+    let changing = |changed: ObjectRef| after(Effects { changes: vec![changed], ..Effects::default() });
+    let hooks = || Ahead { hooks: true, ..Ahead::default() };
+
+    for (trouble, ahead, want) in [
+        (&unowned, hooks(), Some(Clearer::Hook)),
+        (&unowned, after(Effects { deletes: vec![id("ConfigMap")], ..Effects::default() }), Some(Clearer::Drop)),
+        (&unowned, changing(id("ConfigMap")), None),
+        (
+            &unknown,
+            after(Effects { kinds: vec![("example.com".into(), "Widget".into())], ..Effects::default() }),
+            Some(Clearer::Crd),
+        ),
+        (&unknown, Ahead { programs: true, ..Ahead::default() }, Some(Clearer::EarlierChanges)),
+        (&over_quota, changing(id("ResourceQuota")), Some(Clearer::EarlierChanges)),
+        (&over_quota, changing(id("ConfigMap")), None),
+        (&loss, hooks(), None),
+    ] {
+        let policy = Policy { protect: true, ..Policy::default() };
+        assert_eq!(verdict(trouble, &policy, &ahead), want.map_or(Verdict::Block, Verdict::Defer), "{trouble}");
+    }
+}
+
+#[test]
+fn helm_4_gets_flags_that_work_together() {
+    let helm4 = MethodWish { is_helm4: true, ..MethodWish::default() };
+    let twice = object("Pod", json!({"spec": {"containers": [{"name": "a", "env": [{"name": "A"}, {"name": "A"}]}]}}));
+    for (wish, objects, server_side, want) in [
+        (helm4, vec![], true, ""),
+        (MethodWish { is_helm4: false, replaces: true, ..helm4 }, vec![&twice], false, ""),
+        (helm4, vec![&twice], false, "NeedsClientSide Repair"),
+        (MethodWish { replaces: true, ..helm4 }, vec![], false, "NeedsClientSide Repair"),
+        (MethodWish { replaces: true, server_side: Some(true), ..helm4 }, vec![], false, "NeedsClientSide Block"),
+        (
+            MethodWish { forces_conflicts: true, was_server_side: Some(false), ..helm4 },
+            vec![],
+            false,
+            "IdleForceConflicts Repair",
+        ),
+    ] {
+        let facts = Facts { method: Method::choose(wish, objects), ..upgrade(Vec::new()) };
+        assert_eq!(
+            (facts.method.server_side, judged(&facts, &Policy::default()).as_str()),
+            (server_side, want),
+            "{wish:?}"
+        );
+    }
+}
+
+#[test]
+fn only_a_release_that_never_deployed_gets_its_install_hooks_again() {
+    use Status::*;
+    for (status, events, phase, deleted, want) in [
+        (Failed, "pre-install", "Failed", "", true),
+        (PendingInstall, "post-install", "", "0001-01-01T00:00:00Z", true),
+        (Failed, "pre-install", "Succeeded", "", false),
+        (Failed, "pre-install,pre-upgrade", "Failed", "", false),
+        (Failed, "pre-install", "", "2026-01-01T00:00:00Z", false),
+        (Deployed, "pre-install", "", "", false),
+    ] {
+        let hook = json!({"events": events.split(',').collect::<Vec<_>>(), "last_run": {"phase": phase}});
+        let record = json!({"info": {"deleted": deleted}, "hooks": [hook]});
+        assert_eq!(skips_install_hooks(&history(&[(status, 9, None)]), &record), want, "{status} {events} {phase}");
+    }
+}

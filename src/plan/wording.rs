@@ -1,0 +1,258 @@
+//! The words for troubles, repairs and plans. A repair reads the same in a plan and in the report of what was done.
+
+use std::fmt;
+
+use super::deletion::{Data, Reason};
+use super::verdict::{Clearer, Verdict};
+use super::{Cure, Forecast, Problem, Step, Trouble, Unserved, Wish};
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Data(Data::Itself | Data::Stranded(_)) => write!(out, "it may hold data"),
+            Self::Data(Data::Kept) => write!(out, "it has `helm.sh/resource-policy: keep`"),
+            Self::Data(Data::Claims(claims)) => write!(out, "its volume claims {} would go with it", claims.join(", ")),
+            Self::Data(Data::UnknownClaims) => write!(out, "it may own volume claims, which may not be listed"),
+            Self::Data(Data::Content) => write!(out, "the chart keeps its content with `lookup`"),
+            Self::Wanted(Wish::Crds) => write!(out, "the chart now has it under crds/"),
+            Self::Wanted(Wish::Hook) => write!(out, "the chart now has it as a hook"),
+            Self::Wanted(Wish::OwnUse) => write!(out, "the release still uses it"),
+            Self::Wanted(Wish::Use(other)) => write!(out, "release {other} still needs it"),
+            Self::Wanted(Wish::Transfer(other)) => write!(out, "release {other} takes it over"),
+            Self::Owned(owner) => write!(out, "it belongs to release {owner}"),
+            Self::NotCreated => write!(out, "it may have been there before the release"),
+            Self::Unseen => write!(out, "it may not be read"),
+            Self::CustomResource => write!(out, "deleting a custom resource may delete what it stands for"),
+            Self::Successor => write!(out, "it may stand in for a release that this run uninstalled"),
+        }
+    }
+}
+
+/// What is wrong.
+impl fmt::Display for Trouble {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let object = self.object.as_ref().map(ToString::to_string).unwrap_or_default();
+        match &self.problem {
+            Problem::NamespaceMissing => write!(out, "{object} does not exist"),
+            Problem::NamespaceTerminating => write!(out, "{object} is being deleted"),
+            Problem::RemovedApi(Unserved { revision, kind, from, .. }) => {
+                write!(out, "revision {revision} holds {kind} in the removed API {from}")
+            }
+            Problem::PartialDiscovery { unserved: Unserved { revision, kind, from, .. }, .. } => {
+                write!(out, "the cluster does not list {kind} in {from}, which revision {revision} holds")
+            }
+            Problem::RecordTooLarge { size, .. } => {
+                write!(out, "Helm would store {} kB for this revision, and a Secret holds 1 MiB", size / 1000)
+            }
+            Problem::SkippedInstallHooks => {
+                write!(out, "the first install failed before its pre-install and post-install hooks had all run")
+            }
+            Problem::NeedsClientSide { why, .. } => write!(out, "{why}, which a server-side apply refuses"),
+            Problem::IdleForceConflicts => {
+                write!(out, "`forceConflicts` needs `serverSide`, which this release is not")
+            }
+            Problem::HarmfulAtomic { reason: Some(reason) } => {
+                write!(out, "under `atomic`, helm's rollback would delete {object}, though {reason}")
+            }
+            Problem::HarmfulAtomic { reason: None } => write!(out, "under `atomic`, helm cannot roll {object} back"),
+            Problem::Foreign { owner } => write!(out, "{object} belongs to release {owner}"),
+            Problem::Unowned { former: Some(former) } => write!(out, "{object} was left behind by release {former}"),
+            Problem::Unowned { former: None } => write!(out, "{object} exists, and no release owns it"),
+            Problem::OwnerUnknown => write!(out, "the owner of {object} is not known"),
+            Problem::Unlisted => write!(out, "{object} exists, and the newest revision lacks it"),
+            Problem::AlsoCreated { by } => write!(out, "{object} is also created by release {by}"),
+            Problem::UnknownKind { api_version } => {
+                let kind = self.object.as_ref().map_or("", |object| &object.kind);
+                write!(out, "{object}: no matches for kind \"{kind}\" in version \"{api_version}\"")
+            }
+            Problem::OutdatedCrd { missing: true, .. } => write!(out, "{object} from crds/ is not in the cluster"),
+            Problem::OutdatedCrd { .. } => write!(out, "{object} differs from the one in crds/"),
+            Problem::Immutable { fields, .. } => write!(out, "{object}: {} cannot change", fields.join(", ")),
+            Problem::Conflict { managers, fields, .. } => {
+                write!(out, "{object}: {} is now managed by {}", fields.join(", "), managers.join(", "))
+            }
+            Problem::DefaultsInTheWay(fix) => {
+                write!(out, "{object}: the cluster's {} does not go with the chart's change", fix.fields.join(", "))
+            }
+            Problem::Refused { message, .. } => write!(out, "the cluster refuses {object}: {message}"),
+            Problem::Unchecked { message, .. } => write!(out, "{object} could not be checked: {message}"),
+            Problem::Terminating { .. } => write!(out, "{object} is being deleted"),
+            Problem::HookInTheWay { .. } => write!(out, "the hook {object} exists already"),
+            Problem::ScaleHandedOver { replicas } => {
+                write!(out, "{object} runs {replicas} replicas, and the chart no longer sets them")
+            }
+            Problem::ScaleLost { replicas } => {
+                write!(out, "{object} ran {replicas} replicas when a killed run deleted it")
+            }
+            Problem::StuckPod { set, state, .. } => write!(out, "{object} is in {state}, so {set} will not replace it"),
+            Problem::MayBeMissed { what } => write!(out, "{object}: helm's patch can miss {what}"),
+            Problem::Missed(fix) => write!(out, "{object}: helm's patch missed {}", fix.fields.join(", ")),
+            Problem::StrayFields(fix) => write!(out, "{object}: only a failed revision set {}", fix.fields.join(", ")),
+            Problem::Leftover { revision, .. } => write!(out, "{object} was left by failed revision {revision}"),
+            Problem::Endangered(reason) | Problem::Indispensable(reason) => {
+                write!(out, "helm would delete {object}, though {reason}")
+            }
+            Problem::Stays => write!(out, "{object} leaves the release"),
+            Problem::DataLoss(Data::Claims(claims)) => {
+                write!(out, "the volume claims {} of {object}", claims.join(", "))
+            }
+            Problem::DataLoss(Data::Stranded(claims)) => {
+                write!(out, "{object}, whose volume claims {} cannot follow to the new name", claims.join(", "))
+            }
+            Problem::DataLoss(Data::UnknownClaims) => write!(out, "{object}, with any volume claims that it owns"),
+            Problem::DataLoss(Data::Content) => write!(out, "{object}, whose content the chart keeps with `lookup`"),
+            Problem::DataLoss(_) | Problem::DataBecomesHook => write!(out, "{object}, with all that it holds"),
+        }
+    }
+}
+
+impl Trouble {
+    /// What is wrong, and what the user can do about it.
+    pub fn with_advice(&self) -> String {
+        let is_stateful = self.object.as_ref().is_some_and(|object| object.is_stateful_set());
+        let advice = match &self.problem {
+            Problem::DataLoss(_) => return format!("this deletes {self}; --allow delete-data lets it go"),
+            Problem::DataBecomesHook => {
+                return format!(
+                    "this deletes {self}, as it becomes a hook; remove the hook annotation, or --allow delete-data lets it go"
+                );
+            }
+            Problem::NamespaceTerminating => {
+                "run the command again once it is gone, and check its finalizers if it stays"
+            }
+            Problem::PartialDiscovery { silent, .. } => &format!(
+                "the record is left alone while discovery is partial, because {} does not answer",
+                silent.join(", ")
+            ),
+            Problem::RecordTooLarge { largest, .. } => {
+                let files: Vec<_> = largest.iter().map(|(path, size)| format!("{path} ({} kB)", size / 1000)).collect();
+                &format!("the largest files are {}, and .helmignore can leave one out", files.join(", "))
+            }
+            Problem::NeedsClientSide { .. } => "set `serverSide` to \"false\" or \"auto\"",
+            Problem::Foreign { .. } => "--allow transfer moves it to this release",
+            Problem::Unowned { .. } => "--allow adopt takes it over",
+            Problem::OwnerUnknown => {
+                "nothing is adopted, since helm would take that object too: grant the right to read it"
+            }
+            Problem::AlsoCreated { .. } => "drop it from one chart, or --allow transfer moves it here",
+            Problem::UnknownKind { .. } => "install its CRD first, with `needs`, or set `disableValidation`",
+            Problem::OutdatedCrd { obstacle: Some(obstacle), .. } => &format!("it is left alone, because {obstacle}"),
+            Problem::OutdatedCrd { .. } => "helm leaves it so, and --allow upgrade-crds applies the chart's",
+            Problem::Immutable { obstacle: Some(obstacle), .. } => {
+                &format!("it is never recreated while {obstacle}, so undo the change or replace it by hand")
+            }
+            Problem::Immutable { .. } if is_stateful => "--allow recreate keeps its pods and volumes",
+            Problem::Immutable { .. } => "--allow recreate deletes and creates it",
+            Problem::Conflict { .. } => "--allow overwrite sets the chart's value",
+            Problem::Refused { .. } => "correct that, or --allow unchecked lets helm try",
+            Problem::Terminating { .. } => "a finalizer holds it, and it will be gone once that lets go",
+            Problem::HookInTheWay { reason: Some(reason), .. } => {
+                &format!("it is kept, because {reason}: remove it by hand")
+            }
+            Problem::HookInTheWay { .. } => "--allow recreate deletes it first",
+            Problem::StuckPod { .. } => "--allow recreate deletes the pod once the change is in",
+            Problem::Leftover { spared: Some(reason), .. } => &format!("it is kept, because {reason}"),
+            Problem::Stays => "it stays in the cluster, as it has `helm.sh/resource-policy: keep`",
+            _ => return self.to_string(),
+        };
+        format!("{self}; {advice}")
+    }
+
+    /// The trouble and its `cure`. Nothing, if another repair says it all.
+    pub fn with_cure(&self, cure: &Cure) -> Option<String> {
+        let is_stateful = self.object.as_ref().is_some_and(|object| object.is_stateful_set());
+        let action = match &self.problem {
+            Problem::Conflict { is_taken: true, .. } => return None,
+            Problem::NamespaceMissing => "create it",
+            Problem::RemovedApi(Unserved { to: Some(to), .. }) => &format!("rewrite the record to {to}"),
+            Problem::RemovedApi(_) => "the kind is gone, so drop it from the record",
+            Problem::SkippedInstallHooks => "install again, as an upgrade would skip them",
+            Problem::NeedsClientSide { .. } => "patch on the client side, as with `serverSide: false`",
+            Problem::IdleForceConflicts => "leave it out, as a client-side patch overwrites anyway",
+            Problem::HarmfulAtomic { .. } => "`atomic` is off, and after a failure orch goes back itself",
+            Problem::Foreign { owner } if *cure == Cure::Flags => &format!("take it, though {owner} still lists it"),
+            Problem::Foreign { .. } => "transfer it",
+            Problem::Unowned { .. } => "adopt it",
+            Problem::Unlisted => "add it to that record",
+            Problem::OutdatedCrd { .. } => "apply the chart's",
+            Problem::Immutable { .. } if is_stateful => "recreate it, and keep its pods and volumes",
+            Problem::Immutable { .. } => "recreate it",
+            Problem::Conflict { .. } => "overwrite it",
+            Problem::DefaultsInTheWay(_) => "clear that",
+            Problem::Terminating { .. } => "wait until it is gone",
+            Problem::HookInTheWay { .. } | Problem::Leftover { .. } => "delete it",
+            Problem::ScaleHandedOver { .. } => "keep that scale",
+            Problem::ScaleLost { .. } => "create it at that scale",
+            Problem::StuckPod { .. } => "delete it once the change is in",
+            Problem::MayBeMissed { .. } => "compare afterwards, and mend that",
+            Problem::Missed(_) => "set it as the chart has it",
+            Problem::StrayFields(_) => "remove that",
+            Problem::Endangered(_) => "take it out of the release, and keep it",
+            _ => return None,
+        };
+        Some(format!("{self}: {action}"))
+    }
+}
+
+impl Step {
+    /// One line for each thing that it mends. Creating the namespace is what helm would do, and no repair.
+    pub fn repairs(&self) -> Vec<String> {
+        match self {
+            Self::Unlock { why, .. } => vec![format!("{why}: mark it failed")],
+            Self::Repair(repair) if repair.cure != Cure::CreateNamespace => {
+                let mut lines: Vec<_> = repair.troubles.iter().filter_map(|one| one.with_cure(&repair.cure)).collect();
+                lines.dedup();
+                lines
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Forecast {
+    pub fn repairs(&self) -> Vec<String> {
+        self.steps.iter().flat_map(Step::repairs).collect()
+    }
+
+    /// Each piece of data that goes.
+    pub fn deletes(&self) -> Vec<String> {
+        let is_loss = |trouble: &&Trouble| matches!(trouble.problem, Problem::DataLoss(_) | Problem::DataBecomesHook);
+        self.remarks.iter().map(|(trouble, _)| trouble).filter(is_loss).map(ToString::to_string).collect()
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = Vec::new();
+        for step in &self.steps {
+            match step {
+                Step::Wait(who) => notices.push(who.clone()),
+                Step::Repair(repair) if repair.cure == Cure::CreateNamespace => {
+                    notices.extend(repair.troubles.iter().filter_map(|trouble| trouble.with_cure(&repair.cure)));
+                }
+                _ => {}
+            }
+        }
+        notices.extend(self.remarks.iter().filter_map(|(trouble, verdict)| notice(trouble, *verdict)));
+        notices
+    }
+}
+
+fn notice(trouble: &Trouble, verdict: Verdict) -> Option<String> {
+    let Verdict::Defer(clearer) = verdict else {
+        return match trouble.problem {
+            // These have a list or a warning of their own.
+            Problem::DataLoss(_) | Problem::DataBecomesHook | Problem::Unchecked { .. } | Problem::OwnerUnknown => None,
+            Problem::Refused { .. } | Problem::RecordTooLarge { .. } => Some(format!("{trouble}; helm gets its try")),
+            Problem::AlsoCreated { .. } => Some(format!("{trouble}; it is taken over at this release's turn")),
+            _ => Some(trouble.with_advice()),
+        };
+    };
+    Some(match clearer {
+        Clearer::ChartHook => format!("unless the chart's own hook clears it first: {}", trouble.with_advice()),
+        Clearer::Revision => format!("unless it is named after the revision: {}", trouble.with_advice()),
+        Clearer::Hook => format!("unless a hook clears it first: {}", trouble.with_advice()),
+        Clearer::Wait => format!("if it still holds after the wait: {}", trouble.with_advice()),
+        Clearer::Drop => format!("{trouble}, but an earlier release drops it"),
+        Clearer::Crd => format!("{} is not validated: an earlier release brings its CRD", trouble.object.as_ref()?),
+        Clearer::EarlierChanges => format!("{trouble}, so far; it is judged at its turn"),
+    })
+}

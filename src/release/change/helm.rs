@@ -1,0 +1,100 @@
+//! Runs helm for a step, with the flags that the repairs before it call for.
+
+use std::time::Duration;
+
+use super::Executed;
+use crate::diagnostic::Result;
+use crate::helm::{Settings, Verb};
+use crate::plan::{HelmOptions, HelmStep, History, Operation, Problem, Status};
+use crate::release::LockedRelease;
+use crate::release::observe::Observation;
+
+impl LockedRelease<'_> {
+    /// Returns the history that helm leaves, if it can be read.
+    pub(super) async fn run_helm(
+        &self,
+        step: HelmStep,
+        observation: &Observation,
+        done: &mut Executed,
+    ) -> Result<Option<History>> {
+        let before = &observation.observed.history;
+        let options = HelmOptions::after(&done.change.troubles);
+        let settings = self.adjusted_settings(&options, observation);
+        let (verb, operation) = match step {
+            HelmStep::Uninstall => (Verb::Uninstall, Operation::Uninstall),
+            HelmStep::Rollback(_) => (Verb::Rollback, Operation::Rollback),
+            _ => {
+                let operation =
+                    if settings.effective().rolls_back { Operation::AtomicUpgrade } else { Operation::Upgrade };
+                (if options.reinstall { Verb::Reinstall } else { Verb::Upgrade }, operation)
+            }
+        };
+        let revision = before.next_number() - u32::from(step == HelmStep::Uninstall);
+        let flags = self.flags(step, &options, before);
+
+        self.cancel.unless_stopped(self.mark_origins(&observation.origins)).await??;
+        self.claim(revision, operation).await?;
+        done.change.step = Some(step);
+        for trouble in &observation.observed.troubles {
+            if matches!(trouble.problem, Problem::DataLoss(_) | Problem::DataBecomesHook) {
+                done.deletes.push(trouble.to_string());
+                done.change.troubles.push(trouble.clone());
+            }
+        }
+
+        let manifest = if observation.wanted.objects.is_empty() { &observation.base } else { &observation.wanted };
+        let helm = self.explaining(manifest, self.call_helm(verb, &settings, &self.input.values, &flags));
+        let outcome = self.replacing_stuck_pods(&done.change.troubles, helm).await;
+
+        // Also after a signal, or the Lease would stay behind.
+        let history = self.history_after_helm().await;
+        done.change.revision =
+            history.as_ref().map_or(Some(revision), |history| history.latest().map(|latest| latest.number));
+        if let Some(latest) = history.as_ref().and_then(History::latest) {
+            let is_atomics = operation == Operation::AtomicUpgrade && outcome.is_err() && latest.number == revision + 1;
+            let is_ours = operation == Operation::Rollback && latest.number == revision;
+            if (is_atomics || is_ours) && latest.run.is_none() && latest.status != Status::Superseded {
+                self.own_up_to(latest).await;
+                return outcome.map(|_| None);
+            }
+        }
+        done.output = outcome?.stdout;
+        Ok(history)
+    }
+
+    fn adjusted_settings(&self, options: &HelmOptions, observation: &Observation) -> Settings {
+        let mut settings = self.input.settings.clone();
+        if options.own_rollback {
+            settings = settings.without_rollback();
+        }
+        if options.drop_force_conflicts {
+            settings = settings.without_force_conflicts();
+        }
+        // An install does not go by the revision before it.
+        if options.client_side || options.reinstall && self.helm.is_v4() {
+            settings = settings.with_server_side(observation.method.server_side);
+        }
+        settings
+    }
+
+    fn flags(&self, step: HelmStep, options: &HelmOptions, before: &History) -> Vec<String> {
+        let mut flags = match step {
+            HelmStep::Uninstall => return Vec::new(),
+            HelmStep::Rollback(revision) => vec![revision.to_string()],
+            HelmStep::Install | HelmStep::Upgrade => {
+                let mut flags = self.label_flags(before, self.run(), !options.to_compare.is_empty());
+                flags.extend(options.take_ownership.then(|| "--take-ownership".to_owned()));
+                flags
+            }
+        };
+        flags.extend(options.force_conflicts.then(|| "--force-conflicts".to_owned()));
+        flags
+    }
+
+    async fn history_after_helm(&self) -> Option<History> {
+        let limit = Duration::from_secs(if self.cancel.is_stopped() { 2 } else { 60 });
+        let history = tokio::time::timeout(limit, self.history()).await.ok()?.ok()?;
+        self.saw(&history);
+        Some(history)
+    }
+}

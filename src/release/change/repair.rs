@@ -1,0 +1,136 @@
+//! Makes one repair. Each is ordered so that orch can be killed between any two of its writes.
+
+use serde_json::{Value as Json, json};
+
+use super::recreate::Deleted;
+use crate::cluster::{Address, Write};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::manifest::rewrite::Edit;
+use crate::manifest::{ObjectRef, items, successor};
+use crate::plan::{Cure, Fix, Goal, History, Repair};
+use crate::release::LockedRelease;
+use crate::release::observe::Observation;
+
+impl LockedRelease<'_> {
+    /// `deleted` gains what must be restored if helm does not get to create it.
+    pub(super) async fn repair(
+        &self,
+        repair: &Repair,
+        observation: &Observation,
+        deleted: &mut Vec<Deleted>,
+    ) -> Result<()> {
+        let history = &observation.observed.history;
+        let objects = repair.objects();
+        match &repair.cure {
+            Cure::Flags => return Ok(()),
+            Cure::CreateNamespace => return self.create_namespace(observation).await,
+            Cure::MapApi(unserved) => return self.map_api(unserved).await,
+            Cure::Disown => return self.disown(history, observation.desired.goal, &objects).await,
+            Cure::TakeFrom(owner) => return self.take_from(owner, &objects).await,
+            Cure::List => return self.list(history, &observation.wanted, &objects).await,
+            _ => {}
+        }
+
+        for object in &objects {
+            let address = self.locate(object)?;
+            match &repair.cure {
+                Cure::ApplyCrd => self.apply_crd(observation, object).await?,
+                Cure::AwaitDeletion { uid } => self.await_deletion(&address, uid).await?,
+                Cure::ReleaseScale => self.release_scale(&address, observation).await?,
+                Cure::Patch(fix) => self.patch(&address, fix).await?,
+                Cure::Sweep { uid } => self.cluster.delete(&address, uid, false).await?,
+                Cure::DeleteHook { uid } => {
+                    self.cluster.delete(&address, uid, false).await?;
+                    self.await_deletion(&address, uid).await?;
+                }
+                Cure::StandIn { replicas } => self.create_stand_in(&address, observation, None, *replicas).await?,
+                Cure::Recreate { uid, scale } => {
+                    self.delete_for_recreation(&address, uid, *scale, observation, deleted).await?
+                }
+                Cure::Flags
+                | Cure::CreateNamespace
+                | Cure::MapApi(_)
+                | Cure::Disown
+                | Cure::TakeFrom(_)
+                | Cure::List => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what helm would, only sooner, since the Lease lives there. A chart's own Namespace gets the marks by
+    /// which helm then takes it for the release's.
+    async fn create_namespace(&self, observation: &Observation) -> Result<()> {
+        let name = &self.id.namespace;
+        let address = Address::namespace(name);
+        let own =
+            observation.wanted.objects.iter().find(|object| object.id.is("", "Namespace") && object.id.name == *name);
+        let (how, body) = match own {
+            Some(own) if observation.method.server_side => (Write::Apply { force: false }, own.owned_by(&self.owner())),
+            Some(own) => (Write::Create, own.owned_by(&self.owner())),
+            None => (Write::Create, json!({"metadata": {"name": name, "labels": {"name": name}}})),
+        };
+        // If it cannot be made, helm will say so.
+        let _ = self.cluster.write(&address, how, &body).await;
+        Ok(())
+    }
+
+    async fn patch(&self, address: &Address, fix: &Fix) -> Result<()> {
+        if fix.patch.is_object() {
+            return Ok(self.cluster.write(address, Write::MergePatch, &fix.patch).await.map(drop)?);
+        }
+        let patched = self.cluster.write(address, Write::OwnJsonPatch, &fix.patch).await?;
+
+        // A field that orch went on managing would be a conflict for helm's next apply.
+        let is_ours = |entry: &Json| entry["manager"] == "orch" && entry["fieldsV1"]["f:spec"].is_object();
+        if let Some(index) = items(&patched, "/metadata/managedFields").iter().position(is_ours) {
+            let entry = format!("/metadata/managedFields/{index}");
+            let letting_go = json!([
+                {"op": "test", "path": format!("{entry}/manager"), "value": "orch"},
+                {"op": "remove", "path": format!("{entry}/fieldsV1/f:spec")},
+            ]);
+            self.cluster.write(address, Write::OwnJsonPatch, &letting_go).await?;
+        }
+        Ok(())
+    }
+
+    /// A server-side apply removes what helm manages, and a client-side patch what the stored manifest has.
+    async fn release_scale(&self, address: &Address, observation: &Observation) -> Result<()> {
+        if observation.method.server_side {
+            return self.stop_managing_replicas(address).await;
+        }
+        let history = &observation.observed.history;
+        let base = if observation.desired.goal == Goal::Present { history.base() } else { history.latest() };
+        let Some(base) = base else { return Ok(()) };
+        let backup = format!("the record before it gave up the replicas of {}", address.id);
+        self.edit_objects(base.number, std::slice::from_ref(&address.id), Edit::DropReplicas, &backup).await
+    }
+
+    pub(super) async fn stop_managing_replicas(&self, address: &Address) -> Result<()> {
+        let Some(live) = self.cluster.get(address).await? else { return Ok(()) };
+        let patch = successor::releasing_replicas(&live);
+        if !patch.is_empty() {
+            self.cluster.write(address, Write::OwnJsonPatch, &patch.into()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn await_deletion(&self, address: &Address, uid: &str) -> Result<()> {
+        let mut patience = self.patience(self.settings.timeout);
+        while let Some(live) = self.cluster.get(address).await?.filter(|live| live["metadata"]["uid"] == uid) {
+            let why = format!("{} is still being deleted (finalizers: {})", address.id, live["metadata"]["finalizers"]);
+            if !patience.wait(&why).await? {
+                return Err(Diagnostic::new(why).hint("once it is gone, run the command again"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Before a first install there is no record to keep it beside, so it stands alone.
+    pub(super) async fn back_up_object(&self, history: &History, object: &ObjectRef, live: &Json) -> Result<()> {
+        Ok(self
+            .records()?
+            .back_up(&self.id, history.latest(), &format!("{object} before it was replaced"), live)
+            .await?)
+    }
+}

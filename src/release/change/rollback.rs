@@ -1,0 +1,126 @@
+//! Goes back after a failure, or undoes what a run did, through the same steps as any change.
+
+use std::time::Duration;
+
+use super::Executed;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::plan::rollback::{Change, WayBack, lasting_effects, way_back};
+use crate::plan::{Consent, Goal, HelmOptions, Intent, Problem};
+use crate::release::observe::{Question, Stage};
+use crate::release::render::Digest;
+use crate::release::{Engine, Event, Input, LockedRelease};
+
+/// How long restoring an object may take once the run was told to stop.
+const LAST_RESTORE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default)]
+pub struct RolledBack {
+    /// False if the release was left as it is.
+    pub undone: bool,
+    pub revision: Option<u32>,
+    /// What could not be undone, and what had to be mended.
+    pub remarks: Vec<String>,
+}
+
+impl Engine {
+    /// Undoes `executed`. It takes the Lease itself.
+    pub async fn roll_back(&self, input: &Input, executed: &Executed) -> Result<RolledBack> {
+        let release = self.open(input).await?.lock(Goal::Present, None).await?;
+        let outcome = release.go_back(&executed.change).await.map_err(|error| release.loss().unwrap_or(error));
+        release.free().await;
+        outcome
+    }
+}
+
+impl LockedRelease<'_> {
+    /// After `error`: restores what was deleted for recreation, and does what `atomic` would have done.
+    pub(super) async fn recover(&self, mut error: Diagnostic, done: &mut Executed) -> Diagnostic {
+        if self.loss().is_some() {
+            return error;
+        }
+        error = self.restore_all(error, done).await;
+
+        let goes_back = HelmOptions::after(&done.change.troubles).own_rollback && done.change.step.is_some();
+        if !goes_back || self.cancel.is_stopped() || self.settings.is_dry_run {
+            return error;
+        }
+        match self.go_back(&done.change).await {
+            Ok(back) => {
+                done.change.revision = back.revision;
+                let error = if back.undone { error.note("it has been rolled back, as `atomic` is set") } else { error };
+                done.remarks.extend(back.remarks.iter().cloned());
+                back.remarks.into_iter().fold(error, Diagnostic::note)
+            }
+            Err(failure) => error.note(format!("going back failed too: {failure}")),
+        }
+    }
+
+    async fn restore_all(&self, mut error: Diagnostic, done: &mut Executed) -> Diagnostic {
+        for deleted in std::mem::take(&mut done.deleted) {
+            let limit = if self.cancel.is_stopped() { LAST_RESTORE } else { self.settings.timeout.max(LAST_RESTORE) };
+            let restored = tokio::time::timeout(limit, self.restore(&deleted)).await;
+            match restored.unwrap_or_else(|_| Err(Diagnostic::new("the cluster does not answer"))) {
+                Ok(false) => {}
+                Ok(true) => {
+                    let repair = format!("{} has no successor: restore it", deleted.id());
+                    self.tell(Event::Repaired(repair.clone()));
+                    done.repairs.push(repair);
+                }
+                Err(failure) => error = error.note(format!("{} could not be restored: {failure}", deleted.id())),
+            }
+        }
+        error
+    }
+
+    async fn go_back(&self, change: &Change) -> Result<RolledBack> {
+        let history = self.history().await?;
+        let mut result = RolledBack { undone: false, revision: change.revision, remarks: lasting_effects(change) };
+        let intent = match way_back(change, &history) {
+            WayBack::Go(intent) => intent,
+            WayBack::Arrived => return Ok(RolledBack { undone: true, ..result }),
+            WayBack::None(why) => {
+                result.remarks.push(why);
+                return Ok(result);
+            }
+        };
+
+        let question = Question {
+            intent,
+            digest: &Digest::default(),
+            history,
+            lease: self.sight().1,
+            render: None,
+            stage: Stage::Turn { rechecks_new_objects: false },
+            has_namespace: Some(true),
+        };
+        let mut observation = self.cancel.unless_stopped(self.observe(question)).await??;
+        if observation.base.hooks.iter().any(|hook| hook.hook_events().any(|event| event.ends_with("-upgrade"))) {
+            result.remarks.push("what the chart's upgrade hooks did is not undone".to_owned());
+        }
+
+        // What ran before is the best that there is, whatever a dry run says.
+        let mut policy = self.policy(intent);
+        policy.allow.insert(Consent::Unchecked);
+        let mut done = Executed::default();
+        match self.take_steps(&mut observation, &policy, &mut done).await {
+            Ok(progress) => Box::pin(self.finish(None, observation, progress, &mut done)).await?,
+            Err(_) if intent == Intent::Withdraw && done.is_blocked() => {
+                result.remarks.extend(stays_in_place(&done));
+                return Ok(result);
+            }
+            Err(error) => return Err(self.restore_all(error, &mut done).await),
+        }
+        result.remarks.extend(done.repairs);
+        Ok(RolledBack { undone: true, revision: done.change.revision, ..result })
+    }
+}
+
+fn stays_in_place(done: &Executed) -> Option<String> {
+    let blocker = done.blockers.first()?;
+    Some(match (&blocker.object, &blocker.problem) {
+        (Some(object), Problem::Indispensable(reason)) => {
+            format!("the first install stays in place for {object}: {reason}")
+        }
+        _ => format!("the first install stays in place: {blocker}"),
+    })
+}

@@ -1,0 +1,53 @@
+//! Compares the CRDs under `crds/`, which Helm never updates, with the cluster's.
+
+use std::collections::HashSet;
+
+use futures::future::try_join_all;
+use serde_json::Value as Json;
+
+use super::objects::unread;
+use super::scene::Scene;
+use crate::cluster::{Address, Write};
+use crate::diagnostic::Result;
+use crate::manifest::{Object, items, owner_of};
+use crate::plan::{CrdFacts, CrdState};
+
+/// Someone else injects the authority of a conversion webhook.
+const AUTHORITY: &str = "/spec/conversion/webhook/clientConfig/caBundle";
+
+impl Scene<'_> {
+    pub async fn read_crds(&self) -> Result<Vec<CrdFacts>> {
+        // Of two subcharts that bring the same CRD, the first wins, as at an install.
+        let mut seen = HashSet::new();
+        let crds = self.wanted.crds.iter().filter(|crd| crd.id.is_crd() && seen.insert(&crd.id.name));
+        let reads = crds.filter_map(|crd| Some((crd, self.apis.exactly(crd)?))).map(|(crd, address)| async move {
+            Ok(CrdFacts { state: self.state_of_crd(crd, &address).await?, id: address.id })
+        });
+        try_join_all(reads.collect::<Vec<_>>()).await
+    }
+
+    async fn state_of_crd(&self, crd: &Object, address: &Address) -> Result<CrdState> {
+        let live = match self.release.cluster.get(address).await {
+            Ok(Some(live)) => live,
+            Ok(None) => return Ok(CrdState::Absent),
+            Err(error) if error.is_forbidden() => return Ok(CrdState::Unchecked(error.into())),
+            Err(error) => return Err(unread(&address.id, error)),
+        };
+
+        let stays =
+            |stored: &&Json| items(&crd.body, "/spec/versions").iter().any(|version| version["name"] == **stored);
+        if let Some(dropped) = items(&live, "/status/storedVersions").iter().find(|stored| !stays(stored)) {
+            return Ok(CrdState::StoresDroppedVersion(dropped.as_str().unwrap_or_default().to_owned()));
+        }
+
+        let mut applied = match self.release.try_write(address, Write::Apply { force: true }, &crd.body).await? {
+            Ok(applied) => applied,
+            Err(refusal) => return Ok(CrdState::Unchecked(refusal)),
+        };
+        if let (Some(theirs), Some(ours)) = (live.pointer(AUTHORITY), applied.pointer_mut(AUTHORITY)) {
+            *ours = theirs.clone();
+        }
+        let other_owner = owner_of(&live).map(|(owner, _)| owner).filter(|owner| *owner != self.release.owner());
+        Ok(if applied["spec"] == live["spec"] { CrdState::Same } else { CrdState::Differs { other_owner } })
+    }
+}

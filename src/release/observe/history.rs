@@ -1,0 +1,97 @@
+//! Reads a release's revisions, through the API or else through helm.
+
+use serde_json::Value as Json;
+
+use crate::cluster::Record;
+use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::helm::Verb;
+use crate::manifest::text;
+use crate::plan::{History, Revision, Status};
+use crate::release::handle::Release;
+use crate::value::format_float;
+
+impl Release<'_> {
+    /// As it is now.
+    pub async fn history(&self) -> Result<History> {
+        match &self.cluster.records {
+            Some(records) => Ok(records.history(&self.id).await?),
+            None => self.history_through_helm().await,
+        }
+    }
+
+    pub async fn load(&self, revision: &Revision) -> Result<Record> {
+        let label = format!("revision {} of {}", revision.number, self.id);
+        let record = match &self.cluster.records {
+            Some(records) => records.load(&self.id, revision.number).await?.ok_or_else(|| {
+                Diagnostic::new(format!("{label} was deleted while orch read it")).hint("run the command again")
+            })?,
+            None => {
+                let body =
+                    self.ask_helm(&["status", &self.id.name, "--revision", &revision.number.to_string()]).await?;
+                Record::new(label, revision.clone(), body)
+            }
+        };
+        self.mask_former_secrets(&record);
+        Ok(record)
+    }
+
+    /// Also brings the history's newest entry up to date, as the body tells its age better.
+    pub async fn load_latest(&self, history: &mut History) -> Result<Option<Record>> {
+        let installed = history.is_installed();
+        let Some(latest) = history.0.last_mut().filter(|_| installed) else { return Ok(None) };
+        let record = self.load(latest).await?;
+        *latest = record.revision.clone();
+        Ok(Some(record))
+    }
+
+    /// After a rotation, the stored value is the only trace of the old secret.
+    fn mask_former_secrets(&self, record: &Record) {
+        fn register(value: &Json) {
+            match value {
+                Json::Array(items) => items.iter().for_each(register),
+                Json::Object(fields) => fields.values().for_each(register),
+                Json::String(text) => mask::register(text),
+                other => {
+                    mask::register(&other.to_string());
+                    other.as_f64().into_iter().for_each(|number| mask::register(&format_float(number)));
+                }
+            }
+        }
+        for path in self.input.secret_paths.iter().chain(&record.revision.secret_paths) {
+            let stored = path.iter().try_fold(&record.release["config"], |value, key| match value {
+                Json::Array(items) => items.get(key.parse::<usize>().ok()?),
+                _ => value.get(key),
+            });
+            stored.into_iter().for_each(register);
+        }
+    }
+
+    async fn history_through_helm(&self) -> Result<History> {
+        self.warn_for_cluster(Diagnostic::new(
+            "HELM_DRIVER keeps records outside the cluster: orch reads them through helm, and repairs and skipping are off",
+        ));
+        // Helm has no exit status of its own for this.
+        let listed = match self.ask_helm(&["history", &self.id.name]).await {
+            Err(error) if error.message().ends_with("release: not found") => Json::Null,
+            other => other?,
+        };
+        let revision = |entry: &Json| Revision {
+            number: entry["revision"].as_u64().and_then(|number| number.try_into().ok()).unwrap_or_default(),
+            // With repairs off, helm itself has the word on an unfinished record.
+            status: Some(Status::parse(text(entry, "/status")))
+                .filter(|status| !status.is_unfinished())
+                .unwrap_or_default(),
+            uid: text(entry, "/updated").to_owned(),
+            ..Revision::default()
+        };
+        Ok(History(listed.as_array().into_iter().flatten().map(revision).collect()))
+    }
+
+    async fn ask_helm(&self, words: &[&str]) -> Result<Json> {
+        let flags = self.input.settings.flags(Verb::Status, self.helm.version.major)?;
+        let mut invocation = self.helm.about(&self.id, words, &self.surroundings()?);
+        invocation.launch.command.arg("--output=json").args(flags);
+        let printed = self.engine.run(&self.input.id, Verb::Status, invocation, &self.cancel).await?;
+        serde_json::from_str(&printed.stdout).map_err(|error| Diagnostic::new(format!("helm printed no JSON: {error}")))
+    }
+}

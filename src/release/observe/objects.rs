@@ -1,0 +1,280 @@
+//! Reads one object, and makes a dry run of what helm would send for it.
+
+use std::collections::HashMap;
+
+use serde_json::Value as Json;
+
+use super::scene::Scene;
+use crate::cluster::{Address, ApiError, Write};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::manifest::strays::Strays;
+use crate::manifest::{Object, ObjectRef, drift, group_of, items, owner_of, patch, repeats, selects, successor, text};
+use crate::plan::{DryRun, Fix, Ground, Live, ObjectFacts, Ownership, Refusal};
+use crate::release::handle::Release;
+
+/// An operator's claims hang on its resource directly, or through a workload or two.
+const DEEPEST_OWNER: usize = 4;
+
+/// A read that got no answer stops the release. What runs earlier may bring the server back that it needs.
+pub fn unread(id: &ObjectRef, error: ApiError) -> Diagnostic {
+    Diagnostic::from(error).context(format_args!("cannot check {id}")).volatile()
+}
+
+impl Release<'_> {
+    pub async fn read(&self, address: &Address) -> Result<Live> {
+        match self.cluster.get(address).await {
+            Ok(found) => Ok(found.map_or(Live::Absent, Live::Present)),
+            Err(error) if error.is_forbidden() => Ok(Live::Forbidden(error.brief())),
+            Err(error) => Err(unread(&address.id, error)),
+        }
+    }
+
+    /// The object as it would be afterwards, or the cluster's reason against it.
+    pub async fn try_write(&self, address: &Address, how: Write, body: &Json) -> Result<Result<Json, Refusal>> {
+        match self.cluster.dry_run(address, how, body).await {
+            Ok(written) => Ok(Ok(written)),
+            Err(error) if matches!(error.code, 0 | 401) => Err(unread(&address.id, error)),
+            Err(error) => Ok(Err(error.into())),
+        }
+    }
+
+    async fn dry_run(&self, address: &Address, how: Write, body: &Json) -> Result<DryRun> {
+        Ok(self.try_write(address, how, body).await?.map_or_else(DryRun::Refused, |_| DryRun::Accepted))
+    }
+
+    pub async fn ownership(&self, live: &Json) -> Result<Ownership> {
+        let owner = match owner_of(live) {
+            Some((owner, true)) if owner == self.owner() => return Ok(Ownership::Ours),
+            Some((owner, _)) if owner != self.owner() => owner,
+            _ => return Ok(Ownership::Nobody),
+        };
+        let Some(records) = &self.cluster.records else { return Ok(Ownership::Other(owner)) };
+        match records.history(&self.id_of(&owner)).await {
+            Ok(history) if !history.is_installed() => Ok(Ownership::Former(owner)),
+            Err(error) if !error.is_forbidden() => Err(error.into()),
+            _ => Ok(Ownership::Other(owner)),
+        }
+    }
+}
+
+impl Scene<'_> {
+    /// Nothing lives in `missing_namespace`, which saves the requests.
+    pub async fn read_object<'a>(
+        &'a self,
+        address: Address,
+        mut facts: ObjectFacts<'a>,
+        missing_namespace: Option<&str>,
+    ) -> Result<ObjectFacts<'a>> {
+        if missing_namespace == Some(&address.id.namespace) {
+            return Ok(facts);
+        }
+        facts.live = self.release.read(&address).await?;
+        let wanted = facts.wanted.filter(|wanted| wanted.api_version == address.api_version);
+
+        let Some(live) = facts.lasting().cloned() else {
+            if let Some(wanted) = wanted.filter(|_| self.step.is_some() && facts.live == Live::Absent) {
+                facts.create = self.try_creating(&address, &wanted.owned_by(&self.release.owner())).await?;
+            }
+            return Ok(facts);
+        };
+        facts.ownership = self.release.ownership(&live).await?;
+
+        match wanted {
+            Some(wanted) if self.step.is_some() => {
+                self.try_updating(&address, wanted, &live, &mut facts).await?;
+                facts.strays = self.find_stray_fields(&address, &facts, &live).await?;
+                facts.pods = self.unready_pods(wanted, &live).await?;
+            }
+            Some(wanted) => facts.missed = self.find_missed(&address, wanted, &live).await?,
+            None => {}
+        }
+
+        let is_frozen = facts.update.refusal().is_some_and(Refusal::is_about_immutability);
+        let may_be_deleted = facts.wanted.is_none() || facts.stored.is_none() || is_frozen;
+        if may_be_deleted && !address.id.is_built_in() {
+            facts.owned_claims = self.owned_claims(&address.id, text(&live, "/metadata/uid")).await?;
+        }
+        Ok(facts)
+    }
+
+    /// Helm puts no marks of ownership on a hook.
+    pub async fn read_hook<'a>(
+        &'a self,
+        address: Address,
+        mut facts: ObjectFacts<'a>,
+        missing_namespace: Option<&str>,
+    ) -> Result<ObjectFacts<'a>> {
+        let Some(hook) = facts.wanted.filter(|_| missing_namespace != Some(&address.id.namespace)) else {
+            return Ok(facts);
+        };
+        facts.live = self.release.read(&address).await?;
+
+        if facts.live == Live::Absent {
+            facts.create = self.try_creating(&address, &hook.body).await?;
+        } else if facts.lasting().is_some() && hook.is_deleted_before_it_runs() && !hook.id.is_crd() {
+            if self.checks_new_objects {
+                facts.create = self.release.dry_run(&address, Write::Create, &hook.body).await?;
+            }
+        } else if facts.lasting().is_some() {
+            if self.method.server_side {
+                facts.update = self.release.dry_run(&address, Write::Apply { force: false }, &hook.body).await?;
+            }
+            if !address.id.is_built_in() {
+                facts.owned_claims = self.owned_claims(&address.id, &facts.uid()).await?;
+            }
+        }
+        Ok(facts)
+    }
+
+    async fn try_creating(&self, address: &Address, body: &Json) -> Result<DryRun> {
+        if !self.checks_new_objects {
+            return Ok(DryRun::NotMade);
+        }
+        let how = if self.method.server_side { Write::Apply { force: false } } else { Write::Create };
+        self.release.dry_run(address, how, body).await
+    }
+
+    /// Makes the very request that helm would send, and then those that tell what would help.
+    async fn try_updating(
+        &self,
+        address: &Address,
+        wanted: &Object,
+        live: &Json,
+        facts: &mut ObjectFacts<'_>,
+    ) -> Result<()> {
+        if !facts.changes() && !drift::differs(wanted, live) {
+            return Ok(());
+        }
+        let release = self.release;
+        let body = wanted.owned_by(&release.owner());
+        let original = facts.stored.map_or(&body, |stored| &stored.body);
+
+        let (how, request) = if self.method.server_side {
+            (Write::Apply { force: false }, body.clone())
+        } else if self.method.replaces {
+            let mut whole = body.clone();
+            whole["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+            (Write::Replace, whole)
+        } else if address.id.is_built_in() {
+            (Write::MergePatch, patch::three_way(original, &body, live))
+        } else {
+            (Write::MergePatch, patch::two_way(original, &body))
+        };
+        facts.update = release.dry_run(address, how, &request).await?;
+
+        let is_conflict = |refusal: &&Refusal| self.method.server_side && refusal.ground() == Ground::Conflict;
+        facts.conflicts = facts.update.refusal().filter(is_conflict).cloned();
+        if facts.conflicts.is_some() {
+            facts.update = release.dry_run(address, Write::Apply { force: true }, &body).await?;
+        }
+
+        match facts.update.refusal() {
+            Some(refusal) if refusal.is_about_immutability() => {
+                facts.create = release.dry_run(address, Write::Create, &body).await?;
+            }
+            Some(refusal) if refusal.ground() == Ground::Invalid && address.id.is_built_in() => {
+                let fields: Vec<&str> = refusal.causes.iter().map(|(field, _)| field.as_str()).collect();
+                let clearing = successor::without_defaults(&fields, &body, live).unwrap_or_default();
+                facts.defaults = self.accepted_fix(address, clearing, |_| true).await?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The patch, if the cluster takes it and the result is `effective`.
+    pub async fn accepted_fix(
+        &self,
+        address: &Address,
+        change: Strays,
+        effective: impl Fn(Json) -> bool,
+    ) -> Result<Option<Fix>> {
+        if change.fields.is_empty() {
+            return Ok(None);
+        }
+        let fix = Fix { fields: change.fields, patch: change.patch.into() };
+        Ok(self.release.try_write(address, Write::JsonPatch, &fix.patch).await?.is_ok_and(effective).then_some(fix))
+    }
+
+    /// What a mutating webhook would undo again is left to that webhook.
+    async fn find_missed(&self, address: &Address, wanted: &Object, live: &Json) -> Result<Option<Fix>> {
+        let Some((replaced, _)) = &self.patched else { return Ok(None) };
+        if !address.id.is_built_in() {
+            let fix =
+                Fix { fields: vec!["fields that differed".to_owned()], patch: wanted.owned_by(&self.release.owner()) };
+            let restored = self.release.try_write(address, Write::MergePatch, &fix.patch).await?;
+            return Ok(restored
+                .is_ok_and(|restored| drift::found(wanted, &restored) != drift::found(wanted, live))
+                .then_some(fix));
+        }
+
+        let old = replaced.objects.iter().find(|old| old.id == wanted.id).unwrap_or(wanted);
+        let changes_it = |patched: Json| patched["spec"] != live["spec"] || patched["data"] != live["data"];
+        self.accepted_fix(address, repeats::missed(old, wanted, live), changes_it).await
+    }
+
+    async fn unready_pods(&self, wanted: &Object, live: &Json) -> Result<Vec<Json>> {
+        let count = |pointer: &str| live.pointer(pointer).and_then(Json::as_i64).unwrap_or(0);
+        if !wanted.id.is_stateful_set() || count("/status/readyReplicas") >= count("/spec/replicas") {
+            return Ok(Vec::new());
+        }
+        let kind = Address::built_in("v1", "Pod", &wanted.id.namespace, "");
+        let is_its_own = |pod: &Json| {
+            let mut owners = items(pod, "/metadata/ownerReferences").iter();
+            owners.any(|owner| owner["uid"] == live["metadata"]["uid"]) && selects(&wanted.id, live, pod)
+        };
+        match self.release.cluster.list(&kind, "").await {
+            Ok(pods) => Ok(pods.into_iter().filter(is_its_own).collect()),
+            Err(error) if error.is_forbidden() => Ok(Vec::new()),
+            Err(error) => Err(unread(&wanted.id, error)),
+        }
+    }
+
+    /// The claims that the garbage collector would delete with the object. Nothing, if RBAC hides that.
+    async fn owned_claims(&self, id: &ObjectRef, uid: &str) -> Result<Option<Vec<String>>> {
+        let kind = Address::built_in("v1", "PersistentVolumeClaim", &id.namespace, "");
+        let claims = match self.release.cluster.list(&kind, "").await {
+            Ok(claims) => claims,
+            Err(error) if error.is_forbidden() => return Ok(None),
+            Err(error) => return Err(unread(id, error)),
+        };
+
+        let mut owners_of: HashMap<String, Vec<Json>> = HashMap::new();
+        let mut owned = Vec::new();
+        for claim in &claims {
+            let mut owners = items(claim, "/metadata/ownerReferences").to_vec();
+            for _ in 0..DEEPEST_OWNER {
+                if owners.iter().any(|owner| owner["uid"] == uid) {
+                    owned.push(text(claim, "/metadata/name").to_owned());
+                    break;
+                }
+                for owner in std::mem::take(&mut owners) {
+                    let key = text(&owner, "/uid").to_owned();
+                    if !owners_of.contains_key(&key) {
+                        let Some(above) = self.owners_above(&owner, text(claim, "/metadata/namespace")).await? else {
+                            return Ok(None);
+                        };
+                        owners_of.insert(key.clone(), above);
+                    }
+                    owners.extend(owners_of[&key].iter().cloned());
+                }
+            }
+        }
+        Ok(Some(owned))
+    }
+
+    async fn owners_above(&self, owner: &Json, namespace: &str) -> Result<Option<Vec<Json>>> {
+        let id = ObjectRef {
+            namespace: namespace.to_owned(),
+            name: text(owner, "/name").to_owned(),
+            kind: text(owner, "/kind").to_owned(),
+            group: group_of(text(owner, "/apiVersion")).to_owned(),
+        };
+        let Some(address) = self.apis.anywhere(&id) else { return Ok(Some(Vec::new())) };
+        Ok(match self.release.read(&address).await? {
+            Live::Present(live) => Some(items(&live, "/metadata/ownerReferences").to_vec()),
+            Live::Absent => Some(Vec::new()),
+            Live::Forbidden(_) => None,
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! Estimates what Helm would store for a revision: the chart's own files, the manifest and the values, packed.
+
+use std::io::Write;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::scene::Scene;
+use crate::diagnostic::Result;
+use crate::release::engine::compute;
+
+/// Even bytes that do not pack at all fit a record up to this size.
+const SURELY_FITS: usize = 700_000;
+const FILES_NAMED: usize = 3;
+
+impl Scene<'_> {
+    /// The size and the largest files, unless it surely fits. It errs on the small side.
+    pub async fn record_size(&self) -> Result<Option<(usize, Vec<(String, usize)>)>> {
+        let input = &self.release.input;
+        let is_due = self.step.is_some() && self.render.is_some() && self.checks_new_objects;
+        let Some(chart) = input.chart.as_ref().filter(|_| is_due) else { return Ok(None) };
+
+        // A record holds no subchart, and of values.yaml only the data.
+        let is_stored = |path: &str| !path.starts_with("charts/") && path != "values.yaml";
+        let mut files: Vec<_> = chart.files.iter().filter(|(path, _)| is_stored(path)).cloned().collect();
+        let wanted = self.wanted.clone();
+        let texts: usize = wanted.objects.iter().chain(&wanted.hooks).map(|object| object.text.len()).sum();
+        if files.iter().map(|(_, content)| content.len()).sum::<usize>() + texts < SURELY_FITS {
+            return Ok(None);
+        }
+
+        compute(move || {
+            let packed = |level| {
+                let mut encoder = GzEncoder::new(Vec::new(), level);
+                for (_, content) in &files {
+                    encoder.write_all(STANDARD.encode(content).as_bytes()).ok()?;
+                }
+                for object in wanted.objects.iter().chain(&wanted.hooks) {
+                    encoder.write_all(object.text.as_bytes()).ok()?;
+                }
+                Some(encoder.finish().ok()?.len())
+            };
+            // The quick way gives a bound, and saves most charts the slow one.
+            packed(Compression::fast()).filter(|size| *size >= SURELY_FITS)?;
+            // In base64, less a fiftieth for the difference between two packers.
+            let size = packed(Compression::best())? * 4 / 3 * 49 / 50;
+
+            files.sort_by_key(|(_, content)| std::cmp::Reverse(content.len()));
+            Some((size, files.iter().take(FILES_NAMED).map(|(path, content)| (path.clone(), content.len())).collect()))
+        })
+        .await
+    }
+}

@@ -1,0 +1,229 @@
+//! Tells each plan what the other releases of the run mean for it: what they still want, and what they do first.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::EnvironmentRun;
+use super::task::{State, Task};
+use super::tasks::TaskId;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::Node;
+use crate::manifest::{Manifest, Object, ObjectRef, Owner};
+use crate::plan::{Ahead, Wish};
+use crate::release::ReleasePlan;
+
+/// What the releases that stay on one cluster will have deployed after the run.
+type Staying = Vec<(Owner, Arc<Manifest>)>;
+
+impl EnvironmentRun {
+    pub(super) async fn relate_plans(&mut self) {
+        let informed = self.find_wishes().await;
+        self.plan_tasks(&informed).await;
+
+        let mut creators: HashMap<(String, ObjectRef), Vec<TaskId>> = HashMap::new();
+        for (id, plan) in self.due_plans() {
+            for object in &plan.effects().creates {
+                creators.entry((plan.server().to_owned(), object.clone())).or_default().push(id);
+            }
+        }
+        creators.retain(|_, ids| ids.len() > 1);
+        let colliding: HashSet<TaskId> = creators.values().flatten().copied().collect();
+
+        for (index, id) in self.task_of.clone().into_iter().enumerate() {
+            let Some(id) = id.filter(|id| self.tasks[*id].is_due() && !self.has_started(*id)) else { continue };
+            let Some(plan) = self.tasks[id].plan().filter(|plan| plan.has_troubles() || colliding.contains(&id)) else {
+                continue;
+            };
+            let ahead = self.ahead_of(index, id, plan, &creators);
+            let task = &mut self.tasks[id];
+            // The hooks of earlier releases may make a namespace or bring kinds as well.
+            task.hooks_come_first |= ahead.hooks && task.is_blocked();
+            task.inform_input();
+            if let State::Planned(plan) = &mut task.state {
+                Arc::make_mut(plan).judge(ahead);
+            }
+        }
+    }
+
+    fn due_plans(&self) -> impl Iterator<Item = (TaskId, &Arc<ReleasePlan>)> {
+        self.task_ids().filter(|id| self.tasks[*id].is_due()).filter_map(|id| Some((id, self.tasks[id].plan()?)))
+    }
+
+    /// A task whose file has started may be in flight, and is not ours to change.
+    fn has_started(&self, id: TaskId) -> bool {
+        self.tasks.file_of(id).and_then(|key| self.files.get(key)).is_some_and(|file| file.started)
+    }
+
+    /// Gives each release that lets go of objects the wishes of the others. Returns those that need a new plan.
+    async fn find_wishes(&mut self) -> Vec<TaskId> {
+        let plans: Vec<_> = self.due_plans().map(|(id, plan)| (id, plan.clone())).collect();
+        let mut takers = HashMap::new();
+        for (_, plan) in &plans {
+            for (object, owner) in plan.transfers() {
+                takers.insert((plan.server(), owner, object), plan.owner());
+            }
+        }
+
+        let mut staying: HashMap<&str, Result<Staying>> = HashMap::new();
+        let mut informed = Vec::new();
+        for (id, plan) in &plans {
+            if self.has_started(*id) {
+                continue;
+            }
+            let mut wishes = self.tasks[*id].neighbours.wishes.clone();
+            for departure in plan.departures() {
+                if let Some(taker) = takers.get(&(plan.server(), plan.owner(), &departure.id)) {
+                    wishes.insert(departure.id.clone(), Wish::Transfer((*taker).clone()));
+                    continue;
+                }
+                let Some(data) = &departure.data else { continue };
+                if !staying.contains_key(plan.server()) {
+                    staying.insert(plan.server(), self.staying_on(plan.server()).await);
+                }
+                match &staying[plan.server()] {
+                    Ok(staying) => {
+                        let user = staying.iter().find(|(_, manifest)| {
+                            manifest.deployed().chain(&manifest.crds).any(|other| needs(other, data))
+                        });
+                        let user = user.filter(|(owner, _)| owner != plan.owner() || self.tasks[*id].uninstalls());
+                        wishes.extend(user.map(|(owner, _)| (departure.id.clone(), Wish::Use(owner.clone()))));
+                    }
+                    Err(error) => {
+                        let error = error.clone().context(format_args!("cannot tell who still needs {}", departure.id));
+                        self.tasks[*id].state = State::Unplannable(error);
+                    }
+                }
+            }
+
+            let task = &mut self.tasks[*id];
+            if wishes != task.neighbours.wishes && task.error().is_none() {
+                task.neighbours.wishes = wishes;
+                task.inform_input();
+                task.state = State::Unplanned;
+                informed.push(*id);
+            }
+        }
+        informed
+    }
+
+    /// Every declared release counts, selected or not. One without a new render goes by what it has deployed.
+    async fn staying_on(&self, server: &str) -> Result<Staying> {
+        let engine = &self.context.services.engine;
+        let manifest_of = async |node: &Node, task: Option<&Task>| {
+            let id = engine.resolve(&node.id).unwrap_or_else(|_| node.id.clone());
+            let owner = Owner { namespace: id.namespace, name: id.name };
+            let planned =
+                task.and_then(Task::plan).filter(|plan| plan.server() == server).and_then(|plan| plan.manifest());
+            let manifest = match planned {
+                Some(manifest) => manifest.clone(),
+                None => Arc::new(engine.deployed_manifest(&node.id, server).await?),
+            };
+            Ok::<_, Diagnostic>((owner, manifest))
+        };
+
+        let mut reading = Vec::new();
+        for (node, id) in self.workspace.graph.nodes().zip(&self.task_of) {
+            let task = id.map(|id| &self.tasks[id]);
+            if !task.is_some_and(Task::uninstalls) {
+                reading.push(manifest_of(node, task));
+            }
+        }
+        try_join_all(reading).await
+    }
+
+    fn ahead_of(
+        &self,
+        index: usize,
+        id: TaskId,
+        plan: &ReleasePlan,
+        creators: &HashMap<(String, ObjectRef), Vec<TaskId>>,
+    ) -> Ahead {
+        let earlier = self.tasks_before(index);
+        let due = || earlier.iter().map(|other| &self.tasks[*other]).filter(|other| other.is_due());
+        let asks = plan.reads_cluster() || self.context.services.world.activity.has_asked_outside();
+        let mut ahead = Ahead {
+            hooks: due().any(Task::runs_hooks),
+            programs: self.follows_programs(index),
+            new_answers: asks && due().next().is_some(),
+            ..Ahead::default()
+        };
+        for other in due().filter_map(Task::plan).filter(|other| other.server() == plan.server()) {
+            ahead.add(other.effects());
+        }
+
+        // Once the object exists, a chart that asks the cluster may leave it out.
+        for object in plan.effects().creates.iter().filter(|_| !plan.reads_cluster()) {
+            let others = creators.get(&(plan.server().to_owned(), object.clone())).into_iter().flatten();
+            let comes_first = |other: &&TaskId| {
+                earlier.contains(other) || **other < id && !self.is_before(id, **other) && !self.reads_cluster(**other)
+            };
+            let owners =
+                others.filter(comes_first).filter_map(|other| self.tasks[*other].plan()).map(|other| other.owner());
+            if let Some(owner) = owners.into_iter().find(|owner| *owner != plan.owner()) {
+                ahead.created.insert(object.clone(), owner.clone());
+            }
+        }
+        ahead
+    }
+
+    fn reads_cluster(&self, id: TaskId) -> bool {
+        self.tasks[id].plan().is_some_and(|plan| plan.reads_cluster())
+    }
+
+    fn is_before(&self, first: TaskId, second: TaskId) -> bool {
+        let index = self.task_of.iter().position(|id| *id == Some(second));
+        index.is_some_and(|index| self.tasks_before(index).contains(&first))
+    }
+
+    /// The tasks that are sure to finish before this node's starts.
+    fn tasks_before(&self, index: usize) -> Vec<TaskId> {
+        let graph = &self.workspace.graph;
+        let slot = graph.node(index).slot;
+        let one_at_a_time = self.context.services.flags.concurrency == 1;
+        let uninstalls = |node: &usize| self.task_of[*node].is_some_and(|id| self.tasks[id].uninstalls());
+
+        let siblings = self.workspace.selected(slot);
+        let in_line = siblings.iter().take_while(|other| one_at_a_time && **other != index);
+        let nodes = graph
+            .all_needs_of(index)
+            .into_iter()
+            .chain(siblings.iter().copied().filter(uninstalls))
+            .chain(in_line.copied());
+        let files = self.files_before(slot).into_iter().flat_map(|earlier| self.tasks_of(earlier));
+        nodes.filter(|other| *other != index).filter_map(|other| self.task_of[other]).chain(files).collect()
+    }
+
+    /// helmfile looks at a file only once the earlier ones run, and those may have registered kinds by then.
+    fn follows_programs(&self, index: usize) -> bool {
+        let files = self.files_before(self.workspace.graph.node(index).slot);
+        let mut tasks = files.into_iter().flat_map(|slot| self.tasks_of(slot)).map(|id| &self.tasks[id]);
+        tasks.any(|task| task.is_due() && task.plan().is_none_or(|plan| plan.effects().starts_programs))
+    }
+
+    /// One release has one identity, however its context and namespace are spelled.
+    pub(super) fn find_twins(&mut self) {
+        let graph = self.workspace.graph.clone();
+        let services = self.context.services.clone();
+        let mut first_at: HashMap<_, usize> = HashMap::new();
+        for (index, node) in graph.nodes().enumerate() {
+            let Some(id) = self.task_of[index] else { continue };
+            let place = self.tasks[id].input().and_then(|input| services.engine.place_of(input).ok());
+            let Some(first) = first_at.insert(place.unwrap_or_else(|| node.id.clone()), index) else { continue };
+
+            let warning = format!("release `{}` is also declared at {}", node.id, graph.node(first).origin());
+            let hint = "both are applied, in file order, and the later one stays";
+            services.warn(Diagnostic::new(warning).at(node.origin()).hint(hint));
+            self.twins.extend(self.task_of[first].map(|earlier| (earlier, id)));
+            self.tasks[id].is_twin = true;
+            self.tasks[id].inform_input();
+        }
+    }
+}
+
+fn needs(other: &Object, data: &Object) -> bool {
+    let is_anywhere = data.id.holds_data() && !data.id.is("", "PersistentVolumeClaim");
+    let is_namesake = other.id.is(&data.id.group, &data.id.kind) && other.id.name == data.id.name;
+    is_namesake && (is_anywhere || other.id.namespace == data.id.namespace) || other.relies_on(data)
+}

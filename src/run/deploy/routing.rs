@@ -1,0 +1,33 @@
+//! Who may choose a release's cluster: the hooks of its own file and of earlier ones, and nobody else.
+
+use crate::cluster::{Access, Destination};
+use crate::run::Services;
+use crate::run::project::activity::Moment;
+
+#[derive(Clone)]
+pub struct Routing {
+    /// Where the kubeconfig led after the file's own `prepare` hooks.
+    chosen: Option<Destination>,
+    /// Where it led after those of all files and environments.
+    left: Option<Destination>,
+    settled_at: Moment,
+}
+
+impl Routing {
+    /// Call it once all `prepare` hooks have run.
+    pub fn settle(services: &Services, access: &Access, chosen: Option<Destination>) -> Self {
+        Self { chosen, left: services.engine.destination(access).ok(), settled_at: services.world.activity.now() }
+    }
+
+    /// What was chosen, unless a hook or command has chosen again since the run began to make changes.
+    pub fn destination(&self, services: &Services, access: &Access) -> Option<Destination> {
+        let now = services.engine.destination(access).ok();
+        let has_moved = now != self.left && services.world.activity.now().has_programs_since(self.settled_at);
+        if has_moved { now } else { self.chosen.clone().or(now) }
+    }
+
+    /// The destination, if programs that go by the kubeconfig would end up elsewhere.
+    pub fn displaced(&self, services: &Services, access: &Access) -> Option<Destination> {
+        self.destination(services, access).filter(|own| services.engine.destination(access).ok().as_ref() != Some(own))
+    }
+}

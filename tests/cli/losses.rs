@@ -1,0 +1,183 @@
+//! Nothing is lost: data that is still wanted stays, and what goes is in plain sight.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::objects::{as_hook, claim, config_map, crd, deployment, job, object, stateful_set};
+use crate::support::{Gateway, Helm, Project, eventually};
+
+fn disk() -> Json {
+    claim("disk", "1Gi")
+}
+
+/// The Deployment `app` with another selector, which cannot change in place.
+pub fn relabelled(image: &str) -> Json {
+    object("apps/v1", "Deployment", "app", deployment("renamed", image))
+}
+
+pub fn image(project: &Project, workload: &str) -> Json {
+    project.get(workload)["spec"]["template"]["spec"]["containers"][0]["image"].clone()
+}
+
+with_each_helm! {
+    fn a_moved_release_keeps_what_both_names_render_even_if_the_first_run_is_killed(project: Project) {
+        project.upgrade_with_helm("old", &[disk(), config_map("old", "one")]);
+        let uid = project.uid("pvc/disk");
+        project.write("orch.yaml", "moved: [{from: old, to: app}]").declare_app(&[disk()], json!({}));
+        project.write("deadly", "#!/bin/sh\n[ $1 = upgrade ] && kill -s KILL $PPID && exit 1\nexec helm \"$@\"");
+        assert_eq!(project.orch("--helm-binary ./deadly apply").status, None);
+        project.orch("apply").succeeds();
+        assert!(project.exists("pvc/disk") && project.uid("pvc/disk") == uid);
+        assert!(project.history("old").is_empty() && !project.exists("configmap/old"));
+        project.orch("diff --detailed-exitcode").succeeds();
+    }
+
+    fn an_object_stays_when_it_moves_into_crds_or_becomes_a_hook_or_is_only_mounted(project: Project) {
+        let group = format!("{}.example.com", project.namespace);
+        let definition = crd(&group, "v1", "size");
+        project.upgrade_with_helm("app", &[definition.clone(), config_map("settings", "one"), disk()]);
+        let mut user = deployment("app", "app:1");
+        user["spec"]["template"]["spec"]["volumes"] = json!([{"name": "a", "persistentVolumeClaim": {"claimName": "disk"}}]);
+        project.write("charts/raw/crds/widget.yaml", definition);
+        project.declare_app(&[as_hook(config_map("settings", "one"), "pre-upgrade"), user], json!({})).orch("apply").succeeds();
+        assert!([&format!("crd/widgets.{group}"), "configmap/settings", "pvc/disk"].iter().all(|object| project.exists(object)));
+    }
+
+    fn a_short_history_loses_neither_proof_of_who_made_an_object(project: Project) {
+        project.upgrade_with_helm("app", &[]);
+        project.create(&config_map("adopted", "one"));
+        let failing = [config_map("adopted", "one"), config_map("created", "one"), as_hook(job("check", "broken"), "post-upgrade")];
+        project.declare_app(&failing, json!({"historyMax": 2}));
+        for _ in 0..3 {
+            project.orch("apply --allow adopt").exits(1);
+            // Kubernetes tells an object's age in whole seconds.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        project.declare_app(&[], json!({"historyMax": 2})).orch("apply").succeeds();
+        assert_eq!([project.exists("configmap/adopted"), project.exists("configmap/created")], [true, false]);
+    }
+
+    fn a_recreated_stateful_set_keeps_its_scale(project: Project) {
+        let set = |size| {
+            let mut set = stateful_set("db", size);
+            set["spec"].as_object_mut().unwrap().remove("replicas");
+            set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": "Delete"});
+            [set]
+        };
+        project.upgrade_with_helm("app", &set("1Gi"));
+        project.kubectl("scale statefulset/db --replicas 2").succeeds();
+        eventually("the second pod", || project.get("statefulset/db")["status"]["readyReplicas"] == 2);
+        let uids = ["pod/db-1", "pvc/data-db-1"].map(|object| project.uid(object));
+        project.declare_app(&set("2Gi"), json!({"wait": true})).orch("apply --allow recreate").succeeds();
+        assert_eq!(project.get("statefulset/db")["spec"]["replicas"], 2);
+        assert_eq!(["pod/db-1", "pvc/data-db-1"].map(|object| project.uid(object)), uids);
+    }
+
+    fn a_recreation_that_fails_ends_with_the_former_object(project: Project) {
+        project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
+        project.declare_app(&[relabelled("app:2"), as_hook(job("migrate", "broken"), "pre-upgrade")], json!({}));
+        project.orch("apply --allow recreate").exits(1).mentions("restore it");
+        assert_eq!(image(&project, "deployment/app"), "app:1");
+
+        project.declare_app(&[relabelled("broken")], json!({"atomic": true, "timeout": 4}));
+        project.orch("apply --allow recreate").exits(1).mentions("`atomic` is off");
+        assert_eq!(image(&project, "deployment/app"), "app:1");
+    }
+}
+
+#[test]
+fn a_rename_without_consent_is_blocked_and_deletes_no_claim() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("old", &[disk()]);
+    project.declare(&[
+        project.release("old", &[], json!({"installed": false})),
+        project.release("new", &[disk()], json!({})),
+    ]);
+    project.orch("apply").exits(1).mentions("--allow transfer");
+    assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn a_claim_that_an_unchanged_release_mounts_outlives_its_own() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut user = deployment("user", "app:1");
+    user["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "disk"}}]);
+    project.declare(&[project.release("store", &[disk()], json!({})), project.release("user", &[user], json!({}))]);
+    project.orch("apply").succeeds();
+    project.orch("-l name=store destroy").succeeds().mentions("/user still needs it");
+    assert!(project.exists("pvc/disk") && project.history("store").is_empty());
+}
+
+#[test]
+fn data_that_goes_is_named_in_every_report_and_protect_blocks_it() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[disk()]);
+    project.declare_app(&[], json!({}));
+    project
+        .orch("diff --suppress-diff --report a.md --report a.json --report a.xml")
+        .succeeds()
+        .mentions("PersistentVolumeClaim/disk");
+    for report in ["a.md", "a.json", "a.xml"] {
+        assert!(project.read(report).contains("PersistentVolumeClaim/disk, with all"), "{}", project.read(report));
+    }
+
+    project.write("orch.yaml", "policies: [{protect: true}]");
+    for command in ["apply", "destroy"] {
+        project.orch(command).exits(1).mentions("--allow delete-data");
+    }
+    assert!(project.exists("pvc/disk"));
+    project.orch("apply --allow delete-data").succeeds();
+    assert!(!project.exists("pvc/disk"));
+}
+
+#[test]
+fn a_move_that_would_leave_claims_behind_needs_consent() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("old", &[stateful_set("old", "1Gi")]);
+    project.write("orch.yaml", "moved: [{from: old, to: app}]").declare_app(&[stateful_set("app", "1Gi")], json!({}));
+    project.orch("apply").exits(1).mentions("data-old-*").mentions("--allow delete-data");
+    assert!(project.history("app").is_empty());
+}
+
+#[test]
+fn consent_recreates_neither_a_secret_that_is_looked_up_nor_the_owner_of_a_claim() {
+    let project = Project::on_clusters(Helm::V4);
+    let group = format!("{}.example.com", project.namespace);
+    let mut definition = crd(&group, "v1", "locale");
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["locale"]["x-kubernetes-validations"] =
+        json!([{"rule": "self == oldSelf", "message": "locale is immutable"}]);
+    project.create(&definition);
+    project.kubectl(&format!("wait --for condition=Established crd/widgets.{group}")).succeeds();
+    let objects = |word: &str| {
+        let widget = object(&format!("{group}/v1"), "Widget", "db", json!({"locale": word}));
+        [widget, object("v1", "Secret", "login", json!({"type": format!("example.com/{word}")}))]
+    };
+    project.write("charts/raw/templates/ask.yaml", r#"{{ $_ := lookup "v1" "Secret" .Release.Namespace "login" }}"#);
+    project.upgrade_with_helm("app", &objects("one"));
+
+    let mut owned = disk();
+    let uid = project.uid(&format!("widgets.{group}/db"));
+    owned["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": format!("{group}/v1"), "kind": "Widget", "name": "db", "uid": uid}]);
+    project.create(&owned);
+    let refusal = project.declare_app(&objects("two"), json!({})).orch("apply --allow recreate").exits(1);
+    refusal.mentions("its volume claims disk would go with it").mentions("keeps its content with `lookup`");
+}
+
+#[test]
+fn a_read_that_keeps_failing_at_its_turn_stops_the_release() {
+    let mut project = Project::on_clusters(Helm::V4);
+    drop(project.hanging_helm("app", &[disk()]));
+    let gateway = Gateway::in_front_of(&mut project);
+    let mut has_lease = false;
+    gateway.refuse(move |request| {
+        has_lease |= request.starts_with("POST") && request.contains("/leases");
+        (has_lease && request.contains("claims/disk")).then_some(501)
+    });
+    project
+        .declare_app(&[], json!({}))
+        .orch("apply --stale-after 1s")
+        .exits(1)
+        .mentions("cannot check PersistentVolumeClaim/disk");
+    assert!(project.exists("pvc/disk"));
+}

@@ -1,0 +1,125 @@
+//! A wave's rollback ends with what ran before, and `--prune` keeps what it cannot be sure of.
+
+use serde_json::{Value as Json, json};
+
+use crate::losses::{image, relabelled};
+use crate::support::objects::{as_hook, claim, config_map, deployment, job};
+use crate::support::{Gateway, Helm, Project};
+
+/// One wave on `east`, whose gate passes once the file `approved` exists.
+fn declare_wave(project: &Project, releases: &[Json]) {
+    let waves =
+        json!([{"name": "all", "environments": "default", "gate": ["sh", "-c", "touch gated; test -e approved"]}]);
+    project.write(
+        "orch.yaml",
+        json!({"project": project.namespace, "rollout": {"onFailure": "rollback", "waves": waves}}),
+    );
+    project.write("helmfile.yaml", format!("environments: {{default: {{}}}}\n---\nreleases: {}", json!(releases)));
+}
+
+with_each_helm! {
+    fn a_rollback_keeps_a_new_claim_and_recreates_the_former_object(project: Project) {
+        project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
+        let objects = [relabelled("app:2"), claim("disk", "1Gi"), config_map("new", "one")];
+        declare_wave(&project, &[project.release("app", &objects, json!({}))]);
+        project.orch("rollout --allow recreate").exits(1).mentions("1 rolled back").mentions("PersistentVolumeClaim/disk");
+        assert_eq!(image(&project, "deployment/app"), "app:1");
+        assert_eq!([project.exists("pvc/disk"), project.exists("configmap/new")], [true, false]);
+    }
+}
+
+#[test]
+fn a_rollback_keeps_the_successor_of_a_release_that_the_run_uninstalled() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("old", &[config_map("old", "one")]);
+    let old = project.release("old", &[], json!({"installed": false}));
+    declare_wave(&project, &[old, project.release("new", &[config_map("new", "one")], json!({}))]);
+    project.orch("rollout").exits(1).mentions("the first install stays in place");
+    assert!(project.exists("configmap/new"));
+}
+
+#[test]
+fn pruning_waits_for_the_gate() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_wave(&project, &[project.release("old", &[], json!({}))]);
+    project.orch("apply").succeeds();
+    declare_wave(&project, &[project.release("new", &[], json!({}))]);
+    project.orch("rollout --prune").exits(1);
+    assert_eq!([project.history("old").len(), project.history("new").len()], [1, 0]);
+    project.write("approved", "").orch("rollout --prune").succeeds();
+    assert_eq!([project.history("old").len(), project.history("new").len()], [0, 1]);
+}
+
+#[test]
+fn a_rollback_that_fails_is_in_the_report() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[as_hook(job("undo", "broken"), "pre-rollback")]);
+    declare_wave(&project, &[project.release("app", &[config_map("app", "two")], json!({}))]);
+    project.orch("rollout --report report.json").exits(1);
+    let release = serde_json::from_str::<Json>(&project.read("report.json")).unwrap()["releases"][0].take();
+    assert_eq!(release["outcome"], "failed");
+    assert!(release["error"].as_str().unwrap().starts_with("cannot roll back"), "{release}");
+}
+
+#[test]
+fn a_job_that_is_named_after_the_revision_needs_no_recreating_after_a_rollback() {
+    let project = Project::on_clusters(Helm::V4);
+    for version in 1..=3 {
+        project.write(
+            "charts/raw/templates/job.yaml",
+            job("migrate-{{ .Release.Revision }}", &format!("migrate:{version}")),
+        );
+        project.declare_app(&[], json!({})).orch("apply").succeeds();
+        if version == 2 {
+            project.helm("rollback app 1").succeeds();
+        }
+    }
+    assert_eq!(image(&project, "job/migrate-4"), "migrate:3");
+}
+
+#[test]
+fn a_wave_that_cannot_be_verified_is_not_rolled_back() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    declare_wave(&project, &[project.release("app", &[config_map("app", "two")], json!({"timeout": 1}))]);
+    let gateway = Gateway::in_front_of(&mut project);
+    let mut is_deployed = false;
+    gateway.refuse(move |request| {
+        is_deployed |= request.contains("sh.helm.release.v1.app.v2");
+        (is_deployed && request.contains("configmaps/app")).then_some(501)
+    });
+    project.orch("rollout").exits(1).mentions("nothing is rolled back");
+    assert_eq!(project.value("app"), "two");
+}
+
+#[test]
+fn prune_tells_a_name_that_a_variable_gave_from_one_that_was_dropped() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let declare = |project: &Project, names: &[&str]| {
+        let releases: Vec<_> = names.iter().map(|name| project.release(name, &[], json!({}))).collect();
+        project.write("helmfile.yaml.gotmpl", format!("releases: {}", json!(releases)));
+    };
+    project.write("orch.yaml", json!({"project": project.namespace}));
+    declare(&project, &["app-{{ env `REVIEW` }}", "db-{{ env `REVIEW` }}", "dropped", "handed-over"]);
+    project.set("REVIEW", "one").orch("apply").succeeds();
+    project.upgrade_with_helm("handed-over", &[config_map("theirs", "one")]);
+
+    declare(&project, &["app-{{ env `REVIEW` }}"]);
+    let left = |project: &Project| {
+        ["app-one", "db-one", "dropped", "handed-over"].map(|name| !project.history(name).is_empty())
+    };
+    project.set("REVIEW", "two").orch("apply --prune").succeeds().mentions("another tool has deployed it since");
+    assert_eq!(left(&project), [true, true, false, true]);
+    project.set("REVIEW", "one").orch("apply --prune").succeeds();
+    assert_eq!(left(&project), [true, false, false, true]);
+}
+
+#[test]
+fn prune_keeps_everything_when_a_values_file_is_skipped() {
+    let project = Project::on_clusters(Helm::V4);
+    project.write("orch.yaml", json!({"project": project.namespace}));
+    project.declare(&[project.release("dropped", &[], json!({}))]).orch("apply").succeeds();
+    project.declare_app(&[], json!({"values": ["missing.yaml"], "missingFileHandler": "Warn"}));
+    project.orch("apply --prune").succeeds().mentions("--prune keeps everything");
+    assert_eq!(project.history("dropped"), ["deployed"]);
+}

@@ -1,0 +1,75 @@
+//! Stands on loopback between a project and the cluster `east`, and refuses the requests that a test chooses.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+
+use super::{Project, Running, eventually};
+
+/// Gets a request line of orch's, such as `GET /api HTTP/1.1`, and gives the status with which to refuse it.
+type Rule = Box<dyn FnMut(&str) -> Option<u16> + Send>;
+
+pub struct Gateway {
+    rule: Arc<Mutex<Rule>>,
+    _kubectl: Running,
+}
+
+impl Gateway {
+    pub fn in_front_of(project: &mut Project) -> Self {
+        let socket = project.beside("api.socket");
+        let kubectl = Running::start(project.command("kubectl").arg("proxy").arg("--unix-socket").arg(&socket));
+        eventually("kubectl's proxy", || socket.exists());
+
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        let config = json!({
+            "current-context": "east",
+            "contexts": [{"name": "east", "context": {"cluster": "east"}}],
+            "clusters": [{"name": "east", "cluster": {"server": server}}],
+        });
+        let path = project.write("gateway.config", config).path("gateway.config");
+        project.set("KUBECONFIG", path.to_str().unwrap());
+
+        let rule: Arc<Mutex<Rule>> = Arc::new(Mutex::new(Box::new(|_| None)));
+        let shared = rule.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (socket, rule) = (socket.clone(), shared.clone());
+                std::thread::spawn(move || relay(client, &socket, &rule));
+            }
+        });
+        Self { rule, _kubectl: kubectl }
+    }
+
+    pub fn refuse(&self, rule: impl FnMut(&str) -> Option<u16> + Send + 'static) {
+        *self.rule.lock().unwrap() = Box::new(rule);
+    }
+}
+
+/// One request for each connection.
+fn relay(mut client: TcpStream, socket: &Path, rule: &Mutex<Rule>) -> std::io::Result<()> {
+    let mut reader = BufReader::new(client.try_clone()?);
+    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let header = |name: &str| head.iter().find_map(|line| line.to_lowercase().strip_prefix(name).map(str::to_owned));
+    let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
+    reader.read_exact(&mut body)?;
+
+    if header("user-agent: orch").is_some()
+        && let Some(code) = rule.lock().unwrap()(&head[0])
+    {
+        let status = json!({"kind": "Status", "code": code, "message": "refused by the test"}).to_string();
+        return write!(
+            client,
+            "HTTP/1.1 {code} No\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{status}",
+            status.len()
+        );
+    }
+    let mut server = UnixStream::connect(socket)?;
+    write!(server, "{}\r\nConnection: close\r\n\r\n", head.join("\r\n"))?;
+    server.write_all(&body)?;
+    std::io::copy(&mut server, &mut client).map(drop)
+}

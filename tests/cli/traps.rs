@@ -1,0 +1,183 @@
+//! Where plain helm fails late, or exits 0 without having done the job.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::objects::{as_hook, claim, config_map, crd, deployment, job, object};
+use crate::support::{Helm, Project, eventually};
+
+fn with_env(pairs: &[(&str, &str)]) -> Json {
+    let mut app = deployment("app", "app:1");
+    let env: Json = pairs.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+    app["spec"]["template"]["spec"]["containers"][0]["env"] = env;
+    app
+}
+
+fn env(project: &Project) -> Json {
+    project.get("deployment/app")["spec"]["template"]["spec"]["containers"][0]["env"].take()
+}
+
+fn database(image: &str, strategy: Option<&str>) -> Json {
+    let mut set = object("apps/v1", "StatefulSet", "db", deployment("db", image));
+    if let Some(strategy) = strategy {
+        set["spec"]["updateStrategy"] = json!({"type": strategy});
+    }
+    set
+}
+
+with_each_helm! {
+    fn what_the_patch_misses_is_mended(project: Project) {
+        let objects = |keys: Json, protocols: &[&str], pairs: &[(&str, &str)]| {
+            let ports: Json = protocols.iter().map(|one| json!({"name": one.to_lowercase(), "port": 53, "protocol": one})).collect();
+            let service = object("v1", "Service", "dns", json!({"spec": {"ports": ports}}));
+            [object("v1", "Secret", "login", json!({"stringData": keys})), service, with_env(pairs)]
+        };
+        let first = objects(json!({"user": "a", "token": "b"}), &["TCP"], &[("MODE", "default"), ("MODE", "slow")]);
+        project.declare_app(&first, json!({})).orch("apply").succeeds();
+        project.declare_app(&objects(json!({"user": "a"}), &["TCP", "UDP"], &[("MODE", "default")]), json!({}));
+        project.orch("apply").succeeds();
+        assert_eq!(project.get("secret/login")["data"], json!({"user": "YQ=="}));
+        assert_eq!(project.get("service/dns")["spec"]["ports"][1]["protocol"], "UDP");
+        assert_eq!(env(&project), json!([{"name": "MODE", "value": "default"}]));
+    }
+
+    fn a_strategy_can_change_there_and_back(project: Project) {
+        let objects = |of_deployment: &str, of_set: &str| {
+            let mut app = deployment("app", "app:1");
+            app["spec"]["strategy"] = json!({"type": of_deployment});
+            [app, database("db:1", Some(of_set))]
+        };
+        project.upgrade_with_helm("app", &[deployment("app", "app:1"), database("db:1", None)]);
+        project.declare_app(&objects("Recreate", "OnDelete"), json!({})).orch("apply").succeeds();
+        assert_eq!(project.get("deployment/app")["spec"]["strategy"], json!({"type": "Recreate"}));
+        assert_eq!(project.get("statefulset/db")["spec"]["updateStrategy"], json!({"type": "OnDelete"}));
+        project.declare_app(&objects("RollingUpdate", "RollingUpdate"), json!({})).orch("apply").succeeds();
+    }
+
+    fn replicas_that_the_chart_gives_up_stay_as_they_are(project: Project) {
+        let mut app = deployment("app", "app:1");
+        app["spec"]["replicas"] = 3.into();
+        project.upgrade_with_helm("app", std::slice::from_ref(&app));
+        app["spec"].as_object_mut().unwrap().remove("replicas");
+        project.declare_app(&[app], json!({})).orch("apply").succeeds().mentions("keep that scale");
+        assert_eq!(project.get("deployment/app")["spec"]["replicas"], 3);
+    }
+
+    fn a_release_that_never_deployed_gets_its_install_hooks(project: Project) {
+        let declare = |image| project.declare_app(&[as_hook(job("setup", image), "pre-install")], json!({}));
+        declare("broken").orch("apply").exits(1);
+        declare("setup:1").orch("apply").succeeds();
+        assert_eq!(project.get("job/setup")["status"]["succeeded"], 1);
+        assert_eq!(project.history("app"), ["failed", "deployed"]);
+    }
+
+    fn a_failed_hook_that_is_in_the_way_is_deleted_with_consent(project: Project) {
+        let declare = |image| {
+            let mut hook = as_hook(job("migrate", image), "pre-upgrade");
+            hook["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-succeeded".into();
+            project.declare_app(&[hook], json!({}))
+        };
+        project.upgrade_with_helm("app", &[]);
+        declare("broken").orch("apply").exits(1);
+        declare("migrate:2").orch("apply").exits(1).mentions("--allow recreate");
+        project.orch("apply --allow recreate").succeeds();
+        assert_eq!(project.history("app"), ["superseded", "failed", "deployed"]);
+    }
+
+    fn a_chart_may_hold_its_own_namespace(project: Project) {
+        let own = format!("{}-own", project.namespace);
+        project.declare_app(&[object("v1", "Namespace", &own, json!({}))], json!({"namespace": own})).orch("apply").succeeds();
+        project.orch("diff --detailed-exitcode").succeeds();
+    }
+}
+
+#[test]
+fn what_a_killed_run_left_uncompared_is_mended_by_the_next() {
+    let project = Project::on_clusters(Helm::V3);
+    let secret = |keys: Json| [object("v1", "Secret", "login", json!({"stringData": keys}))];
+    project.upgrade_with_helm("app", &secret(json!({"user": "a", "token": "b"})));
+    project.write("deadly", "#!/bin/sh\nhelm \"$@\" || exit 1\n[ $1 = upgrade ] && kill -s KILL $PPID\nexit 0");
+    project.declare_app(&secret(json!({"user": "a"})), json!({}));
+    assert_eq!(project.orch("--helm-binary ./deadly apply").status, None);
+    project.orch("apply").succeeds().mentions("the removal of token");
+    assert_eq!(
+        (project.get("secret/login")["data"].take(), project.history("app").len()),
+        (json!({"user": "YQ=="}), 2)
+    );
+}
+
+#[test]
+fn a_pod_that_is_stuck_on_a_bad_image_is_replaced_with_consent() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[database("broken", None)]);
+    eventually("the bad pod", || project.get("pod/db-0")["status"]["containerStatuses"].is_array());
+    project.declare_app(&[database("db:2", None)], json!({"wait": true}));
+    project.orch("apply").exits(1).mentions("Pod/db-0").mentions("--allow recreate");
+    project.orch("apply --allow recreate").succeeds();
+    assert_eq!(project.get("pod/db-0")["spec"]["containers"][0]["image"], "db:2");
+}
+
+#[test]
+fn helm_4_is_given_flags_that_work_together() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    project
+        .declare_app(&[config_map("app", "two")], json!({"force": true}))
+        .orch("apply")
+        .succeeds()
+        .mentions("`serverSide: false`");
+    project.declare_app(&[config_map("app", "three")], json!({"forceConflicts": true})).orch("apply").succeeds();
+    assert_eq!(project.value("app"), "three");
+}
+
+#[test]
+fn an_install_waits_for_a_claim_that_is_still_being_deleted() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut held = claim("disk", "1Gi");
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    project.upgrade_with_helm("app", &[held]);
+    project.helm("uninstall app").succeeds();
+    project
+        .declare_app(&[claim("disk", "1Gi")], json!({"timeout": 1}))
+        .orch("apply")
+        .exits(1)
+        .mentions("example.com/hold");
+    project.patch("pvc/disk", json!({"metadata": {"finalizers": null}}));
+    project.orch("apply").succeeds();
+    assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn a_kind_and_its_last_object_can_go_in_one_run() {
+    let project = Project::on_clusters(Helm::V4);
+    let group = format!("{}.example.com", project.namespace);
+    let declare = |kinds: &[Json], objects: &[Json]| {
+        project.declare(&[
+            project.release("operator", kinds, json!({})),
+            project.release("app", objects, json!({"needs": ["operator"]})),
+        ])
+    };
+    declare(&[crd(&group, "v1", "size")], &[object(&format!("{group}/v1"), "Widget", "mine", json!({}))])
+        .orch("apply")
+        .succeeds();
+    declare(&[], &[config_map("app", "two")]).orch("apply").succeeds();
+    assert_eq!(project.value("app"), "two");
+}
+
+#[test]
+fn what_helm_would_fail_on_is_named_before_any_change() {
+    let project = Project::on_clusters(Helm::V4);
+    let first = project.release("first", &[], json!({}));
+    let refusal = |objects: &[Json]| {
+        project
+            .declare(&[first.clone(), project.release("app", objects, json!({"needs": ["first"]}))])
+            .orch("apply")
+            .exits(1)
+    };
+    refusal(&[config_map("No_Name", "one")]).mentions("metadata.name").mentions("--allow unchecked");
+    refusal(&[as_hook(object("policy/v1beta1", "PodSecurityPolicy", "old", json!({})), "pre-install")])
+        .mentions("no matches for kind");
+    let noise: Vec<u8> = (0..1_000_000).map(|_| rand::random()).collect();
+    std::fs::write(project.path("charts/raw/backup.dump"), noise).unwrap();
+    refusal(&[]).mentions("backup.dump (1000 kB)");
+    assert!(project.history("first").is_empty());
+}
