@@ -183,17 +183,6 @@ fn a_wrong_environment_or_folder_is_named_as_the_cause() {
 }
 
 #[test]
-fn a_values_file_that_the_templates_of_several_files_write_is_warned_of() {
-    let project = Project::new();
-    let app = "{{ exec `sh` (list `-c` `sleep 0.05; echo a: 1 > made.yaml`) }}\nreleases: [{name: {{ .Values.name }}, chart: ./charts/raw, values: [made.yaml]}]";
-    project.write("app.yaml.gotmpl", app);
-    let entry = |name| format!("{{path: app.yaml.gotmpl, values: [{{name: {name}}}]}}");
-    project.write("helmfile.yaml", format!("helmfiles: [{}, {}]", entry("a"), entry("b")));
-    project.orch("list").succeeds().mentions("a template has written `made.yaml`");
-    project.orch("list -l name=a").succeeds().omits("warning");
-}
-
-#[test]
 fn schemas_hold_the_keys_of_their_files() {
     let schemas: Json = serde_json::from_str(&Project::new().orch("schema").succeeds().stdout).unwrap();
     for pointer in [

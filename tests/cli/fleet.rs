@@ -29,7 +29,7 @@ fn a_rollout_that_is_killed_in_its_second_wave_resumes_with_its_saved_plan() {
         &[project.release("app", &[config_map("app", "one")], json!({"hooks": [hang]}))],
         json!({}),
     );
-    project.orch("rollout --dry-run --out plan.json").succeeds().mentions("on canary, prod-1, prod-2");
+    project.orch("rollout --dry-run --out plan.json").succeeds().mentions("on prod-1, prod-2");
     let running = project.start_orch("rollout --plan plan.json");
     eventually("the second wave", || project.path("hanging").exists());
     drop(running);

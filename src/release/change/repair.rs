@@ -6,10 +6,10 @@ use super::recreate::Deleted;
 use crate::cluster::{Address, Write};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::rewrite::Edit;
-use crate::manifest::{ObjectRef, items, successor};
+use crate::manifest::{ObjectRef, is_kept, items, successor};
 use crate::plan::{Cure, Fix, Goal, History, Repair};
 use crate::release::LockedRelease;
-use crate::release::observe::Observation;
+use crate::release::observe::{Departure, Observation};
 
 impl LockedRelease<'_> {
     /// `deleted` gains what must be restored if helm does not get to create it.
@@ -26,7 +26,10 @@ impl LockedRelease<'_> {
             Cure::CreateNamespace => return self.create_namespace(observation).await,
             Cure::MapApi(unserved) => return self.map_api(unserved).await,
             Cure::Disown => return self.disown(history, observation.desired.goal, &objects).await,
-            Cure::TakeFrom(owner) => return self.take_from(owner, &objects).await,
+            Cure::TakeFrom(owner) => {
+                self.let_go_of_kept(observation).await?;
+                return self.take_from(owner, &objects).await;
+            }
             Cure::List => return self.list(history, &observation.wanted, &objects).await,
             _ => {}
         }
@@ -56,6 +59,16 @@ impl LockedRelease<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Helm would leave these in place anyway. Their next owner must not wait for this release, which waits for it.
+    async fn let_go_of_kept(&self, observation: &Observation) -> Result<()> {
+        let is_kept = |departure: &&Departure| departure.data.as_ref().is_some_and(|object| is_kept(&object.body));
+        let kept: Vec<ObjectRef> = observation.departures.iter().filter(is_kept).map(|one| one.id.clone()).collect();
+        if kept.is_empty() {
+            return Ok(());
+        }
+        self.disown(&observation.observed.history, observation.desired.goal, &kept).await
     }
 
     /// Does what helm would, only sooner, since the Lease lives there. A chart's own Namespace gets the marks by

@@ -76,6 +76,8 @@ impl Turn<'_> {
         let shown = task.plan().is_some().then(|| task.report(context));
 
         if shown.is_none() {
+            // What it waited for may have filled a secret store.
+            services.world.secrets.forget();
             task.captured_at = None;
         }
         if shown.is_none() || task.has_work() && (task.hooks_come_first || !task.needs.is_empty()) {
