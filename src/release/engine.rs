@@ -164,7 +164,8 @@ impl Engine {
 
     /// `surroundings` in which programs find `destination` first, and whatever else the kubeconfig has behind it.
     pub fn leading_to(&self, destination: &Destination, surroundings: Surroundings) -> Result<Surroundings> {
-        let own = self.copies.file(destination.kubeconfig().as_bytes())?;
+        // A hook may switch its context, so no two share one.
+        let own = self.copies.file(format!("{}\n# {}", destination.kubeconfig(), rand::random::<u64>()).as_bytes())?;
         let usual = || surroundings.variable("HOME").map(|home| format!("{home}/.kube/config"));
         let others = surroundings.variable("KUBECONFIG").map(str::to_owned).or_else(usual).unwrap_or_default();
         Ok(surroundings.with_variable("KUBECONFIG", &format!("{}:{others}", own.display())))
@@ -184,23 +185,18 @@ impl Engine {
         })
     }
 
-    /// What a release has deployed, if it is on the cluster at `server`. One that RBAC hides counts as empty.
-    pub async fn deployed_manifest(&self, id: &ReleaseId, server: &str) -> Result<Manifest> {
-        let destination = self.destination(&Access::context(&id.kube_context)).ok();
-        let Some(destination) = destination.filter(|own| own.server() == server) else {
-            return Ok(Manifest::default());
-        };
-        let cluster = self.cluster(&destination).await?;
-        let id = self.resolve(id)?;
-        let Some(records) = &cluster.records else { return Ok(Manifest::default()) };
+    /// What a release has deployed. Nothing if RBAC hides its records.
+    pub async fn deployed_manifest(&self, id: &ReleaseId, destination: &Destination) -> Result<Option<Manifest>> {
+        let cluster = self.cluster(destination).await?;
+        let Some(records) = &cluster.records else { return Ok(Some(Manifest::default())) };
 
-        let history = match records.listed_history(&id).await {
-            Err(error) if error.is_forbidden() => return Ok(Manifest::default()),
+        let history = match records.listed_history(id).await {
+            Err(error) if error.is_forbidden() => return Ok(None),
             listed => listed?,
         };
-        let Some(base) = history.base() else { return Ok(Manifest::default()) };
-        let record = records.load(&id, base.number).await?;
-        Ok(record.map(|record| record.manifest(&id.namespace)).transpose()?.unwrap_or_default())
+        let Some(base) = history.base() else { return Ok(Some(Manifest::default())) };
+        let record = records.load(id, base.number).await?;
+        Ok(Some(record.map(|record| record.manifest(&id.namespace)).transpose()?.unwrap_or_default()))
     }
 
     /// Lists the records of many releases at once. Errors surface in `plan`.
@@ -288,7 +284,8 @@ impl Engine {
     }
 }
 
-fn filled_in(id: &ReleaseId, destination: &Destination) -> ReleaseId {
+/// `id` with the context and the default namespace of `destination`.
+pub fn filled_in(id: &ReleaseId, destination: &Destination) -> ReleaseId {
     let namespace = if id.namespace.is_empty() { destination.default_namespace() } else { &id.namespace };
     ReleaseId { kube_context: destination.context().to_owned(), namespace: namespace.to_owned(), name: id.name.clone() }
 }

@@ -18,7 +18,7 @@ mod render;
 mod verify;
 
 pub use change::Executed;
-pub use engine::{Engine, Event, Options};
+pub use engine::{Engine, Event, Options, filled_in};
 pub use input::{ChartFiles, Input, ProjectMark};
 pub use lease::LockedRelease;
 pub use plan::{Action, ReleasePlan};

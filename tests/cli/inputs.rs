@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{config_map, crd, hook, state_file};
+use crate::support::objects::{claim, config_map, crd, deployment, hook, state_file};
 use crate::support::{Helm, Project};
 
 /// A release whose ConfigMap shows the value `word`.
@@ -164,4 +164,108 @@ fn a_crd_that_an_account_may_not_check_is_checked_by_the_next() {
     project.log_in(Json::clone);
     project.orch("apply").succeeds().mentions("no right to check");
     project.orch("--kubeconfig admin.config diff").succeeds().mentions("--allow upgrade-crds");
+}
+
+/// With a kubeconfig of its own, whose context hooks may switch.
+fn switching_project() -> Project {
+    let mut project = Project::on_clusters(Helm::V4);
+    let own = project.kubectl("config view --raw --flatten").succeeds().stdout;
+    let path = project.write("kubeconfig", own).path("kubeconfig");
+    project.set("KUBECONFIG", path.to_str().unwrap());
+    project
+}
+
+fn switch(event: &str, context: &str) -> Json {
+    hook(event, &format!("kubectl config use-context {context}"))
+}
+
+fn clusters_of(project: &Project, release: &str) -> String {
+    let has = |context: &&str| !project.history(&format!("{release} --context {context}")).is_empty();
+    Vec::from_iter(["east", "west"].into_iter().filter(has)).join(" ")
+}
+
+#[test]
+fn a_context_that_a_later_hook_of_an_earlier_file_chooses_is_followed() {
+    for (hooks, own_hooks, want) in [
+        (json!([switch("prepare", "west"), switch("cleanup", "east")]), json!([]), ["west", "east", "west"]),
+        (json!([]), json!([switch("postsync", "west")]), ["east", "west", "west"]),
+    ] {
+        let project = switching_project();
+        let file =
+            |name, hooks, own| json!({"hooks": hooks, "releases": [project.release(name, &[], json!({"hooks": own}))]});
+        let last = file("three", json!([switch("prepare", "west")]), json!([]));
+        let files =
+            [("one", file("one", hooks, own_hooks)), ("two", file("two", json!([]), json!([]))), ("three", last)];
+        declare_files(&project, &files);
+        project.orch("sync").succeeds();
+        assert_eq!(["one", "two", "three"].map(|name| clusters_of(&project, name)), want);
+    }
+}
+
+#[test]
+fn removals_go_by_the_cluster_of_each_file_and_not_by_the_last_context() {
+    let project = switching_project();
+    let mut user = deployment("user", "app:1");
+    user["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "disk"}}]);
+    project.upgrade_with_helm("old", &[claim("disk", "1Gi")]);
+    project.upgrade_with_helm("user", std::slice::from_ref(&user));
+    project.upgrade_with_helm("former", &[]);
+    project.helm("install former charts/raw --kube-context west --create-namespace").succeeds();
+
+    let plain = |name, settings| project.release(name, &[], settings);
+    let near = [
+        plain("old", json!({"installed": false})),
+        plain("renamed", json!({})),
+        plain("pinned", json!({"kubeContext": "east"})),
+        project.release("user", &[user], json!({})),
+    ];
+    let file = |context, releases: &[Json]| json!({"hooks": [switch("prepare", context)], "releases": releases});
+    declare_files(&project, &[("near", file("east", &near)), ("far", file("west", &[plain("far", json!({}))]))]);
+    let [from, to] = ["former", "renamed"].map(|name| format!("{}/{name}", project.namespace));
+    project.write("orch.yaml", json!({"project": project.namespace, "moved": [{"from": from, "to": to}]}));
+
+    project.orch("-l name!=user apply").succeeds();
+    project.orch("apply --prune").succeeds().mentions("--prune keeps everything");
+    assert_eq!(["former", "renamed", "old"].map(|name| clusters_of(&project, name)), ["west", "east", ""]);
+    assert!(project.exists("pvc/disk --context east"));
+}
+
+#[test]
+fn a_prepare_hook_that_asks_the_cluster_sees_what_earlier_files_have_deployed() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("base", &[config_map("base", "old")]);
+    let asking =
+        format!("echo word: $(kubectl get cm base -n {} -o jsonpath={{.data.value}}) > made.yaml", project.namespace);
+    let base = project.release("base", &[config_map("base", "new")], json!({}));
+    project.write("word/Chart.yaml", json!({"apiVersion": "v2", "name": "word", "version": "1.0.0"}));
+    project.write("word/templates/word.yaml", config_map("app", "{{ .Values.word }}"));
+    let app = project.release("app", &[], json!({"chart": "./word", "values": ["made.yaml"]}));
+    declare_files(
+        &project,
+        &[
+            ("one", json!({"releases": [base]})),
+            ("two", json!({"hooks": [hook("prepare", &asking)], "releases": [app]})),
+        ],
+    );
+    project.orch("apply").succeeds();
+    assert_eq!(project.value("app"), "new");
+}
+
+#[test]
+fn a_wave_keeps_the_claim_that_a_later_wave_mounts() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut user = deployment("user", "app:1");
+    user["spec"]["replicas"] = json!(0);
+    user["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "disk"}}]);
+    project.upgrade_with_helm("old", &[claim("disk", "1Gi")]);
+    let [first, second] =
+        [project.release("old", &[], json!({"installed": false})), project.release("user", &[user], json!({}))]
+            .map(|release| state_file(json!({"releases": [release]})));
+    let releases = format!("{{{{ if eq .Environment.Name `a` }}}}\n{first}\n{{{{ else }}}}\n{second}\n{{{{ end }}}}");
+    project.write("helmfile.yaml.gotmpl", format!("environments: {{a: {{}}, b: {{}}}}\n---\n{releases}"));
+    let waves = json!([{"name": "a", "environments": "a"}, {"name": "b", "environments": "b"}]);
+    project.write("orch.yaml", json!({"rollout": {"waves": waves}})).orch("rollout").succeeds();
+    assert!(project.exists("pvc/disk"));
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::replan::Replanned;
 use super::task::Task;
 use super::{Context, EnvironmentRun, Mode};
-use crate::cluster::Access;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Node;
 use crate::hook::HookEvent;
@@ -58,6 +57,7 @@ impl EnvironmentRun {
         let is_unknown = self.file(slot).is_some_and(|file| file.unknown.is_some());
         let has_news = world.activity.now().has_news_since(self.planned_at);
         if context.request.mode != Mode::Destroy && (is_unknown || has_news || self.may_prepare_again(slot)) {
+            self.follow_earlier_hooks(slot)?;
             // Earlier releases may have filled a secret store.
             if has_news && !self.workspace.selected(slot).is_empty() || is_unknown {
                 world.secrets.forget();
@@ -88,19 +88,6 @@ impl EnvironmentRun {
         Ok(Opening::Ready(FirstHooks(nodes)))
     }
 
-    /// A later file's hook may have switched the kubeconfig, and this file's hooks must not follow it there.
-    fn aim_hooks(&self, slot: usize) -> Result<()> {
-        let Context { services, hooks, .. } = &*self.context;
-        let routing = self.file(slot).and_then(|file| file.routing.as_ref());
-        if let Some(destination) = routing.and_then(|routing| routing.displaced(services, &Access::default()))
-            && let Some(file) = self.workspace.project.slots[slot].file()
-            && self.tasks_of(slot).iter().any(|id| self.tasks[*id].runs_hooks())
-        {
-            hooks.run_in(file, services.engine.leading_to(&destination, services.surroundings.clone())?);
-        }
-        Ok(())
-    }
-
     /// helmfile's reverse order, which keeps the order of the file within each group.
     fn last_group_first(&self, slot: usize) -> Vec<Node> {
         let mut order = self.workspace.selected(slot).to_vec();
@@ -109,14 +96,15 @@ impl EnvironmentRun {
     }
 
     /// The end of a file at its own turn. It waits for the end of the run if it could take away what the
-    /// `prepare` hooks of another file have already put in place.
+    /// `prepare` hooks of another file have already put in place. A context that it chose must be given back in time.
     pub(super) fn early_closing(&mut self, slot: usize) -> Option<Closing> {
         let key = self.workspace.key(slot);
         let is_waiting =
             |(other, file): (_, &super::FileState)| other != key && file.has_prepare_hooks && file.to_clean.is_some();
         let has_rivals = self.files.iter().any(is_waiting) || self.context.wave.is_some();
+        let switches_context = self.file(slot).is_some_and(|file| file.switches_context);
         let is_done = self.tasks_of(slot).iter().all(|id| self.tasks[*id].ending().is_some());
-        if is_done && !has_rivals { self.closing(slot) } else { None }
+        if is_done && (!has_rivals || switches_context) { self.closing(slot) } else { None }
     }
 
     pub(super) fn closing(&mut self, slot: usize) -> Option<Closing> {

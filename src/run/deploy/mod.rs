@@ -1,6 +1,7 @@
 //! The one pipeline of `diff`, `apply`, `sync`, `destroy` and each environment of a rollout.
 
 mod approval;
+mod contexts;
 mod file;
 mod neighbours;
 mod planning;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub(super) use approval::approve;
 use indexmap::IndexMap;
+pub(super) use neighbours::relate_environments;
 
 use tokio::task::JoinHandle;
 
@@ -90,7 +92,10 @@ struct FileState {
     seen: Arc<Seen>,
     /// The current context as it was then, which is where the file's hooks expect to be.
     current_context: Option<Destination>,
+    /// Its `prepare` hooks have changed the current context.
+    switches_context: bool,
     routing: Option<Routing>,
+    aim: Option<contexts::Aim>,
     /// Those of them that the hooks of later files or other environments have overwritten.
     pins: Pins,
     /// Its releases as the first plan showed them, once it is planned again.
@@ -112,6 +117,8 @@ pub(super) struct EnvironmentRun {
     twins: Vec<(TaskId, TaskId)>,
     /// The tasks that changed something, in the order in which they finished.
     changed: Vec<TaskId>,
+    /// The releases of a rollout's other environments.
+    other_residents: Vec<neighbours::Resident>,
     errors: Vec<Diagnostic>,
     /// Lists Helm's records while the inputs are captured.
     listing: Option<JoinHandle<()>>,
@@ -150,6 +157,7 @@ impl EnvironmentRun {
             task_of: Vec::new(),
             twins: Vec::new(),
             changed: Vec::new(),
+            other_residents: Vec::new(),
             errors: Vec::new(),
             listing: None,
             planned_at: Moment::default(),

@@ -8,14 +8,57 @@ use futures::future::try_join_all;
 use super::EnvironmentRun;
 use super::task::{State, Task};
 use super::tasks::TaskId;
+use crate::cluster::Destination;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::graph::Node;
+use crate::graph::{Node, ReleaseId};
 use crate::manifest::{Manifest, Object, ObjectRef, Owner};
 use crate::plan::{Ahead, Wish};
-use crate::release::ReleasePlan;
+use crate::release::{ReleasePlan, filled_in};
 
-/// What the releases that stay on one cluster will have deployed after the run.
-type Staying = Vec<(Owner, Arc<Manifest>)>;
+/// What the releases that stay on one cluster will have deployed after the run. RBAC may hide that.
+type Staying = Vec<(Owner, Option<Arc<Manifest>>)>;
+
+/// A declared release that the run does not uninstall.
+#[derive(Clone)]
+pub struct Resident {
+    id: ReleaseId,
+    destination: Destination,
+    /// Absent if it has no new render, and goes by what it has deployed.
+    planned: Option<Arc<Manifest>>,
+}
+
+/// Environments may share a cluster, and then one must not delete the data that another wants.
+pub async fn relate_environments(runs: &mut [&mut EnvironmentRun]) {
+    for index in 0..runs.len() {
+        let drops_data = |plan: &ReleasePlan| plan.departures().iter().any(|departure| departure.data.is_some());
+        if runs[index].errors.is_empty() && runs[index].due_plans().any(|(_, plan)| drops_data(plan)) {
+            let others = runs.iter().enumerate().filter(|(other, _)| *other != index);
+            runs[index].other_residents = others.flat_map(|(_, run)| run.residents()).collect();
+            runs[index].relate_plans().await;
+        }
+    }
+}
+
+/// A release other than `own` that needs `data`, which is at `id`.
+fn user_of<'a>(staying: &'a Staying, id: &ObjectRef, data: &Object, own: Option<&Owner>) -> Result<Option<&'a Owner>> {
+    let mut others = staying.iter().filter(|(owner, _)| Some(owner) != own);
+    let uses = |(owner, manifest): &&(Owner, Option<Arc<Manifest>>)| {
+        let holds_records = id.is("", "Namespace") && id.name == owner.namespace;
+        let mut objects = manifest.iter().flat_map(|manifest| manifest.deployed().chain(&manifest.crds));
+        objects.any(|other| holds_records || needs(other, data))
+    };
+    if let Some((user, _)) = others.clone().find(uses) {
+        return Ok(Some(user));
+    }
+
+    // What lies in a namespace is of no use to a release in another.
+    let may_use = |owner: &Owner| id.namespace.is_empty() || id.namespace == owner.namespace;
+    match others.find(|(owner, manifest)| manifest.is_none() && may_use(owner)) {
+        Some((owner, _)) => Err(Diagnostic::new(format!("the records of release {owner} may not be read"))
+            .hint("run this change with the right to read them")),
+        None => Ok(None),
+    }
+}
 
 impl EnvironmentRun {
     pub(super) async fn relate_plans(&mut self) {
@@ -82,16 +125,12 @@ impl EnvironmentRun {
                 if !staying.contains_key(plan.server()) {
                     staying.insert(plan.server(), self.staying_on(plan.server()).await);
                 }
-                match &staying[plan.server()] {
-                    Ok(staying) => {
-                        let user = staying.iter().find(|(_, manifest)| {
-                            manifest.deployed().chain(&manifest.crds).any(|other| needs(other, data))
-                        });
-                        let user = user.filter(|(owner, _)| owner != plan.owner() || self.tasks[*id].uninstalls());
-                        wishes.extend(user.map(|(owner, _)| (departure.id.clone(), Wish::Use(owner.clone()))));
-                    }
+                let own = Some(plan.owner()).filter(|_| !self.tasks[*id].uninstalls());
+                let known = staying[plan.server()].as_ref().map_err(Clone::clone);
+                match known.and_then(|staying| user_of(staying, &departure.id, data, own)) {
+                    Ok(user) => wishes.extend(user.map(|owner| (departure.id.clone(), Wish::Use(owner.clone())))),
                     Err(error) => {
-                        let error = error.clone().context(format_args!("cannot tell who still needs {}", departure.id));
+                        let error = error.context(format_args!("cannot tell who still needs {}", departure.id));
                         self.tasks[*id].state = State::Unplannable(error);
                     }
                 }
@@ -108,26 +147,31 @@ impl EnvironmentRun {
         informed
     }
 
-    /// Every declared release counts, selected or not. One without a new render goes by what it has deployed.
+    /// Every declared release counts, selected or not.
+    fn residents(&self) -> Vec<Resident> {
+        let resident = |(index, node): (usize, &Node)| {
+            let task = self.task_of[index].map(|id| &self.tasks[id]);
+            let destination = self.destination_of(index).filter(|_| !task.is_some_and(Task::uninstalls))?;
+            let planned = task.and_then(Task::plan).and_then(|plan| plan.manifest()).cloned();
+            Some(Resident { id: filled_in(&node.id, &destination), destination, planned })
+        };
+        self.workspace.graph.nodes().enumerate().filter_map(resident).collect()
+    }
+
     async fn staying_on(&self, server: &str) -> Result<Staying> {
         let engine = &self.context.services.engine;
-        let manifest_of = async |node: &Node, task: Option<&Task>| {
-            let id = engine.resolve(&node.id).unwrap_or_else(|_| node.id.clone());
-            let owner = Owner { namespace: id.namespace, name: id.name };
-            let planned =
-                task.and_then(Task::plan).filter(|plan| plan.server() == server).and_then(|plan| plan.manifest());
+        let manifest_of = async |Resident { id, destination, planned }| {
             let manifest = match planned {
-                Some(manifest) => manifest.clone(),
-                None => Arc::new(engine.deployed_manifest(&node.id, server).await?),
+                None => engine.deployed_manifest(&id, &destination).await?.map(Arc::new),
+                planned => planned,
             };
-            Ok::<_, Diagnostic>((owner, manifest))
+            Ok::<_, Diagnostic>((Owner { namespace: id.namespace, name: id.name }, manifest))
         };
 
         let mut reading = Vec::new();
-        for (node, id) in self.workspace.graph.nodes().zip(&self.task_of) {
-            let task = id.map(|id| &self.tasks[id]);
-            if !task.is_some_and(Task::uninstalls) {
-                reading.push(manifest_of(node, task));
+        for resident in self.residents().into_iter().chain(self.other_residents.clone()) {
+            if resident.destination.server() == server {
+                reading.push(manifest_of(resident));
             }
         }
         try_join_all(reading).await

@@ -218,14 +218,17 @@ impl EnvironmentRun {
         if request.skip_charts {
             return Ok(());
         }
+        let has_prepare_hooks = prepares(&self.workspace, slot);
+        let current_context = || has_prepare_hooks.then(|| services.engine.destination(&Access::default()).ok());
+        let before = current_context();
         for subject in self.workspace.hook_subjects(slot) {
             hooks.prepare(self.workspace.key(slot), subject, request.mode.command()).await?;
         }
         self.workspace.wanted(slot).for_each(|node| settings::warn_of_idle_settings(services, node));
 
         let to_clean = self.workspace.project.slots[slot].file().cloned();
-        let has_prepare_hooks = prepares(&self.workspace, slot);
         let file = self.file_mut(slot);
+        file.switches_context |= current_context() != before;
         file.to_clean = to_clean;
         file.has_prepare_hooks = has_prepare_hooks;
         file.unknown = None;

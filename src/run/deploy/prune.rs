@@ -167,8 +167,8 @@ impl EnvironmentRun {
                 .find(|context| !context.is_empty())
                 .map(|context| by_context.entry(context).or_default());
         }
-        // A hook may have sent releases through another kubeconfig, and then a context's name tells nothing.
-        let is_displaced = |input: &&Input| engine.is_displaced(input);
+        // A hook may have switched the kubeconfig or its context, and then a release's name tells nothing.
+        let is_displaced = |input: &&Input| input.destination != engine.destination(&input.access()).ok();
         if let Some(input) = self.tasks().filter_map(Task::input).find(is_displaced) {
             let message =
                 format!("--prune keeps everything in this run, because the kubeconfig has changed for {}", input.id);

@@ -2,16 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use super::routing::Routing;
 use super::task::Task;
 use super::tasks::TaskId;
 use super::{EnvironmentRun, Mode};
+use crate::cluster::Destination;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::graph::ReleaseId;
+use crate::graph::{Node, ReleaseId};
 use crate::plan::Intent;
-use crate::release::Input;
+use crate::release::{Input, filled_in};
 use crate::run::project::capture;
 use crate::run::{Event, diff_options, settings};
 use crate::state::FileKey;
+
+/// A release, and its cluster if a hook may have chosen that.
+type Former = (ReleaseId, Option<Destination>);
 
 impl EnvironmentRun {
     pub(super) async fn plan_removals(&mut self) -> Result<()> {
@@ -21,40 +26,43 @@ impl EnvironmentRun {
         }
         if self.context.request.prune {
             for unnamed in self.releases_to_prune().await? {
-                ids.push(self.add_removal(unnamed, Intent::Prune));
+                ids.push(self.add_removal((unnamed, None), Intent::Prune));
             }
         }
+        ids.sort_unstable();
         ids.dedup();
         self.plan_tasks(&ids).await;
         Ok(())
     }
 
     /// The old name of each selected release that has moved, unless a state file still declares it as uninstalled.
-    fn former_names(&self) -> Result<BTreeSet<ReleaseId>> {
+    /// It is on the cluster of the new one.
+    fn former_names(&self) -> Result<Vec<Former>> {
         let services = &self.context.services;
-        let mut former = BTreeSet::new();
+        let mut former = Vec::new();
         for task in self.tasks().filter(|task| !task.uninstalls() && self.context.request.mode != Mode::Destroy) {
+            let Some(destination) = task.input().and_then(|input| input.destination.as_ref()) else { continue };
             for (from, entry) in services.config.moves_to(&task.id) {
-                let from = services.engine.resolve(&from).unwrap_or(from);
-                let is_it = |id: &ReleaseId| services.engine.resolve(id).is_ok_and(|id| id == from);
-                match self.workspace.graph.nodes().find(|node| is_it(&node.id) && node.release.enabled) {
+                let from = filled_in(&from, destination);
+                let is_it = |(index, node): &(usize, &Node)| {
+                    let place = || self.destination_of(*index).map(|own| filled_in(&node.id, &own));
+                    node.id.name == from.name && node.release.enabled && place().is_some_and(|place| place == from)
+                };
+                match self.workspace.graph.nodes().enumerate().find(is_it).map(|(_, node)| node) {
                     Some(node) if node.release.is_installed() => {
-                        let error = Diagnostic::new(format!(
-                            "`{}` has moved, and is still declared at {}",
-                            entry,
-                            node.origin()
-                        ));
+                        let error =
+                            Diagnostic::new(format!("`{entry}` has moved, and is still declared at {}", node.origin()));
                         return Err(error.at(&entry.origin).hint("remove that release, or this entry of `moved`"));
                     }
                     Some(node) if node.selected => {}
-                    _ => _ = former.insert(from),
+                    _ => former.push((from, Some(destination.clone()))),
                 }
             }
         }
         Ok(former)
     }
 
-    fn add_removal(&mut self, id: ReleaseId, intent: Intent) -> TaskId {
+    fn add_removal(&mut self, (id, destination): Former, intent: Intent) -> TaskId {
         let context = self.context.clone();
         let services = &context.services;
         let file = self.workspace.project.slots.iter().rev().find_map(|slot| slot.file());
@@ -68,6 +76,7 @@ impl EnvironmentRun {
             ..Input::default()
         };
         let mut task = Task::new(id, intent);
+        task.routing = destination.map(|chosen| Routing::settle(services, &input.access(), Some(chosen)));
         task.adopt(input.into(), &context);
         self.tasks.add(&FileKey::new(), task)
     }
@@ -86,10 +95,16 @@ impl EnvironmentRun {
             Ok(unnamed) => unnamed,
             Err(error) => return self.errors.push(error),
         };
+        // And a hook may have sent a new name to another cluster than was planned.
+        let still_former = match self.former_names() {
+            Ok(former) => former,
+            Err(error) => return self.errors.push(error),
+        };
         self.relate_plans().await;
         for id in ids {
             let task = self.tasks[id].clone();
-            let is_due = task.intent == Intent::Retire || still_unnamed.contains(&task.id);
+            let place = (task.id.clone(), task.input().and_then(|input| input.destination.clone()));
+            let is_due = still_former.contains(&place) || still_unnamed.contains(&task.id);
             if task.error().is_some() {
                 context.services.tell(Event::Finished(&task.report(&context)));
             } else if is_due && task.has_work() && !context.services.is_halted() {

@@ -12,6 +12,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::hook::HookEvent;
 use crate::run::project::activity::Moment;
 use crate::run::project::capture::Captured;
+use crate::run::project::hooks::Subject;
 use crate::run::{Event, ReleaseReport, Summary};
 
 impl Task {
@@ -113,7 +114,16 @@ impl EnvironmentRun {
                 |then: Moment| self.planned_at.has_programs_since(then) || activity.now().hooks != then.hooks;
             !file.is_prepared_again && file.captured_at.is_some_and(has_others_since)
         });
-        reads_again && is_overtaken && !self.preparing_files(slot).is_empty()
+        reads_again && is_overtaken && !self.preparing_files(slot).is_empty() || self.was_prepared_too_early(slot)
+    }
+
+    /// helmfile runs a file's `prepare` hooks only once the earlier files are applied.
+    fn was_prepared_too_early(&self, slot: usize) -> bool {
+        let has_changes = self.context.services.world.activity.now().changes != self.planned_at.changes;
+        has_changes
+            && (self.context.wave.is_some() || !self.files_before(slot).is_empty())
+            && self.file(slot).is_some_and(|file| file.captured_at.is_some() && !file.is_prepared_again)
+            && self.workspace.hook_subjects(slot).iter().any(Subject::prepares_from_cluster)
     }
 
     /// Whether those programs have changed what the file's releases get, or what their hooks would find.
@@ -128,7 +138,7 @@ impl EnvironmentRun {
             let displaced = |routing: &Routing| routing.displaced(&self.context.services, &Access::default());
             !file.pins.is_empty() || file.routing.as_ref().and_then(displaced).is_some()
         });
-        ids.iter().zip(earlier).any(differs) || has_hooks && is_overwritten
+        ids.iter().zip(earlier).any(differs) || has_hooks && is_overwritten || self.was_prepared_too_early(slot)
     }
 
     async fn prepare_again(&mut self, slot: usize) -> Result<()> {

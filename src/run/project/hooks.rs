@@ -48,6 +48,16 @@ impl Subject {
     pub fn listens(&self, event: HookEvent) -> bool {
         self.hooks().iter().any(|hook| listens(hook, event))
     }
+
+    /// Whether a `prepare` hook plainly depends on what is in a cluster, and can be repeated.
+    pub fn prepares_from_cluster(&self) -> bool {
+        self.hooks().iter().filter(|hook| listens(hook, HookEvent::Prepare)).any(|hook| {
+            let texts = [&hook.command].into_iter().chain(&hook.args);
+            let words: HashSet<&str> = texts.flat_map(|text| text.split(|c: char| !c.is_alphanumeric())).collect();
+            let has = |some: &[&str]| some.iter().any(|word| words.contains(word));
+            has(&["kubectl"]) && has(&["get", "wait", "label", "annotate", "patch"]) && !has(&["create", "delete"])
+        })
+    }
 }
 
 pub struct Hooks {

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::{join_all, try_join_all};
 
 use super::config::{OnFailure, Wave};
-use super::deploy::{EnvironmentRun, approve};
+use super::deploy::{EnvironmentRun, approve, relate_environments};
 use super::{Event, Request, Services, Summary};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::process::Launch;
@@ -57,6 +57,7 @@ async fn run_waves(services: &Arc<Services>, stages: &mut [Stage], is_whole: boo
         run.capture().await;
     }
     join_all(all.iter_mut().map(|run| run.plan())).await;
+    relate_environments(&mut all).await;
     let all: Vec<&EnvironmentRun> = all.into_iter().map(|run| &*run).collect();
     check_claims(services, &all).await?;
     if !approve(&all, is_whole).await? {
