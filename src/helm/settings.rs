@@ -29,6 +29,8 @@ pub struct Settings {
     pub take_ownership: bool,
     /// `true`, `false` or `auto`.
     pub server_side: Option<String>,
+    /// A state file sets it, which Helm 3 cannot honour. `--server-side` alone is meant for Helm 4 only.
+    pub needs_server_side: bool,
     pub reuse_values: bool,
     pub enable_dns: bool,
     pub skip_schema_validation: bool,
@@ -73,6 +75,7 @@ impl Default for Settings {
             create_namespace: true,
             take_ownership: false,
             server_side: None,
+            needs_server_side: false,
             reuse_values: false,
             enable_dns: false,
             skip_schema_validation: false,
@@ -161,7 +164,7 @@ impl Settings {
             (deploying, on(self.force_conflicts, "--force-conflicts")),
             (deploying, on(self.recreate_pods, "--recreate-pods")),
             (deploying, vec![format!("--history-max={}", self.history_max)]),
-            (deploying, each("--server-side", self.server_side.as_slice())),
+            (deploying, each("--server-side", if helm4 { self.server_side.as_slice() } else { &[] })),
             (&[Upgrade], on(self.create_namespace, "--create-namespace")),
             (&[Upgrade], on(self.take_ownership, "--take-ownership")),
             (&[Upgrade], vec![values.to_owned()]),
@@ -195,7 +198,7 @@ impl Settings {
             Verb::Upgrade | Verb::Rollback if major < 4 && self.force_conflicts => {
                 refuse("`forceConflicts` needs Helm 4", "remove it: Helm 3 overwrites other managers' fields anyway")
             }
-            Verb::Upgrade | Verb::Rollback if major < 4 && self.server_side.is_some() => {
+            Verb::Upgrade | Verb::Rollback if major < 4 && self.needs_server_side => {
                 refuse("`serverSide` needs Helm 4", "remove it, or use Helm 4")
             }
             Verb::Upgrade | Verb::Rollback if major >= 4 && self.recreate_pods => refuse(
@@ -270,6 +273,14 @@ mod tests {
             flags(&settings, Verb::Upgrade, 4),
             format!("--wait=legacy --rollback-on-failure --force-replace {rest}patch")
         );
+    }
+
+    #[test]
+    fn the_server_side_flag_is_for_helm_4_and_the_key_needs_it() {
+        let flag = Settings { server_side: Some("true".to_owned()), ..Settings::default() };
+        assert!(flags(&flag, Verb::Upgrade, 4).contains("--server-side=true"));
+        assert!(!flags(&flag, Verb::Upgrade, 3).contains("--server-side"));
+        assert!(Settings { needs_server_side: true, ..flag }.flags(Verb::Upgrade, 3).is_err());
     }
 
     #[test]

@@ -48,9 +48,20 @@ impl Release<'_> {
         }
     }
 
-    /// Every helm command about a revision goes through here, and gets the input as it was captured.
     pub async fn call_helm(
         &self,
+        verb: Verb,
+        settings: &Settings,
+        values: &Values,
+        extra: &[String],
+    ) -> Result<Printed> {
+        self.call_helm_until(&self.cancel, verb, settings, values, extra).await
+    }
+
+    /// Every helm command about a revision goes through here, and gets the input as it was captured.
+    pub async fn call_helm_until(
+        &self,
+        cancel: &Cancel,
         verb: Verb,
         settings: &Settings,
         values: &Values,
@@ -62,7 +73,7 @@ impl Release<'_> {
         let settings = own.as_ref().unwrap_or(settings);
 
         let call = Call { verb, release: &self.id, chart: chart.as_deref(), values, settings, extra };
-        self.engine.run(&self.input.id, verb, self.helm.prepare(&call, &self.surroundings()?)?, &self.cancel).await
+        self.engine.run(&self.input.id, verb, self.helm.prepare(&call, &self.surroundings()?)?, cancel).await
     }
 
     pub fn desired(&self, intent: Intent) -> Desired {

@@ -91,6 +91,9 @@ pub struct RenderFlags {
     /// Render `template` and generated charts with the cluster's version and APIs
     #[arg(long)]
     pub validate: bool,
+    /// Arguments for `helm template`, in place of helmDefaults.templateArgs
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, default_value = "", hide_default_value = true)]
+    pub template_args: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -131,6 +134,9 @@ pub struct DiffFlags {
     /// Neither show nor validate the objects of a first install
     #[arg(long)]
     pub skip_diff_on_install: bool,
+    /// Let a first install have kinds that the cluster does not know yet
+    #[arg(long)]
+    pub skip_diff_validation_on_install: bool,
     /// Also compare the chart's tests
     #[arg(long)]
     pub include_tests: bool,
@@ -165,6 +171,9 @@ pub struct UpgradeFlags {
     /// Take over objects that no release, or another one, owns
     #[arg(long)]
     pub take_ownership: bool,
+    /// Whether Helm 4 applies on the server, for releases that do not say
+    #[arg(long, value_name = "WHEN", value_parser = ["true", "false", "auto"])]
+    pub server_side: Option<String>,
     /// Wait until each release's objects are ready
     #[arg(long)]
     pub wait: bool,
@@ -198,6 +207,12 @@ pub struct UpgradeFlags {
     /// Fail a release that `--track-mode kubedog` finds not ready
     #[arg(long)]
     pub track_fail_on_error: bool,
+    /// With `--track-mode kubedog`, stop a helm that goes on for this long after all workloads and hooks are ready
+    #[arg(long, value_name = "SECONDS", value_parser = seconds())]
+    pub helm_stuck_grace: Option<u64>,
+    /// Show the logs of pods that fail, which orch always does
+    #[arg(long)]
+    pub track_failed_logs: bool,
     #[arg(long, hide = true)]
     pub track_logs: bool,
 }

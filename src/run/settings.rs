@@ -33,6 +33,7 @@ pub fn helm_settings(services: &Services, node: &Node) -> Result<helm::Settings>
         (own, _) => own.iter().map(|arg| arg.text.clone()).collect(),
     };
     let arguments = |flag: &str, listed: &[String]| words([flag].into_iter().chain(listed.iter().map(String::as_str)));
+    let instead = |flag: &str, listed: &[String]| arguments(flag, if flag.is_empty() { listed } else { &[] });
     let delete_timeout = own.delete_timeout.map(i64::unsigned_abs).or(flags.delete_wait);
     Ok(helm::Settings {
         wait: mode != TrackMode::Kubedog && (upgrade.wait || switch(|s| s.wait)),
@@ -47,7 +48,8 @@ pub fn helm_settings(services: &Services, node: &Node) -> Result<helm::Settings>
         history_max: number(|s| s.history_max).map_or(10, |most| u32::try_from(most).unwrap_or(0)),
         create_namespace: own.create_namespace.or(shared.create_namespace).unwrap_or(true),
         take_ownership: upgrade.take_ownership || anywhere(|s| s.take_ownership),
-        server_side: first_text([&own.server_side, &None, &shared.server_side]),
+        server_side: first_text([&own.server_side, &upgrade.server_side, &shared.server_side]),
+        needs_server_side: first_text([&own.server_side, &None, &shared.server_side]).is_some(),
         reuse_values: !upgrade.reset_values && (upgrade.reuse_values || switch(|s| s.reuse_values)),
         enable_dns: switch(|s| s.enable_dns),
         skip_schema_validation: flags.render.skip_schema_validation || anywhere(|s| s.skip_schema_validation),
@@ -63,14 +65,15 @@ pub fn helm_settings(services: &Services, node: &Node) -> Result<helm::Settings>
         api_versions: spec.api_versions.clone(),
         disable_validation: switch(|s| s.disable_validation),
         disable_validation_on_install: flags.diff.skip_diff_on_install
+            || flags.diff.skip_diff_validation_on_install
             || spec.disable_validation_on_install == Some(true),
         disable_auto_detected_kube_version: switch(|s| s.disable_detected_kube_version),
         cascade: first_text([&own.cascade, &flags.cascade, &shared.cascade]),
         delete_wait: own.delete_wait.unwrap_or(flags.delete_wait.is_some() || shared.delete_wait == Some(true)),
         delete_timeout: delete_timeout.or(number(|s| s.delete_timeout)).unwrap_or(0),
         args: arguments(&flags.helm_args, &defaults.args),
-        sync_args: arguments(&upgrade.sync_args, if upgrade.sync_args.is_empty() { &defaults.sync_args } else { &[] }),
-        template_args: arguments("", &defaults.template_args),
+        sync_args: instead(&upgrade.sync_args, &defaults.sync_args),
+        template_args: instead(&flags.render.template_args, &defaults.template_args),
         ..helm::Settings::default()
     })
 }
@@ -94,9 +97,12 @@ fn track_mode(services: &Services, node: &Node) -> Result<TrackMode> {
 pub fn tracking(services: &Services, node: &Node) -> Result<Option<Tracking>> {
     let (spec, flags) = (&node.release.spec, &services.flags.upgrade);
     let seconds = spec.track_timeout.and_then(|seconds| u32::try_from(seconds).ok()).map(u64::from);
+    let written = |settings: &state::Settings| u32::try_from(settings.helm_stuck_grace?).ok().map(u64::from);
+    let graces = [written(&spec.settings), flags.helm_stuck_grace, written(&node.file.spec.helm_defaults.settings)];
     let resource = |one: &state::TrackedResource| (one.kind.clone(), one.name.clone(), one.namespace.clone());
     Ok((track_mode(services, node)? == TrackMode::Kubedog).then(|| Tracking {
         timeout: seconds.into_iter().chain(flags.track_timeout).find(|seconds| *seconds > 0).map(Duration::from_secs),
+        stuck_grace: graces.into_iter().flatten().find(|seconds| *seconds > 0).map(Duration::from_secs),
         fail_on_error: spec.track_fail_on_error.unwrap_or(flags.track_fail_on_error),
         kinds: spec.track_kinds.clone(),
         skip_kinds: spec.skip_kinds.clone(),
@@ -138,11 +144,13 @@ pub fn warn_of_idle_settings(services: &Services, node: &Node) {
     const OWN_WATCH: &str = "orch watches workloads itself, without kubedog";
     let (spec, shared) = (&node.release.spec, &node.file.spec.helm_defaults.settings);
     let is_set = |key: Key<i64>| key(&spec.settings).or(key(shared)).is_some_and(|number| number != 0);
+    let has_grace = is_set(|s| s.helm_stuck_grace) || services.flags.upgrade.helm_stuck_grace.is_some_and(|s| s > 0);
+    let is_untracked = || track_mode(services, node).is_ok_and(|mode| mode != TrackMode::Kubedog);
     let idle = [
         ("waitRetries", is_set(|s| s.wait_retries), "Helm has no such flag"),
         ("chartPath", !spec.chart_path.is_empty(), OWN_CHART),
         ("directory", !spec.directory.is_empty(), OWN_CHART),
-        ("helmStuckGrace", is_set(|s| s.helm_stuck_grace), OWN_WATCH),
+        ("helmStuckGrace", has_grace && is_untracked(), "it needs `trackMode: kubedog`"),
         ("kubedogQPS", !spec.kubedog_qps.is_null(), OWN_WATCH),
         ("kubedogBurst", spec.kubedog_burst.is_some(), OWN_WATCH),
         ("trackLogs", spec.track_logs.unwrap_or(services.flags.upgrade.track_logs), LOGS),

@@ -11,6 +11,7 @@ mod fingerprints;
 mod fleet;
 mod helmfile_flags;
 mod inputs;
+mod later_flags;
 mod locks;
 mod logins;
 mod losses;

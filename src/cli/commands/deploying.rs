@@ -56,7 +56,7 @@ pub struct PlanFlags {
     /// Also uninstall the releases that this project once applied and no longer names
     #[arg(long)]
     prune: bool,
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, alias = "retain-values-files")]
     skip_cleanup: bool,
     #[command(flatten)]
     pub run: RunFlags,

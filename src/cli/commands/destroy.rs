@@ -19,6 +19,9 @@ pub struct Destroy {
     /// Run no `prepare` hooks and no global `cleanup` hooks
     #[arg(long)]
     skip_charts: bool,
+    /// From `helmfile delete`. An uninstall always removes the history, as it asks.
+    #[arg(long, hide = true)]
+    purge: bool,
     #[command(flatten)]
     run: RunFlags,
     #[command(flatten)]

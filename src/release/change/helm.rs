@@ -43,7 +43,15 @@ impl LockedRelease<'_> {
         }
 
         let manifest = if observation.wanted.objects.is_empty() { &observation.base } else { &observation.wanted };
-        let helm = self.explaining(manifest, self.call_helm(verb, &settings, &self.input.values, &flags));
+        let cancel = self.cancel.child();
+        let helm = self.call_helm_until(&cancel, verb, &settings, &self.input.values, &flags);
+        let helm = self.explaining(manifest, async {
+            if step == HelmStep::Uninstall {
+                helm.await
+            } else {
+                self.unless_stuck(revision, manifest, &cancel, helm).await
+            }
+        });
         let outcome = self.replacing_stuck_pods(&done.change.troubles, helm).await;
 
         // Also after a signal, or the Lease would stay behind.

@@ -6,6 +6,7 @@ mod records;
 mod recreate;
 mod repair;
 mod rollback;
+mod stuck;
 
 use std::time::Duration;
 

@@ -13,6 +13,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tracking {
     pub timeout: Option<Duration>,
+    /// How long helm may go on once all is ready.
+    pub stuck_grace: Option<Duration>,
     /// A workload that fails or times out fails the release. Otherwise it is a warning.
     pub fail_on_error: bool,
     pub kinds: Vec<String>,
@@ -22,6 +24,10 @@ pub struct Tracking {
 }
 
 impl Tracking {
+    fn follows(&self, object: &Object) -> bool {
+        object.body["spec"]["template"].is_object() && self.covers(&object.id)
+    }
+
     fn covers(&self, id: &ObjectRef) -> bool {
         let is_kind = |kind: &String| kind.eq_ignore_ascii_case(&id.kind);
         if self.resources.is_empty() {
@@ -36,9 +42,28 @@ impl Tracking {
 }
 
 impl Release<'_> {
+    /// Whether there is something to wait for, and all of it is done: the tracked workloads, and the hooks that run.
+    pub async fn has_converged(&self, manifest: &Manifest, tracking: &Tracking) -> Result<bool> {
+        let workloads: Vec<&Object> = manifest.objects.iter().filter(|object| tracking.follows(object)).collect();
+        let hooks: Vec<&Object> =
+            manifest.hooks.iter().filter(|hook| hook.starts_programs() && !hook.is_test()).collect();
+        let states = try_join_all(workloads.iter().map(|object| self.state_of(object))).await?;
+        let running = try_join_all(hooks.iter().map(|hook| self.is_running(hook))).await?;
+
+        let is_idle = states.iter().all(|state| *state == Readiness::Ready) && !running.contains(&true);
+        Ok(is_idle && workloads.len() + hooks.len() > 0)
+    }
+
+    async fn is_running(&self, hook: &Object) -> Result<bool> {
+        let Some(address) = self.cluster.apis().anywhere(&hook.id) else { return Ok(false) };
+        Ok(self.cluster.get(&address).await?.is_some_and(|live| match hook.id.is("", "Pod") {
+            true => live["status"]["phase"] != "Succeeded",
+            false => readiness(&hook.id, &live, true) != Readiness::Ready,
+        }))
+    }
+
     pub async fn track(&self, manifest: &Manifest, tracking: &Tracking) -> Result<()> {
-        let is_tracked = |object: &&Object| object.body["spec"]["template"].is_object() && tracking.covers(&object.id);
-        let tracked: Vec<&Object> = manifest.objects.iter().filter(is_tracked).collect();
+        let tracked: Vec<&Object> = manifest.objects.iter().filter(|object| tracking.follows(object)).collect();
         let mut patience = self.patience(tracking.timeout.unwrap_or(DEFAULT_TIMEOUT));
         let why = loop {
             let states = match try_join_all(tracked.iter().map(|object| self.state_of(object))).await {

@@ -272,7 +272,9 @@ fn final_chart(
     let [json_patches, strategic_merge_patches, transformers] = lists.map(|list| reader.patches(list));
     let generator_values = helm_values(&values.for_generator());
     let template = |chart: &Path, extra: &[String]| {
-        let helm::Settings { kube_version, api_versions, skip_schema_validation, .. } = input.settings.clone();
+        let helm::Settings { kube_version, api_versions, skip_schema_validation, template_args, .. } =
+            input.settings.clone();
+        let chooses_dry_run = template_args.iter().any(|word| word.starts_with("--dry-run"));
         let mut values = generator_values.clone();
         // As in helmfile, the defaults are also given as a file, which makes their nulls count.
         if let Ok(defaults) = std::fs::read(chart.join("values.yaml")) {
@@ -281,13 +283,19 @@ fn final_chart(
         let input = Input {
             chart: Some(ChartFiles { path: chart.to_owned(), ..ChartFiles::default() }),
             values,
-            settings: helm::Settings { kube_version, api_versions, skip_schema_validation, ..Default::default() },
+            settings: helm::Settings {
+                kube_version,
+                api_versions,
+                skip_schema_validation,
+                template_args,
+                ..Default::default()
+            },
             ..input.clone()
         };
         let mut extra = extra.to_vec();
         if services.flags.render.validate {
             extra.push("--validate".to_owned());
-        } else if reach == Reach::Cluster {
+        } else if reach == Reach::Cluster && !chooses_dry_run {
             extra.push("--dry-run=server".to_owned());
         }
         Ok(services.runtime.block_on(services.engine.renderer(&input).template(&extra))?.stdout)
@@ -304,6 +312,15 @@ fn final_chart(
     };
     let chart = services.world.sources.generate(&chart_request(services, node), &customization);
     let chart = chart.map_err(|error| error.at(&node.file.chart_of(&node.release).origin))?;
+    let is_dry_run = |word: &str| word.starts_with("--dry-run");
+    if reach == Reach::Cluster
+        && !chart.rendered
+        && !services.flags.render.template_args.split_whitespace().all(is_dry_run)
+    {
+        let warning =
+            Diagnostic::new("--template-args reach only generated charts: a plan shows what helm will deploy");
+        services.warn(warning.hint("give arguments for `helm upgrade` with --sync-args"));
+    }
     for (key, entries) in [("setString", &spec.set_string), ("env", &spec.env)] {
         if let Some(entry) = entries.first().filter(|_| chart.rendered) {
             let warning = Diagnostic::new(format!("`{key}` does not reach a generated chart, as in helmfile"));

@@ -1,0 +1,70 @@
+//! `helmStuckGrace`: stops a helm that goes on waiting though all that it could wait for is done.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::helm::Printed;
+use crate::manifest::Manifest;
+use crate::plan::Status;
+use crate::process::Cancel;
+use crate::release::{LockedRelease, Tracking};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How long helm gets to write its record after SIGTERM.
+const LAST_WORDS: Duration = Duration::from_secs(30);
+
+impl LockedRelease<'_> {
+    /// `helm` makes `revision`, and ends when `cancel` says so. Stopping it is a success only if it has marked the
+    /// revision as deployed, since otherwise hooks or objects may be missing.
+    pub(super) async fn unless_stuck(
+        &self,
+        revision: u32,
+        manifest: &Manifest,
+        cancel: &Cancel,
+        helm: impl Future<Output = Result<Printed>>,
+    ) -> Result<Printed> {
+        let tracking = self.input.tracking.as_ref();
+        let Some((tracking, grace)) = tracking.zip(tracking.and_then(|tracking| tracking.stuck_grace)) else {
+            return helm.await;
+        };
+        let mut helm = std::pin::pin!(helm);
+        tokio::select! {
+            outcome = &mut helm => return outcome,
+            () = self.converged_for(grace, revision, manifest, tracking) => cancel.stop(),
+        }
+        if timeout(LAST_WORDS, &mut helm).await.is_err() {
+            cancel.kill();
+            let _ = helm.await;
+        }
+
+        let message = format!("helm was stopped, since it went on for {} s after all was ready", grace.as_secs());
+        if self.status_of(revision).await? == Some(Status::Deployed) {
+            self.warn(Diagnostic::new(message));
+            return Ok(Printed::default());
+        }
+        let error = Diagnostic::new(message).note("it had not finished the revision");
+        Err(error.hint("run this again, or raise `helmStuckGrace` if helm was still at work"))
+    }
+
+    /// Before helm has begun the revision, what is ready is the one before. A failed read starts the count anew.
+    async fn converged_for(&self, grace: Duration, revision: u32, manifest: &Manifest, tracking: &Tracking) {
+        let mut since = None;
+        loop {
+            sleep((grace / 2).min(LONGEST_PAUSE)).await;
+            let has_begun = matches!(self.status_of(revision).await, Ok(Some(_)));
+            if !has_begun || !self.has_converged(manifest, tracking).await.unwrap_or(false) {
+                since = None;
+            } else if since.get_or_insert_with(Instant::now).elapsed() >= grace {
+                return;
+            }
+        }
+    }
+
+    /// Nothing unless `revision` is the latest.
+    async fn status_of(&self, revision: u32) -> Result<Option<Status>> {
+        let history = self.history().await?;
+        Ok(history.latest().filter(|latest| latest.number == revision).map(|latest| latest.status))
+    }
+}
