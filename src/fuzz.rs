@@ -1,16 +1,15 @@
 //! What the targets in `xtask/fuzz` call. A panic is a finding, and an error is not.
 
-use std::io;
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use crate::diagnostic::{Diagnostic, Result, Source, Text, limits};
+use crate::diagnostic::{Result, Source, Text, limits};
 use crate::state::{Assignment, Spanned, field::Field, parse_set_flags};
-use crate::template::{Data, Engine, Host, Options, Syntax};
+use crate::template::sealed::Sealed;
+use crate::template::{Data, Engine, Options, Syntax};
 use crate::value::Value;
 use crate::yaml::{self, Dialect};
-use crate::{graph, secret};
+use crate::{chart, graph, secret};
 
 pub fn yaml(input: &[u8]) {
     run(|| {
@@ -29,7 +28,9 @@ pub fn template(input: &str) {
     run(|| {
         let data = Data::from_value(&yaml::parse(&text(VALUES), Dialect::V3)?);
         let syntax = if input.contains("{%") { Syntax::Jinja } else { Syntax::Go };
-        Engine::new(Options::default()).render(syntax, &text(input), &data, Path::new("/"), &Sealed).map(drop)
+        Engine::new(Options::default())
+            .render(syntax, &text(input), &data, Path::new("/"), &Sealed::default())
+            .map(drop)
     });
 }
 
@@ -60,39 +61,42 @@ fn run(work: impl FnOnce() -> Result<()> + Send) {
     POOL.install(|| work().err().map(|error| error.render()));
 }
 
-/// Generated templates reach no file, program or host.
-struct Sealed;
-
-impl Host for Sealed {
-    fn env(&self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn read_file(&self, _: &Path) -> io::Result<Vec<u8>> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn read_dir(&self, _: &Path) -> io::Result<Vec<(String, bool)>> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn file_type(&self, _: &Path) -> io::Result<Option<bool>> {
-        Ok(None)
-    }
-
-    fn partials(&self, _: &Path) -> Result<Vec<Arc<Source>>> {
-        Ok(Vec::new())
-    }
-
-    fn exec(&self, _: &Path, _: &str, _: &[String], _: &[(String, String)], _: Option<&[u8]>) -> Result<Vec<u8>> {
-        Err(Diagnostic::new("no program runs here"))
-    }
-
-    fn resolve_references(&self, _: &Path, value: &Value) -> Result<Value> {
-        Ok(value.clone())
-    }
-
-    fn addresses(&self, _: &str) -> io::Result<Vec<IpAddr>> {
-        Err(io::ErrorKind::NotFound.into())
-    }
+/// The input is a template, values, a `--set` and one more file, with a NUL between each. Its first byte also chooses the version of Helm.
+pub fn chart(input: &[u8]) {
+    const METADATA: &str = "{apiVersion: v2, name: demo, version: 1.0.0, \
+        dependencies: [{name: sub, version: '*', alias: a, condition: a.on, tags: [t], import-values: [data]}]}";
+    run(|| {
+        let mut parts = input.split(|byte| *byte == 0);
+        let mut next = || Arc::<[u8]>::from(parts.next().unwrap_or_default());
+        let [template, values, set, file] = [next(), next(), next(), next()];
+        let files = [
+            ("Chart.yaml", METADATA.as_bytes().into()),
+            ("templates/a.yaml", template.clone()),
+            ("values.yaml", values.clone()),
+            ("charts/sub/Chart.yaml", b"{name: sub, version: 1.0.0}"[..].into()),
+            ("charts/sub/templates/a.yaml", template),
+            ("charts/sub/values.yaml", values),
+            (["values.schema.json", "requirements.yaml", "files/a"][file.len() % 3], file),
+        ];
+        let helm = if input.first().is_some_and(|byte| byte % 2 == 0) { (3, 19) } else { (4, 2) };
+        let dialect = chart::Dialect::of(&semver::Version::new(helm.0, helm.1, 0))?;
+        let cluster = chart::NoCluster {
+            version: dialect.kube_version(None)?,
+            apis: dialect.built_in_apis(),
+            helm_build: Box::new(|| Ok(chart::HelmBuild::default())),
+        };
+        let request = chart::Request {
+            release: chart::Release { name: "app".into(), namespace: "web".into(), revision: 1, is_upgrade: false },
+            values: &[chart::Given::Set(chart::set::Flag::Typed, String::from_utf8_lossy(&set).into_owned())],
+            cluster: Arc::new(cluster),
+            sprig: &chart::Sprig::new(None, chart::Keys::Quick),
+            options: chart::Options { traced: input.len().is_multiple_of(2), ..Default::default() },
+        };
+        let files = files.map(|(path, content)| (path.to_owned(), content));
+        let rendered = chart::Chart::load(&files, "demo", dialect)?.render(&request)?;
+        for document in &rendered.documents {
+            rendered.origins(document);
+        }
+        rendered.printed(&chart::Selection::default()).map(drop)
+    });
 }

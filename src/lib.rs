@@ -10,6 +10,8 @@ mod yaml;
 
 mod template;
 
+mod chart;
+
 mod state;
 
 mod graph;

@@ -70,6 +70,9 @@ pub struct GlobalFlags {
     /// Render every release and fetch every chart again
     #[arg(long, global = true, help_heading = PROGRAMS)]
     pub no_cache: bool,
+    /// What renders the charts [default: orch]
+    #[arg(long, global = true, help_heading = PROGRAMS, value_name = "PROGRAM")]
+    pub renderer: Option<crate::release::RenderedBy>,
     /// Speak to OCI registries without TLS
     #[arg(long, global = true, help_heading = PROGRAMS)]
     pub oci_plain_http: bool,

@@ -67,6 +67,7 @@ impl Invocation {
             oci_plain_http: global.oci_plain_http,
             repo_retries: global.repo_retries.and_then(|count| u32::try_from(count).ok()),
             no_cache: global.no_cache,
+            renderer: global.renderer,
             live_output: global.enable_live_output,
             interactive: global.interactive,
             ..flags

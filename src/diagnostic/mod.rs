@@ -39,6 +39,10 @@ pub enum Kind {
     Unreadable,
     /// A missing file was skipped, as `missingFileHandler` allows.
     SkippedFile,
+    /// The input passes a limit, and so must not be handed to a program that has none.
+    OverLimit,
+    /// The input may be sound, but needs something that orch leaves to another program.
+    Unsupported,
 }
 
 impl Diagnostic {
@@ -116,6 +120,25 @@ impl Diagnostic {
 
     pub fn is_volatile(&self) -> bool {
         self.0.volatile
+    }
+
+    pub fn over_limit(mut self) -> Self {
+        self.0.kind = Kind::OverLimit;
+        self
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.0.kind == Kind::OverLimit
+    }
+
+    pub fn unsupported(what: impl Into<String>) -> Self {
+        let mut diagnostic = Self::new(what);
+        diagnostic.0.kind = Kind::Unsupported;
+        diagnostic
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        self.0.kind == Kind::Unsupported
     }
 
     pub fn message(&self) -> &str {

@@ -64,7 +64,7 @@ impl Text {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TextBuilder {
     bytes: Vec<u8>,
     segments: Vec<Segment>,
@@ -93,6 +93,15 @@ impl TextBuilder {
     pub fn push_generated(&mut self, bytes: &[u8], origin: Origin) {
         self.mark(self.bytes.len(), origin, false);
         self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Adds text for which nobody will ask where it came from.
+    pub fn push_untraced(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     pub fn into_bytes(self) -> Vec<u8> {

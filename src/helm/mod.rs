@@ -3,6 +3,7 @@
 pub mod arguments;
 mod effective;
 mod paths;
+mod rendering;
 mod settings;
 mod values;
 
@@ -11,10 +12,12 @@ use std::sync::LazyLock;
 
 pub use effective::Effective;
 use regex::Regex;
+pub use rendering::Rendering;
 use semver::Version;
 pub use settings::{Settings, Verb};
 pub use values::{Layer, Set, Values};
 
+use crate::chart::HelmBuild;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::process::{Cancel, Launch, Output, Surroundings};
@@ -75,6 +78,14 @@ impl Helm {
             return Err(Diagnostic::new(message).hint("install a newer Helm, or choose one with --helm-binary"));
         }
         Ok(Self { binary: binary.to_owned(), version, build })
+    }
+
+    /// What charts find in `.Capabilities.HelmVersion`.
+    pub async fn details(&self, surroundings: &Surroundings, cancel: &Cancel) -> Result<HelmBuild> {
+        let mut command = surroundings.command(&self.binary);
+        command.arg("version");
+        let printed = Invocation { launch: Launch::new(command), layers: Vec::new() }.run(cancel).await?;
+        HelmBuild::parse(&printed.stdout).ok_or_else(|| Diagnostic::unsupported("helm does not tell its build"))
     }
 
     pub fn is_v4(&self) -> bool {

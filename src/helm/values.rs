@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use crate::diagnostic::{Result, mask};
+use super::rendering::{ReadFile, set_files};
+use crate::chart::set::{self, Assignment, Step, Typed, unescape};
+use crate::chart::{Given, Ignored};
+use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::process::Launch;
-use crate::state::unescape;
+use crate::value::Value;
 
 /// What a release gives its chart. Helm does the merge.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +19,10 @@ pub struct Values {
     pub sets: Vec<Set>,
     /// Numbers that stand openly in the project, and so are no secret even if one equals them.
     pub open_numbers: Vec<String>,
+    /// The layers and the sets as the user wrote them, to tell where a key stands.
+    pub written: Vec<Value>,
+    /// Dotted paths that the chart may ignore without a warning.
+    pub expected_ignored: Vec<String>,
 }
 
 /// One `--values` file.
@@ -35,19 +42,10 @@ pub enum Set {
     File(String),
 }
 
-/// One `name=value` or `name={a,b}`, still escaped.
-#[derive(Debug, PartialEq)]
-struct Assignment<'a> {
-    whole: &'a str,
-    name: &'a str,
-    items: Vec<&'a str>,
-    is_list: bool,
-}
-
 impl Values {
     /// Adds the flags to `launch`. Returns the name that each private path stands for.
     pub(super) fn attach(&self, launch: &mut Launch) -> Result<Vec<(String, String)>> {
-        let (mut names, hidden) = (Vec::new(), self.hide_secrets());
+        let (mut names, hidden) = (Vec::new(), self.hide_secrets()?);
         for layer in self.layers.iter().chain(&hidden.layers) {
             let path = launch.private_file(&layer.yaml)?;
             launch.command.arg(format!("--values={path}"));
@@ -57,8 +55,48 @@ impl Values {
             let path = launch.private_file(content.as_bytes())?;
             launch.command.arg(format!("--set-file={name}={path}"));
         }
-        launch.command.args(hidden.flags);
+        launch.command.args(hidden.flags.iter().map(Set::argument));
         Ok(names)
+    }
+
+    /// Adds what helm gets through `attach`, in the same order.
+    pub(super) fn give(&self, given: &mut Vec<Given>, read: ReadFile) -> Result<()> {
+        let hidden = self.hide_secrets()?;
+        for Layer { name, yaml } in self.layers.iter().chain(&hidden.layers) {
+            given.push(Given::File { name: name.clone(), content: yaml.clone() });
+        }
+        for (name, content) in hidden.files {
+            given.push(Given::SetFile { name, content: content.as_bytes().into() });
+        }
+        for flag in hidden.flags {
+            match flag {
+                Set::Plain(text) => given.push(Given::Set(set::Flag::Typed, text)),
+                Set::String(text) => given.push(Given::Set(set::Flag::String, text)),
+                Set::File(text) => given.extend(set_files(&text, read)?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing if `orch.yaml` expects it, or if the key is not the project's own.
+    pub fn warning_for(&self, Ignored { path, nearest }: &Ignored) -> Option<Diagnostic> {
+        let dotted = path.join(".");
+        let (last, above) = path.split_last()?;
+        let find = |tree: &Value| {
+            let (key, value) =
+                above.iter().try_fold(tree, |map, key| map.get(key))?.as_map()?.get_key_value(last.as_str())?;
+            Some(if key.origin.is_known() { &key.origin } else { &value.origin }.clone())
+        };
+        let origin = self.written.iter().rev().find_map(find)?;
+        if self.expected_ignored.iter().any(|expected| expected == "*" || covers(expected, &dotted)) {
+            return None;
+        }
+
+        let warning = Diagnostic::new(format!("the chart neither reads nor declares `{dotted}`")).at(&origin);
+        Some(warning.hint(match nearest {
+            Some(name) => format!("did you mean `{name}`?"),
+            None => "remove it, or list it under `ignoredValues` in a policy of orch.yaml".to_owned(),
+        }))
     }
 
     /// Each set in full: a `--set-file` by what `read` finds at its path, which differs between machines.
@@ -69,7 +107,7 @@ impl Values {
                 spelled.push(format!("{} {}", set.parts().0, set.parts().1));
                 continue;
             };
-            for one in assignments(text) {
+            for one in set::parse(text).unwrap_or_default() {
                 spelled.push(format!("--set-file {} {}", one.name, one.is_list));
                 spelled.extend(one.items.into_iter().map(|path| read(&unescape(path))));
             }
@@ -79,46 +117,61 @@ impl Values {
 
     /// The names whose secret `--set` would make a whole number, each with what the chart gets instead.
     pub fn retyped_numbers(&self) -> Vec<(String, &'static str)> {
-        self.hide_secrets().retyped
+        self.hide_secrets().unwrap_or_default().retyped
     }
 
     /// Moves each secret into a file. Helm applies `--values`, `--set`, `--set-string` and `--set-file` in
     /// that order, so a moved one must not overtake, or be overtaken by, another for the same name.
-    fn hide_secrets(&self) -> Hidden {
-        let mut ordered: Vec<(&str, &str)> = self.sets.iter().map(Set::parts).collect();
-        ordered.sort_by_key(|(flag, _)| ["--set", "--set-string", "--set-file"].iter().position(|known| known == flag));
-        let all: Vec<_> = ordered
-            .iter()
-            .flat_map(|(flag, text)| assignments(text).into_iter().map(move |one| (*flag, one)))
-            .collect();
+    fn hide_secrets(&self) -> Result<Hidden> {
+        let mut ordered: Vec<&Set> = self.sets.iter().collect();
+        ordered.sort_by_key(|set| {
+            ["--set", "--set-string", "--set-file"].iter().position(|known| *known == set.parts().0)
+        });
         let is_secret = |item: &str| {
             !self.open_numbers.iter().any(|open| open == item)
                 && (mask::holds_secret(&unescape(item)) || mask::holds_secret(&item.replace("\\,", ",")))
         };
-        let holds_secret =
-            |(flag, one): &(&str, Assignment)| *flag != "--set-file" && one.items.iter().any(|item| is_secret(item));
+        let holds_secret = |(flag, one): &(&Set, Assignment)| {
+            !matches!(flag, Set::File(_)) && one.items.iter().any(|item| is_secret(item))
+        };
+
+        let mut all = Vec::new();
+        let mut fault = None;
+        for flag in &ordered {
+            match set::parse(flag.parts().1) {
+                Ok(assignments) => all.extend(assignments.into_iter().map(|one| (*flag, one))),
+                Err(error) if flag.parts().1.split(['=', ',']).chain([flag.parts().1]).any(is_secret) => {
+                    return Err(error);
+                }
+                Err(error) => fault = Some(error),
+            }
+        }
         let mut hidden = Hidden::default();
         if !all.iter().any(holds_secret) {
-            hidden.flags = ordered.iter().map(|(flag, text)| format!("{flag}={text}")).collect();
-            return hidden;
+            // Helm judges what cannot be read.
+            hidden.flags = ordered.into_iter().cloned().collect();
+            return Ok(hidden);
         }
+        fault.map_or(Ok(()), Err)?;
+
         for (index, entry @ (flag, one)) in all.iter().enumerate() {
             let overridden = |name: &str| all[index + 1..].iter().any(|(_, later)| covers(later.name, name));
             if overridden(one.name) {
                 continue;
             }
+            let is_typed = matches!(flag, Set::Plain(_));
             let files_before = hidden.files.len();
             if !holds_secret(entry) {
-                hidden.flags.push(format!("{flag}={}", one.whole));
+                hidden.flags.push(flag.with(one.whole.to_owned()));
             } else if one.is_list {
                 let open: Vec<&str> = one.items.iter().map(|item| if is_secret(item) { "-" } else { item }).collect();
-                hidden.flags.push(format!("{flag}={}={{{}}}", one.name, open.join(",")));
+                hidden.flags.push(flag.with(format!("{}={{{}}}", one.name, open.join(","))));
                 let secrets = one.items.iter().enumerate().filter(|(_, item)| is_secret(item));
                 let files = secrets.map(|(place, item)| (format!("{}[{place}]", one.name), unescape(item)));
                 hidden.files.extend(files.filter(|(name, _)| !overridden(name)));
             } else {
                 let value = unescape(&one.items.concat());
-                match number_layer(one.name, &value).filter(|_| *flag == "--set") {
+                match number_layer(one, &value).filter(|_| is_typed) {
                     Some(layer) => {
                         hidden.layers.push(layer);
                         hidden.retyped.push((one.name.to_owned(), "a float"));
@@ -127,10 +180,10 @@ impl Values {
                 }
             }
             let numbers =
-                hidden.files[files_before..].iter().filter(|(_, value)| *flag == "--set" && as_number(value).is_some());
+                hidden.files[files_before..].iter().filter(|(_, value)| is_typed && as_number(value).is_some());
             hidden.retyped.extend(numbers.map(|(name, _)| (name.clone(), "text")));
         }
-        hidden
+        Ok(hidden)
     }
 }
 
@@ -138,11 +191,25 @@ impl Values {
 struct Hidden {
     layers: Vec<Layer>,
     files: Vec<(String, String)>,
-    flags: Vec<String>,
+    flags: Vec<Set>,
     retyped: Vec<(String, &'static str)>,
 }
 
 impl Set {
+    /// The same flag with another argument.
+    fn with(&self, text: String) -> Self {
+        match self {
+            Self::Plain(_) => Self::Plain(text),
+            Self::String(_) => Self::String(text),
+            Self::File(_) => Self::File(text),
+        }
+    }
+
+    fn argument(&self) -> String {
+        let (flag, text) = self.parts();
+        format!("{flag}={text}")
+    }
+
     fn parts(&self) -> (&'static str, &str) {
         match self {
             Self::Plain(text) => ("--set", text),
@@ -159,55 +226,22 @@ fn covers(outer: &str, inner: &str) -> bool {
 
 /// As `--set` types it.
 fn as_number(value: &str) -> Option<i64> {
-    value.parse().ok().filter(|_| !value.starts_with('0'))
+    match set::typed(value) {
+        Typed::Int(number) => Some(number),
+        _ => None,
+    }
 }
 
 /// A values file that keeps a secret number a number. From a million on, a number from a file would print
 /// with an exponent, so those travel as their digits.
-fn number_layer(name: &str, value: &str) -> Option<Layer> {
-    let number = as_number(value).filter(|number| number.unsigned_abs() < 1_000_000 && !name.contains('['))?;
-    let nested: Json = split(name, '.').into_iter().rfold(number.into(), |inner, key| json!({ unescape(key): inner }));
-    Some(Layer { name: format!("--set {name}"), yaml: nested.to_string().into_bytes().into() })
-}
-
-fn assignments(mut rest: &str) -> Vec<Assignment<'_>> {
-    let mut found = Vec::new();
-    while !rest.is_empty() {
-        let (name, value) = cut(rest, '=');
-        let (items, is_list, after) = match value.strip_prefix('{').map(|list| cut(list, '}')) {
-            Some((list, after)) => (split(list, ','), true, after.strip_prefix(',').unwrap_or(after)),
-            None => (vec![cut(value, ',').0], false, cut(value, ',').1),
-        };
-        let whole = &rest[..rest.len() - after.len()];
-        let whole = if after.is_empty() { whole } else { whole.strip_suffix(',').unwrap_or(whole) };
-        found.push(Assignment { whole, name, items, is_list });
-        rest = after;
-    }
-    found
-}
-
-/// The text before and after the first `stop` that no backslash escapes.
-fn cut(text: &str, stop: char) -> (&str, &str) {
-    let mut escaped = false;
-    for (place, letter) in text.char_indices() {
-        if letter == stop && !escaped {
-            return (&text[..place], &text[place + 1..]);
-        }
-        escaped = letter == '\\' && !escaped;
-    }
-    (text, "")
-}
-
-fn split(mut text: &str, stop: char) -> Vec<&str> {
-    let mut parts = Vec::new();
-    loop {
-        let (part, rest) = cut(text, stop);
-        parts.push(part);
-        if part.len() == text.len() {
-            return parts;
-        }
-        text = rest;
-    }
+fn number_layer(assignment: &Assignment, value: &str) -> Option<Layer> {
+    let number = as_number(value).filter(|number| number.unsigned_abs() < 1_000_000)?;
+    let wrap = |inner: Json, step: &Step| match step {
+        Step::Key(key) => Some(json!({ key: inner })),
+        Step::Index(_) => None,
+    };
+    let nested = assignment.path.iter().try_rfold(number.into(), wrap)?;
+    Some(Layer { name: format!("--set {}", assignment.name), yaml: nested.to_string().into_bytes().into() })
 }
 
 #[cfg(test)]
@@ -216,7 +250,7 @@ mod tests {
 
     fn hide(sets: &[Set]) -> Hidden {
         ["snowy,owl-77", "654321"].into_iter().for_each(mask::register);
-        Values { sets: sets.to_vec(), ..Values::default() }.hide_secrets()
+        Values { sets: sets.to_vec(), ..Values::default() }.hide_secrets().unwrap()
     }
 
     fn plain(text: &str) -> Set {
@@ -225,13 +259,13 @@ mod tests {
 
     #[test]
     fn open_values_stay_as_they_were_written() {
-        assert_eq!(hide(&[plain("a=1,b={x,y}")]).flags, ["--set=a=1,b={x,y}"]);
+        assert_eq!(hide(&[plain("a=1,b={x,y}")]).flags, [plain("a=1,b={x,y}")]);
     }
 
     #[test]
     fn a_secret_leaves_the_arguments() {
         let hidden = hide(&[plain(r"a=1,db.password=snowy\,owl-77,list={x,snowy\,owl-77}")]);
-        assert_eq!(hidden.flags, ["--set=a=1", "--set=list={x,-}"]);
+        assert_eq!(hidden.flags, [plain("a=1"), plain("list={x,-}")]);
         let secret = || "snowy,owl-77".to_owned();
         assert_eq!(hidden.files, [("db.password".to_owned(), secret()), ("list[1]".to_owned(), secret())]);
     }
@@ -239,7 +273,7 @@ mod tests {
     #[test]
     fn a_later_set_still_overrides_a_secret() {
         let hidden = hide(&[plain(r"db.password=snowy\,owl-77"), plain("db.password=open")]);
-        assert_eq!((hidden.flags, hidden.files), (vec!["--set=db.password=open".to_owned()], vec![]));
+        assert_eq!((hidden.flags, hidden.files), (vec![plain("db.password=open")], vec![]));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::Input;
 use super::copies::Copies;
 use super::handle::Release;
+use super::own_render::{Charts, RenderedBy};
 use crate::cluster::{Access, Cluster, Clusters, Destination, Identity, locked, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
@@ -31,6 +32,7 @@ pub struct Options {
     pub live_output: bool,
     /// Identifies the saved plan that is being applied. Revisions are marked with it.
     pub saved_plan: Option<String>,
+    pub rendered_by: RenderedBy,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +58,7 @@ pub struct Engine {
     /// By the chart's digest.
     pub(super) chart_reads: Mutex<HashMap<String, Reads>>,
     pub(super) clusters: Clusters,
+    pub(super) charts: Arc<Charts>,
     pub copies: Copies,
     helms: Mutex<HashMap<String, Arc<OnceCell<Result<Helm>>>>>,
     processors: Arc<Semaphore>,
@@ -68,6 +71,7 @@ impl Engine {
         // A helm also waits for the cluster now and then, so two share each processor.
         let slots = 2 * std::thread::available_parallelism().map_or(2, usize::from);
         Self {
+            charts: Charts::new(&surroundings, &cancel),
             clusters: Clusters::new(&surroundings),
             copies: Copies::new(&surroundings),
             surroundings,

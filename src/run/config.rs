@@ -10,6 +10,7 @@ use super::flags::parse_duration;
 use crate::diagnostic::{Diagnostic, Result, Text};
 use crate::graph::{ReleaseId, Selector, matches_any};
 use crate::plan::{Consent, Expected};
+use crate::release::RenderedBy;
 use crate::state::field::{Field, read};
 use crate::state::section::{choice, section};
 use crate::state::{OneOrMany, Release, Spanned, Version, World};
@@ -23,6 +24,7 @@ section! {
         "project" project: Spanned,
         "helmfile" helmfile: Option<Version>,
         "order" order: Option<Order>,
+        "renderer" renderer: Option<Renderer>,
         "policies" policies: Vec<PolicyEntry>,
         "moved" moved: Vec<Move>,
         "rollout" rollout: Rollout,
@@ -35,6 +37,7 @@ section! {
         "allow" allow: OneOrMany<Spanned>,
         "protect" protect: Option<bool>,
         "expect" expect: OneOrMany<Spanned>,
+        "ignoredValues" ignored_values: OneOrMany<Spanned>,
     }
 }
 
@@ -63,6 +66,7 @@ section! {
 }
 
 choice! { Order { "files" Files, "needs" Needs, } }
+choice! { Renderer { "orch" Orch, "helm" Helm, } }
 choice! { OnFailure { "halt" Halt, "rollback" Rollback, } }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,6 +110,7 @@ pub struct Rule {
     pub allow: Vec<Consent>,
     pub protect: bool,
     pub expect: Vec<Expected>,
+    pub ignored_values: Vec<String>,
 }
 
 #[derive(Default)]
@@ -115,6 +120,7 @@ pub struct Config {
     pub project: Option<String>,
     pub helmfile: Option<Version>,
     pub order: Order,
+    pub renderer: RenderedBy,
     pub rollout: Rollout,
     rules: Vec<Rule>,
     moved: Vec<Move>,
@@ -148,6 +154,7 @@ impl Config {
             project: file.project.non_empty().map(str::to_owned),
             helmfile: file.helmfile,
             order: file.order.unwrap_or_default(),
+            renderer: if file.renderer == Some(Renderer::Helm) { RenderedBy::Helm } else { RenderedBy::Orch },
             rules: file.policies.iter().map(rule).collect::<Result<_>>()?,
             moved: file.moved,
             rollout: file.rollout,
@@ -211,6 +218,7 @@ fn rule(entry: &PolicyEntry) -> Result<Rule> {
         allow: entry.allow.0.iter().map(consent).collect::<Result<_>>()?,
         protect: entry.protect == Some(true),
         expect: entry.expect.0.iter().map(expected).collect::<Result<_>>()?,
+        ignored_values: entry.ignored_values.0.iter().map(|path| path.text.clone()).collect(),
     })
 }
 

@@ -19,6 +19,7 @@ pub struct Flags {
     pub oci_plain_http: bool,
     pub repo_retries: Option<u32>,
     pub no_cache: bool,
+    pub renderer: Option<crate::release::RenderedBy>,
     pub live_output: bool,
     pub interactive: bool,
     /// Zero sets no limit.

@@ -81,6 +81,7 @@ impl Services {
             verify,
             no_cache: flags.no_cache,
             live_output: flags.live_output,
+            rendered_by: flags.renderer.unwrap_or(config.renderer),
             saved_plan: saved_plan.as_ref().map(SavedPlan::identity),
         };
         let listener = observer.clone();

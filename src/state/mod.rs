@@ -37,5 +37,5 @@ pub use project::{FileKey, Project, Slot, Stale};
 pub use release_values::{ChartFile, Layer, ReleaseValues, ValueFlags, ValuesReader};
 pub use rules::{Rules, VERSION_VARIABLE, Version, is_true};
 pub use schema::*;
-pub use set_entries::{Assignment, SetFlag, unescape};
+pub use set_entries::{Assignment, SetFlag};
 pub use world::{Evaluator, Level, Sighting, World};

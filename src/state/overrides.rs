@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
+use crate::chart::set::{self, Typed};
 use crate::diagnostic::{Diagnostic, Origin, Result, limits};
 use crate::value::merge::{Rule, merge};
 use crate::value::{Kind, Value};
@@ -84,12 +85,11 @@ fn typed_pairs(flag: &str) -> Vec<String> {
 
 /// The type that `--set` gives to text, in helmfile and in Helm alike.
 pub fn typed_value(text: &str) -> Value {
-    match (text.to_ascii_lowercase().as_str(), text.parse::<i64>()) {
-        ("true", _) => true.into(),
-        ("false", _) => false.into(),
-        ("null", _) => Value::default(),
-        (_, Ok(number)) if text == "0" || !text.starts_with('0') => number.into(),
-        _ => text.into(),
+    match set::typed(text) {
+        Typed::Null => Value::default(),
+        Typed::Bool(flag) => flag.into(),
+        Typed::Int(number) => number.into(),
+        Typed::Text => text.into(),
     }
 }
 

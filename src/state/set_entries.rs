@@ -8,6 +8,7 @@ use super::overrides::{assign, typed_value};
 use super::place::{IfMissing, clean};
 use super::schema::{ReleaseSpec, SetEntry};
 use super::world::Evaluator;
+use crate::chart::set::{self, unescape};
 use crate::diagnostic::{Diagnostic, Origin, Result, mask};
 use crate::value::{Kind, Value};
 
@@ -150,13 +151,6 @@ fn loses_backslash(text: &str) -> bool {
     text.replace("\\\\", "").split('\\').skip(1).any(|after| after.starts_with(char::is_alphanumeric))
 }
 
-/// What Helm reads a part of a `--set` argument as.
-pub fn unescape(text: &str) -> String {
-    let mut letters = text.chars();
-    std::iter::from_fn(|| letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) }))
-        .collect()
-}
-
 impl Assignment {
     /// Its whole numbers that are written out in a file which is not encrypted.
     pub fn open_numbers(&self) -> Vec<String> {
@@ -172,20 +166,11 @@ impl Assignment {
     }
 
     pub fn from_command_line(argument: &str) -> Self {
-        const ESCAPED_COMMA: &str = "\0";
-        let (mut tree, origin) = (Value::empty_map(), Origin::named("--set"));
-        let mut rest = &*argument.replace("\\,", ESCAPED_COMMA);
-        while let Some((name, after)) = rest.split_once('=') {
-            let scalar = |text: &str| typed_value(&text.replace(ESCAPED_COMMA, ",")).at(&origin);
-            let value;
-            (value, rest) = match after.strip_prefix('{').and_then(|list| list.split_once('}')) {
-                Some((list, after)) => {
-                    (list.split(',').map(scalar).collect::<Vec<_>>().into(), after.trim_start_matches(','))
-                }
-                None => {
-                    after.split_once(',').map_or_else(|| (scalar(after), ""), |(text, after)| (scalar(text), after))
-                }
-            };
+        let origin = Origin::named("--set");
+        let scalar = |text: &&str| typed_value(&unescape(text)).at(&origin);
+        let mut tree = Value::empty_map();
+        for set::Assignment { name, items, is_list, .. } in set::parse(argument).unwrap_or_default() {
+            let value = if is_list { items.iter().map(scalar).collect::<Vec<_>>().into() } else { scalar(&items[0]) };
             let _ = assign(&mut tree, name, value.at(&origin));
         }
         Self { flag: SetFlag::Typed, argument: argument.to_owned(), tree, from_variable: false }

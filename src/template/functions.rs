@@ -62,10 +62,10 @@ pub(super) struct Context<'a> {
 
 impl Runtime for Context<'_> {
     fn forgives_missing_keys(&self) -> bool {
-        matches!(self.syntax, Syntax::LaxGo | Syntax::FirstPass)
+        self.syntax == Syntax::LaxGo
     }
 
-    fn refuses_fields_of_missing_keys(&self) -> bool {
+    fn gives_zero_for_missing_keys(&self) -> bool {
         self.syntax == Syntax::FirstPass
     }
 
@@ -86,7 +86,7 @@ impl Runtime for Context<'_> {
 
 pub(super) struct Call<'a> {
     pub name: &'static str,
-    args: &'a Args,
+    pub(super) args: &'a Args,
     pub site: &'a Site<'a>,
     pub context: &'a Context<'a>,
 }

@@ -1,9 +1,10 @@
 //! Go templates with Sprig's and helmfile's functions, and Jinja templates with the same functions.
 
 mod functions;
-mod go;
+pub mod go;
 mod helmfile;
 mod jinja;
+pub mod sealed;
 mod sprig;
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,7 @@
 mod support;
 
 mod cases;
+mod charts;
 mod commands;
 mod compare;
 mod examples;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::build::without_secrets;
+use super::explain_object;
 use crate::cli::{Invocation, Status};
 use crate::diagnostic::{Diagnostic, Origin, Result, Text, mask};
 use crate::graph::Node;
@@ -21,7 +22,8 @@ use crate::yaml::{self, Dialect};
 pub const EXAMPLES: &str = "\
 Examples:
   orch -e prod explain api                  Every value that the project gives the release
-  orch -e prod explain web/api image.tag    One value, or all beneath a key";
+  orch -e prod explain web/api image.tag    One value, or all beneath a key
+  orch explain api --object Service/api     An object, with the template line behind each line";
 
 /// Longer values would push the places of all others off the screen.
 const WIDEST: usize = 70;
@@ -32,6 +34,9 @@ pub struct Explain {
     release: String,
     /// A path such as image.tag or env[0].name
     key: Option<String>,
+    /// Show this object of the release, with the template line behind each of its lines
+    #[arg(long, value_name = "KIND/NAME", conflicts_with = "key")]
+    object: Option<String>,
     #[command(flatten)]
     values: ValueFlags,
 }
@@ -44,7 +49,10 @@ impl Explain {
         let print = async |workspace: &Workspace, slots: &[usize]| {
             for node in slots.iter().flat_map(|slot| workspace.listed(*slot)).filter(is_meant) {
                 let (node, key) = (node.clone(), key.clone());
-                let text = services.compute(move |services| explain(services, &node, &key)).await?;
+                let text = match &self.object {
+                    Some(object) => explain_object::explain(&services, &node, object).await?,
+                    None => services.compute(move |services| explain(services, &node, &key)).await?,
+                };
                 invocation
                     .console
                     .result(&format!("{}{text}", if std::mem::replace(&mut found, true) { "\n" } else { "" }));

@@ -11,6 +11,7 @@ mod deps;
 mod destroy;
 mod diff;
 mod explain;
+mod explain_object;
 mod fetch;
 mod helm_each;
 mod init;
@@ -77,7 +78,7 @@ pub enum Command {
     Lint(helm_each::Lint),
     /// Run each release's `unitTests` with the helm-unittest plugin
     Unittest(helm_each::Unittest),
-    /// Compare releases and values with those of the installed helmfile, with no cluster
+    /// Compare releases and values with the installed helmfile, and renders with helm, with no cluster
     Parity(parity::Parity),
     /// Update the lock file, and the dependencies of local charts
     Deps(deps::Deps),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use futures::StreamExt;
 use serde_json::{Value as Json, json};
 
 use super::list::{self, Row};
@@ -15,8 +16,8 @@ use crate::graph::Node;
 use crate::process::Launch;
 use crate::run::Services;
 use crate::run::flags::Flags;
-use crate::run::project::capture;
-use crate::run::visit::HookLevel;
+use crate::run::project::capture::{self, Reach};
+use crate::run::visit::{HookLevel, at_once};
 use crate::state::field::Field;
 use crate::state::{ReleaseSpec, Version};
 use crate::yaml::{self, Dialect};
@@ -68,13 +69,21 @@ impl Parity {
                 Err(error) => services.warn(error.context("`set` entries are not compared")),
             }
         }
-        differences.iter().for_each(|difference| invocation.console.result(&format!("{difference}\n")));
+        let renders = compare_renders(&services, &releases).await;
+        differences
+            .iter()
+            .chain(&renders.differences)
+            .for_each(|difference| invocation.console.result(&format!("{difference}\n")));
         let (count, compared) = (
             differences.len(),
             format!("Releases listed: {}. Compared by their values: {}.", rows.len(), releases.len()),
         );
         invocation.console.result(&format!("{compared} Differences from helmfile: {count}.\n"));
-        Ok(if count == 0 { Status::Done } else { Status::Failed })
+        let Renders { compared, differences } = renders;
+        let summary =
+            format!("Rendered both in process and by helm: {compared}. Differences: {}.\n", differences.len());
+        invocation.console.result(&summary);
+        Ok(if count == 0 && differences.is_empty() { Status::Done } else { Status::Failed })
     }
 
     async fn helmfile(&self, invocation: &Invocation, arguments: &[&str]) -> Result<String> {
@@ -110,6 +119,36 @@ async fn evaluate(services: &Arc<Services>, template: &str) -> Result<Vec<Ours>>
     let mut releases: Vec<Ours> = Vec::new();
     write_values::VISIT.releases(services, one, |_, ours| ours.map(|ours| releases.push(ours))).await?;
     Ok(releases)
+}
+
+#[derive(Default)]
+struct Renders {
+    compared: usize,
+    differences: Vec<String>,
+}
+
+/// A release that helm alone renders has nothing to differ in.
+async fn compare_renders(services: &Arc<Services>, releases: &[Ours]) -> Renders {
+    let compare = async |ours: &Ours| {
+        let node = ours.node.clone();
+        let prepared =
+            services.compute(move |services| capture::prepare(services, &node, Reach::Offline, None)).await?;
+        services.engine.compare_renderers(&prepared.input).await
+    };
+    let outcomes: Vec<_> = futures::stream::iter(releases).map(compare).buffered(at_once(services)).collect().await;
+
+    let mut renders = Renders::default();
+    for (Ours { node, .. }, outcome) in releases.iter().zip(outcomes) {
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(differences)) => {
+                renders.compared += 1;
+                renders.differences.extend(differences.iter().map(|difference| format!("{}: {difference}", node.id)));
+            }
+            Err(error) => services.warn(error.context(format_args!("the renders of {} are not compared", node.id))),
+        }
+    }
+    renders
 }
 
 fn parse_documents(text: String) -> Result<Vec<Json>> {

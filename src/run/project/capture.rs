@@ -93,8 +93,7 @@ impl Captured {
             name: chart.name.clone(),
             version: chart.version.clone(),
             digest: chart.digest.clone(),
-            // Only a plan looks into the chart.
-            files: if reach == Reach::Cluster { chart.files()? } else { Arc::default() },
+            files: chart.files()?,
             editable: (is_editable && reach == Reach::Cluster).then(|| chart.clone()),
         });
         self.chart = Some(chart);
@@ -147,6 +146,8 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Cap
         prepared.use_chart(services, chart, reach)?;
     }
     prepared.input.values = helm_values(&values);
+    let rules = services.config.rules_for(&node.release);
+    prepared.input.values.expected_ignored = rules.flat_map(|rule| rule.ignored_values.clone()).collect();
     for (name, kind) in prepared.input.values.retyped_numbers() {
         let message = format!(
             "the secret number for `{name}` reaches the chart as {kind}, since helm's arguments hold no secrets"
@@ -248,10 +249,13 @@ fn helm_values(values: &ReleaseValues) -> helm::Values {
         SetFlag::String => Set::String(argument.clone()),
         SetFlag::File => Set::File(argument.clone()),
     };
+    let documents = values.layers.iter().flat_map(|layer| layer.documents.iter());
     helm::Values {
         layers: values.layers.iter().map(layer).collect(),
         sets: values.assignments.iter().map(set).collect(),
         open_numbers: values.assignments.iter().flat_map(Assignment::open_numbers).collect(),
+        written: documents.chain(values.assignments.iter().map(|assignment| &assignment.tree)).cloned().collect(),
+        expected_ignored: Vec::new(),
     }
 }
 

@@ -18,7 +18,8 @@ pub struct Signature(pub &'static str);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Passing {
     Constant,
-    Field,
+    /// Straight from a map or a list, where even nil has a type.
+    Element,
     Computed,
 }
 
@@ -53,9 +54,9 @@ impl Signature {
                 Ok(Data::int(*number as i64))
             }
             (b'f', Data::Int(number, _)) if constant => Ok(Data::Float(*number as f64)),
-            (b'm', Data::Map(map)) if !map.holds_strings() => Ok(data),
+            (b'm', _) if data.as_dict().is_some() => Ok(data),
             (b'l', Data::List(list)) if list.type_name() == List::ANY => Ok(data),
-            (b'm' | b'l', Data::Nil) if passing != Passing::Field => Ok(data),
+            (b'm' | b'l', Data::Nil) if passing != Passing::Element => Ok(data),
             (b't', _) if data.downcast::<Time>().is_some() => Ok(data),
             _ => Err(wrong_type(index, letter, &data)),
         }
@@ -121,7 +122,7 @@ impl Args {
 
     /// A map argument, which is empty if nil was passed.
     pub fn map(&self, index: usize) -> Rc<Dict> {
-        self.0.get(index).and_then(Data::as_dict).cloned().unwrap_or_else(|| Rc::new(Dict::new()))
+        self.0.get(index).and_then(Data::as_dict).map_or_else(|| Rc::new(Dict::new()), |map| map.underlying().clone())
     }
 
     /// A list argument, which is empty if nil was passed.

@@ -69,7 +69,9 @@ impl Meter {
         }
         if HELD.get().saturating_sub(self.held) > MEMORY {
             let message = format!("this template holds more data than the limit of {} MiB", MEMORY >> 20);
-            return Err(Diagnostic::new(message).hint("look for a loop that grows a list, a map or a string"));
+            return Err(Diagnostic::new(message)
+                .hint("look for a loop that grows a list, a map or a string")
+                .over_limit());
         }
         Ok(())
     }
@@ -78,6 +80,7 @@ impl Meter {
 pub fn too_much_work() -> Diagnostic {
     Diagnostic::new(format!("this template runs longer than the limit of {} million steps", STEPS / 1_000_000))
         .hint("look for a loop or a recursion that does not end")
+        .over_limit()
 }
 
 /// Refuses text of this size before it is built.
@@ -86,7 +89,8 @@ pub fn check_output(bytes: usize) -> Result<()> {
         return Ok(());
     }
     Err(Diagnostic::new(format!("this produces more text than the limit of {} MiB", limits::TEMPLATE_OUTPUT >> 20))
-        .hint("check the counts and loops that lead here"))
+        .hint("check the counts and loops that lead here")
+        .over_limit())
 }
 
 /// Refuses a list of this length before it is built.
@@ -96,5 +100,6 @@ pub fn check_items(count: usize) -> Result<()> {
         return Ok(());
     }
     Err(Diagnostic::new(format!("this produces more items than the limit of {ITEMS}"))
-        .hint("check the counts and loops that lead here"))
+        .hint("check the counts and loops that lead here")
+        .over_limit())
 }

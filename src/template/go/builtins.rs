@@ -70,9 +70,7 @@ fn index(item: &Data, key: &Data) -> Result<Data> {
     match (item, key) {
         (Data::List(list), _) => Ok(list.items()[position(key, list.len())?].clone()),
         (Data::Str(bytes), _) => Ok(Data::Int(bytes[position(key, bytes.len())?].into(), IntType::Byte)),
-        (Data::Map(map), Data::Str(key)) => {
-            Ok(map.get(key).unwrap_or_else(|| if map.holds_strings() { "".into() } else { Data::Nil }))
-        }
+        (Data::Map(map), Data::Str(key)) => Ok(map.get(key).unwrap_or_else(|| map.zero())),
         (Data::Map(_), _) => Err(Diagnostic::new(format!("a key must be a string, but is {}", key.type_name()))),
         (Data::Nil, _) => Err(Diagnostic::new("cannot look into a value that is null or missing")
             .hint("`dig` and `get` take a default for a missing path")),

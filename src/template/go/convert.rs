@@ -1,7 +1,5 @@
 //! Conversions between template data and values, and the check that makes walking data safe.
 
-use std::rc::Rc;
-
 use super::time::Time;
 use super::{Bytes, Data, Dict, IntType, List, budget};
 use crate::diagnostic::{Diagnostic, Result, limits};
@@ -72,36 +70,26 @@ impl Data {
 
     /// A copy that shares no map with the original.
     pub fn deep_copy(&self) -> Result<Self> {
-        if !self.is_untouched() {
-            self.check_bounded()?;
-        }
-        Ok(self.bounded_copy())
+        self.bounded_copy(&mut Size::default(), 0)
     }
 
-    fn is_untouched(&self) -> bool {
-        matches!(self, Self::Map(map) if map.untouched().is_some())
-    }
-
-    fn bounded_copy(&self) -> Self {
-        match self {
-            Self::List(list) if !list.is_empty() => match list.untouched() {
-                Some(base) => List::wrapping(base).into(),
-                None => List::new(list.type_name(), list.items().iter().map(Self::bounded_copy).collect()).into(),
-            },
-            Self::Map(map) => match map.untouched() {
-                Some(base) => Dict::wrapping(&base).into(),
-                None => {
-                    let copy = if map.holds_strings() { Dict::of_strings() } else { Dict::new() };
-                    map.entries().into_iter().for_each(|(key, item)| copy.insert(key, item.bounded_copy()));
-                    Self::Map(Rc::new(copy))
+    fn bounded_copy(&self, size: &mut Size, depth: usize) -> Result<Self> {
+        size.add_node(0, depth)?;
+        let mut copy = |item: &Self| item.bounded_copy(size, depth + 1);
+        Ok(match self {
+            Self::List(list) if list.as_named().is_none() && list.as_bytes().is_none() && !list.is_empty() => {
+                match list.untouched() {
+                    Some(base) => List::wrapping(base).into(),
+                    None => List::new(list.type_name(), list.items().iter().map(copy).collect::<Result<_>>()?).into(),
                 }
-            },
-            Self::Struct(value) => Self::object(
-                value.type_name,
-                value.fields.iter().map(|(name, item)| (*name, item.bounded_copy())).collect(),
-            ),
+            }
+            Self::Map(map) => map.copied(copy)?.into(),
+            Self::Struct(value) => {
+                let fields = value.fields.iter().map(|(name, item)| Ok((*name, copy(item)?)));
+                Self::object(value.type_name, fields.collect::<Result<_>>()?)
+            }
             _ => self.clone(),
-        }
+        })
     }
 
     /// Refuses a map that holds itself, and data that is huge once its shared parts are written out.
@@ -124,7 +112,8 @@ impl Size {
     fn add_node(&mut self, bytes: usize, depth: usize) -> Result<()> {
         if depth > limits::NESTING {
             let message = format!("this value is nested deeper than the limit of {} levels", limits::NESTING);
-            return Err(Diagnostic::new(message).hint("a map may have been put into itself; use `deepCopy` first"));
+            let hint = "a map may have been put into itself; use `deepCopy` first";
+            return Err(Diagnostic::new(message).hint(hint).over_limit());
         }
         self.nodes += 1;
         self.bytes += bytes + 2 * depth;
@@ -134,6 +123,7 @@ impl Size {
     fn add_data(&mut self, data: &Data, depth: usize) -> Result<()> {
         self.add_node(data.as_bytes().map_or(0, |bytes| bytes.len()), depth)?;
         match data {
+            Data::List(list) if list.as_bytes().is_some() => self.add_node(list.len(), depth),
             Data::List(list) => match list.untouched() {
                 Some(base) => base.iter().try_for_each(|item| self.add_value(item, depth + 1)),
                 None => list.items().iter().try_for_each(|item| self.add_data(item, depth + 1)),

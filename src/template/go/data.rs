@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::budget::{self, Charge};
-use super::{Args, Dict, List, Signature};
+use super::{Args, Dict, Elements, List, Signature};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::value::Value;
 
@@ -52,6 +52,20 @@ pub trait Object: Any {
     fn encoded(&self) -> Value;
     fn methods(&self) -> &'static [(&'static str, Signature)];
     fn call(&self, method: &str, args: &Args) -> Result<Data>;
+
+    fn field(&self, _name: &str) -> Option<Data> {
+        None
+    }
+
+    /// The struct that is printed in its place, if it has no `String` method.
+    fn plain(&self) -> Result<Option<Data>> {
+        Ok(None)
+    }
+
+    /// The struct that JSON holds in its place, if that is no text.
+    fn json(&self) -> Result<Option<Data>> {
+        Ok(None)
+    }
 }
 
 /// A Go string, which need not be UTF-8.
@@ -114,7 +128,7 @@ impl Data {
     /// The map, if this is a `map[string]interface {}`.
     pub fn as_dict(&self) -> Option<&Rc<Dict>> {
         match self {
-            Self::Map(map) if !map.holds_strings() => Some(map),
+            Self::Map(map) if map.map_type().elements == Elements::Any => Some(map),
             _ => None,
         }
     }
@@ -137,6 +151,8 @@ impl Data {
     pub(super) fn methods(&self) -> &'static [(&'static str, Signature)] {
         match self {
             Self::Object(object) => object.methods(),
+            Self::Map(map) => map.map_type().methods,
+            Self::List(list) => list.as_named().map_or(&[], |named| named.methods()),
             Self::Int(_, int_type) => super::time::integer_methods(*int_type),
             _ => &[],
         }
@@ -145,6 +161,8 @@ impl Data {
     pub(super) fn call_method(&self, name: &str, args: &Args) -> Result<Data> {
         match self {
             Self::Object(object) => object.call(name, args),
+            Self::Map(map) => (map.map_type().call)(map, name, args),
+            Self::List(list) => list.as_named().map_or(Ok(Self::Nil), |named| named.call(name, args)),
             Self::Int(number, int_type) => Ok(super::time::call_integer_method(*number, *int_type, name)),
             _ => Ok(Self::Nil),
         }
@@ -173,8 +191,7 @@ impl Data {
             Self::Int(_, IntType::Month) => "time.Month",
             Self::Int(_, IntType::Weekday) => "time.Weekday",
             Self::List(list) => list.type_name(),
-            Self::Map(map) if map.holds_strings() => "map[string]string",
-            Self::Map(_) => Dict::TYPE,
+            Self::Map(map) => map.map_type().name,
             Self::Struct(value) => value.type_name,
             Self::Object(object) => object.type_name(),
             _ => self.kind(),
@@ -209,6 +226,9 @@ impl Data {
             (Self::Float(a), Self::Float(b)) => a == b,
             (Self::Str(a), Self::Str(b)) => a == b,
             _ if self.type_name() != other.type_name() => false,
+            (Self::List(a), Self::List(b)) if a.as_bytes().is_some() && b.as_bytes().is_some() => {
+                a.as_bytes() == b.as_bytes()
+            }
             (Self::List(a), Self::List(b)) => {
                 a.is_nil() == b.is_nil()
                     && a.len() == b.len()

@@ -33,6 +33,14 @@ pub fn display(data: &Data) -> Result<Bytes> {
     }
 }
 
+/// What Sprig makes of a value where it needs a string.
+pub fn stringify(data: &Data) -> Result<Bytes> {
+    match data {
+        Data::List(list) => list.as_bytes().map_or_else(|| display(data), |bytes| Ok(Bytes::shared(bytes.clone()))),
+        _ => display(data),
+    }
+}
+
 pub fn sprint(values: &[Data]) -> Result<Vec<u8>> {
     print_spaced(values, |a, b| a.as_bytes().is_none() && b.as_bytes().is_none())
 }
@@ -261,7 +269,17 @@ impl Printer {
             Data::Uint(number) => (spec.integer((*number).into()).map(Vec::from), spaces),
             Data::Float(number) => (spec.float(*number).map(Vec::from), spaces),
             Data::Str(bytes) => (spec.string(bytes), spec),
-            Data::Object(object) => (spec.string(object.display().as_bytes()), spec),
+            Data::Object(object) => match object.plain()? {
+                Some(plain) if object.type_name().starts_with('*') => {
+                    self.text("&");
+                    return self.value(&plain, spec);
+                }
+                Some(plain) => return self.value(&plain, spec),
+                None => (spec.string(object.display().as_bytes()), spec),
+            },
+            Data::List(list) if list.as_bytes().is_some() && "sqxX".contains(spec.verb) => {
+                (list.as_bytes().and_then(|bytes| spec.string(bytes)), spec)
+            }
             Data::List(list) if list.is_nil() && spec.go_syntax => {
                 (Some(format!("{}(nil)", list.type_name()).into()), spec)
             }

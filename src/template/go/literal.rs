@@ -97,7 +97,7 @@ pub(super) fn unescape_char(mut inside: &str) -> Option<i64> {
     inside.is_empty().then_some(code.into())
 }
 
-pub(super) fn is_printable(c: char) -> bool {
+pub fn is_printable(c: char) -> bool {
     static PRINTABLE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"[\pL\pM\pN\pP\pS]").ok());
     match c {
         ' '..='~' => true,

@@ -7,18 +7,18 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::encoding::decode_base64;
-use super::keys::{self, SigningKey, problem};
+use super::keys::{self, Keys, SigningKey, problem};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::template::functions::{Call, Function, fail, ok};
 use crate::template::go::Data;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("genPrivateKey", "s", |a| ok(keys::generate(&a.text(0))?)),
-    ("genCA", "si", |a| issue(authority(a)?, new_key()?, None)),
+    ("genPrivateKey", "s", private_key),
+    ("genCA", "si", |a| issue(authority(a)?, new_key(a)?, None)),
     ("genCAWithKey", "sis", |a| issue(authority(a)?, SigningKey::parse(a.bytes(2))?, None)),
-    ("genSelfSignedCert", "slli", |a| issue(leaf(a)?, new_key()?, None)),
+    ("genSelfSignedCert", "slli", |a| issue(leaf(a)?, new_key(a)?, None)),
     ("genSelfSignedCertWithKey", "sllis", |a| issue(leaf(a)?, SigningKey::parse(a.bytes(4))?, None)),
-    ("genSignedCert", "sllia", |a| issue(leaf(a)?, new_key()?, Some(a.get(4)))),
+    ("genSignedCert", "sllia", |a| issue(leaf(a)?, new_key(a)?, Some(a.get(4)))),
     ("genSignedCertWithKey", "sllias", |a| issue(leaf(a)?, SigningKey::parse(a.bytes(5))?, Some(a.get(4)))),
     ("buildCustomCert", "ss", custom),
 ];
@@ -27,8 +27,18 @@ fn certificate(certificate: impl Into<Data>, key: impl Into<Data>) -> Data {
     Data::object("sprig.certificate", vec![("Cert", certificate.into()), ("Key", key.into())])
 }
 
-fn new_key() -> Result<SigningKey> {
-    SigningKey::parse(keys::generate_rsa(2048)?.as_bytes())
+fn new_key(call: &Call) -> Result<SigningKey> {
+    let key = match call.context.engine.caches.keys {
+        Keys::Usual => keys::generate_rsa(2048)?,
+        Keys::Quick => keys::generate("ecdsa")?,
+    };
+    SigningKey::parse(key.as_bytes())
+}
+
+fn private_key(call: &Call) -> Result<Data> {
+    let kind = call.text(0);
+    let is_slow = matches!(&*kind, "" | "rsa" | "dsa");
+    ok(keys::generate(if is_slow && call.context.engine.caches.keys == Keys::Quick { "ecdsa" } else { &kind })?)
 }
 
 fn common(name: &str, days: i64) -> Result<CertificateParams> {

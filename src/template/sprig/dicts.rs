@@ -26,7 +26,7 @@ fn maps<'a>(call: &'a Call, first: usize) -> impl Iterator<Item = &'a Dict> {
 }
 
 fn dict(call: &Call) -> Result<Data> {
-    let entry = |pair: &[Data]| Ok((fmt::display(&pair[0])?, pair.get(1).cloned().unwrap_or_else(|| "".into())));
+    let entry = |pair: &[Data]| Ok((fmt::stringify(&pair[0])?, pair.get(1).cloned().unwrap_or_else(|| "".into())));
     ok(call.rest(0).chunks(2).map(entry).collect::<Result<Dict>>()?)
 }
 
@@ -34,8 +34,9 @@ fn set(call: &Call) -> Result<Data> {
     if call.get(0).is_nil() {
         return Err(Diagnostic::new("cannot set a key in null").hint("add `| default dict`"));
     }
-    call.map(0).insert(call.bytes(1).into(), call.get(2));
-    Ok(call.get(0))
+    let map = call.map(0);
+    map.insert(call.bytes(1).into(), call.get(2));
+    Ok(Data::Map(map))
 }
 
 fn unset(call: &Call) -> Result<Data> {
@@ -66,7 +67,7 @@ fn dig(call: &Call) -> Result<Data> {
         let Some(key) = key.as_bytes() else {
             return fail(format!("a key must be a string, but is {}", key.type_name()));
         };
-        let Some(map) = data.as_dict() else {
+        let Some(map) = data.as_dict().filter(|_| data.type_name() == Dict::TYPE) else {
             let what = if data.is_nil() { "null" } else { data.type_name() };
             return fail(format!("cannot read the key `{}` from {what}", key.text()));
         };
@@ -85,9 +86,13 @@ fn merge_all(call: &Call, overwrites: bool) -> Result<Data> {
 /// Without `overwrites` a value gives way only if it is empty. Maps are taken over, not copied.
 fn merge(call: &Call, target: &Dict, source: &Dict, overwrites: bool, depth: usize) -> Result<()> {
     if depth > limits::NESTING {
-        return fail(format!("these maps are nested deeper than the limit of {} levels", limits::NESTING));
+        return fail(format!("these maps are nested deeper than the limit of {} levels", limits::NESTING))
+            .map_err(Diagnostic::over_limit);
     }
     call.site.executor.tick()?;
+    if std::ptr::eq(target, source) {
+        return Ok(());
+    }
     for (key, new) in source.entries() {
         let old = target.get(&key).unwrap_or_default();
         match (&old, &new) {

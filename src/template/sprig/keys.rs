@@ -16,6 +16,15 @@ use crate::template::go::budget;
 const P256: &[u64] = &[1, 2, 840, 10045, 3, 1, 7];
 const EC_PUBLIC_KEY: &[u64] = &[1, 2, 840, 10045, 2, 1];
 
+/// Which keys are generated.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Keys {
+    #[default]
+    Usual,
+    /// ECDSA in place of RSA and DSA, which take a thousand times as long. For output that is only compared.
+    Quick,
+}
+
 pub(super) fn problem(error: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(format!("invalid key or certificate: {error}"))
 }
@@ -45,6 +54,7 @@ pub(super) fn generate_rsa(bits: usize) -> Result<String> {
 }
 
 fn generate_ecdsa() -> Result<String> {
+    budget::spend(SLOW_STEPS / 20);
     let key = p256::SecretKey::generate_from_rng(&mut rand::rng());
     let public = key.public_key().to_sec1_bytes();
     let der = yasna::construct_der(|writer| {

@@ -18,6 +18,7 @@ mod semver;
 mod strings;
 mod urls;
 
+pub use keys::Keys;
 pub(super) use paths::clean_path;
 
 use super::functions::Function;
@@ -46,4 +47,5 @@ pub(super) const GROUPS: &[&[Function]] = &[
 pub(super) struct Caches {
     master_keys: crypto::MasterKeys,
     patterns: regexes::Patterns,
+    pub keys: Keys,
 }

@@ -23,15 +23,15 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("nospace", "s", nospace),
     ("wrap", "is", |a| ok(wrap(a.bytes(1), a.int(0), b"\n", false)?)),
     ("wrapWith", "iss", |a| ok(wrap(a.bytes(2), a.int(0), a.bytes(1), true)?)),
-    ("quote", "a*", |a| ok(join_printed(a.rest(0), b" ", |text| quote(text).into())?)),
-    ("squote", "a*", |a| ok(join_printed(a.rest(0), b" ", |text| [b"'", text, b"'"].concat())?)),
-    ("cat", "a*", |a| ok(join_printed(a.rest(0), b" ", <[u8]>::to_vec)?)),
-    ("join", "sa", |a| ok(join_printed(&as_items(a.get(1)), a.bytes(0), <[u8]>::to_vec)?)),
+    ("quote", "a*", |a| ok(join_printed(a.rest(0), b" ", |item| Ok(quote(&fmt::stringify(item)?).into()))?)),
+    ("squote", "a*", |a| ok(join_printed(a.rest(0), b" ", |item| Ok([b"'", &*fmt::display(item)?, b"'"].concat()))?)),
+    ("cat", "a*", |a| ok(join_printed(a.rest(0), b" ", |item| Ok(fmt::display(item)?.to_vec()))?)),
+    ("join", "sa", |a| ok(join_printed(&as_items(a.get(1)), a.bytes(0), |item| Ok(fmt::stringify(item)?.to_vec()))?)),
     ("indent", "is", |a| ok(&indent_all(a.int(0), a.bytes(1))?[1..])),
     ("nindent", "is", |a| ok(indent_all(a.int(0), a.bytes(1))?)),
     ("replace", "sss", |a| ok(replace(a.bytes(2), a.bytes(0), a.bytes(1))?)),
     ("plural", "ssi", |a| ok(a.get(usize::from(a.int(2) != 1)))),
-    ("toString", "a", |a| ok(fmt::display(&a.get(0))?)),
+    ("toString", "a", |a| ok(fmt::stringify(&a.get(0))?)),
     ("toStrings", "a", |a| ok(string_list(printed_items(a.get(0))?))),
     ("sortAlpha", "a", sort_alpha),
     ("splitList", "ss", |a| ok(string_list(split(a.bytes(1), a.bytes(0), -1)?))),
@@ -109,13 +109,13 @@ fn wrap(mut rest: &[u8], width: i64, line_break: &[u8], cuts_words: bool) -> Res
     Ok(out)
 }
 
-/// Prints, dresses and joins all that is not nil.
-fn join_printed(items: &[Data], separator: &[u8], dress: fn(&[u8]) -> Vec<u8>) -> Result<Vec<u8>> {
+/// Prints and joins all that is not nil.
+fn join_printed(items: &[Data], separator: &[u8], print: fn(&Data) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     budget::spend(items.len());
     for (index, item) in items.iter().filter(|item| !item.is_nil()).enumerate() {
         out.extend(if index > 0 { separator } else { b"" });
-        out.extend(dress(&fmt::display(item)?));
+        out.extend(print(item)?);
         budget::check_output(out.len())?;
     }
     Ok(out)
@@ -130,7 +130,7 @@ fn as_items(data: Data) -> Vec<Data> {
 
 fn printed_items(data: Data) -> Result<Vec<Bytes>> {
     data.check_bounded()?;
-    as_items(data).iter().filter(|item| !item.is_nil()).map(fmt::display).collect()
+    as_items(data).iter().filter(|item| !item.is_nil()).map(fmt::stringify).collect()
 }
 
 pub(super) fn string_list(items: impl IntoIterator<Item = impl Into<Data>>) -> List {

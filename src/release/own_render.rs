@@ -1,0 +1,232 @@
+//! Renders charts in process, and hands to helm what that cannot do.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::{ChartFiles, Engine, Event, Input};
+use crate::chart::{self, BuildQuery, Chart, Dialect, HelmBuild, Keys, NoCluster, Rendered, Sprig};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::Memo;
+use crate::helm::{Call, Helm, Printed, Rendering, Verb};
+use crate::process::{Cancel, Surroundings};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum RenderedBy {
+    /// In process, and with helm where that cannot be done
+    #[default]
+    Orch,
+    /// Always with helm
+    Helm,
+}
+
+/// The charts of a run, each parsed once.
+pub struct Charts {
+    /// By digest.
+    loaded: Memo<(String, Dialect), Arc<Chart>>,
+    /// By what `helm version --short` printed.
+    builds: Memo<String, HelmBuild>,
+    with_usual_keys: Sprig,
+    with_quick_keys: Sprig,
+    surroundings: Surroundings,
+    cancel: Cancel,
+}
+
+/// One render, with all that it needs.
+#[derive(Clone)]
+pub(super) struct Order {
+    pub chart: ChartFiles,
+    pub dialect: Dialect,
+    pub release: chart::Release,
+    pub rendering: Rendering,
+    pub cluster: Arc<dyn chart::Cluster + Send + Sync>,
+    pub keys: Keys,
+}
+
+impl Charts {
+    pub fn new(surroundings: &Surroundings, cancel: &Cancel) -> Arc<Self> {
+        let sprig = |keys| Sprig::new(surroundings.variable("TZ").map(str::to_owned), keys);
+        Arc::new(Self {
+            loaded: Memo::default(),
+            builds: Memo::default(),
+            with_usual_keys: sprig(Keys::Usual),
+            with_quick_keys: sprig(Keys::Quick),
+            surroundings: surroundings.clone(),
+            cancel: cancel.clone(),
+        })
+    }
+
+    /// Renders on a thread with a large stack, and lets `finish` go on there.
+    pub(super) async fn render<T: Send + 'static>(
+        self: &Arc<Self>,
+        order: Order,
+        finish: impl FnOnce(Rendered) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let charts = self.clone();
+        let (reply, result) = oneshot::channel();
+        rayon::spawn(move || drop(reply.send(charts.render_here(&order).and_then(finish))));
+        self.cancel.unless_stopped(result).await?.map_err(|_| Diagnostic::unsupported("the render broke off"))?
+    }
+
+    fn render_here(&self, order: &Order) -> Result<Rendered> {
+        let Order { chart, dialect, rendering, .. } = order;
+        let load = || Chart::load(&chart.files, &chart.name, *dialect).map(Arc::new);
+        self.loaded.get((chart.digest.clone(), *dialect), load)?.render(&chart::Request {
+            release: order.release.clone(),
+            values: &rendering.values,
+            cluster: order.cluster.clone(),
+            sprig: if order.keys == Keys::Quick { &self.with_quick_keys } else { &self.with_usual_keys },
+            options: rendering.options,
+        })
+    }
+
+    /// Asks helm for the details of its build, once a chart wants them.
+    pub(super) fn build_query(self: &Arc<Self>, helm: &Helm) -> BuildQuery {
+        let charts = self.clone();
+        let helm = helm.clone();
+        let runtime = Handle::current();
+        Box::new(move || {
+            charts
+                .builds
+                .get(helm.build.clone(), || runtime.block_on(helm.details(&charts.surroundings, &charts.cancel)))
+        })
+    }
+}
+
+impl Engine {
+    /// What `helm template` prints, with these further flags.
+    pub async fn template(&self, job: &Input, extra: &[String]) -> Result<Printed> {
+        let own = self.own_template(job, extra);
+        let by_helm = self.run_helm(job, Verb::Template, extra);
+        self.own_or_helms(job, own, by_helm).await
+    }
+
+    /// How the two renderers differ on a release, in words. None if helm alone renders it.
+    pub async fn compare_renderers(&self, job: &Input) -> Result<Option<Vec<String>>> {
+        let own = async { self.charts.render(self.offline_order(job, &[]).await?, Ok).await };
+        let Ok(ours) = own.await else { return Ok(None) };
+        let theirs = match self.run_helm(job, Verb::Template, &[]).await {
+            Ok(printed) => printed.stdout,
+            Err(error) => return Ok(Some(vec![format!("orch renders it, but {}", error.message())])),
+        };
+        let selection = self.offline_order(job, &[]).await?.rendering.selection;
+        let differing = chart::differing_templates(&ours.printed(&selection)?, &theirs);
+        let unexplained = differing.into_iter().filter(|template| !ours.reads.varies(template));
+        Ok(Some(unexplained.map(|template| format!("orch and helm render {template} differently")).collect()))
+    }
+
+    async fn own_template(&self, job: &Input, extra: &[String]) -> Result<Printed> {
+        let order = self.offline_order(job, extra).await?;
+        let selection = order.rendering.selection.clone();
+        let (stdout, rendered) =
+            self.charts.render(order, move |rendered| Ok((rendered.printed(&selection)?, rendered))).await?;
+        self.tell_of_values(job, &rendered);
+        Ok(Printed { stdout, stderr: String::new() })
+    }
+
+    /// The render of `helm template`, which can tell the template line behind each of its lines.
+    pub async fn traced_template(&self, job: &Input) -> Result<Rendered> {
+        let mut order = self.offline_order(job, &[]).await?;
+        order.rendering.options.traced = true;
+        self.charts.render(order, Ok).await
+    }
+
+    /// Helm has the last word on a chart that orch cannot render. If it fails too, orch's error shows the place.
+    pub(super) async fn own_or_helms<T>(
+        &self,
+        job: &Input,
+        own: impl Future<Output = Result<T>>,
+        by_helm: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        if self.options.rendered_by == RenderedBy::Helm {
+            return by_helm.await;
+        }
+        let error = match own.await {
+            Err(error) if error.is_over_limit() => return Err(error.note("`--renderer helm` renders without limits")),
+            Err(error) if !error.is_cancellation() => error,
+            outcome => return outcome,
+        };
+
+        let place = if error.origin().is_known() { format!("{}: ", error.origin()) } else { String::new() };
+        (self.on_event)(&job.id, Event::Debug(format!("helm renders {}: {place}{}", job.id, error.message())));
+        by_helm.await.map_err(|helms| match error.is_unsupported() || helms.is_cancellation() {
+            true => helms,
+            false if helms.is_volatile() => error.note(helms.message()).volatile(),
+            false => error.note(helms.message()),
+        })
+    }
+
+    /// The order for a render of `call`, by what `cluster` makes of helm's flags.
+    pub(super) fn order(
+        &self,
+        job: &Input,
+        helm: &Helm,
+        call: &Call,
+        cluster: impl FnOnce(Dialect, &Rendering) -> Result<Arc<dyn chart::Cluster + Send + Sync>>,
+    ) -> Result<Order> {
+        let dialect = Dialect::of(&helm.version)?;
+        let chart = job.chart.clone().filter(|chart| !chart.digest.is_empty());
+        let folder = self.surroundings.folder.join(&job.folder);
+        let read = |path: &str| crate::fetch::read(&folder.join(path)).ok().filter(|_| path != "-").map(Arc::from);
+        let rendering = helm.rendering(call, &read)?;
+
+        let namespace = rendering.namespace.as_ref().unwrap_or(&call.release.namespace).clone();
+        let namespace = if namespace.is_empty() { self.default_namespace(job)? } else { namespace };
+        Ok(Order {
+            chart: chart.ok_or_else(|| Diagnostic::unsupported("the chart is only on disk"))?,
+            dialect,
+            release: chart::Release {
+                name: job.id.name.clone(),
+                namespace,
+                revision: 1,
+                is_upgrade: rendering.is_upgrade,
+            },
+            cluster: cluster(dialect, &rendering)?,
+            rendering,
+            keys: Keys::Usual,
+        })
+    }
+
+    async fn offline_order(&self, job: &Input, extra: &[String]) -> Result<Order> {
+        let helm = self.helm_for(job).await.map_err(|error| Diagnostic::unsupported(error.message()))?;
+        let call = Call {
+            verb: Verb::Template,
+            release: &job.id,
+            chart: None,
+            values: &job.values,
+            settings: &job.settings,
+            extra,
+        };
+        self.order(job, &helm, &call, |dialect, rendering| {
+            Ok(Arc::new(NoCluster {
+                version: dialect.kube_version(rendering.kube_version.as_deref())?,
+                apis: [dialect.built_in_apis(), rendering.api_versions.clone()].concat(),
+                helm_build: self.charts.build_query(&helm),
+            }))
+        })
+    }
+
+    /// `helm template` needs no kubeconfig, but takes the namespace from one that is there.
+    fn default_namespace(&self, job: &Input) -> Result<String> {
+        let variable = |name| self.surroundings.variable(name);
+        let usual = variable("HOME").map(|home| std::path::Path::new(home).join(".kube/config"));
+        let is_named = variable("KUBECONFIG").or(variable("KUBERNETES_SERVICE_HOST")).is_some()
+            || job.settings.has(&["--kubeconfig"]);
+        match variable("HELM_NAMESPACE") {
+            Some(namespace) => Ok(namespace.to_owned()),
+            None if !is_named && !usual.is_some_and(|path| path.exists()) => Ok("default".to_owned()),
+            None => match self.clusters.defaults(&job.access()) {
+                Ok((_, namespace)) => Ok(namespace),
+                Err(error) => Err(Diagnostic::unsupported(error.message())),
+            },
+        }
+    }
+
+    pub(super) fn tell_of_values(&self, job: &Input, rendered: &Rendered) {
+        let by_chart = rendered.warnings.iter().map(Diagnostic::new);
+        for warning in by_chart.chain(rendered.ignored.iter().filter_map(|ignored| job.values.warning_for(ignored))) {
+            self.warn(&job.id, &job.id.to_string(), warning);
+        }
+    }
+}
