@@ -145,7 +145,6 @@ impl Dialect {
 
 impl KubeVersion {
     /// As an API server tells it.
-    #[expect(dead_code, reason = "plans are rendered by helm")]
     pub fn served(version: &str, major: &str, minor: &str) -> Self {
         Self {
             version: version.to_owned(),

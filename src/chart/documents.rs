@@ -169,6 +169,15 @@ fn append(out: &mut String, source: &str, text: &str) {
 }
 
 impl Rendered {
+    /// The objects and then the hooks, as a record of Helm holds them.
+    pub fn stored(&self) -> String {
+        let mut out = String::new();
+        for document in &self.documents {
+            append(&mut out, &document.source, &document.text);
+        }
+        out
+    }
+
     /// What `helm template` prints.
     pub fn printed(&self, selection: &Selection) -> Result<String> {
         let mut out = String::new();

@@ -121,7 +121,6 @@ pub struct Rendered {
 
 /// What a render read besides the chart, the values and the versions of Helm and Kubernetes.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(not(test), expect(dead_code, reason = "plans are rendered by helm"))]
 pub struct Reads {
     pub lookups: BTreeMap<Lookup, Option<Arc<Json>>>,
     /// Each API that was asked about, and whether it was there.

@@ -18,12 +18,16 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 pub struct Apis {
     /// Such as `v1.34.3`.
     pub version: String,
+    pub major: String,
+    pub minor: String,
     /// API versions that are listed but did not answer. While there is one, discovery is partial.
     pub silent: Vec<String>,
     /// Of the version and all that is served.
     pub digest: String,
     /// By kind, with the preferred version of a group first.
     kinds: HashMap<String, Vec<Resource>>,
+    /// Sorted, once the discovery is complete.
+    capabilities: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -76,7 +80,8 @@ impl Apis {
         let ask = |path: &'static str| client.send::<Json>(Request::get(path).accept(AGGREGATED));
         let (version, core, groups) =
             try_join3(client.send::<Json>(Request::get("/version")), ask("/api"), ask("/apis")).await?;
-        let mut apis = Self { version: text(&version, "/gitVersion").to_owned(), ..Self::default() };
+        let [version, major, minor] = ["/gitVersion", "/major", "/minor"].map(|field| text(&version, field).to_owned());
+        let mut apis = Self { version, major, minor, ..Self::default() };
         items(&core, "/items").iter().chain(items(&groups, "/items")).for_each(|group| apis.add_group(group));
 
         let named = items(&groups, "/groups").iter().flat_map(|group| items(group, "/versions"));
@@ -89,12 +94,17 @@ impl Apis {
                 apis.silent.push(api_version.to_owned());
                 continue;
             };
-            for resource in items(&list, "/resources").iter().filter(|resource| !text(resource, "/name").contains('/'))
-            {
+            for resource in items(&list, "/resources") {
+                if text(resource, "/name").contains('/') {
+                    apis.note_kind(api_version, text(resource, "/kind"));
+                    continue;
+                }
                 apis.add(api_version, text(resource, "/kind"), text(resource, "/name"), resource["namespaced"] == true);
             }
         }
-        apis.digest = digest([&apis.version].into_iter().chain(&apis.capabilities()).chain(&apis.silent));
+        apis.capabilities.sort_unstable();
+        apis.capabilities.dedup();
+        apis.digest = digest([&apis.version].into_iter().chain(&apis.capabilities).chain(&apis.silent));
         Ok(apis)
     }
 
@@ -108,6 +118,9 @@ impl Apis {
             for resource in items(version, "/resources") {
                 let namespaced = resource["scope"] == "Namespaced";
                 self.add(api_version, text(resource, "/responseKind/kind"), text(resource, "/resource"), namespaced);
+                for part in items(resource, "/subresources") {
+                    self.note_kind(api_version, text(part, "/responseKind/kind"));
+                }
             }
         }
     }
@@ -115,16 +128,29 @@ impl Apis {
     fn add(&mut self, api_version: &str, kind: &str, plural: &str, namespaced: bool) {
         let resource = Resource { api_version: api_version.to_owned(), plural: plural.to_owned(), namespaced };
         self.kinds.entry(kind.to_owned()).or_default().push(resource);
+        self.note_kind(api_version, kind);
+    }
+
+    /// Helm also lists the kinds of subresources, such as `apps/v1/Scale`.
+    fn note_kind(&mut self, api_version: &str, kind: &str) {
+        self.capabilities.push(api_version.to_owned());
+        self.capabilities.extend((!kind.is_empty()).then(|| format!("{api_version}/{kind}")));
     }
 
     /// What a chart finds in `.Capabilities.APIVersions`, sorted.
-    pub fn capabilities(&self) -> Vec<String> {
-        let served = self.kinds.iter().flat_map(|(kind, all)| all.iter().map(move |one| (kind, &one.api_version)));
-        let mut names: Vec<String> =
-            served.flat_map(|(kind, version)| [version.clone(), format!("{version}/{kind}")]).collect();
-        names.sort_unstable();
-        names.dedup();
-        names
+    pub fn capabilities(&self) -> &[String] {
+        &self.capabilities
+    }
+
+    /// Takes `apps/v1` or `apps/v1/Deployment`.
+    pub fn serves(&self, api: &str) -> bool {
+        self.capabilities.binary_search_by(|served| served.as_str().cmp(api)).is_ok()
+    }
+
+    /// An object as a chart's `lookup` names it.
+    pub fn named(&self, api_version: &str, kind: &str, namespace: &str, name: &str) -> Option<Address> {
+        let [kind, namespace, name] = [kind, namespace, name].map(str::to_owned);
+        self.pick(&ObjectRef { namespace, name, kind, group: String::new() }, |version| version == api_version)
     }
 
     fn pick(&self, id: &ObjectRef, suits: impl Fn(&str) -> bool) -> Option<Address> {

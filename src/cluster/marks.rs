@@ -12,8 +12,10 @@ pub const NAMING: &str = "orch/naming-v1";
 pub const NAME_SOURCES: &str = "orch/name-sources-v1";
 /// Label on a record: `true.REVISION`, until its objects were compared with what helm's patch may have missed.
 pub const UNCOMPARED: &str = "orch/uncompared-v1";
-/// Annotation on a deployed record. Helm drops annotations whenever it writes the record.
-pub const FINGERPRINT: &str = "orch/fingerprint-v1";
+/// Label on a record: `helm`, once orch's render has differed from helm's. Helm carries it over.
+pub const RENDERER: &str = "orch/renderer-v1";
+/// Annotation on a deployed record, as JSON. Helm drops annotations whenever it writes the record.
+pub const FINGERPRINT: &str = "orch/fingerprint-v2";
 /// Annotation on a deployed record: the paths in its values that hold secrets, as JSON.
 pub const SECRET_PATHS: &str = "orch/secret-paths-v1";
 /// Annotation on a failed record whose leftovers are dealt with.

@@ -23,7 +23,7 @@ pub use destination::{Destination, Identity};
 pub use discovery::{Address, Apis};
 pub use error::ApiError;
 pub use lease::{LEASE_DURATION, Lease};
-pub use objects::Write;
+pub use objects::{Depth, Write};
 pub use record::Record;
 pub use records::{Driver, Records};
 pub use route::Access;

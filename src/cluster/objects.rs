@@ -18,7 +18,23 @@ pub enum Write {
     OwnJsonPatch,
 }
 
+/// How much of an object is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Whole,
+    Metadata,
+}
+
+const ONE_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
 impl Cluster {
+    /// The object, or without a name the list in one piece, as a chart's `lookup` gets it.
+    pub async fn look_up(&self, address: &Address, depth: Depth) -> Result<Option<Json>, ApiError> {
+        let (path, metadata) =
+            if address.id.name.is_empty() { (address.collection(), METADATA) } else { (address.path(), ONE_METADATA) };
+        self.client.find(Request::get(path).accept(if depth == Depth::Whole { JSON } else { metadata })).await
+    }
+
     pub async fn get(&self, address: &Address) -> Result<Option<Json>, ApiError> {
         self.client.find(Request::get(address.path())).await
     }

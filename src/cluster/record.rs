@@ -40,14 +40,19 @@ impl Record {
             .hint("orch leaves it as it is; restore it from a backup, or delete it to go on from the revision before")
     }
 
-    /// Its objects and hooks, spelled as `helm template` prints them.
     pub fn manifest(&self, namespace: &str) -> Result<Manifest> {
+        Manifest::parse(&self.manifest_with_hooks(), namespace)
+            .map_err(|error| Self::corrupt(&self.label, error.message()))
+    }
+
+    /// Its objects and hooks, spelled as `helm template` prints them.
+    pub fn manifest_with_hooks(&self) -> String {
         let mut all = self.manifest_text().to_owned();
         for hook in items(&self.release, "/hooks") {
             let separator = if all.ends_with('\n') { "" } else { "\n" };
             all.extend([separator, "---\n# Source: ", text(hook, "/path"), "\n", text(hook, "/manifest"), "\n"]);
         }
-        Manifest::parse(&all, namespace).map_err(|error| Self::corrupt(&self.label, error.message()))
+        all
     }
 
     pub fn manifest_text(&self) -> &str {

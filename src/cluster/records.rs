@@ -125,6 +125,7 @@ impl Metadata {
                 .get(marks::SECRET_PATHS)
                 .and_then(|paths| serde_json::from_str(paths).ok())
                 .unwrap_or_default(),
+            needs_helm_to_render: label(marks::RENDERER).is_some(),
             fingerprint: self.annotations.remove(marks::FINGERPRINT),
             uid: self.uid,
             resource_version: self.resource_version,

@@ -1,7 +1,7 @@
 //! Finds the files that helm's arguments name, and points the arguments at others.
 
 use super::{Set, Settings, Values, arguments};
-use crate::state::unescape;
+use crate::chart::set::{self, Assignment};
 
 /// Gives the path to use in place of one, or nothing to leave it.
 type Redirect<'a> = &'a mut dyn FnMut(&str) -> Option<String>;
@@ -41,37 +41,19 @@ impl Settings {
     }
 }
 
-/// `argument` is a comma list of `name=path` or `name={path,path}`, with backslash escapes.
+/// An argument that cannot be read is left to helm.
 fn in_set_file(argument: &str, redirect: Redirect) -> String {
-    let mut result = String::new();
-    let mut piece = String::new();
-    let mut is_path = false;
-    let mut is_list = false;
-    let mut letters = argument.chars();
-    loop {
-        let letter = letters.next();
-        match letter {
-            Some('\\') => piece.extend(['\\'].into_iter().chain(letters.next())),
-            Some('=') if !is_path => {
-                result += &(std::mem::take(&mut piece) + "=");
-                is_path = true;
-            }
-            Some('{') if is_path && piece.is_empty() && !is_list => {
-                result.push('{');
-                is_list = true;
-            }
-            Some(other) if other != ',' && !(other == '}' && is_list) => piece.push(other),
-            _ => {
-                let written = std::mem::take(&mut piece);
-                let other = if is_path && !written.is_empty() { redirect(&unescape(&written)) } else { None };
-                result += &other.map_or(written, |path| path.replace('\\', "\\\\").replace(',', "\\,"));
-                let Some(end) = letter else { return result };
-                result.push(end);
-                is_path = is_list && end == ',';
-                is_list = is_path;
-            }
-        }
+    let Ok(assignments) = set::parse(argument) else { return argument.to_owned() };
+    let mut path = |written: &str| {
+        let other = if written.is_empty() { None } else { redirect(&set::unescape(written)) };
+        other.map_or_else(|| written.to_owned(), |path| path.replace('\\', "\\\\").replace(',', "\\,"))
+    };
+    let mut rewritten = Vec::new();
+    for Assignment { name, items, is_list, .. } in assignments {
+        let paths = items.into_iter().map(&mut path).collect::<Vec<_>>().join(",");
+        rewritten.push(if is_list { format!("{name}={{{paths}}}") } else { format!("{name}={paths}") });
     }
+    rewritten.join(",")
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What a chart's templates read besides their values. In doubt, they read it.
+//! What a chart's templates may read besides their values, going by their text. In doubt, they read it.
 
 use bstr::ByteSlice;
 
@@ -12,7 +12,7 @@ pub struct Reads {
     pub capabilities: bool,
     /// Whether this is an install or an upgrade.
     pub phase: bool,
-    /// `.Release.Revision`, which a render cannot know.
+    /// `.Release.Revision`, which `helm template` cannot be told.
     pub revision: bool,
 }
 

@@ -67,8 +67,10 @@ pub struct Revision {
     /// Whose release this is, for `--prune`.
     pub mark: Option<String>,
     pub authorship: Authorship,
-    /// As [`Self::seal`] gave it.
+    /// A [`super::Mark`], as JSON.
     pub fingerprint: Option<String>,
+    /// orch's render of this or an earlier revision differed from helm's.
+    pub needs_helm_to_render: bool,
     /// Where its values hold secrets, which must stay masked when the project no longer names them.
     pub secret_paths: Vec<Vec<String>>,
     /// Who last wrote the record's body, and when.
@@ -87,11 +89,6 @@ impl Revision {
     /// Binds a fingerprint to the record's present body, so that any later edit of the body voids it.
     pub fn seal(&self, fingerprint: &str) -> String {
         super::digest([fingerprint, &self.uid, &self.authors])
-    }
-
-    /// Whether it is deployed, and was found equal to the render of these very inputs.
-    pub fn is_current(&self, fingerprint: &str) -> bool {
-        self.is_healthy() && self.fingerprint.as_ref().is_some_and(|stored| *stored == self.seal(fingerprint))
     }
 
     pub fn has_failed(&self) -> bool {

@@ -24,7 +24,7 @@ mod verdict;
 mod wording;
 
 pub use facts::{CrdFacts, CrdState, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved, Wish};
-pub use fingerprint::{Inputs, digest};
+pub use fingerprint::{Answers, Fingerprint, Inputs, Mark, Questions, digest};
 pub use history::{History, Revision, Status};
 pub use intent::{Goal, Intent};
 pub use liveness::{Claim, Holder, LeaseState, Operation, span};

@@ -10,7 +10,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::Input;
 use super::copies::Copies;
 use super::handle::Release;
-use super::own_render::{Charts, RenderedBy};
+use super::render::{Charts, RenderedBy};
 use crate::cluster::{Access, Cluster, Clusters, Destination, Identity, locked, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;

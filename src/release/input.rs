@@ -54,10 +54,19 @@ pub struct ChartFiles {
     pub version: String,
     /// Of the whole content, and the same on every machine.
     pub digest: String,
+    /// The SHA-256 of the archive, if it comes from a repository or a registry.
+    pub archive: Option<String>,
     /// By path within the chart, with subcharts unpacked under `charts/`.
     pub files: Arc<Vec<(String, Arc<[u8]>)>>,
     /// Its content, if anyone could edit what is at `path`. Helm then gets a copy.
     pub editable: Option<Arc<Chart>>,
+}
+
+impl ChartFiles {
+    /// Nothing but its name, version and `archive` is known yet, which is enough to skip a release.
+    pub fn is_promised(&self) -> bool {
+        self.archive.is_some() && self.digest.is_empty()
+    }
 }
 
 /// Says whose release this is, for `--prune`.

@@ -13,7 +13,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::ObjectRef;
 use crate::plan::deletion::ORIGIN;
 use crate::plan::prune::Authorship;
-use crate::plan::{Goal, History, Revision};
+use crate::plan::{Fingerprint, Goal, History, Revision};
 
 impl Engine {
     /// Writes the fingerprint and the marks of a release that has no work, unless they stand already.
@@ -23,7 +23,7 @@ impl Engine {
             && basis.intent.goal() == Goal::Present
             && let Ok(release) = self.open(input).await
         {
-            release.stamp(&basis.observed.history, basis.searched.as_deref(), basis.fingerprint.as_deref()).await;
+            release.stamp(&basis.observed.history, basis.searched.as_deref(), basis.fingerprint.as_ref()).await;
         }
     }
 }
@@ -108,7 +108,7 @@ impl Release<'_> {
 
     /// `searched` names the failed revisions whose leftovers are dealt with. The release is deployed either way, so
     /// a failure is only a warning.
-    pub async fn stamp(&self, history: &History, searched: Option<&[u32]>, fingerprint: Option<&str>) {
+    pub async fn stamp(&self, history: &History, searched: Option<&[u32]>, fingerprint: Option<&Fingerprint>) {
         match self.cancel.unless_stopped(self.write_stamps(history, searched.unwrap_or_default(), fingerprint)).await {
             // Whoever changed the record meanwhile has the say.
             Ok(Err(error)) if !error.is_conflict() && !error.is_not_found() => {
@@ -124,7 +124,7 @@ impl Release<'_> {
         &self,
         history: &History,
         searched: &[u32],
-        fingerprint: Option<&str>,
+        fingerprint: Option<&Fingerprint>,
     ) -> Result<(), ApiError> {
         let (Some(records), Some(latest), false) = (&self.cluster.records, history.latest(), self.settings.is_dry_run)
         else {
@@ -136,7 +136,7 @@ impl Release<'_> {
             }
         }
 
-        let sealed = fingerprint.map(|fingerprint| latest.seal(fingerprint)).or(latest.fingerprint.clone());
+        let sealed = fingerprint.and_then(|fingerprint| fingerprint.mark_for(latest)).or(latest.fingerprint.clone());
         let paths = more_secret_paths(&latest.secret_paths, &self.input.secret_paths);
         let is_marked = self.project() == latest.mark && self.authorship().is_none_or(|own| own == latest.authorship);
         if !latest.is_healthy() || sealed == latest.fingerprint && is_marked && paths.is_none() && !latest.uncompared {

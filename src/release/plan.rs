@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::handle::Release;
 use super::observe::{Departure, Observation, Question, Stage};
-use super::render::{Digest, Render};
+use super::render::{Digest, Occasion, Render};
 use super::{Engine, Input, LockedRelease};
 use crate::cluster::Cluster;
 use crate::diagnostic::Result;
 use crate::manifest::{Manifest, ObjectDiff, ObjectRef, Owner};
 use crate::plan::{
-    Ahead, Desired, Effects, Goal, HelmStep, History, Intent, LeaseState, Observed, Policy, Problem, Revision, Trouble,
-    forecast, transfers,
+    Ahead, Desired, Effects, Fingerprint, Goal, HelmStep, History, Intent, LeaseState, Observed, Policy, Problem,
+    Revision, Trouble, forecast, transfers,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
@@ -72,7 +72,7 @@ pub struct Basis {
     /// Kept only if there is work to do.
     pub render: Option<Arc<Render>>,
     /// What the deployed revision has earned, if it is unchanged.
-    pub fingerprint: Option<String>,
+    pub fingerprint: Option<Fingerprint>,
     /// The failed revisions whose leftovers are known.
     pub searched: Option<Vec<u32>>,
     desired: Desired,
@@ -124,7 +124,7 @@ impl ReleasePlan {
 
     /// Whether its chart asks the cluster, and so may come out differently after earlier changes.
     pub fn reads_cluster(&self) -> bool {
-        self.basis.render.as_ref().is_some_and(|render| render.reads.cluster || render.reads.capabilities)
+        self.basis.render.as_ref().is_some_and(|render| render.looks_up() || render.asks_for_apis())
     }
 
     /// The objects that it will take from other releases, each with its owner.
@@ -169,12 +169,19 @@ impl Engine {
     pub async fn plan(&self, input: &Input, intent: Intent) -> Result<ReleasePlan> {
         let planning = async {
             let release = self.open(input).await?;
-            let history = match &release.cluster.records {
-                Some(records) => records.listed_history(&release.id).await?,
-                None => release.history().await?,
-            };
+            let history = release.listed_history().await?;
             let lease = release.lease_state(&history).await?;
             release.plan(intent, history, lease, None).await
+        };
+        self.cancel.unless_stopped(planning).await?
+    }
+
+    /// The plan for an apply of a release whose chart is only promised, if its fingerprint says that it is unchanged.
+    pub async fn plan_without_chart(&self, input: &Input) -> Result<Option<ReleasePlan>> {
+        let planning = async {
+            let release = self.open(input).await?;
+            let history = release.listed_history().await?;
+            Ok(release.skip(release.digest(&history)?, history).await.ok())
         };
         self.cancel.unless_stopped(planning).await?
     }
@@ -193,9 +200,12 @@ impl LockedRelease<'_> {
         let identity = |latest: &Revision| (latest.uid.clone(), latest.status);
         let same_record = history.latest().map(identity) == basis.observed.history.latest().map(identity);
         // A render that is out of date may now equal what is deployed.
-        let is_stale = |render: &Arc<Render>| !render.still_holds(render.as_upgrade, &self.cluster.apis());
         let may_be_idle = basis.intent == Intent::Apply && plan.action == Action::Upgrade;
-        if same_record && !(may_be_idle && basis.render.as_ref().is_some_and(is_stale)) {
+        let is_stale = match basis.render.as_ref().filter(|_| may_be_idle && same_record) {
+            Some(render) => !self.still_holds(render, Occasion::next(&history, render.is_upgrade())).await,
+            None => false,
+        };
+        if same_record && !is_stale {
             return Ok(plan);
         }
 
@@ -211,6 +221,24 @@ impl LockedRelease<'_> {
 }
 
 impl Release<'_> {
+    async fn listed_history(&self) -> Result<History> {
+        match &self.cluster.records {
+            Some(records) => Ok(records.listed_history(&self.id).await?),
+            None => self.history().await,
+        }
+    }
+
+    /// The plan of an apply that has nothing to do, or why the release must be rendered.
+    async fn skip(&self, digest: Digest, history: History) -> Result<ReleasePlan, &'static str> {
+        if self.engine.options.drift {
+            return Err("--drift is given");
+        }
+        let mark = self.current_mark(&digest, &history).await?;
+        let mut plan = self.idle_plan(Intent::Apply, digest, history);
+        plan.basis.reads_cluster = !mark.questions.lookups.is_empty();
+        Ok(plan)
+    }
+
     /// It matters only for an unfinished record. Without the right to read it, the record's age decides.
     async fn lease_state(&self, history: &History) -> Result<LeaseState> {
         if !history.latest().is_some_and(|latest| latest.status.is_unfinished()) {
@@ -230,16 +258,15 @@ impl Release<'_> {
         lease: LeaseState,
         render: Option<Arc<Render>>,
     ) -> Result<ReleasePlan> {
-        let digest = if intent.goal() == Goal::Present { self.digest()? } else { Digest::default() };
-        let is_skipped = intent == Intent::Apply && !self.engine.options.drift && self.is_current(&digest, &history);
-        let mut plan = self.idle_plan(intent, digest, history.clone());
-        if is_skipped {
-            return Ok(plan);
-        }
+        let digest = if intent.goal() == Goal::Present { self.digest(&history)? } else { Digest::default() };
         if intent == Intent::Apply {
-            tracing::debug!("{}: not skipped, as {}", self.id, self.why_not_current(&plan.basis.digest, &history));
+            match self.skip(digest.clone(), history.clone()).await {
+                Ok(plan) => return Ok(plan),
+                Err(reason) => tracing::debug!("{}: not skipped, as {reason}", self.id),
+            }
         }
 
+        let mut plan = self.idle_plan(intent, digest, history.clone());
         let digest = &plan.basis.digest;
         let question = Question { intent, digest, history, lease, render, stage: Stage::Plan, has_namespace: None };
         let observation = self.observe(question).await?;
@@ -285,12 +312,16 @@ impl Release<'_> {
         }
     }
 
-    fn fill_in(&self, plan: &mut ReleasePlan, observation: Observation) {
+    fn fill_in(&self, plan: &mut ReleasePlan, mut observation: Observation) {
         let basis = &mut plan.basis;
         if let Some(render) = &observation.render {
-            basis.reads_cluster = render.reads.cluster;
+            basis.reads_cluster = render.looks_up();
+            let deployed = plan.revision.filter(|_| observation.is_closed());
             basis.fingerprint =
-                self.earned(&basis.digest, render, &observation.base).filter(|_| observation.is_closed());
+                deployed.and_then(|revision| self.earned(&basis.digest, render, revision, &observation.base));
+            if render.is_upgrade() && !observation.diffs.is_empty() {
+                observation.notices.extend(render.chances_against(&observation.base));
+            }
         }
         plan.action = observation.observed.helm_step(&observation.desired).into();
         plan.diffs = observation.diffs;

@@ -28,6 +28,8 @@ pub struct Chart {
     pub version: String,
     /// Of the content, and the same on every machine.
     pub digest: String,
+    /// The SHA-256 of the archive, if it comes from a repository or a registry.
+    pub archive: Option<String>,
     pub generated: bool,
     /// Its manifests were rendered when it was generated, so values no longer change them.
     pub rendered: bool,
@@ -56,7 +58,18 @@ impl Chart {
         let unpacked = with_subcharts_unpacked(&stored, &mut { LARGEST }, 0)?;
         let digest = digest(&unpacked);
         let unpacked = Arc::new(unpacked.into_iter().collect());
-        Ok(Self { path, name, version, digest, generated: false, rendered: false, form: Form::Chart, stored, unpacked })
+        Ok(Self {
+            path,
+            name,
+            version,
+            digest,
+            archive: None,
+            generated: false,
+            rendered: false,
+            form: Form::Chart,
+            stored,
+            unpacked,
+        })
     }
 
     pub(super) fn of_archive(path: PathBuf, bytes: &[u8]) -> Result<Self> {
@@ -70,6 +83,7 @@ impl Chart {
             name: name.map_or("manifests".into(), |name| name.to_string_lossy().into_owned()),
             version: if version.is_empty() { "1.0.0" } else { version }.to_owned(),
             digest: digest(&stored),
+            archive: None,
             generated: false,
             rendered: false,
             form,

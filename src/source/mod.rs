@@ -36,6 +36,7 @@ pub use address::is_remote;
 pub use chart::Chart;
 pub use generate::Customization;
 pub use locate::ChartRequest;
+pub use published::Promised;
 use tokio::runtime::Handle;
 pub use versions::Versions;
 
@@ -94,6 +95,8 @@ pub struct Sources {
     /// By address, and by whether a cached one will do.
     indexes: Memo<(String, bool), Arc<index::Index>>,
     published: Memo<published::Wanted, Arc<Chart>>,
+    /// Those of a registry.
+    manifests: Memo<published::Wanted, serde_json::Value>,
     archives: Memo<String, Arc<Chart>>,
     /// By path, and by what else shapes the result.
     on_disk: Memo<(PathBuf, String), Arc<Chart>>,
@@ -120,6 +123,7 @@ impl Sources {
             listed: Memo::default(),
             indexes: Memo::default(),
             published: Memo::default(),
+            manifests: Memo::default(),
             archives: Memo::default(),
             on_disk: Memo::default(),
             verified: Memo::default(),
@@ -165,6 +169,7 @@ impl Sources {
         self.listed.forget();
         self.indexes.forget_failures();
         self.published.forget_failures();
+        self.manifests.forget_failures();
         self.archives.forget_failures();
         self.downloads.forget_failures();
     }

@@ -39,9 +39,18 @@ impl Sources {
         Session::new(self, wanted)?.versions()
     }
 
+    /// The chart's version, and the SHA-256 of its archive.
+    pub(super) fn promise_in_registry(&self, wanted: &Wanted) -> Option<(String, String)> {
+        let manifest =
+            self.manifests.get(wanted.clone(), || Session::new(self, wanted)?.manifest(&wanted.version)).ok()?;
+        let stated = manifest["annotations"]["org.opencontainers.image.version"].as_str();
+        let version = stated.or(is_exact(&wanted.version).then_some(&wanted.version))?;
+        Some((version.to_owned(), layer(&manifest, &CHART_LAYERS)?.to_owned()))
+    }
+
     pub(super) fn pull(&self, wanted: &Wanted) -> Result<Arc<Chart>> {
         let mut session = Session::new(self, wanted)?;
-        let manifest = session.manifest(&wanted.version)?;
+        let manifest = self.manifests.get(wanted.clone(), || session.manifest(&wanted.version))?;
         let digest = layer(&manifest, &CHART_LAYERS);
         let digest = digest.ok_or_else(|| Diagnostic::new("what the registry holds there is not a Helm chart"))?;
         let address = format!("{}/{}", wanted.repository.url.trim_end_matches('/'), wanted.name);

@@ -39,6 +39,25 @@ pub(super) enum Promise<'a> {
     Exact(&'a str),
 }
 
+/// A chart as an index or a registry describes it. It is not downloaded yet.
+#[derive(Clone)]
+pub struct Promised {
+    pub name: String,
+    pub version: String,
+    /// The SHA-256 of its archive.
+    pub archive: String,
+    wanted: Box<Wanted>,
+}
+
+/// The name under which the cache notes the archive that a version last had.
+fn pin_of(Wanted { repository, name, version, .. }: &Wanted) -> String {
+    sha256(format!("{} {name} {version}", repository.url))
+}
+
+fn listed_digest(entry: &Entry) -> Option<String> {
+    Some(entry.digest.as_ref()?.trim_start_matches("sha256:").to_ascii_lowercase()).filter(|digest| is_sha256(digest))
+}
+
 fn is_web(url: &str) -> bool {
     parse_url(url).is_ok()
 }
@@ -49,19 +68,28 @@ fn is_sha256(text: &str) -> bool {
 
 impl Sources {
     pub(super) fn published_chart(&self, wanted: &Wanted, request: &ChartRequest) -> Result<Arc<Chart>> {
-        let Wanted { repository, name, version, verification } = wanted;
+        let Wanted { repository, name, version, .. } = wanted;
         let from_git = repository.url.strip_prefix("git+");
         let found = match from_git {
             Some(address) => self.chart_in_git(address, name, version, request),
             None => self.published.get(wanted.clone(), || {
-                let pin = sha256(format!("{} {name} {version}", repository.url));
-                let pinned =
-                    std::fs::read_to_string(self.store.path("versions", &pin)).ok().filter(|_| verification.is_none());
-                if let Some(chart) = pinned.and_then(|digest| self.cached(&digest)) {
+                let pin = pin_of(wanted);
+                let pinned = || self.cached(&self.pinned(wanted)?);
+                // A version may be published again, so only a digest is taken on trust.
+                if (version.contains('@') || request.skips_refresh())
+                    && let Some(chart) = pinned()
+                {
                     return Ok(chart);
                 }
-                let chart =
-                    if repository.is_registry() { self.pull(wanted)? } else { self.download_listed(wanted, request)? };
+                let fetched =
+                    if repository.is_registry() { self.pull(wanted) } else { self.download_listed(wanted, request) };
+                let chart = fetched.or_else(|error| {
+                    let Some(chart) = error.is_volatile().then(pinned).flatten() else { return Err(error) };
+                    self.warn(
+                        error.context(format_args!("the cached `{name}` {version} is used, and may be out of date")),
+                    );
+                    Ok(chart)
+                })?;
                 if version.contains('@')
                     || is_exact(version) && chart.version.trim_start_matches('v') == version.trim_start_matches('v')
                 {
@@ -73,6 +101,32 @@ impl Sources {
         found.map_err(|error| {
             error.context(format_args!("cannot fetch the chart `{name}` from {}", redacted(&repository.url)))
         })
+    }
+
+    fn pinned(&self, wanted: &Wanted) -> Option<String> {
+        std::fs::read_to_string(self.store.path("versions", &pin_of(wanted)))
+            .ok()
+            .filter(|_| wanted.verification.is_none())
+    }
+
+    /// Nothing if only the chart itself can tell what it is. Fetching it then shows any error.
+    pub fn promise(&self, request: &ChartRequest) -> Option<Promised> {
+        let Ok(Location::Published(wanted)) = self.locate(request) else { return None };
+        let is_cached = (wanted.version.contains('@') || request.skips_refresh()) && self.pinned(&wanted).is_some();
+        if is_cached || wanted.verification.is_some() || wanted.repository.url.starts_with("git+") {
+            return None;
+        }
+        let (version, archive) = match wanted.repository.is_registry() {
+            true => self.promise_in_registry(&wanted)?,
+            false => self
+                .with_entry(&wanted, request, |entry| Ok(Some(entry.version.clone()).zip(listed_digest(entry))))
+                .ok()??,
+        };
+        Some(Promised { name: file_name(&wanted.name).to_owned(), version, archive, wanted })
+    }
+
+    pub fn promised_chart(&self, promised: &Promised, request: &ChartRequest) -> Result<Arc<Chart>> {
+        self.published_chart(&promised.wanted, request).map_err(|error| error.at(&request.written().origin))
     }
 
     /// The version that `wanted` stands for today.
@@ -95,10 +149,9 @@ impl Sources {
             {
                 return self.pull(&Wanted { verification: wanted.verification.clone(), ..*there });
             }
-            let digest =
-                entry.digest.as_deref().map(|digest| digest.trim_start_matches("sha256:").to_ascii_lowercase());
+            let digest = listed_digest(entry);
             let listed = |digest| Promise::Listed { digest, name: &wanted.name, version: &entry.version };
-            let promise = digest.as_deref().filter(|digest| is_sha256(digest)).map_or(Promise::None, listed);
+            let promise = digest.as_deref().map_or(Promise::None, listed);
             self.archive(&url, promise, wanted.verification.as_ref(), || {
                 self.download_signed(&wanted.repository, &url, request, wanted.verification.is_some())
             })
@@ -204,6 +257,7 @@ impl Sources {
                 self.verify(&copy, verification)?;
             }
             chart.path = self.store.put("charts", &format!("{actual}.tgz"), &bytes)?;
+            chart.archive = Some(actual);
             Ok(Arc::new(chart))
         })
     }
@@ -212,7 +266,9 @@ impl Sources {
     fn cached(&self, digest: &str) -> Option<Arc<Chart>> {
         let path = self.store.path("charts", &format!("{digest}.tgz"));
         let bytes = (!self.options.no_cache && is_sha256(digest)).then(|| std::fs::read(&path).ok())??;
-        (sha256(&bytes) == digest).then(|| Chart::of_archive(path, &bytes).ok().map(Arc::new))?
+        let mut chart = (sha256(&bytes) == digest).then(|| Chart::of_archive(path, &bytes).ok())??;
+        chart.archive = Some(digest.to_owned());
+        Some(Arc::new(chart))
     }
 
     fn download(&self, request: Request) -> Result<Vec<u8>> {

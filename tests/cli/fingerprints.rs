@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::Project;
-use crate::support::objects::config_map;
+use crate::support::objects::{config_map, crd};
+use crate::support::{Helm, Project, eventually};
 
 /// The commands that a run gives helm, besides asking for its version.
 fn helm_calls(project: &Project, arguments: &str) -> Vec<String> {
@@ -12,27 +12,27 @@ fn helm_calls(project: &Project, arguments: &str) -> Vec<String> {
     project.read("calls").lines().filter(|call| *call != "version").map(str::to_owned).collect()
 }
 
-/// Other tests add CRDs to the cluster meanwhile, and each rightly voids every fingerprint.
+/// After one apply, the next renders nothing and writes nothing.
 fn assert_skipped(project: &Project) {
-    let apis = || project.kubectl("get --raw /apis").succeeds().stdout;
-    loop {
-        let before = apis();
-        project.orch("apply").succeeds();
-        let writes = project.writes();
-        let calls = helm_calls(project, "apply");
-        if apis() == before {
-            return assert_eq!((calls, project.writes()), (Vec::new(), writes));
-        }
-    }
+    project.orch("apply").succeeds();
+    let writes = project.writes();
+    project.orch("--debug apply").succeeds().omits(NOT_SKIPPED);
+    assert_eq!(project.writes(), writes);
 }
 
+const NOT_SKIPPED: &str = "not skipped";
+const KEPT_PASSWORD: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\ndata:\n  password: \
+    {{ dig `data` `password` (randAlphaNum 16 | b64enc) (lookup `v1` `Secret` .Release.Namespace `login`) }}\n\
+    {{ if .Values.stamp }}# {{ now }}{{ end }}";
+
 with_each_helm! {
-    fn a_change_costs_one_render_and_one_upgrade_and_no_change_costs_nothing(project: Project) {
+    fn a_change_costs_one_upgrade_and_no_change_costs_nothing(project: Project) {
         project.upgrade_with_helm("app", &[config_map("app", "one")]);
         assert_skipped(project.declare_app(&[config_map("app", "one")], json!({})));
-        assert_eq!(helm_calls(&project, "apply --no-cache"), ["template"]);
+        assert_eq!(helm_calls(&project, "apply --no-cache"), [""; 0]);
+        assert_eq!(helm_calls(&project, "--renderer helm apply"), ["template"]);
         project.declare_app(&[config_map("app", "two")], json!({}));
-        assert_eq!(helm_calls(&project, "apply"), ["template", "upgrade"]);
+        assert_eq!(helm_calls(&project, "apply"), ["upgrade"]);
         assert_eq!(project.history("app"), ["superseded", "deployed"]);
     }
 
@@ -63,18 +63,58 @@ with_each_helm! {
     fn a_chart_that_renders_differently_each_time_is_upgraded_each_time(project: Project) {
         project.write("charts/raw/templates/roll.yaml", config_map("roll", "{{ randAlpha 20 }}")).declare_app(&[], json!({}));
         for _ in 0..3 {
-            project.orch("apply --detailed-exitcode").exits(2);
+            project.orch("apply --detailed-exitcode").exits(2).omits("differently");
         }
+        project.orch("diff --suppress-diff").mentions("`randAlpha` at raw/templates/roll.yaml:1");
     }
 
     fn a_chart_that_calls_lookup_follows_the_cluster(project: Project) {
         project.create(&config_map("source", "first"));
         let copy = config_map("copy", "{{ (lookup `v1` `ConfigMap` .Release.Namespace `source`).data.value }}");
         project.write("charts/raw/templates/copy.yaml", copy).declare_app(&[], json!({})).orch("apply").succeeds();
-        project.orch("apply --detailed-exitcode").succeeds();
+        assert_skipped(&project);
         project.patch("configmap/source", json!({"data": {"value": "second"}}));
         project.orch("apply").succeeds();
         assert_eq!(project.value("copy"), "second");
+    }
+
+    fn a_kept_password_is_skipped_from_the_first_install_on_and_its_mark_tells_nothing_of_it(project: Project) {
+        project.write("charts/raw/templates/login.yaml", KEPT_PASSWORD).declare_app(&[], json!({}));
+        assert_skipped(&project);
+        let password = project.get("secret/login")["data"]["password"].as_str().unwrap().to_owned();
+        let mark = project.get("secret/sh.helm.release.v1.app.v1")["metadata"]["annotations"]["orch/fingerprint-v2"].to_string();
+        assert!(mark.contains("login") && !mark.contains(&password), "{mark}");
+        project.kubectl("delete secret login").succeeds();
+        project.orch("diff --detailed-exitcode").exits(2);
+    }
+
+    fn a_chart_gets_from_the_cluster_what_helm_gives_it(project: Project) {
+        let asked = "{{ range list `apps/v1/Scale` `v1/Eviction` `batch/v1` `v1/None` }}{{ $.Capabilities.APIVersions.Has . }} {{ end }}\
+            {{ .Capabilities.KubeVersion }} {{ .Capabilities.KubeVersion.Minor }} {{ .Release.Revision }} \
+            {{ lookup `v1` `Namespace` `ignored` .Release.Namespace | toJson | b64enc }} \
+            {{ omit (lookup `v1` `LimitRange` .Release.Namespace ``) `metadata` | toJson | b64enc }}";
+        project.create(&json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "one"}, "spec": {"limits": []}}));
+        project.write("charts/raw/templates/asked.yaml", config_map("asked", asked)).declare_app(&[], json!({"createNamespace": false}));
+        project.orch("--debug apply").succeeds().omits("helm renders").omits("differently");
+        project.orch("diff --no-cache --detailed-exitcode").succeeds();
+    }
+
+    fn the_revision_is_the_real_one_and_no_change_by_itself(project: Project) {
+        project.write("charts/raw/templates/count.yaml", config_map("count", "revision-{{ .Release.Revision }}"));
+        project.declare_app(&[config_map("app", "one")], json!({})).orch("sync").succeeds();
+        project.orch("sync").succeeds();
+        project.orch("diff --no-cache --detailed-exitcode").succeeds();
+        project.declare_app(&[config_map("app", "two")], json!({})).orch("diff").mentions("revision-3");
+        assert_skipped(&project);
+        assert_eq!(project.value("count"), "revision-3");
+    }
+
+    fn a_release_that_helm_renders_differently_is_left_to_helm_from_then_on(project: Project) {
+        let wrapper = "#!/bin/sh\ncase $1 in upgrade|template) exec helm \"$@\" --set word=wrapped;; *) exec helm \"$@\";; esac";
+        project.write("wrapper", wrapper).write("charts/raw/templates/word.yaml", config_map("word", "{{ .Values.word }}"));
+        project.declare_app(&[], json!({})).orch("-b ./wrapper apply").succeeds().mentions("raw/templates/word.yaml differently");
+        project.orch("-b ./wrapper sync").succeeds().omits("differently");
+        project.orch("-b ./wrapper diff --no-cache --detailed-exitcode").succeeds();
     }
 
     fn a_first_install_earns_nothing_if_the_chart_tells_it_from_an_upgrade(project: Project) {
@@ -84,4 +124,26 @@ with_each_helm! {
         }
         assert_eq!(project.value("phase"), "false");
     }
+}
+
+#[test]
+fn a_new_crd_costs_a_render_only_for_the_release_that_asked_about_it() {
+    let project = Project::on_clusters(Helm::V4);
+    let group = format!("{}.example.com", project.namespace);
+    let asked = "{{ if eq .Release.Name `asks` }}# {{ .Capabilities.APIVersions.Has `GROUP/v1` }}\n{{ end }}"
+        .replace("GROUP", &group);
+    project.write("charts/raw/templates/asked.yaml", asked + &config_map("{{ .Release.Name }}", "one").to_string());
+    assert_skipped(project.declare(&["asks", "other"].map(|name| project.release(name, &[], json!({})))));
+    project.create(&crd(&group, "v1", "size"));
+    eventually("the kind to be served", || project.kubectl("get --raw /apis").stdout.contains(&group));
+    project.orch("--debug diff").succeeds().mentions("asks: not skipped").omits("other: not skipped");
+}
+
+#[test]
+fn what_a_chart_copies_from_a_secret_is_not_shown() {
+    let project = Project::on_clusters(Helm::V4);
+    project.kubectl("create secret generic source --from-literal=key=whimbrel-password").succeeds();
+    let copied = "{{ (lookup `v1` `Secret` .Release.Namespace `source`).data.key | b64dec }}";
+    project.write("charts/raw/templates/copy.yaml", config_map("copy", copied)).declare_app(&[], json!({}));
+    project.orch("diff").succeeds().mentions("********").omits("whimbrel");
 }

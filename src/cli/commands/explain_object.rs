@@ -17,11 +17,12 @@ const WIDEST: usize = 70;
 pub async fn explain(services: &Arc<Services>, node: &Node, wanted: &str) -> Result<String> {
     let release = node.clone();
     let prepared = services.compute(move |services| capture::prepare(services, &release, Reach::Offline, None)).await?;
-    let rendered =
-        services.engine.traced_template(&prepared.input).await.map_err(|error| match error.is_unsupported() {
+    let rendered = services.engine.renderer(&prepared.input).traced_template().await.map_err(|error| {
+        match error.is_unsupported() {
             true => error.context("only helm can render this release, and helm does not tell the lines"),
             false => error,
-        })?;
+        }
+    })?;
 
     let name_of = |document: &Document| format!("{}/{}", document.kind, document.name);
     let found = rendered.documents.iter().filter(|document| name_of(document).eq_ignore_ascii_case(wanted));

@@ -133,7 +133,7 @@ async fn compare_renders(services: &Arc<Services>, releases: &[Ours]) -> Renders
         let node = ours.node.clone();
         let prepared =
             services.compute(move |services| capture::prepare(services, &node, Reach::Offline, None)).await?;
-        services.engine.compare_renderers(&prepared.input).await
+        services.engine.renderer(&prepared.input).compare_renderers().await
     };
     let outcomes: Vec<_> = futures::stream::iter(releases).map(compare).buffered(at_once(services)).collect().await;
 

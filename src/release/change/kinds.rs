@@ -55,8 +55,7 @@ impl LockedRelease<'_> {
         let mut patience = self.patience(ESTABLISHED_WITHIN);
         let mut apis = self.cluster.apis();
         loop {
-            let known = apis.capabilities();
-            let Some((crd, _)) = wanted.iter().find(|(_, name)| known.binary_search(name).is_err()) else {
+            let Some((crd, _)) = wanted.iter().find(|(_, name)| !apis.serves(name)) else {
                 return Ok(());
             };
             if !patience.wait(&format!("{crd} is not established yet")).await? {

@@ -281,9 +281,11 @@ impl LockedRelease<'_> {
             trouble.object.as_ref().is_some_and(|object| object.is_crd()) && trouble.is_unresolved()
         };
         let is_closed = after.is_closed() && before.notices.is_empty() && !before.observed.troubles.iter().any(is_open);
-        let earned = plan.zip(before.render.as_ref()).filter(|_| is_closed);
-        let earned = earned.and_then(|(plan, render)| self.earned(&plan.basis.digest, render, &after.base));
-        self.stamp(&after.observed.history, after.searched.as_deref(), earned.as_deref()).await;
+        let earned = match plan.zip(before.render.as_ref()) {
+            Some((plan, render)) => self.earned_after_helm(&plan.basis.digest, render, &deployed, &after.base).await,
+            None => None,
+        };
+        self.stamp(&after.observed.history, after.searched.as_deref(), earned.as_ref().filter(|_| is_closed)).await;
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use self::scene::Scene;
 use super::engine::compute;
 use super::handle::Release;
-use super::render::{Digest, Render};
+use super::render::{Digest, Occasion, Render};
 use crate::cluster::Record;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{self, Manifest, Object, ObjectDiff, ObjectRef};
@@ -226,15 +226,20 @@ impl Release<'_> {
         earlier: Option<Arc<Render>>,
         stage: Stage,
     ) -> Result<Option<Arc<Render>>> {
-        let apis = self.cluster.apis();
-        if let Some(render) = earlier.filter(|render| render.still_holds(base.is_some(), &apis)) {
+        let history = &observation.observed.history;
+        if let Some(render) = earlier
+            && self.still_holds(&render, Occasion::next(history, base.is_some())).await
+        {
             return Ok(Some(render));
         }
-        if self.is_current(digest, &observation.observed.history) {
-            return Ok(Some(Arc::new(Render::of_stored(observation.base.clone(), &apis))));
+        if let Some(render) = self.stored_render(digest, history, &observation.base).await {
+            return Ok(Some(Arc::new(render)));
         }
 
-        match self.renderer().for_cluster(self, digest, base).await {
+        match self.render(digest, history, base).await {
+            Ok(render) if stage == Stage::Plan && observation.intent == Intent::Apply => {
+                Ok(Some(Arc::new(self.apart_from_revision(render, digest, history, &observation.base).await)))
+            }
             Ok(render) => Ok(Some(Arc::new(render))),
             Err(error) if self.may_go_unrendered(observation, stage) => {
                 observation

@@ -170,9 +170,12 @@ impl Task {
         let kept = self.captured.clone().filter(|captured| {
             chart_use == ChartUse::Keep || chart_use == ChartUse::KeepUnlessGenerated && !is_generated(captured)
         });
+        // A plan that was made with the chart must not lose it.
+        let has_chart = self.captured.as_ref().is_some_and(|captured| captured.promised.is_none());
+        let reach = if self.intent == Intent::Apply && !has_chart { Reach::ClusterIfChanged } else { Reach::Cluster };
         let capture = move |services: &Services| {
             if needs_chart {
-                capture::prepare(services, &node, Reach::Cluster, kept.as_deref())
+                capture::prepare(services, &node, reach, kept.as_deref())
             } else {
                 capture::address(services, &node)
             }
@@ -213,11 +216,27 @@ impl Task {
 
     /// Makes the plan if there is none.
     pub async fn make_plan(&mut self, context: &Context) -> Result<()> {
-        if let (Some(input), State::Unplanned | State::PutOff { .. }) = (self.input(), &self.state) {
-            let now = context.services.world.activity.now();
-            self.state = State::Planned(Arc::new(context.services.engine.plan(input, self.intent).await?));
-            self.planned_at = now;
+        let (Some(mut captured), State::Unplanned | State::PutOff { .. }) = (self.captured.clone(), &self.state) else {
+            return Ok(());
+        };
+        let services = &context.services;
+        let now = services.world.activity.now();
+
+        let mut skipped = None;
+        if let Some(node) = self.node.clone().filter(|_| captured.promised.is_some()) {
+            skipped =
+                services.engine.plan_without_chart(&captured.input).await?.filter(|_| self.intent == Intent::Apply);
+            if skipped.is_none() {
+                captured = Arc::new(services.compute(move |services| captured.fetched(services, &node)).await?);
+                self.captured = Some(captured.clone());
+            }
         }
+        let plan = match skipped {
+            Some(plan) => plan,
+            None => services.engine.plan(&captured.input, self.intent).await?,
+        };
+        self.state = State::Planned(Arc::new(plan));
+        self.planned_at = now;
         Ok(())
     }
 

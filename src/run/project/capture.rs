@@ -10,7 +10,7 @@ use crate::helm::{self, Set};
 use crate::plan::digest;
 use crate::release::{ChartFiles, Input};
 use crate::run::{Services, diff_options, settings};
-use crate::source::{Chart, ChartRequest, Customization};
+use crate::source::{Chart, ChartRequest, Customization, Promised};
 use crate::state::{self, Assignment, ReleaseValues, SetFlag, ValuesReader};
 
 /// Where a chart is rendered.
@@ -18,6 +18,8 @@ use crate::state::{self, Assignment, ReleaseValues, SetFlag, ValuesReader};
 pub enum Reach {
     Offline,
     Cluster,
+    /// The same, but a published chart is fetched only once it turns out to be needed.
+    ClusterIfChanged,
 }
 
 #[derive(Clone)]
@@ -26,6 +28,8 @@ pub struct Captured {
     /// The diff names objects, but shows no lines.
     pub names_only: bool,
     pub chart: Option<Arc<Chart>>,
+    /// Stands for `chart` until that is fetched.
+    pub promised: Option<Promised>,
     /// The sets and settings while they name the user's own files.
     as_written: (Vec<Set>, helm::Settings),
 }
@@ -33,7 +37,7 @@ pub struct Captured {
 impl Captured {
     /// Whether helm would be given the same. A copy of a file is named after its content.
     pub fn equals(&self, other: &Self) -> bool {
-        let digest = |input: &Input| input.chart.as_ref().map(|chart| chart.digest.clone());
+        let digest = |input: &Input| input.chart.as_ref().map(|chart| (chart.digest.clone(), chart.archive.clone()));
         let layers = |input: &Input| input.values.layers.iter().map(|layer| layer.yaml.clone()).collect::<Vec<_>>();
         let (ours, theirs) = (&self.input, &other.input);
         (digest(ours), layers(ours), &ours.values.sets) == (digest(theirs), layers(theirs), &theirs.values.sets)
@@ -80,6 +84,16 @@ impl Captured {
         Ok(captured)
     }
 
+    /// With the chart that was promised.
+    pub fn fetched(&self, services: &Services, node: &Node) -> Result<Self> {
+        let mut captured = self.clone();
+        if let Some(promised) = &self.promised {
+            let chart = services.world.sources.promised_chart(promised, &chart_request(services, node))?;
+            captured.use_chart(services, chart, Reach::Cluster)?;
+        }
+        Ok(captured)
+    }
+
     /// Whether helm reads any of the user's files of values by path.
     pub fn has_files(&self) -> bool {
         self.input.settings.effective().reads_files
@@ -93,17 +107,19 @@ impl Captured {
             name: chart.name.clone(),
             version: chart.version.clone(),
             digest: chart.digest.clone(),
+            archive: chart.archive.clone(),
             files: chart.files()?,
-            editable: (is_editable && reach == Reach::Cluster).then(|| chart.clone()),
+            editable: (is_editable && reach != Reach::Offline).then(|| chart.clone()),
         });
         self.chart = Some(chart);
+        self.promised = None;
         Ok(())
     }
 }
 
 impl From<Input> for Captured {
     fn from(input: Input) -> Self {
-        Self { as_written: (Vec::new(), input.settings.clone()), input, names_only: false, chart: None }
+        Self { as_written: (Vec::new(), input.settings.clone()), input, names_only: false, chart: None, promised: None }
     }
 }
 
@@ -141,6 +157,11 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Cap
     let values = reader.values(&value_flags(services, node))?;
     if let Some(kept) = kept {
         (prepared.input.chart, prepared.chart) = (kept.input.chart.clone(), kept.chart.clone());
+        prepared.promised.clone_from(&kept.promised);
+    } else if let Some(promised) = promise(services, node, reach) {
+        let Promised { name, version, archive, .. } = promised.clone();
+        prepared.input.chart = Some(ChartFiles { name, version, archive: Some(archive), ..ChartFiles::default() });
+        prepared.promised = Some(promised);
     } else {
         let chart = final_chart(services, node, &prepared.input, reach, &mut reader, &values)?;
         prepared.use_chart(services, chart, reach)?;
@@ -157,11 +178,21 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Cap
         );
     }
     prepared.input.secret_paths = values.secret_paths;
-    if reach == Reach::Cluster {
+    if reach != Reach::Offline {
         prepared.as_written.0.clone_from(&prepared.input.values.sets);
         prepared.copy_files(services)?;
     }
     Ok(prepared)
+}
+
+/// What stands for a published chart that is deployed as it is.
+fn promise(services: &Services, node: &Node, reach: Reach) -> Option<Promised> {
+    let spec = &node.release.spec;
+    let is_patched =
+        [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers].iter().any(|list| !list.is_empty());
+    let is_generated = is_patched || !spec.dependencies.is_empty() || !spec.force_namespace.is_empty();
+    let may_be_skipped = reach == Reach::ClusterIfChanged && !services.flags.no_cache && !services.drift;
+    (may_be_skipped && !is_generated).then(|| services.world.sources.promise(&chart_request(services, node)))?
 }
 
 /// The release with the version of the lock file, which is what its values and hooks see.
@@ -291,7 +322,7 @@ fn final_chart(
         let mut extra = extra.to_vec();
         if services.flags.render.validate {
             extra.push("--validate".to_owned());
-        } else if reach == Reach::Cluster {
+        } else if reach != Reach::Offline {
             extra.push("--dry-run=server".to_owned());
         }
         Ok(services.runtime.block_on(services.engine.renderer(&input).template(&extra))?.stdout)

@@ -17,7 +17,7 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 use site::{Site, free_port};
 
-use crate::support::{Outcome, Project, Running, eventually};
+use crate::support::{Helm, Outcome, Project, Running, eventually};
 
 /// A project with the chart `charts/hello`, which prints `hello-VERSION-WORD`.
 fn project() -> Project {

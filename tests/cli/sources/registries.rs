@@ -98,3 +98,29 @@ fn a_token_is_asked_for_and_stays_with_the_registry() {
         .succeeds()
         .mentions("hello-1.1.0-plain");
 }
+
+#[test]
+fn a_tag_that_is_pushed_again_is_seen_with_a_warm_cache() {
+    let project = Project::on_clusters(Helm::V4);
+    write_chart(&project, "charts/hello", "");
+    let (server, host) = registry(&project);
+    let url = format!("{host}/team");
+    let repository = json!({"name": "mine", "url": url, "oci": true, "caFile": "ca.pem", "username": "ci", "password": "dotterel-pass"});
+    let release = json!({"chart": "mine/hello", "version": "1.0.0", "namespace": project.namespace});
+    template(&project, json!([repository]), release).succeeds();
+    project.orch("apply").succeeds();
+    project.orch("cache cleanup").succeeds();
+    project.orch("apply --detailed-exitcode").succeeds();
+    project.orch("cache info").succeeds().omits("charts/");
+
+    project.orch("template").succeeds();
+    publish(project.write("charts/hello/values.yaml", "word: again"), "1.0.0");
+    sh(
+        &project,
+        &format!("helm push site/hello-1.0.0.tgz oci://{url} --ca-file ca.pem --username ci --password dotterel-pass"),
+    );
+    project.orch("apply --detailed-exitcode").exits(2).mentions("hello-1.0.0-again");
+
+    drop(server);
+    project.orch("template").succeeds().mentions("may be out of date").mentions("hello-1.0.0-again");
+}

@@ -16,11 +16,12 @@ fn an_exact_version_is_downloaded_once_and_again_only_when_asked_or_damaged() {
     let site = serve(&project);
     template(&project, mine(&site.url, json!({})), hello("1.0.0")).succeeds().mentions("hello-1.0.0-plain");
     project.orch("template").succeeds();
-    assert_eq!(site.paths(), ["/index.yaml", "/hello-1.0.0.tgz"]);
+    assert_eq!(site.paths(), ["/index.yaml", "/hello-1.0.0.tgz", "/index.yaml"]);
+    project.orch("template --skip-refresh").succeeds();
     project.orch("template --no-cache").succeeds();
     sh(&project, "echo damage >> $(find $HOME/.cache/orch -name '*.tgz')");
     project.orch("template").succeeds().mentions("hello-1.0.0-plain");
-    assert_eq!(site.paths().len(), 6);
+    assert_eq!(site.paths().len(), 7);
     assert!(!project.beside("home/.config/helm/repositories.yaml").exists());
     project.orch("cache info").succeeds().mentions("charts/");
     project.orch("cache cleanup").succeeds();
@@ -267,4 +268,23 @@ fn repo_retries_sets_how_often_a_repository_is_asked() {
         project.orch(command).exits(1).mentions("503");
         assert_eq!(site.paths().len() - before, requests, "{command}");
     }
+}
+
+#[test]
+fn an_unchanged_release_needs_no_chart_and_a_version_that_is_published_again_is_seen() {
+    let mut project = Project::on_clusters(Helm::V4);
+    write_chart(&project, "charts/hello", "");
+    publish(&project, "1.0.0");
+    let site = serve(&project);
+    let release = json!({"chart": "mine/hello", "version": "1.0.0", "namespace": project.namespace});
+    template(&project, mine(&site.url, json!({})), release).succeeds();
+    project.orch("apply").succeeds();
+
+    let requests = site.paths().len();
+    project.set("XDG_CACHE_HOME", "another-cache").orch("apply --detailed-exitcode").succeeds();
+    assert_eq!(site.paths()[requests..], ["/index.yaml"]);
+
+    project.orch("template").succeeds();
+    publish(project.write("charts/hello/values.yaml", "word: again"), "1.0.0");
+    project.orch("apply --detailed-exitcode").exits(2).mentions("hello-1.0.0-again");
 }

@@ -1,6 +1,7 @@
 //! Times orch beside helmfile on generated projects, each on an API server of its own.
 
 mod measure;
+mod platform;
 mod projects;
 
 use std::path::{Path, PathBuf};
@@ -32,10 +33,17 @@ const RACE: [Job; 6] = [
     Job { name: "apply, one change", project: "60", arguments: "BUMP=team0-app0 apply", runs: 1 },
     Job { name: "sync, uneven graph", project: "60", arguments: "--file graph.yaml sync", runs: 1 },
 ];
+const CHARTS: [Job; 5] = [
+    Job { name: "template", project: "platform", arguments: "template", runs: 2 },
+    Job { name: "first apply", project: "platform", arguments: "apply", runs: 1 },
+    Job { name: "second apply", project: "platform", arguments: "apply", runs: 1 },
+    Job { name: "apply, no change", project: "platform", arguments: "apply", runs: 2 },
+    Job { name: "apply, one change", project: "platform", arguments: "BUMP=2 apply", runs: 1 },
+];
 const FLEET_SIZE: usize = 1200;
 
 type Part = fn(&Path) -> Result<()>;
-const PARTS: [(&str, Part); 3] = [("race", race), ("growth", growth), ("fleet", fleet)];
+const PARTS: [(&str, Part); 4] = [("race", race), ("charts", charts), ("growth", growth), ("fleet", fleet)];
 
 /// With no part named, it runs all.
 pub fn run(orch: Option<PathBuf>, chosen: &[String]) -> Result<()> {
@@ -58,24 +66,35 @@ fn command(lab: &Lab, program: &Path, project: &str, arguments: &str) -> Result<
 }
 
 fn race(orch: &Path) -> Result<()> {
-    let helmfile = HELMFILE.program("helmfile")?;
     let lab = Lab::start_without_controllers(&["helmfile", "orch"])?;
     projects::teams(&lab.folder().join("60"), 60, 6, &[])?;
     projects::uneven_graph(&lab.folder().join("60"))?;
     projects::teams(&lab.folder().join("400"), 400, 20, &[])?;
+    // 76 installs and one upgrade.
+    compete(&lab, orch, &RACE, 77)
+}
+
+fn charts(orch: &Path) -> Result<()> {
+    let lab = Lab::start_without_controllers(&["helmfile", "orch"])?;
+    platform::write_and_serve(&lab.folder().join("platform"))?;
+    compete(&lab, orch, &CHARTS, platform::RELEASES + 1)
+}
+
+/// Both tools must do the same work, which makes so many revisions.
+fn compete(lab: &Lab, orch: &Path, jobs: &[Job], wanted: usize) -> Result<()> {
+    let helmfile = HELMFILE.program("helmfile")?;
     let plugins = projects::diff_plugin(&lab.folder().join("plugins"))?;
     println!("\n| Job | helmfile | orch | Times faster |\n|---|--:|--:|--:|");
-    for Job { name, project, arguments, runs } in RACE {
-        let mut theirs = command(&lab, &helmfile, project, &format!("--kube-context helmfile {arguments}"))?;
+    for &Job { name, project, arguments, runs } in jobs {
+        let mut theirs = command(lab, &helmfile, project, &format!("--kube-context helmfile {arguments}"))?;
         let theirs = measure(theirs.env("HELM_PLUGINS", &plugins), runs)?.seconds;
         let ours =
-            measure(&mut command(&lab, orch, project, &format!("--kube-context orch {arguments}"))?, runs)?.seconds;
+            measure(&mut command(lab, orch, project, &format!("--kube-context orch {arguments}"))?, runs)?.seconds;
         println!("| {name} | {theirs:.2} s | {ours:.2} s | {:.1} |", theirs / ours);
     }
-    // Both must have done the same work: 76 installs and one upgrade.
     for tool in ["helmfile", "orch"] {
         let revisions = lab.api(tool).list("/api/v1/secrets?labelSelector=owner%3Dhelm")?.len();
-        ensure!(revisions == 77, "{tool} made {revisions} revisions, and not 77");
+        ensure!(revisions == wanted, "{tool} made {revisions} revisions, and not {wanted}");
     }
     Ok(())
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::{ChartFiles, Engine, Event, Input};
+use super::Renderer;
 use crate::chart::{self, BuildQuery, Chart, Dialect, HelmBuild, Keys, NoCluster, Rendered, Sprig};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::Memo;
 use crate::helm::{Call, Helm, Printed, Rendering, Verb};
 use crate::process::{Cancel, Surroundings};
+use crate::release::{ChartFiles, Event};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum RenderedBy {
@@ -94,52 +95,51 @@ impl Charts {
     }
 }
 
-impl Engine {
+impl Renderer<'_> {
     /// What `helm template` prints, with these further flags.
-    pub async fn template(&self, job: &Input, extra: &[String]) -> Result<Printed> {
-        let own = self.own_template(job, extra);
-        let by_helm = self.run_helm(job, Verb::Template, extra);
-        self.own_or_helms(job, own, by_helm).await
+    pub async fn template(&self, extra: &[String]) -> Result<Printed> {
+        let own = self.own_template(extra);
+        let by_helm = self.engine.run_helm(self.input, Verb::Template, extra);
+        self.own_or_helms(own, by_helm).await
     }
 
     /// How the two renderers differ on a release, in words. None if helm alone renders it.
-    pub async fn compare_renderers(&self, job: &Input) -> Result<Option<Vec<String>>> {
-        let own = async { self.charts.render(self.offline_order(job, &[]).await?, Ok).await };
+    pub async fn compare_renderers(&self) -> Result<Option<Vec<String>>> {
+        let own = async { self.engine.charts.render(self.offline_order(&[]).await?, Ok).await };
         let Ok(ours) = own.await else { return Ok(None) };
-        let theirs = match self.run_helm(job, Verb::Template, &[]).await {
+        let theirs = match self.engine.run_helm(self.input, Verb::Template, &[]).await {
             Ok(printed) => printed.stdout,
             Err(error) => return Ok(Some(vec![format!("orch renders it, but {}", error.message())])),
         };
-        let selection = self.offline_order(job, &[]).await?.rendering.selection;
+        let selection = self.offline_order(&[]).await?.rendering.selection;
         let differing = chart::differing_templates(&ours.printed(&selection)?, &theirs);
         let unexplained = differing.into_iter().filter(|template| !ours.reads.varies(template));
         Ok(Some(unexplained.map(|template| format!("orch and helm render {template} differently")).collect()))
     }
 
-    async fn own_template(&self, job: &Input, extra: &[String]) -> Result<Printed> {
-        let order = self.offline_order(job, extra).await?;
+    async fn own_template(&self, extra: &[String]) -> Result<Printed> {
+        let order = self.offline_order(extra).await?;
         let selection = order.rendering.selection.clone();
         let (stdout, rendered) =
-            self.charts.render(order, move |rendered| Ok((rendered.printed(&selection)?, rendered))).await?;
-        self.tell_of_values(job, &rendered);
+            self.engine.charts.render(order, move |rendered| Ok((rendered.printed(&selection)?, rendered))).await?;
+        self.tell_of_values(&rendered);
         Ok(Printed { stdout, stderr: String::new() })
     }
 
     /// The render of `helm template`, which can tell the template line behind each of its lines.
-    pub async fn traced_template(&self, job: &Input) -> Result<Rendered> {
-        let mut order = self.offline_order(job, &[]).await?;
+    pub async fn traced_template(&self) -> Result<Rendered> {
+        let mut order = self.offline_order(&[]).await?;
         order.rendering.options.traced = true;
-        self.charts.render(order, Ok).await
+        self.engine.charts.render(order, Ok).await
     }
 
     /// Helm has the last word on a chart that orch cannot render. If it fails too, orch's error shows the place.
     pub(super) async fn own_or_helms<T>(
         &self,
-        job: &Input,
         own: impl Future<Output = Result<T>>,
         by_helm: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        if self.options.rendered_by == RenderedBy::Helm {
+        if self.engine.options.rendered_by == RenderedBy::Helm {
             return by_helm.await;
         }
         let error = match own.await {
@@ -149,7 +149,10 @@ impl Engine {
         };
 
         let place = if error.origin().is_known() { format!("{}: ", error.origin()) } else { String::new() };
-        (self.on_event)(&job.id, Event::Debug(format!("helm renders {}: {place}{}", job.id, error.message())));
+        (self.engine.on_event)(
+            &self.input.id,
+            Event::Debug(format!("helm renders {}: {place}{}", self.input.id, error.message())),
+        );
         by_helm.await.map_err(|helms| match error.is_unsupported() || helms.is_cancellation() {
             true => helms,
             false if helms.is_volatile() => error.note(helms.message()).volatile(),
@@ -160,24 +163,23 @@ impl Engine {
     /// The order for a render of `call`, by what `cluster` makes of helm's flags.
     pub(super) fn order(
         &self,
-        job: &Input,
         helm: &Helm,
         call: &Call,
         cluster: impl FnOnce(Dialect, &Rendering) -> Result<Arc<dyn chart::Cluster + Send + Sync>>,
     ) -> Result<Order> {
         let dialect = Dialect::of(&helm.version)?;
-        let chart = job.chart.clone().filter(|chart| !chart.digest.is_empty());
-        let folder = self.surroundings.folder.join(&job.folder);
+        let chart = self.input.chart.clone().filter(|chart| !chart.digest.is_empty());
+        let folder = self.engine.surroundings.folder.join(&self.input.folder);
         let read = |path: &str| crate::fetch::read(&folder.join(path)).ok().filter(|_| path != "-").map(Arc::from);
         let rendering = helm.rendering(call, &read)?;
 
         let namespace = rendering.namespace.as_ref().unwrap_or(&call.release.namespace).clone();
-        let namespace = if namespace.is_empty() { self.default_namespace(job)? } else { namespace };
+        let namespace = if namespace.is_empty() { self.default_namespace()? } else { namespace };
         Ok(Order {
             chart: chart.ok_or_else(|| Diagnostic::unsupported("the chart is only on disk"))?,
             dialect,
             release: chart::Release {
-                name: job.id.name.clone(),
+                name: self.input.id.name.clone(),
                 namespace,
                 revision: 1,
                 is_upgrade: rendering.is_upgrade,
@@ -188,45 +190,47 @@ impl Engine {
         })
     }
 
-    async fn offline_order(&self, job: &Input, extra: &[String]) -> Result<Order> {
-        let helm = self.helm_for(job).await.map_err(|error| Diagnostic::unsupported(error.message()))?;
+    async fn offline_order(&self, extra: &[String]) -> Result<Order> {
+        let helm = self.engine.helm_for(self.input).await.map_err(|error| Diagnostic::unsupported(error.message()))?;
         let call = Call {
             verb: Verb::Template,
-            release: &job.id,
+            release: &self.input.id,
             chart: None,
-            values: &job.values,
-            settings: &job.settings,
+            values: &self.input.values,
+            settings: &self.input.settings,
             extra,
         };
-        self.order(job, &helm, &call, |dialect, rendering| {
+        self.order(&helm, &call, |dialect, rendering| {
             Ok(Arc::new(NoCluster {
                 version: dialect.kube_version(rendering.kube_version.as_deref())?,
                 apis: [dialect.built_in_apis(), rendering.api_versions.clone()].concat(),
-                helm_build: self.charts.build_query(&helm),
+                helm_build: self.engine.charts.build_query(&helm),
             }))
         })
     }
 
     /// `helm template` needs no kubeconfig, but takes the namespace from one that is there.
-    fn default_namespace(&self, job: &Input) -> Result<String> {
-        let variable = |name| self.surroundings.variable(name);
+    fn default_namespace(&self) -> Result<String> {
+        let variable = |name| self.engine.surroundings.variable(name);
         let usual = variable("HOME").map(|home| std::path::Path::new(home).join(".kube/config"));
         let is_named = variable("KUBECONFIG").or(variable("KUBERNETES_SERVICE_HOST")).is_some()
-            || job.settings.has(&["--kubeconfig"]);
+            || self.input.settings.argument("--kubeconfig").is_some();
         match variable("HELM_NAMESPACE") {
             Some(namespace) => Ok(namespace.to_owned()),
             None if !is_named && !usual.is_some_and(|path| path.exists()) => Ok("default".to_owned()),
-            None => match self.clusters.defaults(&job.access()) {
-                Ok((_, namespace)) => Ok(namespace),
+            None => match self.engine.target_of(self.input) {
+                Ok(id) => Ok(id.namespace),
                 Err(error) => Err(Diagnostic::unsupported(error.message())),
             },
         }
     }
 
-    pub(super) fn tell_of_values(&self, job: &Input, rendered: &Rendered) {
+    pub(super) fn tell_of_values(&self, rendered: &Rendered) {
         let by_chart = rendered.warnings.iter().map(Diagnostic::new);
-        for warning in by_chart.chain(rendered.ignored.iter().filter_map(|ignored| job.values.warning_for(ignored))) {
-            self.warn(&job.id, &job.id.to_string(), warning);
+        for warning in
+            by_chart.chain(rendered.ignored.iter().filter_map(|ignored| self.input.values.warning_for(ignored)))
+        {
+            self.engine.warn(&self.input.id, &self.input.id.to_string(), warning);
         }
     }
 }

@@ -1,0 +1,191 @@
+//! Renders a release's chart: in process, and with helm where that cannot be done.
+
+mod by_helm;
+mod fingerprint;
+mod live;
+mod own;
+
+use std::sync::Arc;
+
+pub use fingerprint::Digest;
+pub(super) use own::Charts;
+pub use own::RenderedBy;
+
+use super::handle::Release;
+use super::{Engine, Input};
+use crate::chart;
+use crate::cluster::Record;
+use crate::diagnostic::Result;
+use crate::manifest::{self, Manifest, ObjectRef};
+use crate::plan::chart_reads::Reads;
+use crate::plan::{Answers, History};
+
+/// What an upgrade or an install would send.
+#[derive(Debug)]
+pub struct Render {
+    pub manifest: Arc<Manifest>,
+    /// What the chart's text may read, in any of its branches.
+    suspected: Reads,
+    occasion: Occasion,
+    maker: Maker,
+}
+
+/// What `.Release` says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Occasion {
+    revision: u32,
+    pub is_upgrade: bool,
+}
+
+#[derive(Debug)]
+enum Maker {
+    Orch(Account),
+    Helm {
+        /// The digest of the cluster's APIs at the time.
+        apis: String,
+        /// The chart asked for the cluster's answers, and had to do with a stand-in.
+        approximate: bool,
+    },
+}
+
+/// What an own render gave, and exactly what it read for that.
+#[derive(Debug)]
+struct Account {
+    /// Objects and hooks, as helm stores them.
+    text: String,
+    /// Without the objects that its lookups found.
+    reads: chart::Reads,
+    answers: Answers,
+}
+
+impl Occasion {
+    /// That of the next revision.
+    pub fn next(history: &History, is_upgrade: bool) -> Self {
+        Self { revision: history.next_number(), is_upgrade }
+    }
+
+    /// That under which a deployed revision counts as unchanged: its own number, as a new one alone is no change.
+    fn repeating(revision: u32) -> Self {
+        Self { revision, is_upgrade: true }
+    }
+}
+
+impl Account {
+    fn suits(&self, made_for: Occasion, wanted: Occasion) -> bool {
+        (made_for.revision == wanted.revision || !self.reads.revision)
+            && (made_for.is_upgrade == wanted.is_upgrade || !self.reads.phase)
+    }
+}
+
+impl Render {
+    /// A lookup in a branch that this render did not take may have kept the object so far.
+    pub fn may_have_looked_up(&self, _object: &ObjectRef) -> bool {
+        self.suspected.cluster
+    }
+
+    /// `helm template` renders every revision as the first.
+    pub fn assumes_revision_one(&self) -> bool {
+        matches!(self.maker, Maker::Helm { .. }) && self.suspected.revision && self.occasion.is_upgrade
+    }
+
+    pub fn looks_up(&self) -> bool {
+        match &self.maker {
+            Maker::Orch(account) => !account.answers.lookups.is_empty(),
+            Maker::Helm { .. } => self.suspected.cluster,
+        }
+    }
+
+    pub fn asks_for_apis(&self) -> bool {
+        match &self.maker {
+            Maker::Orch(account) => account.reads.all_apis || !account.reads.apis.is_empty(),
+            Maker::Helm { .. } => self.suspected.capabilities,
+        }
+    }
+
+    pub fn is_upgrade(&self) -> bool {
+        self.occasion.is_upgrade
+    }
+
+    /// Why the templates in which it differs from `stored` may do so each time.
+    pub fn chances_against(&self, stored: &Manifest) -> Vec<String> {
+        let Maker::Orch(account) = &self.maker else { return Vec::new() };
+        let mut notices = Vec::new();
+        for chance in &account.reads.chances {
+            let source = format!("# Source: {}\n", chance.template);
+            let is_new = |object: &&manifest::Object| {
+                !stored.objects.iter().chain(&stored.hooks).any(|old| old.text == object.text)
+            };
+            let mut objects = self.manifest.objects.iter().chain(&self.manifest.hooks);
+            let notice = format!("`{}` at {} gives another result in each render", chance.function, chance.origin);
+            if objects.any(|object| object.text.starts_with(&source) && is_new(&object)) && !notices.contains(&notice) {
+                notices.push(notice);
+            }
+        }
+        notices
+    }
+}
+
+/// Everything that renders a chart goes through this.
+pub struct Renderer<'a> {
+    engine: &'a Engine,
+    input: &'a Input,
+}
+
+impl Engine {
+    pub fn renderer<'a>(&'a self, input: &'a Input) -> Renderer<'a> {
+        Renderer { engine: self, input }
+    }
+}
+
+impl Release<'_> {
+    pub fn renderer(&self) -> Renderer<'_> {
+        self.engine.renderer(&self.input)
+    }
+
+    pub fn skips_validation(&self, installed: bool) -> bool {
+        self.input.settings.disable_validation || self.input.settings.disable_validation_on_install && !installed
+    }
+
+    /// What an upgrade from `base`, or an install, would send.
+    pub async fn render(&self, digest: &Digest, history: &History, base: Option<&Record>) -> Result<Render> {
+        let occasion = Occasion::next(history, base.is_some());
+        let by_helm = self.render_by_helm(digest, base, occasion);
+        if history.latest().is_some_and(|latest| latest.needs_helm_to_render) {
+            tracing::debug!("helm renders {}: an earlier render differed from helm's", self.id);
+            return by_helm.await;
+        }
+        self.renderer().own_or_helms(self.render_in_process(digest, occasion), by_helm).await
+    }
+
+    /// `render`, or that for the deployed revision's own number if the number is all that makes it differ from `stored`.
+    pub async fn apart_from_revision(
+        &self,
+        render: Render,
+        digest: &Digest,
+        history: &History,
+        stored: &Manifest,
+    ) -> Render {
+        let reads_revision = matches!(&render.maker, Maker::Orch(account) if account.reads.revision);
+        let Some(latest) = history.latest().filter(|latest| reads_revision && latest.is_healthy()) else {
+            return render;
+        };
+        match self.render_in_process(digest, Occasion::repeating(latest.number)).await {
+            Ok(again) if manifest::diff(stored, &again.manifest, &self.input.diff).is_empty() => again,
+            _ => render,
+        }
+    }
+
+    /// Whether rendering for `occasion` would give the same again, as far as that can be known, and chance aside.
+    pub async fn still_holds(&self, render: &Render, occasion: Occasion) -> bool {
+        match &render.maker {
+            Maker::Orch(account) => account.suits(render.occasion, occasion) && self.answers_as(&account.answers).await,
+            Maker::Helm { apis, approximate } => {
+                let Reads { cluster, phase, capabilities, .. } = render.suspected;
+                !cluster
+                    && !approximate
+                    && (render.occasion.is_upgrade == occasion.is_upgrade || !phase)
+                    && (*apis == self.cluster.apis().digest || !capabilities)
+            }
+        }
+    }
+}
