@@ -22,4 +22,5 @@ pub use engine::{Engine, Event, Options, filled_in};
 pub use input::{ChartFiles, Input, ProjectMark};
 pub use lease::LockedRelease;
 pub use plan::{Action, ReleasePlan};
+pub use render::RenderedBy;
 pub use verify::Tracking;
