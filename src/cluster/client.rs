@@ -21,12 +21,14 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::transport::{Fault, FaultKind, Transport, Via};
 use crate::fetch::{Identity, Tls, web};
 use crate::manifest::text;
+use crate::process::spawn_vital;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(12);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 /// A connection that has gone silent must leave time for another before a Lease lapses.
 const URGENT_TIMEOUT: Duration = Duration::from_secs(6);
+const URGENT_LOGIN_TIMEOUT: Duration = Duration::from_secs(1);
 const PARALLEL_REQUESTS: usize = 16;
 const PAGE_SIZE: usize = 500;
 
@@ -40,12 +42,20 @@ struct Shared {
     route: Arc<Route>,
     label: String,
     login: Login,
-    /// With the client certificate that its connections show.
-    transport: Mutex<(Option<Identity>, Transport)>,
+    connections: Mutex<Connections>,
     contact: Mutex<Contact>,
     slots: Semaphore,
     /// Seconds by which the server's clock is ahead.
     skew: AtomicI64,
+}
+
+#[derive(Clone)]
+struct Connections {
+    /// The client certificate that they show.
+    identity: Option<Identity>,
+    usual: Transport,
+    /// These live on the vital thread.
+    urgent: Transport,
 }
 
 /// One try of a request that did not succeed.
@@ -93,7 +103,8 @@ impl Request {
         Self { content_type, ..self }
     }
 
-    /// Goes ahead of the queue, as the renewal of a Lease must.
+    /// Waits for no queue, no busy thread and, while the server takes the former one, no new login. So it must be with
+    /// the renewal of a Lease.
     pub fn urgent(self) -> Self {
         Self { urgent: true, ..self }
     }
@@ -126,12 +137,12 @@ impl Client {
     pub async fn new(route: &Arc<Route>) -> Result<Self> {
         let login = Login::new(route.clone());
         let identity = login.credentials(None).await?.identity.clone();
-        let transport = transport(route, identity.clone())?;
+        let connections = Mutex::new(Connections::new(route, identity)?);
         Ok(Self(Arc::new(Shared {
             route: route.clone(),
             label: route.label(),
             login,
-            transport: Mutex::new((identity, transport)),
+            connections,
             contact: Mutex::default(),
             slots: Semaphore::new(PARALLEL_REQUESTS),
             skew: AtomicI64::default(),
@@ -248,7 +259,7 @@ impl Client {
     async fn send_logged_in(&self, request: &Request) -> Result<Bytes, Failure> {
         let _slot = if request.urgent { None } else { self.0.slots.acquire().await.ok() };
         let no_login = |error| self.no_login(error);
-        let credentials = self.0.login.credentials(None).await.map_err(no_login)?;
+        let credentials = self.credentials_for(request).await.map_err(no_login)?;
         let refusal = match self.send_once(request, &credentials).await {
             Err(failure) if failure.refuses_login => failure,
             outcome => return outcome,
@@ -258,11 +269,29 @@ impl Client {
         if renewed.is_same_as(&credentials) { Err(refusal) } else { self.send_once(request, &renewed).await }
     }
 
+    async fn credentials_for(&self, request: &Request) -> Result<Arc<Credentials>> {
+        let Some(at_hand) = self.0.login.at_hand().filter(|_| request.urgent) else {
+            return self.0.login.credentials(None).await;
+        };
+        // A new login goes on in the background.
+        let shared = self.0.clone();
+        let current = spawn_vital(async move { shared.login.credentials(None).await });
+        match tokio::time::timeout(URGENT_LOGIN_TIMEOUT, current).await {
+            Ok(Ok(Ok(current))) => Ok(current),
+            _ => Ok(at_hand),
+        }
+    }
+
     async fn send_once(&self, request: &Request, credentials: &Credentials) -> Result<Bytes, Failure> {
-        let transport = self.transport_for(credentials).map_err(|error| self.no_login(error))?;
+        let connections = self.connections_for(credentials).map_err(|error| self.no_login(error))?;
         let built = self.build(request, credentials).map_err(|error| self.no_answer(Fault::misconfigured(error)))?;
         let began = Instant::now();
-        let reply = transport.exchange(built, if request.urgent { URGENT_TIMEOUT } else { REQUEST_TIMEOUT }).await;
+        let reply = if request.urgent {
+            let exchange = spawn_vital(async move { connections.urgent.exchange(built, URGENT_TIMEOUT).await });
+            exchange.await.unwrap_or_else(|error| Err(Fault::misconfigured(error)))
+        } else {
+            connections.usual.exchange(built, REQUEST_TIMEOUT).await
+        };
         let reply = reply.map_err(|fault| self.no_answer(fault))?;
         let code = reply.status().as_u16();
         tracing::debug!("{} {} on {}: {code} in {:.0?}", request.method, request.path, self.0.label, began.elapsed());
@@ -314,12 +343,12 @@ impl Client {
     }
 
     /// A new client certificate needs new connections.
-    fn transport_for(&self, credentials: &Credentials) -> Result<Transport> {
-        let mut current = locked(&self.0.transport);
-        if current.0 != credentials.identity {
-            *current = (credentials.identity.clone(), transport(&self.0.route, credentials.identity.clone())?);
+    fn connections_for(&self, credentials: &Credentials) -> Result<Connections> {
+        let mut current = locked(&self.0.connections);
+        if current.identity != credentials.identity {
+            *current = Connections::new(&self.0.route, credentials.identity.clone())?;
         }
-        Ok(current.1.clone())
+        Ok(current.clone())
     }
 
     /// The header has whole seconds, and says little if the answer took long or this process was suspended.
@@ -387,6 +416,13 @@ impl Client {
                 return Ok(kept);
             }
         }
+    }
+}
+
+impl Connections {
+    fn new(route: &Route, identity: Option<Identity>) -> Result<Self> {
+        let usual = transport(route, identity.clone())?;
+        Ok(Self { identity, urgent: usual.with_own_connections(), usual })
     }
 }
 

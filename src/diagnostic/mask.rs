@@ -58,7 +58,9 @@ pub fn is_trivial(value: &str) -> bool {
 
 /// Texts are kept as hashes under a random key.
 #[derive(Default)]
-struct Masks {
+pub struct Masks {
+    /// Nothing says that these are passwords. So that a user's name garbles no longer word, more of them count as short.
+    may_be_common: bool,
     hasher: RandomState,
     added: HashSet<u64>,
     whole: HashSet<u64>,
@@ -74,6 +76,15 @@ fn slot(start: [u8; WORD]) -> usize {
 }
 
 impl Masks {
+    /// Masks apart from the registered ones, for values that are hidden in some texts only.
+    pub fn local<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut masks = Self { may_be_common: true, ..Self::default() };
+        for value in values {
+            masks.add(value);
+        }
+        masks
+    }
+
     fn add(&mut self, secret: &[u8]) {
         let text = String::from_utf8_lossy(secret);
         let trimmed = text.trim();
@@ -102,6 +113,7 @@ impl Masks {
     /// Where secrets stand, in the order of their starts. The places may overlap.
     fn find(&self, text: &str) -> Vec<Range<usize>> {
         let bytes = text.as_bytes();
+        let distinctive = if self.may_be_common { DISTINCTIVE * 3 / 2 } else { DISTINCTIVE };
         let mut found = Vec::new();
         for (start, first) in bytes.array_windows().enumerate() {
             let mut lengths = self.lengths.get(slot(*first)).copied().unwrap_or_default();
@@ -112,7 +124,7 @@ impl Masks {
                     continue;
                 }
                 let place = text.floor_char_boundary(start)..text.ceil_char_boundary(end);
-                if place.len() >= DISTINCTIVE || stands_alone(text, &place) {
+                if place.len() >= distinctive || stands_alone(text, &place) {
                     found.push(place);
                     break;
                 }
@@ -139,7 +151,7 @@ impl Masks {
         self.find(&joined).into_iter().map(back).collect()
     }
 
-    fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if self.pieces.is_empty() {
             return Cow::Borrowed(text);
         }

@@ -81,13 +81,17 @@ impl Transport {
             server_name: tls.server_name.clone(),
             timeout: connect_timeout,
         });
+        Ok(Self::with_dialer(dialer))
+    }
 
+    pub fn with_own_connections(&self) -> Self {
+        Self::with_dialer(self.dialer.clone())
+    }
+
+    fn with_dialer(dialer: Arc<Dialer>) -> Self {
         let shared = dialer.clone();
         let connector = BoxCloneSyncService::new(tower::service_fn(move |target| shared.clone().connect(target)));
-        Ok(Self {
-            client: Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector),
-            dialer,
-        })
+        Self { client: Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector), dialer }
     }
 
     /// Ends when the head of the answer is there. The caller sets the time limit.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Child;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Cancel;
 use super::platform::{self, NamelessFile, Tether};
@@ -31,6 +31,7 @@ pub struct Launch {
     input: Option<NamelessFile>,
     most_output: usize,
     terminal: Terminal,
+    is_urgent: bool,
 }
 
 /// Which of orch's own streams a child gets, so that it can ask the user something.
@@ -58,11 +59,17 @@ impl Launch {
             input: None,
             most_output: MOST_OUTPUT,
             terminal: Terminal::default(),
+            is_urgent: false,
         }
     }
 
     pub fn sharing(self, terminal: Terminal) -> Self {
         Self { terminal, ..self }
+    }
+
+    /// Starts even while other children wait for descriptors.
+    pub fn urgent(self) -> Self {
+        Self { is_urgent: true, ..self }
     }
 
     /// Follows stderr alone.
@@ -99,12 +106,11 @@ impl Launch {
 
     /// Fails only if the child cannot start or prints too much, or `cancel` has stopped already. Any exit status is an `Ok`.
     pub async fn run(self, cancel: &Cancel) -> Result<Output> {
-        let Self { mut command, files, on_line, on_error_line, permit, input, most_output, terminal } = self;
+        let Self { mut command, files, on_line, on_error_line, permit, input, most_output, terminal, is_urgent } = self;
         let on_error_line = on_error_line.or(on_line.clone());
         let program = command.get_program().to_string_lossy().into_owned();
-        if cancel.is_stopped() {
-            return Err(Diagnostic::cancelled());
-        }
+        static CHILDREN: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(platform::most_children()));
+        let _place = if is_urgent { None } else { cancel.unless_stopped(CHILDREN.acquire()).await?.ok() };
         command.stdin(if terminal.stdin { Stdio::inherit() } else { input.map_or_else(Stdio::null, Stdio::from) });
         command.stdout(Stdio::piped()).stderr(if terminal.stderr { Stdio::inherit() } else { Stdio::piped() });
         platform::prepare(&mut command, &files);

@@ -5,6 +5,7 @@ mod launch;
 mod platform;
 pub mod screen;
 mod surroundings;
+mod vital;
 
 pub use cancel::Cancel;
 pub use launch::{Launch, Output, Terminal};
@@ -12,3 +13,4 @@ pub use platform::{
     FileStamp, changed_at, host_name, private_folder, process_is_gone, process_space, raise_open_files,
 };
 pub use surroundings::Surroundings;
+pub use vital::spawn_vital;

@@ -71,13 +71,21 @@ static OWN_GROUPS: LazyLock<bool> = LazyLock::new(|| File::open("/dev/tty").is_e
 /// The limit on open files that orch was started with, if it has raised it.
 static OPEN_FILES: OnceLock<libc::rlimit> = OnceLock::new();
 
+fn open_files() -> Option<libc::rlimit> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes only to the value that it is given.
+    (unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) } == 0).then_some(limit)
+}
+
+/// How many children can run at once. Each takes three descriptors, and half of all are left for other uses.
+pub fn most_children() -> usize {
+    let descriptors = open_files().map_or(libc::RLIM_INFINITY, |limit| limit.rlim_cur);
+    (descriptors / 6).clamp(8, 1 << 16) as usize
+}
+
 /// Raises the soft limit on open files as far as is allowed, as Go programs do. On macOS it starts at 256.
 pub fn raise_open_files() {
-    let mut given = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call writes only to the value that it is given.
-    if unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut given) } != 0 {
-        return;
-    }
+    let Some(given) = open_files() else { return };
     // macOS refuses more than this, whatever the hard limit says.
     let most = if cfg!(target_os = "macos") { given.rlim_max.min(10240) } else { given.rlim_max };
     let raised = libc::rlimit { rlim_cur: most, ..given };

@@ -62,4 +62,5 @@ fn a_low_limit_on_open_files_is_raised_for_orch_and_not_for_its_children() {
     project.write("helmfile.yaml", state_file(state));
     project.run("sh", &["-c", "ulimit -Sn 32 && exec \"$0\" template", env!("CARGO_BIN_EXE_orch")]).succeeds();
     assert_eq!(project.read("limit"), "32\n");
+    project.run("sh", &["-c", "ulimit -n 100 && exec \"$0\" template", env!("CARGO_BIN_EXE_orch")]).succeeds();
 }

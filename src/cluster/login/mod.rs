@@ -40,6 +40,7 @@ impl Credentials {
 pub struct Login {
     route: Arc<Route>,
     latest: Arc<Latest>,
+    last_given: Mutex<Option<Arc<Credentials>>>,
 }
 
 /// With the time of the attempt. It is locked during a renewal, so that one serves all who wait.
@@ -80,11 +81,22 @@ impl Login {
             }
             _ => Arc::default(),
         };
-        Self { route, latest }
+        Self { route, latest, last_given: Mutex::default() }
+    }
+
+    /// What was last in use, which needs no waiting for a renewal. Servers often take it for a while after its end.
+    pub fn at_hand(&self) -> Option<Arc<Credentials>> {
+        locked(&self.last_given).clone()
     }
 
     /// Credentials that have not expired. They are new if the latest are those that the server `refused`.
     pub async fn credentials(&self, refused: Option<&Arc<Credentials>>) -> Result<Arc<Credentials>> {
+        let credentials = self.current(refused).await?;
+        *locked(&self.last_given) = Some(credentials.clone());
+        Ok(credentials)
+    }
+
+    async fn current(&self, refused: Option<&Arc<Credentials>>) -> Result<Arc<Credentials>> {
         let mut latest = self.latest.lock().await;
         let is_usable = |known: &Arc<Credentials>| {
             known.expires.is_none_or(|end| Timestamp::now() < end)

@@ -66,7 +66,8 @@ async fn launch(plugin: &Plugin, route: &Route) -> Result<Output> {
 
     // It may be waiting for the user to open the address that it has printed.
     let pass_on = |line: &str| screen::write(Stream::Err, inert::apply(&mask::apply(line)) + "\n");
-    let launch = Launch::new(command).sharing(terminal).on_error_line(Arc::new(pass_on)).printing_at_most(MOST_OUTPUT);
+    let launch =
+        Launch::new(command).urgent().sharing(terminal).on_error_line(Arc::new(pass_on)).printing_at_most(MOST_OUTPUT);
 
     let _keyboard = if terminal.stdin { Some(KEYBOARD.lock().await) } else { None };
     let _screen = if terminal.stderr { Some(screen::lend().await) } else { None };
