@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 
-/// How long a request is tried again once the server has been reached. A restart of an API server takes less.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+use crate::fetch::transport::PATIENCE;
+
 /// For faults that are unlikely to pass, and for a server that has never answered.
 const FEW_ATTEMPTS: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

@@ -2,11 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::testing::{Bench, free_port, runtime};
+use super::testing::{Bench, Site, free_port, runtime};
 use super::transport::{FaultKind, Transport, Via};
+use super::web::{Request, Web, parse_url};
 use super::*;
 
 /// `certificate NAME SIGNER CURVE OPTIONS…` makes NAME.pem and NAME.key. With NAME as SIGNER, it is self-signed.
@@ -161,4 +163,16 @@ fn a_proxy_gets_its_login_and_resolves_the_name() {
     assert_eq!(get(&bench, &tls, &via, "https://api.test"), Ok(()));
     let heard = heard.recv().unwrap();
     assert!(heard.contains("proxy-crake") && heard.contains("api.test"), "{heard:?}");
+}
+
+#[test]
+fn a_web_server_that_has_answered_before_is_waited_for() {
+    let requests = AtomicUsize::new(0);
+    let site = Site::new(move |_, _| match requests.fetch_add(1, Ordering::Relaxed) {
+        5 | 15 => ("200 OK".into(), b"here".into()),
+        _ => ("503 Busy\r\nretry-after: 0".into(), Vec::new()),
+    });
+    let web = Web::new(Outside::new(Bench::new().surroundings.clone(), runtime()));
+    let request = Request::get(parse_url(&site.url).unwrap());
+    assert_eq!([(); 3].map(|()| web.send(&request).unwrap().status.as_u16()), [503, 200, 200]);
 }

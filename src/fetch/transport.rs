@@ -25,6 +25,9 @@ use crate::process::Surroundings;
 
 pub(super) const USER_AGENT: &str = concat!("orch/", env!("CARGO_PKG_VERSION"));
 
+/// How long a request is tried again once its server has been reached. A restart of an API server takes less.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
 /// How connections reach their server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Via {

@@ -1,8 +1,10 @@
 //! HTTP with timeouts, bounded retries, proxies, and credentials that stay with their host.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io::Write;
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -11,9 +13,10 @@ use http::header::{HeaderMap, LOCATION, RETRY_AFTER};
 use http::{Response, StatusCode};
 use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
+use url::Origin;
 pub use url::Url;
 
-use super::transport::{Fault, FaultKind, Transport, Via, next_chunk, within};
+use super::transport::{Fault, FaultKind, PATIENCE, Transport, Via, next_chunk, within};
 use super::{Memo, Outside, Tls};
 use crate::diagnostic::{Diagnostic, Result, limits, mask};
 
@@ -138,6 +141,8 @@ enum Failure {
 pub struct Web {
     outside: Outside,
     transports: Memo<(Tls, Via), Transport>,
+    /// The servers whose last request went well. Those are waited for, since their address is right.
+    proven: Mutex<HashSet<Origin>>,
     retries: Option<u32>,
 }
 
@@ -148,12 +153,16 @@ pub fn long_pause(attempt: u32) -> Duration {
 
 impl Web {
     pub fn new(outside: Outside) -> Self {
-        Self { outside, transports: Memo::default(), retries: None }
+        Self { outside, transports: Memo::default(), proven: Mutex::default(), retries: None }
     }
 
     /// Takes that many retries with long pauses, in place of a few with short ones.
     pub fn with_retries(self, retries: Option<u32>) -> Self {
         Self { retries, ..self }
+    }
+
+    fn proven(&self) -> MutexGuard<'_, HashSet<Origin>> {
+        self.proven.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Any status is a reply.
@@ -170,25 +179,34 @@ impl Web {
     }
 
     pub fn stream(&self, request: &Request, sink: &mut dyn Sink, on_bytes: OnBytes) -> Result<(StatusCode, HeaderMap)> {
+        let server = request.url.origin();
+        let mut first_failed = None;
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let may_retry = attempt <= self.retries.unwrap_or(RETRIES);
-            let asked_pause = match self.attempt(request, sink, on_bytes) {
-                Ok((status, headers)) if may_retry && matches!(status.as_u16(), 408 | 412 | 429 | 500 | 502..=504) => {
-                    headers
-                        .get(RETRY_AFTER)
-                        .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
-                        .map(Duration::from_secs)
-                }
-                Err(Failure::Passing(_)) if may_retry => None,
-                Err(Failure::Passing(error) | Failure::Final(error)) => return Err(error),
-                Ok(reply) => return Ok(reply),
+            let outcome = self.attempt(request, sink, on_bytes);
+            let may_pass = match &outcome {
+                Ok((status, _)) => matches!(status.as_u16(), 408 | 412 | 429 | 500 | 502..=504),
+                Err(failure) => matches!(failure, Failure::Passing(_)),
             };
-            let pause = asked_pause.unwrap_or_else(|| match self.retries {
+            let is_recent = first_failed.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
+            let is_awaited = self.retries.is_none() && is_recent && self.proven().contains(&server);
+            if !may_pass || attempt > self.retries.unwrap_or(RETRIES) && !is_awaited {
+                if outcome.is_ok() && !may_pass {
+                    self.proven().insert(server);
+                } else {
+                    self.proven().remove(&server);
+                }
+                return outcome.map_err(|(Failure::Passing(error) | Failure::Final(error))| error);
+            }
+
+            let asked = outcome.ok().and_then(|(_, headers)| headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok());
+            let own = match self.retries {
                 Some(_) => long_pause(attempt),
-                None => (FIRST_PAUSE * (1 << (attempt - 1))).mul_f64(rand::random_range(0.5..1.0)),
-            });
+                None => (FIRST_PAUSE * (1 << (attempt - 1).min(RETRIES))).mul_f64(rand::random_range(0.5..1.0)),
+            };
+            let pause = asked.map_or(own, Duration::from_secs).max(FIRST_PAUSE / 2);
+            tracing::debug!("trying {} again in {pause:.1?}", redacted(request.url.as_str()));
             self.outside.wait(async {
                 tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
                 Ok(())

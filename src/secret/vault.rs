@@ -121,8 +121,7 @@ impl Secrets {
         let by_host = reference.parameter("host").map(|host| format!("{proto}://{host}"));
         let named = reference.parameter("address").or(by_host.as_deref()).or(variable("VAULT_ADDR"));
         // vals does not check the certificate of a Vault on this machine, such as a forwarded port.
-        let on_loopback =
-            parse_url(named.unwrap_or(DEFAULT_ADDRESS)).is_ok_and(|url| url.host_str() == Some("127.0.0.1"));
+        let on_loopback = parse_url(named.unwrap_or_default()).is_ok_and(|url| url.host_str() == Some("127.0.0.1"));
         let mut tls = self.vault_tls();
         tls.insecure |= on_loopback && variable("VAULT_AGENT_ADDR").is_none();
 
