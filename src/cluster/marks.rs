@@ -14,8 +14,10 @@ pub const NAME_SOURCES: &str = "orch/name-sources-v1";
 pub const UNCOMPARED: &str = "orch/uncompared-v1";
 /// Annotation on a deployed record. Helm drops annotations whenever it writes the record.
 pub const FINGERPRINT: &str = "orch/fingerprint-v1";
-/// Annotation on a deployed record: the paths in its values that hold secrets, as JSON.
+/// Annotation on a deployed record: the paths in its values that hold secrets, as JSON. It is only read.
 pub const SECRET_PATHS: &str = "orch/secret-paths-v1";
+/// Annotation on a record whose run lost its Lease: the newest revision at the time when its helm ended.
+pub const OVERTAKEN: &str = "orch/overtaken-v1";
 /// Annotation on a failed record whose leftovers are dealt with.
 pub const SWEPT: &str = "orch/swept-v1";
 /// Annotation on a record, written before one of its objects is deleted for recreation.
@@ -30,6 +32,11 @@ pub const CLAIM: &str = "orch/claim-v1";
 pub const PROCESS: &str = "orch/process-v1";
 /// Annotation on a backup: what it holds.
 pub const BACKUP: &str = "orch/backup-v1";
+
+/// Labels on a record, numbered from 1: digests of the paths in its values that hold secrets, joined by dots.
+pub fn secret_digests(number: usize) -> String {
+    format!("orch/secret-paths-{number}-v2")
+}
 
 /// Any text as a label value.
 pub fn short_digest(text: &str) -> String {

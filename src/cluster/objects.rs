@@ -56,7 +56,8 @@ impl Cluster {
     /// The last lines that a container printed, in this run or the one before.
     pub async fn log_tail(&self, pod: &Address, container: &str, previous: bool) -> Result<String, ApiError> {
         let query = format!("container={}&previous={previous}&tailLines=15&limitBytes=65536", escape(container));
-        let bytes = self.client.send_raw(Request::get(format!("{}/log?{query}", pod.path())).accept("*/*")).await?;
+        let bytes =
+            self.client.send_raw(Request::get(format!("{}/log?{query}", pod.path())).accept("*/*").optional()).await?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }

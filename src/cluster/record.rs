@@ -31,7 +31,10 @@ impl Record {
     pub fn new(label: String, mut revision: Revision, release: Json) -> Self {
         let began = if revision.status == Status::Uninstalling { "/info/deleted" } else { "/info/last_deployed" };
         let began = text(&release, began).parse::<Timestamp>().ok().filter(|time| time.as_second() > 0);
-        revision.changed = began.unwrap_or(revision.changed);
+        // Only a record outside the cluster has no time by the server's clock.
+        if revision.created == Timestamp::default() {
+            revision.changed = began.unwrap_or(revision.changed);
+        }
         Self { label, revision, release }
     }
 

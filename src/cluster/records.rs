@@ -89,6 +89,11 @@ struct ManagedFields {
 }
 
 impl Metadata {
+    /// By the server's clock.
+    fn last_write(&self, counts: impl Fn(&Manager) -> bool) -> Option<Timestamp> {
+        self.managed_fields.iter().filter(|entry| counts(entry)).filter_map(|entry| entry.time.parse().ok()).max()
+    }
+
     /// The release's namespace and name, and the revision. Whatever lacks Helm's form of name is not Helm's.
     fn revision(mut self) -> Option<((String, String), Revision)> {
         let (release, number) = self.name.strip_prefix("sh.helm.release.v1.")?.rsplit_once(".v")?;
@@ -97,6 +102,9 @@ impl Metadata {
         let created = self.creation_timestamp.parse().unwrap_or_default();
         let modified = label("modifiedAt").and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok());
         let authors = self.managed_fields.iter().filter(|entry| entry.fields.data.is_some());
+        // Without managed fields, only helm's own clock tells when it last wrote.
+        let changed = self.last_write(|entry| entry.fields.data.is_some() && entry.manager != "orch").or(modified);
+        let secret_digests = (1..).map_while(|number| label(&marks::secret_digests(number)));
         let annotation = |name: &str| self.annotations.get(name).map_or("", String::as_str);
         let naming = if_this_revision(marks::NAMING).and_then(|naming| Naming::parse(&naming));
         let is_orchs =
@@ -113,7 +121,10 @@ impl Metadata {
             number: number.parse().ok()?,
             status: Status::parse(label("status").unwrap_or_default()),
             created,
-            changed: modified.unwrap_or(created),
+            changed: changed.unwrap_or_default().max(created),
+            written_by_helm: self.last_write(|entry| entry.manager.to_lowercase().starts_with("helm")),
+            overtaken_by: annotation(marks::OVERTAKEN).parse().ok(),
+            secret_digests: secret_digests.flat_map(|digests| digests.split('.')).map(str::to_owned).collect(),
             run: if_this_revision(marks::RUN),
             saved_plan: if_this_revision(marks::PLAN),
             mark: label(marks::PROJECT).map(str::to_owned),

@@ -100,6 +100,14 @@ impl Diagnostic {
         self
     }
 
+    /// With `change` applied to its message and its notes.
+    pub fn reworded(mut self, change: impl Fn(&str) -> String) -> Self {
+        for text in self.0.notes.iter_mut().chain([&mut self.0.message]) {
+            *text = change(text);
+        }
+        self
+    }
+
     /// Hints at the candidate that `typed` was probably meant to be, if there is one.
     pub fn suggest<S: AsRef<str>>(self, typed: &str, candidates: impl IntoIterator<Item = S>) -> Self {
         match nearest(typed, candidates) {

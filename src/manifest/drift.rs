@@ -86,8 +86,8 @@ fn project(wanted: &Json, live: &Json, place: Place) -> Json {
 fn project_list(wanted: &[Json], live: &[Json], place: Place) -> Json {
     let key = patch::merge_key(place.field, wanted).filter(|_| place.built_in);
     if let Some(key) = key {
-        let seen =
-            |item: &Json| live.iter().find(|other| other[key] == item[key]).map(|other| project(item, other, place));
+        let present = patch::by_key(live, key);
+        let seen = |item: &Json| present.get(&item[key]).map(|other| project(item, other, place));
         return wanted.iter().filter_map(seen).collect();
     }
     let is_present = |item: &Json| live.iter().any(|other| project(item, other, place) == *item);

@@ -10,6 +10,7 @@ mod readiness;
 mod redact;
 pub mod repeats;
 pub mod rewrite;
+mod secret_content;
 pub mod strays;
 pub mod successor;
 
@@ -20,3 +21,4 @@ pub use object::{
     without_own_sources,
 };
 pub use readiness::{Readiness, pod_troubles, readiness, selects};
+pub use secret_content::SecretContent;

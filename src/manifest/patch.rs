@@ -1,5 +1,7 @@
 //! The change that a client-side Helm makes to a live object, as a JSON merge patch.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Map, Value as Json};
 
 /// The field by which Kubernetes merges the items of a built-in list named `field`.
@@ -14,10 +16,15 @@ pub(super) fn merge_key(field: &str, items: &[Json]) -> Option<&'static str> {
     };
     // A key that repeats, as for one port under two protocols, tells no items apart.
     let tells_apart = |key: &&str| {
-        let unique = |(index, item): (usize, &Json)| items[..index].iter().all(|earlier| earlier[*key] != item[*key]);
-        items.iter().all(|item| !item[*key].is_null()) && items.iter().enumerate().all(unique)
+        let mut seen = HashSet::new();
+        items.iter().all(|item| !item[*key].is_null() && seen.insert(&item[*key]))
     };
     candidates.iter().copied().find(tells_apart)
+}
+
+/// The first item for each value of `key`.
+pub(super) fn by_key<'a>(items: &'a [Json], key: &str) -> HashMap<&'a Json, &'a Json> {
+    items.iter().rev().map(|item| (&item[key], item)).collect()
 }
 
 /// For a built-in kind: removes what `original` had and `wanted` lacks, and sets all of `wanted`.
@@ -55,16 +62,17 @@ fn removals(original: &Json, wanted: &Map<String, Json>) -> Map<String, Json> {
 fn merge_list(field: &str, original: &Json, wanted: &[Json], live: &[Json]) -> Json {
     let Some(key) = merge_key(field, wanted) else { return wanted.into() };
     let original = original.as_array().map_or(&[][..], Vec::as_slice);
-    let find = |list: &[Json], item: &Json| list.iter().find(|other| other[key] == item[key]).cloned();
-    let merged = wanted.iter().map(|item| match find(live, item) {
+    let [in_original, in_wanted, in_live] = [original, wanted, live].map(|items| by_key(items, key));
+    let find = |items: &HashMap<&Json, &Json>, item: &Json| items.get(&item[key]).map(|found| (*found).clone());
+    let merged = wanted.iter().map(|item| match find(&in_live, item) {
         Some(mut present) if field != "volumes" => {
-            let change = three_way(&find(original, item).unwrap_or_default(), item, &present);
+            let change = three_way(&find(&in_original, item).unwrap_or_default(), item, &present);
             apply(&mut present, &change);
             present
         }
         _ => item.clone(),
     });
-    let foreign = live.iter().filter(|item| find(wanted, item).is_none() && find(original, item).is_none());
+    let foreign = live.iter().filter(|item| find(&in_wanted, item).is_none() && find(&in_original, item).is_none());
     merged.chain(foreign.cloned()).collect()
 }
 

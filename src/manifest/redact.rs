@@ -3,7 +3,7 @@
 //! Masking the printed lines is not enough: the old value of a rotated secret is unknown, and YAML may
 //! fold or escape a known one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -76,13 +76,21 @@ fn mask_old_side(old: &mut Json, new: &Json) -> bool {
             .fold(false, |any, (key, value)| any | after.get(key).is_some_and(|new| mask_old_side(value, new))),
         (Json::Array(before), Json::Array(after)) => {
             // An item that is gone may have been replaced by any item that is new.
-            let fresh = after.iter().find(|item| !before.contains(item) && !item.is_object() && holds_secret(item));
-            let gone = before.iter_mut().enumerate().filter(|(_, item)| !after.contains(item));
-            gone.fold(false, |any, (index, item)| {
-                let named = after.iter().find(|other| other["name"].is_string() && other["name"] == item["name"]);
-                let counterpart = named.or(fresh.filter(|_| !item.is_object())).or(after.get(index));
-                any | counterpart.is_some_and(|new| mask_old_side(item, new))
-            })
+            let former_items: HashSet<&Json> = before.iter().collect();
+            let fresh =
+                after.iter().find(|item| !item.is_object() && !former_items.contains(item) && holds_secret(item));
+            let kept: HashSet<&Json> = after.iter().collect();
+            let by_name: HashMap<&str, &Json> =
+                after.iter().rev().filter_map(|item| Some((item["name"].as_str()?, item))).collect();
+
+            let mut is_masked = false;
+            for (index, item) in before.iter_mut().enumerate().filter(|(_, item)| !kept.contains(&**item)) {
+                let named = item["name"].as_str().and_then(|name| by_name.get(name).copied());
+                if let Some(counterpart) = named.or(fresh.filter(|_| !item.is_object())).or(after.get(index)) {
+                    is_masked |= mask_old_side(item, counterpart);
+                }
+            }
+            is_masked
         }
         (Json::Null, _) => false,
         (before, _) if before == new || !holds_secret(new) => false,

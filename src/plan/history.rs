@@ -1,6 +1,6 @@
 //! A release's revisions, as far as their metadata tells.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::Timestamp;
@@ -58,8 +58,12 @@ pub struct Revision {
     pub resource_version: String,
     /// When the record was created, by the cluster's clock.
     pub created: Timestamp,
-    /// When helm began the operation that the status names, by helm's clock.
+    /// When the record's body was last written by another program than orch, by the same clock.
     pub changed: Timestamp,
+    /// When helm last wrote to the record, by the same clock.
+    pub written_by_helm: Option<Timestamp>,
+    /// The newest revision at the time when this one's helm ended, if its run had lost the Lease.
+    pub overtaken_by: Option<u32>,
     /// The orch run that made this very revision.
     pub run: Option<String>,
     /// The saved plan that made this very revision.
@@ -71,6 +75,8 @@ pub struct Revision {
     pub fingerprint: Option<String>,
     /// Where its values hold secrets, which must stay masked when the project no longer names them.
     pub secret_paths: Vec<Vec<String>>,
+    /// The same as digests, which is how they are stored now.
+    pub secret_digests: BTreeSet<String>,
     /// Who last wrote the record's body, and when.
     pub authors: String,
     /// Nothing that only this revision created is left to delete.
@@ -141,7 +147,31 @@ impl History {
 
     /// Whether live objects may be anywhere between the newest revision and the one before.
     pub fn is_unsettled(&self) -> bool {
-        self.is_installed() && !self.latest().is_some_and(Revision::is_healthy)
+        self.is_installed() && !self.latest().is_some_and(Revision::is_healthy) || self.overtaken().next().is_some()
+    }
+
+    /// Revisions whose helm went on after the newest one was begun, and may have written over it. That happens when
+    /// a run is suspended for longer than its Lease lasts, or when a helm is wrongly taken for dead.
+    pub fn overtaken(&self) -> impl Iterator<Item = &Revision> {
+        let latest = self.latest().filter(|latest| latest.status == Status::Deployed);
+        self.0.iter().filter(move |revision| {
+            latest.is_some_and(|latest| {
+                // The newest revision's own helm supersedes the one before it.
+                let may_be_late = revision.number < latest.number && revision.status != Status::Superseded;
+                let is_late = revision.written_by_helm.is_some_and(|time| time > latest.created.max(revision.created));
+                may_be_late && is_late || revision.overtaken_by == Some(latest.number)
+            })
+        })
+    }
+
+    /// The revisions up to `last` that a dead or overtaken helm has left in a status that they must not keep.
+    pub fn abandoned(&self, last: u32) -> Vec<&Revision> {
+        let is_second_deployed = |revision: &Revision| {
+            let is_earlier = Some(revision) != self.latest();
+            revision.status == Status::Deployed && is_earlier && self.overtaken().any(|late| late == revision)
+        };
+        let is_abandoned = |revision: &&Revision| revision.status.is_unfinished() || is_second_deployed(revision);
+        self.0.iter().filter(|revision| revision.number <= last).filter(is_abandoned).collect()
     }
 
     /// Failed revisions whose objects may still be swept, oldest first.

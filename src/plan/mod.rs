@@ -34,7 +34,7 @@ pub use problem::{Cure, HelmOptions, Problem, Trouble};
 pub use refusal::{Ground, Refusal};
 pub use step::{Desired, Forecast, HelmStep, Observed, Repair, Step, forecast, next_step};
 pub use trouble::{skips_install_hooks, troubles};
-pub use verdict::{Ahead, Effects, transfers};
+pub use verdict::{Ahead, Effects, Verdict, transfers, verdict};
 
 #[cfg(test)]
 mod tests;

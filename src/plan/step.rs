@@ -30,7 +30,7 @@ pub enum Step {
     Wait(String),
     /// Everything that lacks consent, or has no cure.
     Blocked(Vec<Trouble>),
-    /// Marks the unfinished records of a dead run failed, up to this one.
+    /// Marks the records of a dead or overtaken run failed, up to this one.
     Unlock {
         revision: u32,
         why: String,
@@ -68,7 +68,7 @@ impl Repair {
 pub fn next_step(desired: &Desired, observed: &Observed, policy: &Policy, now: Timestamp) -> Step {
     let unlock = match unfinished_operation(desired, observed, policy, now) {
         Some(wait @ Step::Wait(_)) => return wait,
-        unlock => unlock,
+        unlock => unlock.or_else(|| overtaken_operation(desired, &observed.history)),
     };
 
     let at_turn = Ahead::default();
@@ -107,6 +107,16 @@ fn unfinished_operation(desired: &Desired, observed: &Observed, policy: &Policy,
     })
 }
 
+/// `Unlock`, if a helm that was overtaken has gone on to mark its own record deployed.
+fn overtaken_operation(desired: &Desired, history: &History) -> Option<Step> {
+    let abandoned = history.abandoned(history.latest()?.number);
+    let late = abandoned.into_iter().rfind(|late| late.status == Status::Deployed && desired.goal == Goal::Present)?;
+    Some(Step::Unlock {
+        revision: late.number,
+        why: format!("revision {} is deployed beside a newer one", late.number),
+    })
+}
+
 impl Observed {
     /// What helm has to do in the end, if anything.
     pub fn helm_step(&self, desired: &Desired) -> Option<HelmStep> {
@@ -123,8 +133,9 @@ impl Observed {
     pub fn after(&mut self, step: &Step) {
         match step {
             Step::Unlock { revision, .. } => {
+                let abandoned: Vec<u32> = self.history.abandoned(*revision).iter().map(|one| one.number).collect();
                 for record in &mut self.history.0 {
-                    if record.status.is_unfinished() && record.number <= *revision {
+                    if abandoned.contains(&record.number) {
                         record.status = Status::Failed;
                     }
                 }
@@ -133,7 +144,9 @@ impl Observed {
             Step::Helm(HelmStep::Uninstall) => *self = Self::default(),
             Step::Helm(_) => {
                 let number = self.history.next_number();
-                self.history.0.push(Revision { number, status: Status::Deployed, ..Revision::default() });
+                // It is made after every write that is known.
+                let created = Timestamp::MAX;
+                self.history.0.push(Revision { number, status: Status::Deployed, created, ..Revision::default() });
                 self.troubles.retain(|trouble| trouble.problem.outlasts_helm());
                 self.outdated = false;
             }

@@ -15,6 +15,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::helm::{Call, Helm, Invocation, Printed, Verb};
 use crate::manifest::Manifest;
+use crate::manifest::SecretContent;
 use crate::plan::Revision;
 use crate::plan::chart_reads::Reads;
 use crate::process::{Cancel, Surroundings};
@@ -112,19 +113,23 @@ impl Engine {
             settings: &input.settings,
             extra,
         };
-        let invocation = self.helm_for(input).await?.prepare(&call, &self.surroundings.in_folder(&input.folder))?;
-        self.run(&input.id, verb, invocation, &self.cancel).await
+        let helm = self.helm_for(input).await?;
+        let prepare = || helm.prepare(&call, &self.surroundings.in_folder(&input.folder));
+        self.run(&input.id, verb, prepare, Arc::default(), &self.cancel).await
     }
 
-    /// Starts helm once a processor is free.
+    /// Starts helm once a processor is free. Only then is it prepared, which opens a file for each layer of values.
     pub(super) async fn run(
         &self,
         id: &ReleaseId,
         verb: Verb,
-        mut helm: Invocation,
+        prepare: impl FnOnce() -> Result<Invocation>,
+        hidden: Arc<SecretContent>,
         cancel: &Cancel,
     ) -> Result<Printed> {
-        if let Ok(slot) = cancel.unless_stopped(self.processors.clone().acquire_owned()).await? {
+        let slot = cancel.unless_stopped(self.processors.clone().acquire_owned()).await?;
+        let mut helm = prepare()?;
+        if let Ok(slot) = slot {
             helm.launch = helm.launch.while_busy(slot);
         }
         (self.on_event)(id, Event::Debug(helm.describe()));
@@ -132,7 +137,7 @@ impl Engine {
             && matches!(verb, Verb::Upgrade | Verb::Reinstall | Verb::Uninstall | Verb::Rollback | Verb::Test)
         {
             let (on_event, id) = (self.on_event.clone(), id.clone());
-            helm.launch = helm.launch.on_line(Arc::new(move |line| on_event(&id, Event::Output(line.to_owned()))));
+            helm.launch = helm.launch.on_line(Arc::new(move |line| on_event(&id, Event::Output(hidden.hide(line)))));
         }
         helm.run(cancel).await
     }
@@ -181,6 +186,7 @@ impl Engine {
             helm: helm?,
             cluster: cluster?,
             cancel: self.cancel.clone(),
+            hidden: Arc::default(),
         })
     }
 

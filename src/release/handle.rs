@@ -10,7 +10,7 @@ use crate::cluster::{Address, Cluster, Records};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::helm::{Call, Effective, Helm, Printed, Settings, Values, Verb};
-use crate::manifest::{ObjectRef, Owner};
+use crate::manifest::{ObjectRef, Owner, SecretContent};
 use crate::plan::deletion::Cause;
 use crate::plan::{Consent, Desired, Intent, Policy};
 use crate::process::{Cancel, Surroundings};
@@ -25,6 +25,8 @@ pub struct Release<'a> {
     pub cluster: Arc<Cluster>,
     pub helm: Helm,
     pub cancel: Cancel,
+    /// What is kept out of the lines of helm that are shown at once.
+    pub hidden: Arc<SecretContent>,
 }
 
 impl Release<'_> {
@@ -62,7 +64,8 @@ impl Release<'_> {
         let settings = own.as_ref().unwrap_or(settings);
 
         let call = Call { verb, release: &self.id, chart: chart.as_deref(), values, settings, extra };
-        self.engine.run(&self.input.id, verb, self.helm.prepare(&call, &self.surroundings()?)?, &self.cancel).await
+        let prepare = || self.helm.prepare(&call, &self.surroundings()?);
+        self.engine.run(&self.input.id, verb, prepare, self.hidden.clone(), &self.cancel).await
     }
 
     pub fn desired(&self, intent: Intent) -> Desired {

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::handle::Release;
 use super::patience::Patience;
@@ -19,10 +19,14 @@ use crate::plan::{Claim, Desired, Goal, History, LeaseState, Observed, Operation
 use crate::process::{self, Cancel};
 
 const RENEW_EVERY: Duration = Duration::from_secs(4);
-/// Counted from the last renewal, helm is asked to stop, and is killed, well before the Lease lapses.
-const STOP_AFTER: Duration = Duration::from_secs(13);
+const TICK: Duration = Duration::from_millis(500);
+/// Counted from the last renewal, a running helm has a last chance, is asked to stop, and is killed, all well before the
+/// Lease lapses. After a suspension, the last chance lets a renewal show that nobody has come in between.
+const OVERDUE_AFTER: Duration = Duration::from_secs(11);
+const LAST_CHANCE: Duration = Duration::from_secs(2);
 const KILL_GRACE: Duration = Duration::from_secs(4);
-const _: () = assert!(STOP_AFTER.as_secs() + KILL_GRACE.as_secs() < LEASE_DURATION.as_secs());
+const _: () =
+    assert!(OVERDUE_AFTER.as_secs() + LAST_CHANCE.as_secs() + KILL_GRACE.as_secs() < LEASE_DURATION.as_secs());
 
 /// A release together with the right to change it. Its `cancel` also stops when the Lease is lost.
 pub struct LockedRelease<'a> {
@@ -48,6 +52,11 @@ struct Shared {
     cancel: Cancel,
     /// Absent without the right to Leases, and while the namespace does not exist.
     held: tokio::sync::Mutex<Option<Held>>,
+    /// When the last renewal was sent, by two clocks: the steady one stands still while the machine sleeps.
+    renewed: Mutex<Option<(Instant, SystemTime)>>,
+    runs_helm: AtomicBool,
+    /// It was taken, but may not be renewed.
+    is_forgone: AtomicBool,
     awaits_namespace: AtomicBool,
     lost: Mutex<Option<String>>,
     /// What was last seen of the release while it was ours.
@@ -59,7 +68,11 @@ struct Shared {
 struct Held {
     lease: Lease,
     claim: Option<Claim>,
-    renewed: Instant,
+}
+
+/// An admission webhook that names no code refuses with 400.
+fn is_refusal(error: &ApiError) -> bool {
+    matches!(error.code, 400 | 403 | 422)
 }
 
 impl Engine {
@@ -86,13 +99,16 @@ impl<'a> Release<'a> {
             run,
             cancel: self.cancel.child(),
             held: tokio::sync::Mutex::default(),
+            renewed: Mutex::default(),
+            runs_helm: AtomicBool::new(false),
+            is_forgone: AtomicBool::new(false),
             awaits_namespace: AtomicBool::new(false),
             lost: Mutex::default(),
             sight: Mutex::default(),
             settled: AtomicBool::new(false),
         });
         self.cancel = shared.cancel.clone();
-        let locked = LockedRelease { release: self, renewal: tokio::spawn(keep_alive(shared.clone())), shared };
+        let locked = LockedRelease { release: self, renewal: process::spawn_vital(keep_alive(shared.clone())), shared };
         match locked.await_turn(goal, expected).await {
             Ok(()) => Ok(locked),
             Err(error) => {
@@ -115,11 +131,7 @@ impl LockedRelease<'_> {
 
         let desired = Desired { goal, timeout: self.settings.timeout };
         loop {
-            let mut history = self.cancel.unless_stopped(self.history()).await??;
-            if history.latest().is_some_and(|latest| latest.status.is_unfinished()) {
-                // The helm that we wait for may just be deleting the record. A corrupt one is reported later.
-                let _ = self.load_latest(&mut history).await;
-            }
+            let history = self.cancel.unless_stopped(self.history()).await??;
             let claim = shared.held.lock().await.as_ref().and_then(|held| held.claim.clone());
             let observed = Observed { history, lease: LeaseState { holder: None, claim }, ..Observed::default() };
             self.saw(&observed.history);
@@ -173,11 +185,8 @@ impl LockedRelease<'_> {
             };
             previous = match read {
                 Ok(lease) => lease,
-                // An admission webhook that names no code refuses with 400.
-                Err(error) if matches!(error.code, 400 | 403 | 422) => {
-                    let warning =
-                        Diagnostic::new("cannot take Leases, so nothing keeps two runs apart, as under helmfile");
-                    self.warn_for_cluster(warning.note(error.brief()));
+                Err(error) if is_refusal(&error) => {
+                    self.warn_of_no_lease(&error);
                     return Ok(());
                 }
                 Err(error) => return Err(Diagnostic::from(error).context("cannot take the release's Lease")),
@@ -192,12 +201,19 @@ impl Shared {
     }
 
     async fn write(&self, previous: Option<&Lease>, mut claim: Option<Claim>) -> Result<Held, ApiError> {
-        let renewed = Instant::now();
+        let sent = (Instant::now(), SystemTime::now());
         if let Some(own) = claim.as_mut().filter(|claim| claim.run == self.run) {
             own.until = self.cluster.now().as_second() + LEASE_DURATION.as_secs().cast_signed();
         }
         let lease = self.cluster.write_lease(&self.release, previous, Some(&self.holder), claim.as_ref()).await?;
-        Ok(Held { lease, claim, renewed })
+        *locked(&self.renewed) = Some(sent);
+        Ok(Held { lease, claim })
+    }
+
+    /// The time since the last renewal, or none without a Lease.
+    fn age(&self) -> Duration {
+        let renewed = *locked(&self.renewed);
+        renewed.map_or(Duration::ZERO, |(steady, wall)| steady.elapsed().max(wall.elapsed().unwrap_or_default()))
     }
 
     /// Renews with `claim`, or else with the one that stands. An `Ok` with a reason means that the Lease is lost.
@@ -218,6 +234,7 @@ impl Shared {
                     let is_expected =
                         found.is_none() && claim.is_some_and(|claim| claim.operation == Operation::Uninstall);
                     *slot = None;
+                    *locked(&self.renewed) = None;
                     let reason =
                         found.map_or("it was deleted".to_owned(), |lease| format!("`{}` took it", lease.holder()));
                     return Ok((!is_expected).then_some(reason));
@@ -233,31 +250,38 @@ impl Shared {
     }
 }
 
+/// Only a running helm is stopped for lack of a renewal. Anything else can outlast an outage, since each write is
+/// preceded by [`LockedRelease::confirm`].
 async fn keep_alive(shared: Arc<Shared>) {
-    let mut pause = RENEW_EVERY;
-    let mut deadline = Instant::now() + STOP_AFTER;
-    let reason = loop {
-        sleep(pause).await;
-        let renewing = async {
-            let outcome = shared.renew(None).await;
-            (outcome, shared.held.lock().await.as_ref().map_or_else(Instant::now, |held| held.renewed))
-        };
-        let failure = tokio::select! {
-            biased;
-            (outcome, renewed) = renewing => match outcome {
-                Ok(Some(reason)) => break reason,
-                Ok(None) => {
-                    (pause, deadline) = (RENEW_EVERY, renewed + STOP_AFTER);
-                    continue;
+    let failure = Mutex::new(None);
+    let renewing = async {
+        loop {
+            sleep(TICK).await;
+            if shared.age() >= RENEW_EVERY {
+                match shared.renew(None).await {
+                    Ok(Some(reason)) => return reason,
+                    outcome => *locked(&failure) = outcome.err().map(|error| error.brief()),
                 }
-                Err(error) => error.brief(),
-            },
-            () = sleep_until(deadline) => "the cluster does not answer".to_owned(),
-        };
-        pause = Duration::from_millis(500);
-        if Instant::now() + pause >= deadline {
-            break format!("it could not be renewed: {failure}");
+            }
         }
+    };
+    let guarding = async {
+        let is_overdue = || shared.runs_helm.load(Ordering::Relaxed) && shared.age() >= OVERDUE_AFTER;
+        loop {
+            sleep(TICK).await;
+            if is_overdue() {
+                sleep(LAST_CHANCE).await;
+                if is_overdue() {
+                    let failure = locked(&failure).take().unwrap_or_else(|| "the cluster does not answer".to_owned());
+                    return format!("it could not be renewed: {failure}");
+                }
+            }
+        }
+    };
+
+    let reason = tokio::select! {
+        reason = renewing => reason,
+        reason = guarding => reason,
     };
     shared.lose(reason);
     sleep(KILL_GRACE).await;
@@ -279,7 +303,7 @@ impl LockedRelease<'_> {
     pub async fn free(self) {
         let shared = &self.shared;
         let freeing = async {
-            let Some(Held { lease, claim, .. }) = shared.held.lock().await.take() else { return };
+            let Some(Held { lease, claim }) = shared.held.lock().await.take() else { return };
             let settled = shared.settled.load(Ordering::Relaxed) || claim.is_none();
             if !settled || shared.cluster.delete_lease(&shared.release, &lease).await.is_err() {
                 // If this fails too, the Lease lapses.
@@ -289,8 +313,10 @@ impl LockedRelease<'_> {
         let _ = timeout(Duration::from_secs(3), freeing).await;
     }
 
-    pub(super) fn run(&self) -> &str {
-        &self.shared.run
+    /// As records name it. A Lease that is left to lapse must not show that this run's helm is dead.
+    pub(super) fn run(&self) -> String {
+        let suffix = if self.shared.is_forgone.load(Ordering::Relaxed) { "-unlocked" } else { "" };
+        format!("{}{suffix}", self.shared.run)
     }
 
     pub(super) fn sight(&self) -> (History, LeaseState) {
@@ -310,17 +336,56 @@ impl LockedRelease<'_> {
         self.shared.held.lock().await.is_some().then_some(true)
     }
 
-    /// Says on the Lease what helm is about to do.
-    pub(super) async fn claim(&self, revision: u32, operation: Operation) -> Result<()> {
-        let (shared, claim) = (&self.shared, self.shared.claim(revision, operation));
-        shared.settled.store(false, Ordering::Relaxed);
-        let standing = shared.held.lock().await.as_ref().and_then(|held| held.claim.clone());
-        if standing.map(|standing| Claim { until: 0, ..standing }).as_ref() != Some(&claim)
-            && let Some(reason) = shared.renew(Some(claim)).await?
-        {
-            shared.lose(reason);
+    /// Fails unless the Lease is still ours. It asks the cluster only after an outage or a suspension.
+    pub(super) async fn confirm(&self) -> Result<()> {
+        if self.shared.age() >= OVERDUE_AFTER {
+            self.renew_now(None).await?;
         }
         self.loss().map_or(Ok(()), Err)
+    }
+
+    /// Says on the Lease what helm is about to do, which also shows that it can be renewed. Then call `helm_has_ended`.
+    pub(super) async fn claim(&self, revision: u32, operation: Operation) -> Result<()> {
+        self.shared.settled.store(false, Ordering::Relaxed);
+        self.renew_now(Some(self.shared.claim(revision, operation))).await?;
+        self.shared.runs_helm.store(true, Ordering::Relaxed);
+        self.loss().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn helm_has_ended(&self) {
+        self.shared.runs_helm.store(false, Ordering::Relaxed);
+    }
+
+    /// The loss of the Lease, if the helm that made `revision` has run without it. A newer revision is reason to ask.
+    pub(super) async fn loss_after_helm(&self, revision: u32, history: Option<&History>) -> Option<Diagnostic> {
+        let is_followed = history.and_then(History::latest).is_some_and(|latest| latest.number > revision);
+        // If the cluster does not tell, the next write asks again.
+        let _ = if is_followed { self.renew_now(None).await } else { self.confirm().await };
+        self.loss()
+    }
+
+    async fn renew_now(&self, claim: Option<Claim>) -> Result<()> {
+        let shared = &self.shared;
+        match self.cancel.unless_stopped(shared.renew(claim)).await? {
+            Ok(None) => {}
+            Ok(Some(reason)) => shared.lose(reason),
+            Err(error) if is_refusal(&error) => {
+                self.warn_of_no_lease(&error);
+                shared.is_forgone.store(true, Ordering::Relaxed);
+                let held = shared.held.lock().await.take();
+                *locked(&shared.renewed) = None;
+                if let Some(held) = held {
+                    let _ = shared.cluster.delete_lease(&shared.release, &held.lease).await;
+                }
+            }
+            Err(error) => return Err(Diagnostic::from(error).context("cannot renew the release's Lease")),
+        }
+        Ok(())
+    }
+
+    fn warn_of_no_lease(&self, refusal: &ApiError) {
+        let warning = Diagnostic::new("cannot take Leases, so nothing keeps two runs apart, as under helmfile");
+        self.warn_for_cluster(warning.note(refusal.brief()));
     }
 
     pub(super) fn loss(&self) -> Option<Diagnostic> {

@@ -1,15 +1,15 @@
 //! Notes on a release's records what later runs need not find out again.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use serde_json::{Value as Json, json};
 
 use super::handle::Release;
-use super::{Engine, Input, ReleasePlan};
+use super::{Engine, Input, ReleasePlan, secret_paths};
 use crate::cluster::{ApiError, Write, marks};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::helm::Verb;
 use crate::manifest::ObjectRef;
 use crate::plan::deletion::ORIGIN;
 use crate::plan::prune::Authorship;
@@ -66,7 +66,21 @@ impl Release<'_> {
             (marks::NAMING, self.naming_label(revision)),
             (marks::UNCOMPARED, is_to_be_compared.then(|| format!("true.{revision}"))),
         ];
-        labels.into_iter().filter_map(|(name, value)| Some(format!("--labels={name}={}", value?))).collect()
+        let labels = labels.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        let of_secrets =
+            self.secret_labels(history).into_iter().map(|(name, value)| (name, value.unwrap_or("null".into())));
+        labels.chain(of_secrets).map(|(name, value)| format!("--labels={name}={value}")).collect()
+    }
+
+    /// Helm carries labels over, so those that are no longer needed are removed.
+    fn secret_labels(&self, history: &History) -> Vec<(String, Option<String>)> {
+        let digests_of = |revision: &Revision| secret_paths::digests(&revision.secret_paths, &revision.secret_digests);
+        let before = history.latest().filter(|_| history.is_installed()).map(|latest| latest.secret_digests.clone());
+
+        let flags = self.input.settings.flags(Verb::Upgrade, self.helm.version.major).unwrap_or_default();
+        let reuses_values = flags.iter().any(|flag| flag.contains("reuse-values"));
+        let kept = history.base().filter(|_| reuses_values).map(digests_of).unwrap_or_default();
+        secret_paths::labels(&before.unwrap_or_default(), &secret_paths::digests(&self.input.secret_paths, &kept))
     }
 
     /// A rollback takes no labels, and neither a saved plan nor `--prune` must take it for someone else's change.
@@ -79,6 +93,18 @@ impl Release<'_> {
         // Without the marks, the plan is refused as stale and the release is not pruned.
         let marking = records.patch(&self.id, rollback, json!({"metadata": metadata}));
         let _ = tokio::time::timeout(Duration::from_secs(2), marking).await;
+    }
+
+    /// Tells later runs that the helm of revision `own` has run beside another. Nobody else writes to that record.
+    pub async fn mark_overtaken(&self, history: &History, own: u32) {
+        let Some((records, latest)) = self.cluster.records.as_ref().zip(history.latest()) else { return };
+        if latest.number != own {
+            let patch = json!({"metadata": {"annotations": {marks::OVERTAKEN: latest.number.to_string()}}});
+            if let Err(error) = records.patch(&self.id, history.get(own).unwrap_or(latest), patch).await {
+                let warning = Diagnostic::new("cannot note that helm has run beside another").note(error.brief());
+                self.warn(warning.hint("run `orch sync` for this release"));
+            }
+        }
     }
 
     fn project_marks(&self, revision: u32) -> Json {
@@ -137,44 +163,21 @@ impl Release<'_> {
         }
 
         let sealed = fingerprint.map(|fingerprint| latest.seal(fingerprint)).or(latest.fingerprint.clone());
-        let paths = more_secret_paths(&latest.secret_paths, &self.input.secret_paths);
+        let paths = [&latest.secret_paths[..], &self.input.secret_paths].concat();
+        let digests = secret_paths::digests(&paths, &latest.secret_digests);
         let is_marked = self.project() == latest.mark && self.authorship().is_none_or(|own| own == latest.authorship);
-        if !latest.is_healthy() || sealed == latest.fingerprint && is_marked && paths.is_none() && !latest.uncompared {
+        if !latest.is_healthy()
+            || sealed == latest.fingerprint && is_marked && digests == latest.secret_digests && !latest.uncompared
+        {
             return Ok(());
         }
 
         let mut metadata = self.project_marks(latest.number);
         metadata["labels"][marks::UNCOMPARED] = Json::Null;
         metadata["annotations"][marks::FINGERPRINT] = sealed.into();
-        if let Some(paths) = paths {
-            metadata["annotations"][marks::SECRET_PATHS] = paths.into();
+        for (name, value) in secret_paths::labels(&latest.secret_digests, &digests) {
+            metadata["labels"][name] = value.into();
         }
         records.patch(&self.id, latest, json!({"metadata": metadata})).await
-    }
-}
-
-/// All paths as JSON, unless the stored ones cover the current ones. Too many are cut short, which only masks more.
-fn more_secret_paths(stored: &[Vec<String>], current: &[Vec<String>]) -> Option<String> {
-    const LONGEST: usize = 16 << 10;
-    if current.iter().all(|path| stored.iter().any(|known| path.starts_with(known))) {
-        return None;
-    }
-    let all = || stored.iter().chain(current);
-    let cut =
-        |depth: usize| json!(all().map(|path| &path[..depth.min(path.len())]).collect::<BTreeSet<_>>()).to_string();
-    (0..=all().map(Vec::len).max()?).rev().map(cut).find(|text| text.len() <= LONGEST)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn secret_paths_only_grow_and_always_fit_an_annotation() {
-        let path = |text: &str| text.split('.').map(str::to_owned).collect::<Vec<_>>();
-        assert_eq!(more_secret_paths(&[path("db")], &[path("db.password")]), None);
-        assert_eq!(more_secret_paths(&[path("a")], &[path("b.c")]).unwrap(), r#"[["a"],["b","c"]]"#);
-        let many: Vec<_> = (0..5000).map(|number| path(&format!("users.{number}"))).collect();
-        assert_eq!(more_secret_paths(&[], &many).unwrap(), r#"[["users"]]"#);
     }
 }

@@ -15,6 +15,8 @@ mod observe;
 mod patience;
 mod plan;
 mod render;
+mod secrecy;
+mod secret_paths;
 mod verify;
 
 pub use change::Executed;

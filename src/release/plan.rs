@@ -14,7 +14,7 @@ use crate::diagnostic::Result;
 use crate::manifest::{Manifest, ObjectDiff, ObjectRef, Owner};
 use crate::plan::{
     Ahead, Desired, Effects, Goal, HelmStep, History, Intent, LeaseState, Observed, Policy, Problem, Revision, Trouble,
-    forecast, transfers,
+    Verdict, forecast, transfers, verdict,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
@@ -133,8 +133,11 @@ impl ReleasePlan {
     }
 
     /// Whether what runs before it could make any difference to the plan.
-    pub fn has_troubles(&self) -> bool {
-        !self.basis.observed.troubles.is_empty()
+    pub fn depends_on_what_is_ahead(&self) -> bool {
+        let Basis { observed, policy, .. } = &*self.basis;
+        let would_block =
+            |trouble| !matches!(verdict(trouble, policy, &Ahead::default()), Verdict::Repair | Verdict::Notice);
+        !self.blockers.is_empty() || observed.troubles.iter().any(would_block)
     }
 
     /// Gives each trouble its verdict, knowing what runs earlier. It reads nothing.
@@ -297,6 +300,12 @@ impl Release<'_> {
         plan.old_version = observation.old_version;
         basis.observed = observation.observed;
         basis.notices = observation.notices;
+        if let Some((late, latest)) = basis.observed.history.overtaken().last().zip(plan.revision) {
+            let late = late.number;
+            basis
+                .notices
+                .push(format!("the helm of revision {late} was still at work after revision {latest} was begun"));
+        }
         basis.searched = observation.searched;
         basis.judged_at = self.cluster.now();
 

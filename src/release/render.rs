@@ -106,7 +106,10 @@ impl Release<'_> {
     /// Whether the deployed revision was found equal to the render of these very inputs.
     pub fn is_current(&self, digest: &Digest, history: &History) -> bool {
         let matches = |latest: &Revision| latest.is_current(&self.fingerprint(digest));
-        digest.complete && !self.engine.options.no_cache && history.latest().is_some_and(matches)
+        digest.complete
+            && !self.engine.options.no_cache
+            && !history.is_unsettled()
+            && history.latest().is_some_and(matches)
     }
 
     pub fn why_not_current(&self, digest: &Digest, history: &History) -> &'static str {
@@ -115,6 +118,7 @@ impl Release<'_> {
             _ if !digest.complete => "helm reads something that no fingerprint covers",
             None => "it is not installed",
             Some(latest) if !latest.is_healthy() => "its newest revision is not deployed",
+            Some(_) if history.is_unsettled() => "an earlier helm may have written over its newest revision",
             Some(latest) if latest.fingerprint.is_none() => "its newest revision has no fingerprint",
             Some(_) => "its chart, values, flags, helm, record or the cluster's APIs have changed",
         }

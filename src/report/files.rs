@@ -1,11 +1,12 @@
 //! Writes the files that `--report` names, and GitHub's step summary.
 
+use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::{json, junit, markdown};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::cannot;
 use crate::process::Surroundings;
 use crate::run::Summary;
@@ -38,15 +39,21 @@ pub fn write_reports(
     summary: &Summary,
     surroundings: &Surroundings,
 ) -> Vec<Diagnostic> {
-    let write = |path: &Path, text: String, append: bool| {
-        let path = surroundings.folder.join(path);
-        let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| {
-            let mut options = std::fs::File::options();
-            options.create(true).write(true).append(append).truncate(!append).open(&path)?.write_all(text.as_bytes())
-        });
-        written.map_err(cannot("write the report", &path)).err()
+    let write = |file: &ReportFile| {
+        let text = (file.render)(command, summary);
+        save(&surroundings.folder.join(&file.path), &text, File::options().write(true).truncate(true)).err()
     };
-    let named = files.iter().filter_map(|file| write(&file.path, (file.render)(command, summary), false));
-    let step = surroundings.variable("GITHUB_STEP_SUMMARY");
-    named.chain(step.and_then(|path| write(Path::new(path), markdown::report(command, summary), true))).collect()
+    files.iter().filter_map(write).collect()
+}
+
+/// Nobody has asked for it, so its failure is only worth a warning.
+pub fn write_step_summary(command: &str, summary: &Summary, surroundings: &Surroundings) -> Result<()> {
+    let Some(path) = surroundings.variable("GITHUB_STEP_SUMMARY") else { return Ok(()) };
+    save(&surroundings.folder.join(path), &markdown::report(command, summary), File::options().append(true))
+}
+
+fn save(path: &Path, text: &str, options: &mut OpenOptions) -> Result<()> {
+    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    let written = folder.and_then(|()| options.create(true).open(path)?.write_all(text.as_bytes()));
+    written.map_err(cannot("write the report", path))
 }

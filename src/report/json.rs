@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
+use super::excerpt::excerpt;
 use super::words;
-use crate::diagnostic::mask;
 use crate::manifest::{Change, ObjectDiff};
 use crate::run::{Action, Outcome, ReleaseReport, Summary};
 
@@ -53,13 +53,9 @@ pub fn schema() -> Json {
     schemars::schema_for!(Report).to_value()
 }
 
-fn masked(text: impl ToString) -> String {
-    mask::apply(&text.to_string()).into_owned()
-}
-
 fn release(record: &ReleaseReport) -> Release<'_> {
-    let all = |texts: &[String]| texts.iter().map(masked).collect();
-    let blockers = (!record.blockers.is_empty()).then(|| masked(record.blockers.join("\n")));
+    let all = |texts: &[String]| texts.iter().map(excerpt).collect();
+    let blockers = (!record.blockers.is_empty()).then(|| excerpt(record.blockers.join("\n")));
     Release {
         name: &record.target.name,
         namespace: &record.target.namespace,
@@ -70,13 +66,13 @@ fn release(record: &ReleaseReport) -> Release<'_> {
         outcome: record.outcome,
         chart: &record.chart,
         chart_version: &record.version,
-        objects: record.diffs.iter().map(words::object_heading).map(masked).collect(),
+        objects: record.diffs.iter().map(words::object_heading).map(excerpt).collect(),
         deletes: all(&record.deletes),
         repairs: all(&record.repairs),
         blockers: all(&record.blockers),
         notices: all(&record.notices),
         known_after: record.known_after.as_deref(),
-        error: record.error.as_ref().map(masked).or(blockers),
+        error: record.error.as_ref().map(excerpt).or(blockers),
         revision: record.revision,
         seconds: (record.seconds * 1000.0).round() / 1000.0,
     }
@@ -88,7 +84,7 @@ pub fn report(command: &str, summary: &Summary) -> String {
         command,
         releases: summary.records.iter().map(release).collect(),
         unknown_files: summary.unknown_files.iter().map(|file| file.name.as_str()).collect(),
-        errors: summary.errors.iter().map(masked).collect(),
+        errors: summary.errors.iter().map(excerpt).collect(),
     };
     serde_json::to_string_pretty(&report).unwrap_or_default() + "\n"
 }
@@ -103,7 +99,7 @@ pub fn changed_objects(summary: &Summary) -> String {
         };
         let api = diff.api_version.split('/').next();
         json!({
-            "api": api, "kind": diff.kind, "namespace": diff.namespace, "name": masked(&diff.name), "change": change,
+            "api": api, "kind": diff.kind, "namespace": diff.namespace, "name": excerpt(&diff.name), "change": change,
             "release": record.target.to_string(),
         })
     };

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::excerpt::excerpt;
 use super::words;
 use crate::diagnostic::mask;
 use crate::run::{Outcome, ReleaseReport, Summary};
@@ -17,7 +18,7 @@ fn escape(text: &str) -> String {
 }
 
 fn failure(message: &str, details: &str) -> String {
-    format!("<failure message=\"{}\">{}</failure>", escape(message), escape(details))
+    format!("<failure message=\"{}\">{}</failure>", escape(&excerpt(message)), escape(&excerpt(details)))
 }
 
 fn case(record: &ReleaseReport) -> String {

@@ -1,5 +1,6 @@
 //! The Markdown report, which fits a pull request comment.
 
+use super::excerpt::excerpt;
 use super::fold::{Group, fold};
 use super::words;
 use crate::diagnostic::mask;
@@ -62,7 +63,7 @@ impl Detail {
 fn details(group: &Group) -> Vec<Detail> {
     let (record, title) = (group.first, inline(&group.title()));
     let remarks = words::remarks(record).map(|(label, _, text)| format!("{label}: {text}\n"));
-    let said: String = record.error.iter().map(|error| format!("{error}\n")).chain(remarks).collect();
+    let said: String = record.error.iter().map(|error| excerpt(error) + "\n").chain(remarks).collect();
     let mut diff = String::new();
     for object in record.diffs.iter().filter(|_| !record.hides_diffs) {
         diff += &format!("@@ {} @@\n", words::object_heading(object));
@@ -105,7 +106,7 @@ pub fn report(command: &str, summary: &Summary) -> String {
         title: "error".to_owned(),
         is_open: true,
         language: "text",
-        text: error.to_string(),
+        text: excerpt(error),
     });
     let details: Vec<Detail> = errors.chain(groups.iter().flat_map(details)).collect();
     let room = MOST_BYTES.saturating_sub(text.len());

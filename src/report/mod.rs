@@ -1,6 +1,7 @@
 //! Turns events and outcomes into terminal output and report files.
 
 mod console;
+mod excerpt;
 mod files;
 pub mod findings;
 mod fold;
@@ -18,7 +19,7 @@ mod trace;
 mod words;
 
 pub use console::{Console, Verbosity};
-pub use files::{ReportFile, write_reports};
+pub use files::{ReportFile, write_reports, write_step_summary};
 pub use json::schema as json_schema;
 pub use progress::Progress;
 pub use table::table;

@@ -64,3 +64,25 @@ fn a_low_limit_on_open_files_is_raised_for_orch_and_not_for_its_children() {
     assert_eq!(project.read("limit"), "32\n");
     project.run("sh", &["-c", "ulimit -n 100 && exec \"$0\" template", env!("CARGO_BIN_EXE_orch")]).succeeds();
 }
+
+#[test]
+fn a_report_holds_the_start_and_the_end_of_a_long_failure() {
+    let project = Project::on_clusters(Helm::V4);
+    project.declare_app(&[], json!({"hooks": [hook("presync", "seq 1000000 1200000; exit 1")]}));
+    project.orch("sync --report a.json --report a.xml --report a.md").exits(1).mentions("1100000");
+    for report in ["a.json", "a.xml", "a.md"].map(|name| project.read(name)) {
+        assert!(
+            report.len() < 64 << 10 && report.contains("1000000") && report.contains("1200000"),
+            "{}",
+            report.len()
+        );
+    }
+}
+
+#[test]
+fn a_step_summary_that_cannot_be_written_fails_no_deployment() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.set("GITHUB_STEP_SUMMARY", "helmfile.yaml/summary").declare_app(&[], json!({}));
+    project.orch("sync").succeeds().mentions("warning: cannot write");
+    project.orch("diff --report helmfile.yaml/plan.md").exits(1);
+}

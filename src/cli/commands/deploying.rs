@@ -10,7 +10,7 @@ use crate::cli::invocation::Scrutiny;
 use crate::cli::{Invocation, Status};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Shard;
-use crate::report::{ReportFile, write_reports};
+use crate::report::{ReportFile, write_reports, write_step_summary};
 use crate::run::flags::{DiffFlags, Flags, NeedsFlags, RenderFlags, RepairFlags, UpgradeFlags, ValueFlags};
 use crate::run::{Action, Mode, ReleaseReport, Request, SavedPlan, Services, Summary};
 
@@ -111,6 +111,9 @@ impl Ending<'_> {
         }
         let unwritten = write_reports(self.reports, self.command, &summary, &invocation.surroundings);
         unwritten.iter().for_each(|error| console.error(error));
+        if let Err(warning) = write_step_summary(self.command, &summary, &invocation.surroundings) {
+            console.warning(&warning);
+        }
         let is_blocked = summary.is_blocked() && self.mode != Mode::Diff;
         if is_blocked && !summary.executed {
             let error = Diagnostic::new("the plan is blocked, so nothing was changed");

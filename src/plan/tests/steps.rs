@@ -35,6 +35,28 @@ fn the_newest_record_decides_what_helm_does() {
 }
 
 #[test]
+fn a_helm_that_wrote_after_a_newer_revision_began_unsettles_it() {
+    use Status::*;
+    // The first revision is 90 s old and the second 60 s. Each was finished 10 s later, unless the row says otherwise.
+    for (status, written, overtaken_by, want) in [
+        (Failed, 80, None, ""),
+        (Deployed, 80, None, ""),
+        (Superseded, 50, None, ""),
+        (Failed, 50, None, "Upgrade"),
+        (Deployed, 50, None, "Unlock Upgrade"),
+        (Superseded, 80, Some(2), "Upgrade"),
+        (Failed, 80, Some(1), ""),
+    ] {
+        let mut history = history(&[(status, 90, None), (Deployed, 60, None)]);
+        history.0[0].written_by_helm = Some(at(written));
+        history.0[0].overtaken_by = overtaken_by;
+        history.0[1].written_by_helm = Some(at(50));
+        let observed = Observed { history, ..Observed::default() };
+        assert_eq!(outline(&desired(Goal::Present), observed, &Policy::default()), want, "{status} {written}");
+    }
+}
+
+#[test]
 fn a_lapsed_lease_condemns_its_own_record_and_no_other() {
     use {Operation::*, Status::*};
     let ours = Some("dead-run");

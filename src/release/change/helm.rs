@@ -1,5 +1,6 @@
 //! Runs helm for a step, with the flags that the repairs before it call for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Executed;
@@ -7,7 +8,9 @@ use crate::diagnostic::Result;
 use crate::helm::{Settings, Verb};
 use crate::plan::{HelmOptions, HelmStep, History, Operation, Problem, Status};
 use crate::release::LockedRelease;
+use crate::release::handle::Release;
 use crate::release::observe::Observation;
+use crate::release::secrecy::rendered_content;
 
 impl LockedRelease<'_> {
     /// Returns the history that helm leaves, if it can be read.
@@ -30,10 +33,15 @@ impl LockedRelease<'_> {
             }
         };
         let revision = before.next_number() - u32::from(step == HelmStep::Uninstall);
-        let flags = self.flags(step, &options, before);
 
         self.cancel.unless_stopped(self.mark_origins(&observation.origins)).await??;
+        let mut release = Release::clone(self);
+        if self.engine.options.live_output {
+            release.hidden = Arc::new(self.secret_content(&observation.manifests()).await);
+        }
+
         self.claim(revision, operation).await?;
+        let flags = self.flags(step, &options, before);
         done.change.step = Some(step);
         for trouble in &observation.observed.troubles {
             if matches!(trouble.problem, Problem::DataLoss(_) | Problem::DataBecomesHook) {
@@ -43,11 +51,20 @@ impl LockedRelease<'_> {
         }
 
         let manifest = if observation.wanted.objects.is_empty() { &observation.base } else { &observation.wanted };
-        let helm = self.explaining(manifest, self.call_helm(verb, &settings, &self.input.values, &flags));
+        let helm = self.explaining(manifest, release.call_helm(verb, &settings, &self.input.values, &flags));
         let outcome = self.replacing_stuck_pods(&done.change.troubles, helm).await;
+
+        self.helm_has_ended();
 
         // Also after a signal, or the Lease would stay behind.
         let history = self.history_after_helm().await;
+        if let Some(loss) = self.loss_after_helm(revision, history.as_ref()).await {
+            if let Some(history) = &history {
+                self.mark_overtaken(history, revision).await;
+            }
+            done.change.revision = Some(revision);
+            return Err(loss);
+        }
         done.change.revision =
             history.as_ref().map_or(Some(revision), |history| history.latest().map(|latest| latest.number));
         if let Some(latest) = history.as_ref().and_then(History::latest) {
@@ -58,7 +75,7 @@ impl LockedRelease<'_> {
                 return outcome.map(|_| None);
             }
         }
-        done.output = outcome?.stdout;
+        done.output = rendered_content(&observation.manifests()).hide(&outcome?.stdout);
         Ok(history)
     }
 
@@ -82,7 +99,7 @@ impl LockedRelease<'_> {
             HelmStep::Uninstall => return Vec::new(),
             HelmStep::Rollback(revision) => vec![revision.to_string()],
             HelmStep::Install | HelmStep::Upgrade => {
-                let mut flags = self.label_flags(before, self.run(), !options.to_compare.is_empty());
+                let mut flags = self.label_flags(before, &self.run(), !options.to_compare.is_empty());
                 flags.extend(options.take_ownership.then(|| "--take-ownership".to_owned()));
                 flags
             }

@@ -95,7 +95,10 @@ impl LockedRelease<'_> {
             let progress = match self.take_steps(&mut observation, &policy, done).await {
                 Ok(Progress::Overtaken) => continue,
                 Ok(progress) => progress,
-                Err(error) => return Err(self.recover(error, done).await),
+                Err(error) => {
+                    let error = self.recover(error, done).await;
+                    return Err(self.without_secret_content(&observation.manifests(), error).await);
+                }
             };
             return self.finish(Some(plan), observation, progress, done).await;
         }
@@ -176,11 +179,13 @@ impl LockedRelease<'_> {
                 Step::Unlock { .. } if self.settings.is_dry_run => {}
                 Step::Repair(repair) if self.settings.is_dry_run && repair.cure != Cure::Flags => {}
                 Step::Unlock { revision, why } => {
+                    self.confirm().await?;
                     let unlocking = self.unlock(&observation.observed.history, *revision, why);
                     self.cancel.unless_stopped(unlocking).await??;
                     self.note(&step, done);
                 }
                 Step::Repair(repair) => {
+                    self.confirm().await?;
                     if self.make(repair, observation, done).await? {
                         self.note(&step, done);
                     }

@@ -18,7 +18,7 @@ fn in_use(history: &History) -> impl Iterator<Item = &Revision> {
 impl LockedRelease<'_> {
     /// A rollback leaves behind the pending record that it was meant to cure, so there may be several.
     pub(super) async fn unlock(&self, history: &History, up_to: u32, why: &str) -> Result<()> {
-        for judged in history.0.iter().filter(|one| one.status.is_unfinished() && one.number <= up_to) {
+        for judged in history.abandoned(up_to) {
             let mut record = self.load(judged).await?;
             // The precondition is the record as it was when it was found dead.
             record.revision = judged.clone();

@@ -108,7 +108,10 @@ impl LockedRelease<'_> {
                 result.remarks.extend(stays_in_place(&done));
                 return Ok(result);
             }
-            Err(error) => return Err(self.restore_all(error, &mut done).await),
+            Err(error) => {
+                let error = self.restore_all(error, &mut done).await;
+                return Err(self.without_secret_content(&observation.manifests(), error).await);
+            }
         }
         result.remarks.extend(done.repairs);
         Ok(RolledBack { undone: true, revision: done.change.revision, ..result })

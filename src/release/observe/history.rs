@@ -3,12 +3,12 @@
 use serde_json::Value as Json;
 
 use crate::cluster::Record;
-use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::Verb;
 use crate::manifest::text;
 use crate::plan::{History, Revision, Status};
 use crate::release::handle::Release;
-use crate::value::format_float;
+use crate::release::secret_paths;
 
 impl Release<'_> {
     /// As it is now.
@@ -31,39 +31,17 @@ impl Release<'_> {
                 Record::new(label, revision.clone(), body)
             }
         };
-        self.mask_former_secrets(&record);
+        secret_paths::mask_stored(&record.release["config"], &record.revision, &self.input.secret_paths);
         Ok(record)
     }
 
-    /// Also brings the history's newest entry up to date, as the body tells its age better.
+    /// Also brings the history's newest entry up to date, as the record may have changed since it was listed.
     pub async fn load_latest(&self, history: &mut History) -> Result<Option<Record>> {
         let installed = history.is_installed();
         let Some(latest) = history.0.last_mut().filter(|_| installed) else { return Ok(None) };
         let record = self.load(latest).await?;
         *latest = record.revision.clone();
         Ok(Some(record))
-    }
-
-    /// After a rotation, the stored value is the only trace of the old secret.
-    fn mask_former_secrets(&self, record: &Record) {
-        fn register(value: &Json) {
-            match value {
-                Json::Array(items) => items.iter().for_each(register),
-                Json::Object(fields) => fields.values().for_each(register),
-                Json::String(text) => mask::register(text),
-                other => {
-                    mask::register(&other.to_string());
-                    other.as_f64().into_iter().for_each(|number| mask::register(&format_float(number)));
-                }
-            }
-        }
-        for path in self.input.secret_paths.iter().chain(&record.revision.secret_paths) {
-            let stored = path.iter().try_fold(&record.release["config"], |value, key| match value {
-                Json::Array(items) => items.get(key.parse::<usize>().ok()?),
-                _ => value.get(key),
-            });
-            stored.into_iter().for_each(register);
-        }
     }
 
     async fn history_through_helm(&self) -> Result<History> {
@@ -91,7 +69,8 @@ impl Release<'_> {
         let flags = self.input.settings.flags(Verb::Status, self.helm.version.major)?;
         let mut invocation = self.helm.about(&self.id, words, &self.surroundings()?);
         invocation.launch.command.arg("--output=json").args(flags);
-        let printed = self.engine.run(&self.input.id, Verb::Status, invocation, &self.cancel).await?;
+        let printed =
+            self.engine.run(&self.input.id, Verb::Status, || Ok(invocation), self.hidden.clone(), &self.cancel).await?;
         serde_json::from_str(&printed.stdout).map_err(|error| Diagnostic::new(format!("helm printed no JSON: {error}")))
     }
 }

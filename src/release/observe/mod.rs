@@ -337,6 +337,10 @@ impl Release<'_> {
 }
 
 impl Observation {
+    pub fn manifests(&self) -> [&Manifest; 2] {
+        [&self.wanted, &self.base]
+    }
+
     /// Whether nothing is left that a later run must look at again. A spared leftover is told once.
     pub fn is_closed(&self) -> bool {
         let is_spared = |problem: &Problem| matches!(problem, Problem::Leftover { spared: Some(_), .. });

@@ -34,7 +34,7 @@ impl Release<'_> {
         match self.cluster.dry_run(address, how, body).await {
             Ok(written) => Ok(Ok(written)),
             Err(error) if matches!(error.code, 0 | 401) => Err(unread(&address.id, error)),
-            Err(error) => Ok(Err(error.into())),
+            Err(error) => Ok(Err(self.refusal_without_secret_content(address, body, error).await.into())),
         }
     }
 

@@ -55,7 +55,8 @@ impl Release<'_> {
     }
 
     pub async fn explain(&self, manifest: &Manifest, error: Diagnostic) -> Diagnostic {
-        self.gather(manifest).await.notes.into_iter().fold(error, Diagnostic::note)
+        let explained = self.gather(manifest).await.notes.into_iter().fold(error, Diagnostic::note);
+        self.without_secret_content(&[manifest], explained).await
     }
 
     /// Whatever cannot be read is left out.

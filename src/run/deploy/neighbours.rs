@@ -33,7 +33,9 @@ impl EnvironmentRun {
 
         for (index, id) in self.task_of.clone().into_iter().enumerate() {
             let Some(id) = id.filter(|id| self.tasks[*id].is_due() && !self.has_started(*id)) else { continue };
-            let Some(plan) = self.tasks[id].plan().filter(|plan| plan.has_troubles() || colliding.contains(&id)) else {
+            let Some(plan) =
+                self.tasks[id].plan().filter(|plan| plan.depends_on_what_is_ahead() || colliding.contains(&id))
+            else {
                 continue;
             };
             let ahead = self.ahead_of(index, id, plan, &creators);

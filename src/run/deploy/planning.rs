@@ -274,29 +274,48 @@ impl EnvironmentRun {
         }
     }
 
+    /// The files that are applied right before this one starts.
+    fn files_just_before(&self, slot: usize) -> &[usize] {
+        let ordered = self.context.services.config.order == Order::Files && self.context.request.mode != Mode::Destroy;
+        if ordered { &self.workspace.project.slots[slot].after } else { &[] }
+    }
+
     /// The files that are applied before this one starts, the nearest first.
     pub(super) fn files_before(&self, slot: usize) -> Vec<usize> {
-        let ordered = self.context.services.config.order == Order::Files && self.context.request.mode != Mode::Destroy;
         let mut found = BTreeSet::new();
         let mut pending = vec![slot];
-        while let Some(next) = pending.pop().filter(|_| ordered) {
-            pending.extend(self.workspace.project.slots[next].after.iter().filter(|earlier| found.insert(**earlier)));
+        while let Some(next) = pending.pop() {
+            pending.extend(self.files_just_before(next).iter().filter(|earlier| found.insert(**earlier)));
         }
         found.into_iter().rev().collect()
     }
 
-    /// The nearest earlier file whose changes are due.
-    fn due_before(&self, slot: usize) -> Option<String> {
-        let is_due = |earlier: &usize| {
-            self.file(*earlier).is_some_and(|file| file.unknown.is_some())
-                || self.tasks_of(*earlier).iter().any(|id| self.tasks[*id].is_due())
+    /// The nearest earlier file whose changes are due. `idle` collects the files with none due in or before them, so
+    /// that asking for each file in turn looks at each only once.
+    fn due_before(&self, slot: usize, idle: &mut HashSet<usize>) -> Option<String> {
+        let is_due = |earlier: usize| {
+            self.file(earlier).is_some_and(|file| file.unknown.is_some())
+                || self.tasks_of(earlier).iter().any(|id| self.tasks[*id].is_due())
         };
-        let earlier = self.files_before(slot).into_iter().find(is_due)?;
-        Some(self.workspace.project.slots[earlier].name.clone())
+        let mut pending = BTreeSet::from_iter(self.files_just_before(slot).iter().copied());
+        let mut passed = HashSet::new();
+        while let Some(earlier) = pending.pop_last() {
+            if idle.contains(&earlier) || !passed.insert(earlier) {
+                continue;
+            }
+            if is_due(earlier) {
+                return Some(self.workspace.project.slots[earlier].name.clone());
+            }
+            pending.extend(self.files_just_before(earlier));
+        }
+        idle.extend(passed);
+        None
     }
 
     fn put_off_file(&mut self, slot: usize, error: Diagnostic) -> Result<()> {
-        let Some(after) = self.due_before(slot).filter(|_| error.is_volatile()) else { return Err(error) };
+        let Some(after) = self.due_before(slot, &mut HashSet::new()).filter(|_| error.is_volatile()) else {
+            return Err(error);
+        };
         for id in self.tasks_of(slot) {
             self.tasks[id].state = State::PutOff { after: after.clone(), error: None };
         }
@@ -312,6 +331,7 @@ impl EnvironmentRun {
         // These do not look at a release before its turn in helmfile either.
         let is_lenient = is_sync || context.services.flags.diff.skip_diff_on_install;
 
+        let mut idle = HashSet::new();
         for index in graph.selected_in_order() {
             let Some(id) = self.task_of[index] else { continue };
             let node = graph.node(index);
@@ -326,7 +346,7 @@ impl EnvironmentRun {
                 || graph.all_needs_of(index).into_iter().find(is_due).map(|need| graph.node(need).id.to_string());
             let hooks = || (is_sync && task.hooks_come_first).then(|| "its presync hooks".to_owned());
             if error.is_volatile()
-                && let Some(after) = self.due_before(node.slot).or_else(need).or_else(hooks)
+                && let Some(after) = self.due_before(node.slot, &mut idle).or_else(need).or_else(hooks)
             {
                 self.tasks[id].state = State::PutOff { after, error: Some(error.clone()) };
             }

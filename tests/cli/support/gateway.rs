@@ -1,4 +1,4 @@
-//! Stands on loopback between a project and the cluster `east`, and refuses the requests that a test chooses.
+//! Stands on loopback between a project and the cluster `east`, and spoils the requests that a test chooses.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,8 +10,23 @@ use serde_json::json;
 
 use super::{Project, Running, eventually};
 
-/// Gets a request line of orch's, such as `GET /api HTTP/1.1`, and gives the status with which to refuse it.
-type Rule = Box<dyn FnMut(&str) -> Option<u16> + Send>;
+pub struct Seen<'a> {
+    /// Such as `GET /api HTTP/1.1`.
+    pub line: &'a str,
+    pub is_from_orch: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Passed,
+    Refused(u16),
+    /// The cluster never sees it.
+    Dropped,
+    /// The cluster carries it out, and its answer is lost.
+    Unanswered,
+}
+
+type Rule = Arc<dyn Fn(&Seen) -> Fate + Send + Sync>;
 
 pub struct Gateway {
     rule: Arc<Mutex<Rule>>,
@@ -34,7 +49,7 @@ impl Gateway {
         let path = project.write("gateway.config", config).path("gateway.config");
         project.set("KUBECONFIG", path.to_str().unwrap());
 
-        let rule: Arc<Mutex<Rule>> = Arc::new(Mutex::new(Box::new(|_| None)));
+        let rule: Arc<Mutex<Rule>> = Arc::new(Mutex::new(Arc::new(|_| Fate::Passed)));
         let shared = rule.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -45,8 +60,18 @@ impl Gateway {
         Self { rule, _kubectl: kubectl }
     }
 
+    /// `rule` gets each request line of orch's, and gives the status with which to refuse it.
     pub fn refuse(&self, rule: impl FnMut(&str) -> Option<u16> + Send + 'static) {
-        *self.rule.lock().unwrap() = Box::new(rule);
+        let rule = Mutex::new(rule);
+        self.decide(move |seen| {
+            let code = if seen.is_from_orch { rule.lock().unwrap()(seen.line) } else { None };
+            code.map_or(Fate::Passed, Fate::Refused)
+        });
+    }
+
+    /// `rule` gets helm's requests too, and may hold one up.
+    pub fn decide(&self, rule: impl Fn(&Seen) -> Fate + Send + Sync + 'static) {
+        *self.rule.lock().unwrap() = Arc::new(rule);
     }
 }
 
@@ -58,9 +83,13 @@ fn relay(mut client: TcpStream, socket: &Path, rule: &Mutex<Rule>) -> std::io::R
     let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
 
-    if header("user-agent: orch").is_some()
-        && let Some(code) = rule.lock().unwrap()(&head[0])
-    {
+    let Some(line) = head.first() else { return Ok(()) };
+    let rule = rule.lock().unwrap().clone();
+    let fate = rule(&Seen { line, is_from_orch: header("user-agent: orch").is_some() });
+    if fate == Fate::Dropped {
+        return Ok(());
+    }
+    if let Fate::Refused(code) = fate {
         let status = json!({"kind": "Status", "code": code, "message": "refused by the test"}).to_string();
         return write!(
             client,
@@ -71,5 +100,6 @@ fn relay(mut client: TcpStream, socket: &Path, rule: &Mutex<Rule>) -> std::io::R
     let mut server = UnixStream::connect(socket)?;
     write!(server, "{}\r\nConnection: close\r\n\r\n", head.join("\r\n"))?;
     server.write_all(&body)?;
-    std::io::copy(&mut server, &mut client).map(drop)
+    let mut target: Box<dyn Write> = if fate == Fate::Passed { Box::new(client) } else { Box::new(std::io::sink()) };
+    std::io::copy(&mut server, &mut target).map(drop)
 }

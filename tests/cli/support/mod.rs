@@ -7,7 +7,7 @@ mod process;
 mod project;
 
 pub use cluster::Helm;
-pub use gateway::Gateway;
+pub use gateway::{Fate, Gateway};
 pub use process::{Outcome, Running, eventually};
 pub use project::Project;
 

@@ -1,0 +1,47 @@
+//! No secret is printed, whatever fails.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::Project;
+use crate::support::objects::{config_map, deployment, object};
+
+const SECRET: &str = "whimbrel-call";
+const IN_BASE64: &str = "d2hpbWJyZWwtY2FsbA";
+
+fn login(entries: Json) -> Json {
+    object("v1", "Secret", "login", json!({"stringData": entries}))
+}
+
+with_each_helm! {
+    fn a_secret_of_a_failed_install_stays_masked_when_its_reference_is_gone(project: Project) {
+        let objects = [config_map("app", "ref+file://word"), deployment("hangs", "broken")];
+        project.write("word", SECRET).declare_app(&objects, json!({"wait": true, "timeout": 1}));
+        project.orch("apply").exits(1).omits(SECRET);
+        project.declare_app(&[config_map("app", "plain")], json!({})).orch("diff").succeeds().mentions("plain").omits(SECRET);
+    }
+
+    fn a_secret_stays_masked_after_a_rollback_and_its_place_is_free_again_afterwards(project: Project) {
+        project.write("word", SECRET);
+        for value in ["ref+file://word", "plain-value"] {
+            project.declare_app(&[config_map("app", value)], json!({})).orch("apply").succeeds().omits(SECRET);
+        }
+        project.declare_app(&[config_map("app", "other")], json!({})).orch("diff").succeeds().mentions("plain-value");
+        project.helm("rollback app 1").succeeds();
+        project.orch("diff").succeeds().mentions("other").omits(SECRET);
+    }
+
+    fn neither_a_refused_dry_run_nor_helm_shows_what_a_secret_holds(project: Project) {
+        let is_helm4 = project.helm("version --short").stdout.starts_with("v4");
+        let flags = if is_helm4 { "--sync-args=--server-side=false" } else { "" };
+        project.write("charts/raw/templates/NOTES.txt", "Use {{ (first .Values.resources).stringData.word }}");
+        project.declare_app(&[login(json!({"word": SECRET}))], json!({}));
+        project.orch(&format!("sync {flags}")).succeeds().mentions("Use ********");
+
+        project.patch("secret/login", json!({"stringData": {"theirs": "curlew-call"}}));
+        project.declare_app(&[login(json!({"word": SECRET, "port": 5432}))], json!({}));
+        for command in ["diff", "sync --allow unchecked", "--enable-live-output sync --allow unchecked"] {
+            let outcome = project.orch(&format!("{command} {}", if command == "diff" { "" } else { flags }));
+            outcome.mentions("stringData").omits(SECRET).omits(IN_BASE64).omits("Y3VybGV3LWNhbGw");
+        }
+    }
+}
