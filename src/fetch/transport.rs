@@ -25,6 +25,9 @@ use crate::process::Surroundings;
 
 pub(super) const USER_AGENT: &str = concat!("orch/", env!("CARGO_PKG_VERSION"));
 
+/// How long a request is tried again once its server has been reached. A restart of an API server takes less.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
 /// How connections reach their server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Via {
@@ -81,13 +84,17 @@ impl Transport {
             server_name: tls.server_name.clone(),
             timeout: connect_timeout,
         });
+        Ok(Self::with_dialer(dialer))
+    }
 
+    pub fn with_own_connections(&self) -> Self {
+        Self::with_dialer(self.dialer.clone())
+    }
+
+    fn with_dialer(dialer: Arc<Dialer>) -> Self {
         let shared = dialer.clone();
         let connector = BoxCloneSyncService::new(tower::service_fn(move |target| shared.clone().connect(target)));
-        Ok(Self {
-            client: Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector),
-            dialer,
-        })
+        Self { client: Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector), dialer }
     }
 
     /// Ends when the head of the answer is there. The caller sets the time limit.

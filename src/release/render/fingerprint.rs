@@ -78,6 +78,9 @@ impl Release<'_> {
         if !latest.is_healthy() {
             return Err("its newest revision is not deployed");
         }
+        if history.is_unsettled() {
+            return Err("an earlier helm may have written over its newest revision");
+        }
         let mark = Mark::of(latest).ok_or("its newest revision has no fingerprint")?;
         if !mark.is_helms && (self.engine.options.rendered_by == RenderedBy::Helm || latest.needs_helm_to_render) {
             return Err("helm is to render it");
