@@ -42,3 +42,16 @@ drift:
       - ENVIRONMENT: [canary, eu-1, us-1]
   script:
     - orch --environment "$ENVIRONMENT" diff --drift --detailed-exitcode
+
+# It undoes the newest run in one environment. Set RUN to an id from `orch history` to choose another.
+rollback:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: manual
+      allow_failure: true
+  resource_group: fleet
+  parallel:
+    matrix:
+      - ENVIRONMENT: [canary, eu-1, us-1]
+  script:
+    - orch --environment "$ENVIRONMENT" rollback ${RUN:+--run "$RUN"}

@@ -1,5 +1,6 @@
 //! Sends requests to one API server, with timeouts, retries and paging.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -47,6 +48,8 @@ struct Shared {
     slots: Semaphore,
     /// Seconds by which the server's clock is ahead.
     skew: AtomicI64,
+    /// The server's warnings of what is deprecated, by the path of their object.
+    deprecations: Mutex<HashMap<String, BTreeSet<String>>>,
 }
 
 #[derive(Clone)]
@@ -114,6 +117,16 @@ impl Request {
         Self { persistence: Persistence::Brief, ..self }
     }
 
+    /// The path of the object that it is about.
+    fn object_path(&self) -> String {
+        let path = self.path.split('?').next().unwrap_or_default();
+        if self.method != Method::POST {
+            return path.to_owned();
+        }
+        let written: Json = serde_json::from_slice(&self.body).unwrap_or_default();
+        format!("{path}/{}", escape(text(&written, "/metadata/name")))
+    }
+
     fn is_write(&self) -> bool {
         self.method != Method::GET && !self.path.contains("dryRun=")
     }
@@ -146,6 +159,7 @@ impl Client {
             contact: Mutex::default(),
             slots: Semaphore::new(PARALLEL_REQUESTS),
             skew: AtomicI64::default(),
+            deprecations: Mutex::default(),
         })))
     }
 
@@ -193,10 +207,7 @@ impl Client {
     /// The object, if it shows that `write` was carried out.
     async fn result_of(&self, write: &Request) -> Result<Option<Vec<u8>>, ApiError> {
         let written: Json = serde_json::from_slice(&write.body).unwrap_or_default();
-        let mut path = write.path.split('?').next().unwrap_or_default().to_owned();
-        if write.method == Method::POST {
-            path = format!("{path}/{}", escape(text(&written, "/metadata/name")));
-        }
+        let path = write.object_path();
         let body = match self.persist(&Request { urgent: write.urgent, ..Request::get(path) }).await {
             Ok(body) => body,
             Err(Failure { error, .. }) if error.is_not_found() || error.is_forbidden() => return Ok(None),
@@ -297,6 +308,7 @@ impl Client {
         tracing::debug!("{} {} on {}: {code} in {:.0?}", request.method, request.path, self.0.label, began.elapsed());
 
         self.read_clock(&reply, began.elapsed());
+        self.note_deprecations(request, &reply);
         if code < 500 && code != 429 {
             *locked(&self.0.contact) = Contact::Good;
         }
@@ -313,6 +325,19 @@ impl Client {
             may_have_acted: code >= 500,
             refuses_login: code == 401,
         })
+    }
+
+    fn note_deprecations(&self, request: &Request, reply: &Response<Bytes>) {
+        let warnings = reply.headers().get_all(header::WARNING).iter();
+        let texts = warnings
+            .filter_map(|value| serde_json::from_str::<String>(value.to_str().ok()?.splitn(3, ' ').nth(2)?).ok());
+        for warning in texts.filter(|warning| warning.contains("deprecated")) {
+            locked(&self.0.deprecations).entry(request.object_path()).or_default().insert(warning);
+        }
+    }
+
+    pub fn deprecations_of(&self, path: &str) -> BTreeSet<String> {
+        locked(&self.0.deprecations).get(path).cloned().unwrap_or_default()
     }
 
     fn build(&self, request: &Request, credentials: &Credentials) -> http::Result<http::Request<Bytes>> {

@@ -2,6 +2,12 @@
 
 /// Label on a record: `RUN.REVISION`. Helm carries labels over, so the number says which revision is meant.
 pub const RUN: &str = "orch/run-v1";
+/// Label on a record: `ID.REVISION`. All revisions of one command share the id, which `orch history` shows.
+pub const COMMAND: &str = "orch/command-v1";
+/// Label on a record: `COMMIT.REVISION`.
+pub const COMMIT: &str = "orch/commit-v1";
+/// Label on a rollback's record: `ID.REVISION`, with the id of the command whose change it takes back.
+pub const UNDOES: &str = "orch/undoes-v1";
 /// Label on a record: `PLAN.REVISION`.
 pub const PLAN: &str = "orch/plan-v1";
 /// Label on a record: whose release this is, for `--prune`.
@@ -38,6 +44,11 @@ pub const BACKUP: &str = "orch/backup-v1";
 /// Labels on a record, numbered from 1: digests of the paths in its values that hold secrets, joined by dots.
 pub fn secret_digests(number: usize) -> String {
     format!("orch/secret-paths-{number}-v2")
+}
+
+/// Labels on a record, numbered from 1: `PART.REVISION`. Together the parts are the CI job's address in base32.
+pub fn job_part(number: usize) -> String {
+    format!("orch/job-{number}-v1")
 }
 
 /// Any text as a label value.

@@ -9,6 +9,7 @@ mod lease;
 mod login;
 pub mod marks;
 mod objects;
+pub mod provenance;
 mod record;
 mod records;
 mod retry;

@@ -39,6 +39,11 @@ impl Cluster {
         self.client.find(Request::get(address.path())).await
     }
 
+    /// The warnings that the server has given in its answers about this object.
+    pub fn deprecations_of(&self, address: &Address) -> std::collections::BTreeSet<String> {
+        self.client.deprecations_of(&address.path())
+    }
+
     /// Every object of the address's kind and namespace that the field selector picks.
     pub async fn list(&self, kind: &Address, fields: &str) -> Result<Vec<Json>, ApiError> {
         self.client.list(&kind.collection(), &format!("fieldSelector={}", escape(fields)), JSON, Some).await

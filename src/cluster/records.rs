@@ -98,7 +98,7 @@ impl Metadata {
     fn revision(mut self) -> Option<((String, String), Revision)> {
         let (release, number) = self.name.strip_prefix("sh.helm.release.v1.")?.rsplit_once(".v")?;
         let label = |name: &str| self.labels.get(name).map(String::as_str);
-        let if_this_revision = |name| Some(label(name)?.strip_suffix(number)?.strip_suffix('.')?.to_owned());
+        let if_this_revision = |name: &str| Some(label(name)?.strip_suffix(number)?.strip_suffix('.')?.to_owned());
         let created = self.creation_timestamp.parse().unwrap_or_default();
         let modified = label("modifiedAt").and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok());
         let authors = self.managed_fields.iter().filter(|entry| entry.fields.data.is_some());
@@ -125,6 +125,7 @@ impl Metadata {
             written_by_helm: self.last_write(|entry| entry.manager.to_lowercase().starts_with("helm")),
             overtaken_by: annotation(marks::OVERTAKEN).parse().ok(),
             secret_digests: secret_digests.flat_map(|digests| digests.split('.')).map(str::to_owned).collect(),
+            provenance: super::provenance::read(if_this_revision),
             run: if_this_revision(marks::RUN),
             saved_plan: if_this_revision(marks::PLAN),
             mark: label(marks::PROJECT).map(str::to_owned),
@@ -219,6 +220,19 @@ impl Records {
         let installed = self.list(namespace, "").await?.into_iter().filter(|(_, history)| history.is_installed());
         let newest = installed.filter_map(|(key, mut history)| Some((key, history.0.pop()?)));
         Ok(newest.filter(|(_, latest)| latest.mark.as_deref() == Some(mark)).collect())
+    }
+
+    /// The same among the records that this run has listed anyway.
+    pub fn marked_among_listed(&self, mark: &str) -> Vec<((String, String), Revision)> {
+        let mut listings: Vec<Arc<Listing>> =
+            locked(&self.by_namespace).values().filter_map(|shared| shared.get()?.clone().ok()).collect();
+        listings.sort_by_key(Arc::as_ptr);
+        listings.dedup_by_key(|listing| Arc::as_ptr(listing));
+        let installed =
+            listings.iter().flat_map(|listing| listing.iter()).filter(|(_, history)| history.is_installed());
+        let newest = installed.filter_map(|(key, history)| Some((key, history.latest()?)));
+        let marked = newest.filter(|(_, latest)| latest.mark.as_deref() == Some(mark));
+        marked.map(|(key, latest)| (key.clone(), latest.clone())).collect()
     }
 
     /// `None` if the record has gone since it was listed.

@@ -21,6 +21,11 @@ impl ReleaseId {
         let namespace = parts.next().unwrap_or(&self.namespace).to_owned();
         Self { kube_context: parts.next().unwrap_or(&self.kube_context).to_owned(), namespace, name }
     }
+
+    /// Whether a user may mean it by `NAME`, `NAMESPACE/NAME` or `CONTEXT/NAMESPACE/NAME`.
+    pub fn answers_to(&self, text: &str) -> bool {
+        format!("/{self}").ends_with(&format!("/{text}"))
+    }
 }
 
 /// `name`, `namespace/name` or `context/namespace/name`, as `needs` spells it.

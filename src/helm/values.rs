@@ -17,6 +17,10 @@ pub struct Values {
     /// Lowest precedence first.
     pub layers: Vec<Layer>,
     pub sets: Vec<Set>,
+    /// Those among helm's arguments, which come after the release's own.
+    pub later_sets: Vec<Set>,
+    /// Secrets stay in their flags, as in helmfile. Such values must never reach a process.
+    pub keeps_secrets_in_flags: bool,
     /// Numbers that stand openly in the project, and so are no secret even if one equals them.
     pub open_numbers: Vec<String>,
     /// The layers and the sets as the user wrote them, to tell where a key stands.
@@ -124,11 +128,10 @@ impl Values {
     /// that order, so a moved one must not overtake, or be overtaken by, another for the same name.
     fn hide_secrets(&self) -> Result<Hidden> {
         let mut ordered: Vec<&Set> = self.sets.iter().collect();
-        ordered.sort_by_key(|set| {
-            ["--set", "--set-string", "--set-file"].iter().position(|known| *known == set.parts().0)
-        });
+        ordered.sort_by_key(|set| set.turn());
         let is_secret = |item: &str| {
-            !self.open_numbers.iter().any(|open| open == item)
+            !self.keeps_secrets_in_flags
+                && !self.open_numbers.iter().any(|open| open == item)
                 && (mask::holds_secret(&unescape(item)) || mask::holds_secret(&item.replace("\\,", ",")))
         };
         let holds_secret = |(flag, one): &(&Set, Assignment)| {
@@ -155,7 +158,10 @@ impl Values {
         fault.map_or(Ok(()), Err)?;
 
         for (index, entry @ (flag, one)) in all.iter().enumerate() {
-            let overridden = |name: &str| all[index + 1..].iter().any(|(_, later)| covers(later.name, name));
+            let arguments = self.later_sets.iter().filter(|later| holds_secret(entry) && later.turn() >= flag.turn());
+            let arguments = Vec::from_iter(arguments.flat_map(|later| set::parse(later.parts().1).unwrap_or_default()));
+            let later = || all[index + 1..].iter().map(|(_, later)| later).chain(&arguments);
+            let overridden = |name: &str| later().any(|later| covers(later.name, name));
             if overridden(one.name) {
                 continue;
             }
@@ -196,6 +202,26 @@ struct Hidden {
 }
 
 impl Set {
+    /// Helm applies the flags of one kind after those of another, wherever they stand.
+    fn turn(&self) -> u8 {
+        match self {
+            Self::Plain(_) => 0,
+            Self::String(_) => 1,
+            Self::File(_) => 2,
+        }
+    }
+
+    /// Those among helm's arguments.
+    pub fn among(settings: &super::Settings) -> Vec<Self> {
+        let set = |argument: super::arguments::Argument| match argument.flag.as_str() {
+            "--set" => Some(Self::Plain(argument.value)),
+            "--set-string" => Some(Self::String(argument.value)),
+            "--set-file" => Some(Self::File(argument.value)),
+            _ => None,
+        };
+        super::arguments::parse(&settings.general_arguments(super::Verb::Upgrade)).into_iter().filter_map(set).collect()
+    }
+
     /// The same flag with another argument.
     fn with(&self, text: String) -> Self {
         match self {
@@ -274,6 +300,16 @@ mod tests {
     fn a_later_set_still_overrides_a_secret() {
         let hidden = hide(&[plain(r"db.password=snowy\,owl-77"), plain("db.password=open")]);
         assert_eq!((hidden.flags, hidden.files), (vec![plain("db.password=open")], vec![]));
+    }
+
+    #[test]
+    fn an_argument_beats_a_secret_wherever_it_would_beat_its_flag() {
+        mask::register("snowy,owl-77");
+        let secret = r"word=snowy\,owl-77";
+        for (own, files) in [(plain(secret), 0), (Set::String(secret.to_owned()), 1)] {
+            let values = Values { sets: vec![own], later_sets: vec![plain("word=open")], ..Values::default() };
+            assert_eq!(values.hide_secrets().unwrap().files.len(), files);
+        }
     }
 
     #[test]

@@ -48,6 +48,7 @@ pub struct ObjectDiff {
     pub namespace: String,
     pub name: String,
     pub change: Change,
+    pub gist: super::Gist,
     /// Empty when the options suppress all of it.
     pub lines: Vec<Line>,
 }

@@ -8,7 +8,8 @@ use serde_json::Value as Json;
 use similar::{Algorithm, DiffTag};
 
 use super::object::{Manifest, Object, ObjectRef, to_yaml};
-use super::{Change, DiffOptions, Line, ObjectDiff, drift, redact};
+use super::{Change, DiffOptions, Gist, Line, ObjectDiff, drift, redact};
+use crate::diagnostic::mask;
 
 /// After this long the diff of one object settles for a coarser result.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -64,9 +65,17 @@ fn describe(
 ) -> ObjectDiff {
     let is_secret = object.id.is("", "Secret");
     let suppressed = is_secret && options.suppress_secrets || options.suppress.contains(&object.id.kind);
+    let mut gist =
+        if change == Change::Changed { Gist::of(&object.id, &bodies[0], &bodies[1]) } else { Gist::default() };
+    let is_hidden = |image: &String| {
+        mask::holds_secret(image)
+            || options.suppress_lines.iter().any(|pattern| pattern.is_match(&format!("image: {image}")))
+    };
+    // The other side of a secret is likely to be one too.
+    gist.images.retain(|pair| !suppressed && !pair.iter().any(is_hidden));
     let lines = if suppressed { Vec::new() } else { safe_lines(is_secret, bodies, written, options) };
     let ObjectRef { namespace, name, kind, .. } = object.id.clone();
-    ObjectDiff { api_version: object.api_version.clone(), kind, namespace, name, change, lines }
+    ObjectDiff { api_version: object.api_version.clone(), kind, namespace, name, change, gist, lines }
 }
 
 /// Compares the text as `written`, unless something in it must be hidden.
@@ -117,7 +126,6 @@ fn lines<'a>(old: &'a str, new: &'a str, options: &DiffOptions) -> Vec<Line> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnostic::mask;
 
     fn shown(old: &str, new: &str, options: DiffOptions) -> Vec<String> {
         let parse = |text| Manifest::parse(text, "web").unwrap();

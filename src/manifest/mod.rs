@@ -1,8 +1,10 @@
 //! Kubernetes objects: parse, compare, diff, readiness.
 
+pub mod by_hand;
 mod changes;
 mod diff;
 pub mod drift;
+mod gist;
 mod object;
 pub mod patch;
 mod quantity;
@@ -16,6 +18,7 @@ pub mod successor;
 
 pub use changes::{Change, DiffOptions, Line, ObjectDiff};
 pub use diff::{diff, diff_live};
+pub use gist::{Gist, Only};
 pub use object::{
     Manifest, Object, ObjectRef, Owner, group_of, holds_crds, images, is_kept, items, owner_of, text,
     without_own_sources,

@@ -16,7 +16,7 @@ fn condition<'a>(live: &'a Json, kind: &str) -> &'a Json {
     items(live, "/status/conditions").iter().find(|condition| condition["type"] == kind).unwrap_or(&Json::Null)
 }
 
-/// Kinds that are no workload are ready once they exist. A running Job counts only under `wait_for_jobs`.
+/// Built-in kinds that are no workload are ready once they exist. A running Job counts only under `wait_for_jobs`.
 pub fn readiness(id: &ObjectRef, live: &Json, wait_for_jobs: bool) -> Readiness {
     let number = |pointer: &str| live.pointer(pointer).and_then(Json::as_i64);
     let status = |field: &str| live["status"][field].as_i64().unwrap_or(0);
@@ -67,7 +67,31 @@ pub fn readiness(id: &ObjectRef, live: &Json, wait_for_jobs: bool) -> Readiness 
         ("", "Pod") if live["status"]["phase"] == "Failed" => Readiness::Failed("it failed".into()),
         ("", "Pod") => until(holds("Ready") || live["status"]["phase"] == "Succeeded", "it is not ready"),
         _ if id.is_crd() => until(holds("Established"), "it is not established"),
-        _ => Readiness::Ready,
+        _ if id.is_built_in() => Readiness::Ready,
+        _ => by_conventions(live),
+    }
+}
+
+/// A custom resource, by the conventions of kstatus. One that reports nothing is ready.
+fn by_conventions(live: &Json) -> Readiness {
+    let is_stale =
+        |seen: &Json| seen.as_i64().zip(live["metadata"]["generation"].as_i64()).is_some_and(|(seen, now)| seen < now);
+    let [stalled, reconciling, ready] = ["Stalled", "Reconciling", "Ready"].map(|kind| condition(live, kind));
+    let told = |condition: &Json| {
+        let state = format!("{} is {}", text(condition, "/type"), text(condition, "/status"));
+        let parts = [&state, text(condition, "/reason"), text(condition, "/message")];
+        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(": ")
+    };
+    if is_stale(&live["status"]["observedGeneration"]) {
+        Readiness::Waiting("its controller has not seen the change".into())
+    } else if stalled["status"] == "True" && !is_stale(&stalled["observedGeneration"]) {
+        Readiness::Failed(told(stalled))
+    } else if reconciling["status"] == "True" {
+        Readiness::Waiting(told(reconciling))
+    } else if ready.is_null() || ready["status"] == "True" {
+        Readiness::Ready
+    } else {
+        Readiness::Waiting(told(ready))
     }
 }
 
@@ -133,6 +157,23 @@ mod tests {
     fn a_status_from_before_the_change_does_not_count() {
         let status = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
         assert_eq!(deployment(status), Readiness::Waiting("its controller has not seen the change".into()));
+    }
+
+    #[test]
+    fn a_custom_resource_goes_by_its_conditions() {
+        let with = |kind: &str, status: &str| json!({"conditions": [{"type": kind, "status": status}]});
+        for (status, want) in [
+            (json!(null), "Ready"),
+            (with("Ready", "True"), "Ready"),
+            (with("Synced", "False"), "Ready"),
+            (with("Ready", "Unknown"), "Waiting"),
+            (with("Reconciling", "True"), "Waiting"),
+            (json!({"observedGeneration": 1}), "Waiting"),
+            (with("Stalled", "True"), "Failed"),
+        ] {
+            let got = by_conventions(&json!({"metadata": {"generation": 2}, "status": status}));
+            assert!(format!("{got:?}").starts_with(want), "{status}: {got:?}");
+        }
     }
 
     #[test]

@@ -66,6 +66,8 @@ pub struct Revision {
     pub overtaken_by: Option<u32>,
     /// The orch run that made this very revision.
     pub run: Option<String>,
+    /// The command that made it, if that says so.
+    pub provenance: Option<super::runs::Provenance>,
     /// The saved plan that made this very revision.
     pub saved_plan: Option<String>,
     /// Whose release this is, for `--prune`.
@@ -140,6 +142,13 @@ impl History {
     pub fn last_good(&self) -> Option<&Revision> {
         let mut present = self.0.iter().rev().take_while(|revision| revision.status != Status::Uninstalled);
         self.deployed().or_else(|| present.find(|revision| revision.status == Status::Superseded))
+    }
+
+    /// What was deployed when revision `number` was begun.
+    pub fn replaced_by(&self, number: u32) -> Option<&Revision> {
+        let earlier = self.0.iter().rev().filter(|revision| revision.number < number);
+        let mut present = earlier.take_while(|revision| revision.status != Status::Uninstalled);
+        present.find(|revision| matches!(revision.status, Status::Deployed | Status::Superseded))
     }
 
     /// Whether live objects may be anywhere between the newest revision and the one before.

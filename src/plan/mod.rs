@@ -18,6 +18,7 @@ mod recreation;
 mod refusal;
 pub mod removed_api;
 pub mod rollback;
+pub mod runs;
 mod step;
 mod trouble;
 mod verdict;

@@ -126,6 +126,8 @@ pub struct Policy {
     /// Deleting data needs consent.
     pub protect: bool,
     pub expect: Vec<Expected>,
+    /// Kinds, as `Kind` or `Kind.group`, whose objects only have to exist.
+    pub ignore_health: Vec<String>,
     /// By default twice the release's timeout, and at least 30 minutes.
     pub stale_after: Option<Duration>,
     /// By default 15 minutes.

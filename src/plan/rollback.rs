@@ -48,6 +48,18 @@ pub fn way_back(change: &Change, now: &History) -> WayBack {
     }
 }
 
+impl Trouble {
+    /// For what keeps a first install from being taken back.
+    pub fn why_install_stays(&self) -> Option<String> {
+        match (&self.object, &self.problem) {
+            (Some(object), Problem::Indispensable(reason)) => {
+                Some(format!("the first install stays in place for {object}: {reason}"))
+            }
+            _ => None,
+        }
+    }
+}
+
 /// What a rollback leaves as the change made it.
 pub fn lasting_effects(change: &Change) -> Vec<String> {
     let remark = |trouble: &Trouble| {

@@ -19,6 +19,7 @@ use crate::manifest::Manifest;
 use crate::manifest::SecretContent;
 use crate::plan::Revision;
 use crate::plan::chart_reads::Reads;
+use crate::plan::runs::Provenance;
 use crate::process::{Cancel, Surroundings};
 
 #[derive(Clone, Debug, Default)]
@@ -61,6 +62,8 @@ pub struct Engine {
     pub(super) clusters: Clusters,
     pub(super) charts: Arc<Charts>,
     pub copies: Copies,
+    /// What the revisions of this run are marked with.
+    pub provenance: OnceCell<Provenance>,
     helms: Mutex<HashMap<String, Arc<OnceCell<Result<Helm>>>>>,
     processors: Arc<Semaphore>,
     warned: Mutex<HashSet<String>>,
@@ -75,6 +78,7 @@ impl Engine {
             charts: Charts::new(&surroundings, &cancel),
             clusters: Clusters::new(&surroundings),
             copies: Copies::new(&surroundings),
+            provenance: OnceCell::new(),
             surroundings,
             options,
             cancel,
@@ -153,7 +157,7 @@ impl Engine {
         }
     }
 
-    async fn cluster(&self, destination: &Destination) -> Result<Arc<Cluster>> {
+    pub(super) async fn cluster(&self, destination: &Destination) -> Result<Arc<Cluster>> {
         self.cancel.unless_stopped(self.clusters.connect(destination)).await?
     }
 
@@ -162,7 +166,7 @@ impl Engine {
         self.clusters.destination(access)
     }
 
-    fn destination_of(&self, input: &Input) -> Result<Destination> {
+    pub(super) fn destination_of(&self, input: &Input) -> Result<Destination> {
         input.destination.clone().map_or_else(|| self.destination(&input.access()), Ok)
     }
 
@@ -260,6 +264,14 @@ impl Engine {
         let cluster = self.cluster(&self.destination_of(input)?).await?;
         cluster.records.iter().for_each(|records| records.forget_listings());
         self.cancel.unless_stopped(cluster.rediscover()).await?.map(drop)
+    }
+
+    /// As `marked_releases`, but only among the records that this run has listed anyway.
+    pub async fn marked_releases_in_sight(&self, context: &str, mark: &str) -> Result<Vec<(ReleaseId, Revision)>> {
+        let cluster = self.cluster(&self.destination(&Access::context(context))?).await?;
+        let id = |(namespace, name)| ReleaseId { kube_context: cluster.context.clone(), namespace, name };
+        let found = cluster.records.iter().flat_map(|records| records.marked_among_listed(&marks::short_digest(mark)));
+        Ok(found.map(|(key, latest)| (id(key), latest)).collect())
     }
 
     /// The installed releases that carry `mark`, each with its newest revision. Without the right to list

@@ -37,6 +37,8 @@ pub struct Input {
     pub hooks_come_first: bool,
     /// An earlier file declares the same release, and may change it.
     pub is_twin: bool,
+    /// By `orch rollback`.
+    pub is_sent_back: bool,
     pub tracking: Option<Tracking>,
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::handle::Release;
 use super::{Engine, Input, ReleasePlan, secret_paths};
-use crate::cluster::{ApiError, Write, marks};
+use crate::cluster::{ApiError, Write, marks, provenance};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::Verb;
 use crate::manifest::ObjectRef;
@@ -69,7 +69,8 @@ impl Release<'_> {
         let labels = labels.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         let of_secrets =
             self.secret_labels(history).into_iter().map(|(name, value)| (name, value.unwrap_or("null".into())));
-        labels.chain(of_secrets).map(|(name, value)| format!("--labels={name}={value}")).collect()
+        let of_run = self.engine.provenance.get().map(|own| provenance::labels(own, revision)).unwrap_or_default();
+        labels.chain(of_secrets).chain(of_run).map(|(name, value)| format!("--labels={name}={value}")).collect()
     }
 
     /// Helm carries labels over, so those that are no longer needed are removed.
@@ -89,6 +90,13 @@ impl Release<'_> {
         let mut metadata = self.project_marks(rollback.number);
         if let Some(plan) = self.saved_plan() {
             metadata["labels"][marks::PLAN] = format!("{plan}.{}", rollback.number).into();
+        }
+        if let Some(mut own) = self.engine.provenance.get().cloned() {
+            // Unless going back is what the run is for, it takes back its own change.
+            own.undoes = own.undoes.or_else(|| (!self.input.is_sent_back).then(|| own.run.clone()));
+            for (name, value) in provenance::labels(&own, rollback.number) {
+                metadata["labels"][name] = value.into();
+            }
         }
         // Without the marks, the plan is refused as stale and the release is not pruned.
         let marking = records.patch(&self.id, rollback, json!({"metadata": metadata}));

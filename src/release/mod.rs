@@ -17,6 +17,7 @@ mod plan;
 mod render;
 mod secrecy;
 mod secret_paths;
+mod stored;
 mod verify;
 
 pub use change::Executed;
@@ -25,4 +26,5 @@ pub use input::{ChartFiles, Input, ProjectMark};
 pub use lease::LockedRelease;
 pub use plan::{Action, ReleasePlan};
 pub use render::RenderedBy;
+pub use stored::{Stored, StoredChart};
 pub use verify::Tracking;

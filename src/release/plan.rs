@@ -127,9 +127,23 @@ impl ReleasePlan {
         self.basis.render.as_ref().is_some_and(|render| render.looks_up() || render.asks_for_apis())
     }
 
+    /// What a saved plan must hold it to, unless one of `others` changes what its chart looks up.
+    pub fn looked_up<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Option<[String; 2]> {
+        let render = self.basis.render.as_ref()?;
+        let digests = render.looked_up()?;
+        let others = others.filter(|other| other.server() == self.server() && other.owner() != self.owner());
+        let mut touched = others.map(Self::effects).flat_map(|of| [&of.creates, &of.changes, &of.deletes]).flatten();
+        (!touched.any(|object| render.may_find(object))).then_some(digests)
+    }
+
     /// The objects that it will take from other releases, each with its owner.
     pub fn transfers(&self) -> Vec<(&ObjectRef, &Owner)> {
         transfers(&self.basis.observed.troubles, &self.basis.policy)
+    }
+
+    /// For a first install that is to be taken back: what makes that impossible.
+    pub fn why_it_stays(&self) -> Option<String> {
+        self.basis.observed.troubles.iter().find_map(Trouble::why_install_stays)
     }
 
     /// Whether what runs before it could make any difference to the plan.
@@ -315,6 +329,22 @@ impl Release<'_> {
         }
     }
 
+    /// What the API server has said while these objects were read and tried.
+    fn deprecations(&self, manifest: &Manifest) -> Vec<String> {
+        let apis = self.cluster.apis();
+        let mut by_warning = indexmap::IndexMap::<String, Vec<&ObjectRef>>::new();
+        for object in manifest.deployed() {
+            for warning in apis.exactly(object).iter().flat_map(|address| self.cluster.deprecations_of(address)) {
+                by_warning.entry(warning).or_default().push(&object.id);
+            }
+        }
+        let notice = |(warning, objects): (String, Vec<&ObjectRef>)| match objects.len() - 1 {
+            0 => format!("{}: {warning}", objects[0]),
+            more => format!("{} and {more} more: {warning}", objects[0]),
+        };
+        by_warning.into_iter().map(notice).collect()
+    }
+
     fn fill_in(&self, plan: &mut ReleasePlan, mut observation: Observation) {
         let basis = &mut plan.basis;
         if let Some(render) = &observation.render {
@@ -331,6 +361,7 @@ impl Release<'_> {
         plan.old_version = observation.old_version;
         basis.observed = observation.observed;
         basis.notices = observation.notices;
+        basis.notices.extend(self.deprecations(&observation.wanted));
         if let Some((late, latest)) = basis.observed.history.overtaken().last().zip(plan.revision) {
             let late = late.number;
             basis

@@ -7,19 +7,19 @@ use serde_json::Value as Json;
 use super::table;
 use crate::declared::{Disagreement, Subject, set_at};
 use crate::diagnostic::{Origin, mask};
-use crate::graph::Node;
+use crate::graph::{Node, ReleaseId};
 use crate::source::Versions;
 use crate::state::field::Field;
 use crate::value::Value;
 
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 1;
 /// The characters of a value that a table shows.
 const WIDEST_VALUE: usize = 36;
 
 #[derive(Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Identity {
-    environment: String,
+    pub(super) environment: String,
     name: String,
     namespace: String,
     kube_context: String,
@@ -95,7 +95,7 @@ struct Side {
     set_at: Option<String>,
 }
 
-fn masked(text: &str) -> String {
+pub(super) fn masked(text: &str) -> String {
     mask::apply(text).into_owned()
 }
 
@@ -104,16 +104,20 @@ fn place(value: &Value, node: &Node) -> Option<String> {
 }
 
 impl Identity {
-    fn of(node: &Node) -> Self {
-        Self {
-            environment: node.file.environment.name.clone(),
-            name: node.id.name.clone(),
-            namespace: node.id.namespace.clone(),
-            kube_context: node.id.kube_context.clone(),
-        }
+    pub(super) fn new(environment: &str, id: &ReleaseId) -> Self {
+        let ReleaseId { name, namespace, kube_context } = id.clone();
+        Self { environment: environment.to_owned(), name, namespace, kube_context }
     }
 
-    fn release(&self) -> String {
+    fn of(node: &Node) -> Self {
+        Self::new(&node.file.environment.name, &node.id)
+    }
+
+    pub(super) fn release_on_cluster(&self) -> String {
+        format!("{}/{}", self.kube_context, self.release()).trim_start_matches('/').to_owned()
+    }
+
+    pub(super) fn release(&self) -> String {
         if self.namespace.is_empty() { self.name.clone() } else { format!("{}/{}", self.namespace, self.name) }
     }
 }

@@ -40,7 +40,7 @@ fn places(records: &[&ReleaseReport]) -> String {
 struct Sameness<'a> {
     release: (&'a str, &'a str),
     words: (&'static str, &'static str, String, Option<String>),
-    remarks: Vec<&'a String>,
+    remarks: Vec<String>,
     changes: Vec<(String, Vec<&'a Line>)>,
 }
 

@@ -2,7 +2,7 @@
 
 use super::excerpt::excerpt;
 use super::fold::{Group, fold};
-use super::words;
+use super::{review, words};
 use crate::diagnostic::mask;
 use crate::run::{Outcome, Summary};
 
@@ -65,9 +65,12 @@ fn details(group: &Group) -> Vec<Detail> {
     let remarks = words::remarks(record).map(|(label, _, text)| format!("{label}: {text}\n"));
     let said: String = record.error.iter().map(|error| excerpt(error) + "\n").chain(remarks).collect();
     let mut diff = String::new();
-    for object in record.diffs.iter().filter(|_| !record.hides_diffs) {
+    let mut objects = Vec::from_iter(review::objects(record).filter(|_| !record.hides_diffs));
+    // A diff is cut from its end.
+    objects.sort_by_key(|object| review::rank(object));
+    for object in objects {
         diff += &format!("@@ {} @@\n", words::object_heading(object));
-        diff.extend(object.lines.iter().map(|line| words::diff_line(line).0 + "\n"));
+        diff.extend(review::lines(record, object).iter().map(|line| words::diff_line(line).0 + "\n"));
     }
     let said = Detail {
         title: format!("{title}: {}", words::outcome(record).0),
@@ -76,7 +79,10 @@ fn details(group: &Group) -> Vec<Detail> {
         text: said,
     };
     let diff = Detail { title: format!("{title}: diff"), is_open: group.is_odd, language: "diff", text: diff };
-    [said, diff].into_iter().filter(|detail| !detail.text.is_empty()).collect()
+    let lines = if record.hides_diffs { Vec::new() } else { review::summary(record) };
+    let summary =
+        Detail { title: format!("{title}: summary"), is_open: true, language: "text", text: lines.join("\n") };
+    [summary, said, diff].into_iter().filter(|detail| !detail.text.is_empty()).collect()
 }
 
 fn row(group: &Group) -> String {
@@ -108,9 +114,13 @@ pub fn report(command: &str, summary: &Summary) -> String {
         language: "text",
         text: excerpt(error),
     });
-    let details: Vec<Detail> = errors.chain(groups.iter().flat_map(details)).collect();
-    let room = MOST_BYTES.saturating_sub(text.len());
-    text + &fit(&details, room)
+    // The diffs get what room the rest leaves.
+    let (diffs, rest): (Vec<_>, Vec<_>) =
+        errors.chain(groups.iter().flat_map(details)).partition(|detail| detail.language == "diff");
+    for details in [rest, diffs] {
+        text += &fit(&details, MOST_BYTES.saturating_sub(text.len()));
+    }
+    text
 }
 
 fn table(groups: &[Group]) -> String {

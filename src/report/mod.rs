@@ -1,6 +1,7 @@
 //! Turns events and outcomes into terminal output and report files.
 
 mod console;
+pub mod deployed;
 mod excerpt;
 mod files;
 pub mod findings;
@@ -11,6 +12,7 @@ mod live;
 mod markdown;
 mod plan;
 mod progress;
+mod review;
 mod summary;
 mod table;
 #[cfg(test)]

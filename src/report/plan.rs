@@ -2,17 +2,17 @@
 
 use super::console::{Palette, Tone};
 use super::fold::{Group, fold};
-use super::words;
+use super::{review, words};
 use crate::run::{Outcome, Summary};
 
 /// The changes to each release that has some to show, with a title.
 pub fn diffs(summary: &Summary, palette: Palette) -> Vec<(String, String)> {
     let has_diffs = |group: &Group| !group.first.hides_diffs && !group.first.diffs.is_empty();
     let text = |group: &Group| {
-        let mut text = String::new();
-        for diff in &group.first.diffs {
+        let mut text = String::from_iter(review::summary(group.first).iter().map(|line| format!("    {line}\n")));
+        for diff in review::objects(group.first) {
             text += &format!("  {}\n", palette.paint(Tone::Strong, &words::object_heading(diff)));
-            for (line, tone) in diff.lines.iter().map(words::diff_line) {
+            for (line, tone) in review::lines(group.first, diff).iter().map(words::diff_line) {
                 text += &format!("{}\n", tone.map_or_else(|| line.clone(), |tone| palette.paint(tone, &line)));
             }
         }
@@ -36,7 +36,7 @@ pub fn overview(summary: &Summary, palette: Palette) -> String {
             format!("{} {:width$}  {action:9}  {}", palette.paint(tone, sign), group.title(), words::extent(record));
         text += line.trim_end();
         text += "\n";
-        let oddity = group.oddity.iter().map(|oddity| ("odd", Tone::Change, oddity));
+        let oddity = group.oddity.iter().map(|oddity| ("odd", Tone::Change, oddity.clone()));
         for (label, tone, remark) in oddity.chain(words::remarks(record)) {
             text += &format!(
                 "    {} {}\n",

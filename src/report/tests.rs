@@ -8,8 +8,15 @@ use crate::run::{Action, Outcome, ReleaseReport, Summary};
 fn upgrade(cluster: &str, name: &str, lines: Vec<Line>) -> ReleaseReport {
     let id = ReleaseId { kube_context: cluster.into(), namespace: "web".into(), name: name.into() };
     let (api_version, kind) = ("v1".into(), "ConfigMap".into());
-    let diff =
-        ObjectDiff { api_version, kind, namespace: "web".into(), name: name.into(), change: Change::Changed, lines };
+    let diff = ObjectDiff {
+        api_version,
+        kind,
+        namespace: "web".into(),
+        name: name.into(),
+        change: Change::Changed,
+        gist: Default::default(),
+        lines,
+    };
     ReleaseReport {
         target: id.clone(),
         id,

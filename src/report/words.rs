@@ -1,7 +1,7 @@
 //! The words for actions, outcomes and changes that every kind of output shares.
 
 use super::console::Tone;
-use crate::manifest::{Change, Line, ObjectDiff};
+use crate::manifest::{Change, Line, ObjectDiff, Only};
 use crate::run::{Action, Outcome, ReleaseReport, Summary};
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -64,20 +64,23 @@ pub fn extent(record: &ReleaseReport) -> String {
 }
 
 /// Data that goes, repairs, blockers and notices, each with its label.
-pub fn remarks(record: &ReleaseReport) -> impl Iterator<Item = (&'static str, Tone, &String)> {
+pub fn remarks(record: &ReleaseReport) -> impl Iterator<Item = (&'static str, Tone, String)> {
     let lists = [
         ("deletes", Tone::Bad, &record.deletes),
         ("repair", Tone::Change, &record.repairs),
         ("blocked", Tone::Bad, &record.blockers),
         ("notice", Tone::Faint, &record.notices),
     ];
-    lists.into_iter().flat_map(|(label, tone, texts)| texts.iter().map(move |text| (label, tone, text)))
+    lists.into_iter().flat_map(|(label, tone, texts)| {
+        super::review::with_crds_folded(texts).into_iter().map(move |text| (label, tone, text))
+    })
 }
 
 pub fn object_heading(diff: &ObjectDiff) -> String {
     let change = match diff.change {
         Change::Added => "added",
         Change::Removed => "removed",
+        Change::Changed if diff.gist.only == Some(Only::Spelling) => "changed only in its spelling",
         Change::Changed => "changed",
         Change::Drifted => "edited in the cluster",
         Change::Missing => "deleted in the cluster",

@@ -37,6 +37,7 @@ section! {
         "allow" allow: OneOrMany<Spanned>,
         "protect" protect: Option<bool>,
         "expect" expect: OneOrMany<Spanned>,
+        "ignoreHealth" ignore_health: OneOrMany<Spanned>,
         "ignoredValues" ignored_values: OneOrMany<Spanned>,
     }
 }
@@ -110,6 +111,7 @@ pub struct Rule {
     pub allow: Vec<Consent>,
     pub protect: bool,
     pub expect: Vec<Expected>,
+    pub ignore_health: Vec<String>,
     pub ignored_values: Vec<String>,
 }
 
@@ -217,6 +219,7 @@ fn rule(entry: &PolicyEntry) -> Result<Rule> {
         selectors: Selector::parse_all(&entry.selector.0)?,
         allow: entry.allow.0.iter().map(consent).collect::<Result<_>>()?,
         protect: entry.protect == Some(true),
+        ignore_health: entry.ignore_health.0.iter().map(|kind| kind.text.clone()).collect(),
         expect: entry.expect.0.iter().map(expected).collect::<Result<_>>()?,
         ignored_values: entry.ignored_values.0.iter().map(|path| path.text.clone()).collect(),
     })

@@ -129,6 +129,9 @@ pub struct DiffFlags {
     /// Show the content of Secrets, except what came from a reference or a decrypted file
     #[arg(long)]
     pub show_secrets: bool,
+    /// Also show objects that change only in version labels, and clip no line
+    #[arg(long)]
+    pub full_diff: bool,
     /// Show the plan without diffs
     #[arg(long)]
     pub suppress_diff: bool,

@@ -8,14 +8,16 @@ mod event;
 pub mod flags;
 mod outcome;
 pub mod project;
+mod provenance;
 mod rollout;
 mod saved_plan;
 mod services;
 mod settings;
+pub mod survey;
 pub mod visit;
 
 pub use crate::release::Action;
-pub use deploy::{Mode, Request, deploy};
+pub use deploy::{Mode, Request, Retreat, Target, deploy};
 pub use event::{Event, Observer};
 pub use outcome::{Outcome, ReleaseReport, Summary, UnknownFile};
 pub use project::workspace::Workspace;

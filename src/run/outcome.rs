@@ -36,6 +36,8 @@ pub struct ReleaseReport {
     pub diffs: Vec<ObjectDiff>,
     /// The diffs count, but are not to be shown.
     pub hides_diffs: bool,
+    /// Nothing in them is folded or clipped.
+    pub shows_full_diff: bool,
     pub repairs: Vec<String>,
     pub blockers: Vec<String>,
     /// Each piece of data that goes.

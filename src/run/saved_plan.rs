@@ -26,6 +26,9 @@ pub struct Entry {
     /// A digest of the files among helm's arguments. Version 1 lacks it.
     #[serde(default)]
     pub files: Option<String>,
+    /// Digests of what its chart looks up, and of the render. Absent if the plan's own changes may explain those.
+    #[serde(default)]
+    pub lookups: Option<[String; 2]>,
     /// Absent from a check that has been made before.
     pub cluster: Option<String>,
     pub revision: Option<u32>,
@@ -138,6 +141,8 @@ fn movement(then: &Entry, now: &Entry) -> Option<String> {
         None
     } else if (now.revision, &now.record) != (then.revision, &then.record) {
         Some(format!("someone else has changed it: its revision was {} and is {}", revision(then), revision(now)))
+    } else if then.lookups.iter().zip(&now.lookups).any(|(old, new)| old[0] != new[0] && old[1] != new[1]) {
+        Some("an object that its chart looks up has changed".to_owned())
     } else {
         (then.action == Action::None && now.action != Action::None).then(|| "it had no change, and now has".to_owned())
     }
@@ -154,6 +159,7 @@ mod tests {
             action: Action::Upgrade,
             inputs: "a".into(),
             files: Some("f".into()),
+            lookups: Some(["found".into(), "render".into()]),
             cluster: Some("east".into()),
             revision: Some(3),
             record: Some("uid".into()),
@@ -171,6 +177,7 @@ mod tests {
         for (now, word) in [
             (vec![Entry { inputs: "b".into(), ..entry() }], "values"),
             (vec![Entry { files: Some("g".into()), ..entry() }], "among helm's arguments"),
+            (vec![Entry { lookups: Some(["a".into(), "b".into()]), ..entry() }], "looks up"),
             (vec![Entry { cluster: Some("west".into()), ..entry() }], "another cluster"),
             (vec![Entry { revision: Some(4), ..entry() }], "was 3 and is 4"),
             (vec![Entry { record: Some("other".into()), ..entry() }], "someone else"),

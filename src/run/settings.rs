@@ -123,6 +123,7 @@ pub fn policy(services: &Services, node: &Node) -> Policy {
     for rule in services.config.rules_for(&node.release) {
         policy.allow.extend(&rule.allow);
         policy.protect |= rule.protect;
+        policy.ignore_health.extend(rule.ignore_health.iter().cloned());
         policy.expect.extend(rule.expect.iter().cloned());
     }
     for (former, _) in services.config.moves_to(&node.id) {

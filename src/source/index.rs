@@ -138,7 +138,7 @@ fn constraint(range: &str) -> Option<Constraint> {
     Constraint::parse(if range.is_empty() { "*" } else { range })
 }
 
-pub(super) fn satisfies(version: &str, range: &str) -> bool {
+pub fn satisfies(version: &str, range: &str) -> bool {
     version == range
         || constraint(range).zip(Version::parse(version)).is_some_and(|(range, version)| range.admits(&version))
 }

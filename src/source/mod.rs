@@ -35,6 +35,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use address::is_remote;
 pub use chart::Chart;
 pub use generate::Customization;
+pub use index::satisfies;
 pub use locate::ChartRequest;
 pub use published::Promised;
 use tokio::runtime::Handle;

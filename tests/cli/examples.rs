@@ -31,5 +31,8 @@ fn the_fleet_rolls_out_with_the_commands_of_its_pipelines() {
 
 #[test]
 fn the_fleets_workflow_passes_actionlint() {
-    Project::new().copy("examples/fleet").run("actionlint", &[".github/workflows/deploy.yaml"]).succeeds();
+    Project::new()
+        .copy("examples/fleet")
+        .run("actionlint", &[".github/workflows/deploy.yaml", ".github/workflows/rollback.yaml"])
+        .succeeds();
 }

@@ -269,3 +269,27 @@ fn a_wave_keeps_the_claim_that_a_later_wave_mounts() {
     project.write("orch.yaml", json!({"rollout": {"waves": waves}})).orch("rollout").succeeds();
     assert!(project.exists("pvc/disk"));
 }
+
+#[test]
+fn a_secret_number_is_refused_only_where_its_type_would_change_the_manifest() {
+    let project = Project::on_clusters(Helm::V4);
+    let release = project.release("app", &[], json!({"set": [{"name": "port", "value": "ref+file://port.txt"}]}));
+    project.write("port.txt", "54329").declare(&[release]);
+    project.write("charts/raw/templates/word.yaml", config_map("app", "{{ printf `%d` .Values.port }}"));
+    project.orch("sync").exits(1).mentions("needs the secret `port` as a whole number");
+    project.write("charts/raw/templates/word.yaml", config_map("app", "{{ .Values.port }}")).orch("sync").succeeds();
+    assert_eq!(project.value("app"), "54329");
+}
+
+#[test]
+fn a_saved_plan_binds_what_a_chart_looks_up() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("source", &[config_map("source", "reviewed")]);
+    let found = "{{ (lookup `v1` `ConfigMap` .Release.Namespace `source`).data.value }}";
+    project.write("charts/raw/templates/word.yaml", config_map("app", found)).declare_app(&[], json!({}));
+    project.orch("diff --out plan.json").succeeds();
+    project.patch("configmap/source", json!({"data": {"value": "unreviewed"}}));
+    project.orch("apply --plan plan.json").exits(1).mentions("looks up has changed");
+    project.patch("configmap/source", json!({"data": {"value": "reviewed"}}));
+    project.orch("apply --plan plan.json").succeeds();
+}

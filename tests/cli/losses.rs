@@ -52,7 +52,7 @@ with_each_helm! {
             // Kubernetes tells an object's age in whole seconds.
             std::thread::sleep(std::time::Duration::from_secs(1));
         }
-        project.declare_app(&[], json!({"historyMax": 2})).orch("apply").succeeds().mentions("ConfigMap/created: delete it");
+        project.declare_app(&[], json!({"historyMax": 2})).orch("apply").succeeds().mentions("delete it");
         assert_eq!([project.exists("configmap/adopted"), project.exists("configmap/created")], [true, false]);
     }
 

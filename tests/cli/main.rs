@@ -18,6 +18,7 @@ mod locks;
 mod logins;
 mod losses;
 mod migrate;
+mod operating;
 mod ordering;
 mod output;
 mod plans;

@@ -38,6 +38,10 @@ impl Demo {
         self.step("The API goes from 2.4.0 to 2.5.0.", project, "diff --context 2 --detailed-exitcode", 2)?;
         self.step("Only what changed is upgraded.", project, "apply --suppress-diff", 0)?;
         self.expect_image("west", "shop", "api", ":2.5.0")?;
+        self.step("What runs where.", project, "inventory", 0)?;
+        self.step("The revisions, by the run that made them.", project, "history", 0)?;
+        self.step("The newest run is undone.", project, "rollback --context 2", 0)?;
+        self.expect_image("west", "shop", "api", ":2.4.0")?;
         self.step("Releases are removed in reverse order.", project, "destroy", 0)
     }
 
@@ -58,8 +62,7 @@ impl Demo {
             1,
         )?;
         CLUSTERS.iter().try_for_each(|cluster| self.expect_image(cluster, "web", "web", ":1.8.0"))?;
-        println!("\n# All three clusters run 1.8.0.");
-        Ok(())
+        self.step("All three clusters run 1.8.0.", project, "-e * inventory", 0)
     }
 
     fn step(&self, remark: &str, project: &Path, arguments: &str, want: i32) -> Result<()> {

@@ -45,7 +45,7 @@ impl Explain {
     pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
         let services = invocation.start(Flags { values: self.values, ..Flags::default() })?;
         let (key, mut found) = (Arc::<str>::from(self.key.unwrap_or_default()), false);
-        let is_meant = |node: &&Node| format!("/{}", node.id).ends_with(&format!("/{}", self.release));
+        let is_meant = |node: &&Node| node.id.answers_to(&self.release);
         let print = async |workspace: &Workspace, slots: &[usize]| {
             for node in slots.iter().flat_map(|slot| workspace.listed(*slot)).filter(is_meant) {
                 let (node, key) = (node.clone(), key.clone());

@@ -14,24 +14,28 @@ mod explain;
 mod explain_object;
 mod fetch;
 mod helm_each;
+mod history;
 mod init;
+mod inventory;
 mod list;
 mod migrate;
 mod outdated;
 mod parity;
 mod print_env;
 mod reference;
+mod rollback;
 mod rollout;
 mod schema;
 mod show_dag;
 mod template;
+mod upgrade_check;
 mod version;
 mod write_values;
 
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::{Invocation, Status};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::run::Mode;
 
 #[derive(Subcommand)]
@@ -48,6 +52,9 @@ pub enum Command {
     /// Apply the environments of orch.yaml, wave by wave
     #[command(after_help = rollout::EXAMPLES)]
     Rollout(rollout::Rollout),
+    /// Undo the newest run, or take one release to a revision
+    #[command(after_help = rollback::EXAMPLES)]
+    Rollback(rollback::Rollback),
     /// Uninstall the releases, those that are needed last
     #[command(alias = "delete")]
     Destroy(destroy::Destroy),
@@ -57,6 +64,15 @@ pub enum Command {
     Test(helm_each::Test),
     /// List the releases
     List(list::List),
+    /// Show what runs where, what is missing, and what is no longer named
+    #[command(after_help = inventory::EXAMPLES)]
+    Inventory(inventory::Inventory),
+    /// Show the stored revisions, by the run that made them
+    #[command(after_help = history::EXAMPLES)]
+    History(history::History),
+    /// Show what would break under another version of Kubernetes
+    #[command(after_help = upgrade_check::EXAMPLES)]
+    UpgradeCheck(upgrade_check::UpgradeCheck),
     /// Render the manifests, with no cluster
     #[command(after_help = template::EXAMPLES)]
     Template(template::Template),
@@ -126,6 +142,10 @@ impl Command {
             Self::Apply(command) => command.run(invocation).await,
             Self::Sync(command) => command.run(invocation, Mode::Sync, None).await,
             Self::Rollout(command) => command.run(invocation).await,
+            Self::Rollback(command) => command.run(invocation).await,
+            Self::Inventory(command) => command.run(invocation).await,
+            Self::History(command) => command.run(invocation).await,
+            Self::UpgradeCheck(command) => command.run(invocation).await,
             Self::Destroy(command) => command.run(invocation).await,
             Self::Status(command) => command.run(invocation).await,
             Self::Test(command) => command.run(invocation).await,
@@ -165,7 +185,7 @@ pub fn with_grouped_help(command: clap::Command) -> clap::Command {
         if let Some((title, _)) = GROUPS.iter().find(|(_, first)| *first == one.get_name()) {
             list += &format!("\n{heading}{title}:{heading:#}\n");
         }
-        list += &format!("  {name}{:12}{name:#}  {}\n", one.get_name(), one.get_about().unwrap_or_default());
+        list += &format!("  {name}{:13}{name:#}  {}\n", one.get_name(), one.get_about().unwrap_or_default());
     }
     let usual = "`orch help COMMAND` shows its flags, and those that all commands take.";
     command.help_template(format!("{{about}}\n\n{{usage-heading}} {{usage}}\n{list}\n{usual}{{after-help}}"))
@@ -177,26 +197,45 @@ enum Format {
     Json,
 }
 
-/// For a command that only looks, and may find something.
+/// For a command that only looks.
 #[derive(Args)]
-struct FindingFlags {
+struct OutputFlags {
     /// How to print the result
     #[arg(long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+}
+
+impl OutputFlags {
+    /// `json` is masked already.
+    fn print(&self, invocation: &Invocation, json: &impl serde::Serialize, table: &str) {
+        match self.output {
+            Format::Table => invocation.console.result(table),
+            Format::Json => invocation.console.unmasked_result(&format!("{:#}\n", serde_json::json!(json))),
+        }
+    }
+}
+
+/// For one that may find something.
+#[derive(Args)]
+struct FindingFlags {
+    #[command(flatten)]
+    output: OutputFlags,
     /// Exit 2 if there are findings
     #[arg(long)]
     detailed_exitcode: bool,
 }
 
 impl FindingFlags {
-    /// `json` is masked already.
     fn print(&self, invocation: &Invocation, json: &impl serde::Serialize, table: &str, findings: usize) -> Status {
-        match self.output {
-            Format::Table => invocation.console.result(table),
-            Format::Json => invocation.console.unmasked_result(&format!("{:#}\n", serde_json::json!(json))),
-        }
+        self.output.print(invocation, json, table);
         if self.detailed_exitcode && findings > 0 { Status::Changes } else { Status::Done }
     }
+}
+
+/// Shows what could not be read, which fails a command that has shown the rest.
+fn status_after(invocation: &Invocation, errors: &[Diagnostic], status: Status) -> Status {
+    errors.iter().for_each(|error| invocation.console.error(error));
+    if errors.is_empty() { status } else { Status::Failed }
 }
 
 #[derive(Args, Clone, Debug)]

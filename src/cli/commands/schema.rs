@@ -4,7 +4,7 @@ use clap::{Args, ValueEnum};
 use serde_json::Value as Json;
 
 use crate::cli::{Invocation, Status};
-use crate::report::findings;
+use crate::report::{deployed, findings};
 use crate::run::config::ConfigFile;
 use crate::state::StateSpec;
 use crate::state::field::Field;
@@ -29,6 +29,12 @@ enum Kind {
     Outdated,
     /// The JSON output of `compare`
     Compare,
+    /// The JSON output of `inventory`
+    Inventory,
+    /// The JSON output of `history`
+    History,
+    /// The JSON output of `upgrade-check`
+    UpgradeCheck,
 }
 
 impl Kind {
@@ -38,6 +44,9 @@ impl Kind {
             Self::Config => ("orch.yaml", ConfigFile::schema()),
             Self::Report => ("orch report", crate::report::json_schema()),
             Self::Outdated => ("orch outdated", schemars::schema_for!(findings::Outdated).to_value()),
+            Self::Inventory => ("orch inventory", schemars::schema_for!(deployed::Inventory).to_value()),
+            Self::History => ("orch history", schemars::schema_for!(deployed::Runs).to_value()),
+            Self::UpgradeCheck => ("orch upgrade-check", schemars::schema_for!(deployed::UpgradeCheck).to_value()),
             Self::Compare => ("orch compare", schemars::schema_for!(findings::Comparison).to_value()),
         };
         (schema["$schema"], schema["title"]) = ("https://json-schema.org/draft/2020-12/schema".into(), title.into());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Executed;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::rollback::{Change, WayBack, lasting_effects, way_back};
-use crate::plan::{Consent, Goal, HelmOptions, Intent, Problem};
+use crate::plan::{Consent, Goal, HelmOptions, Intent};
 use crate::release::observe::{Question, Stage};
 use crate::release::render::Digest;
 use crate::release::{Engine, Event, Input, LockedRelease};
@@ -120,10 +120,5 @@ impl LockedRelease<'_> {
 
 fn stays_in_place(done: &Executed) -> Option<String> {
     let blocker = done.blockers.first()?;
-    Some(match (&blocker.object, &blocker.problem) {
-        (Some(object), Problem::Indispensable(reason)) => {
-            format!("the first install stays in place for {object}: {reason}")
-        }
-        _ => format!("the first install stays in place: {blocker}"),
-    })
+    Some(blocker.why_install_stays().unwrap_or_else(|| format!("the first install stays in place: {blocker}")))
 }

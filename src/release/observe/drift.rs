@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use super::Observation;
 use crate::cluster::{Address, Write};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{self, Object, ObjectDiff, drift, patch};
+use crate::manifest::{self, Object, ObjectDiff, by_hand, drift, patch};
 use crate::plan::Revision;
 use crate::release::handle::Release;
 
@@ -24,13 +24,16 @@ impl Release<'_> {
             checks.extend(address.map(|address| self.drift_of(object, address)));
         }
 
-        let drifted = try_join_all(checks).await?;
-        observation.diffs.extend(drifted.into_iter().flatten());
+        for (drifted, notice) in try_join_all(checks).await? {
+            observation.diffs.extend(drifted);
+            observation.notices.extend(notice);
+        }
         observation.observed.outdated |= !observation.diffs.is_empty();
         Ok(())
     }
 
-    async fn drift_of(&self, object: &Object, address: Address) -> Result<Option<ObjectDiff>> {
+    /// What is restored, and a notice of what was added by hand and stays.
+    async fn drift_of(&self, object: &Object, address: Address) -> Result<(Option<ObjectDiff>, Option<String>)> {
         let live = self.cluster.get(&address).await;
         let live = live.map_err(|error| Diagnostic::from(error).context("cannot check for drift"))?;
         let drifted = match &live {
@@ -44,6 +47,9 @@ impl Release<'_> {
                 !restored.is_ok_and(|restored| drift::found(object, &restored) == drift::found(object, live))
             }
         };
-        Ok(drifted.then(|| manifest::diff_live(object, live.as_ref(), &self.input.diff)))
+        let added = live.as_ref().map(|live| by_hand::added_fields(&drift::wanted(object), live)).unwrap_or_default();
+        let notice = (!added.is_empty())
+            .then(|| format!("{} keeps what was added with kubectl: {}", object.id, added.join(", ")));
+        Ok((drifted.then(|| manifest::diff_live(object, live.as_ref(), &self.input.diff)), notice))
     }
 }

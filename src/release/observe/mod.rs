@@ -103,6 +103,7 @@ impl Release<'_> {
             let base = stored.base().filter(|_| !reinstalls);
             observation.render = self.find_render(&mut observation, digest, base, render, stage).await?;
             let Some(render) = &observation.render else { return Ok(observation) };
+            self.check_secret_numbers(digest, render).await?;
             observation.wanted = render.manifest.clone();
         } else {
             observation.wanted = self.manifest_of(stored.target.as_ref())?;
@@ -147,6 +148,18 @@ impl Release<'_> {
         scene.patched = Some((before.base.clone(), to_compare.to_vec()));
         let facts = scene.facts().await?;
         self.conclude(&mut observation, &scene, &facts);
+
+        // Under `historyMax`, helm may just have dropped the only record that told of a leftover.
+        let apis = self.cluster.apis();
+        let is_forgotten = |trouble: &&Trouble| {
+            let Problem::Leftover { revision, .. } = &trouble.problem else { return false };
+            let is_deployed = |object: &Object| trouble.object == Some(apis.canonical(&object.id));
+            observation.observed.history.get(*revision).is_none()
+                && !observation.base.deployed().any(is_deployed)
+                && observation.observed.troubles.iter().all(|other| other.object != trouble.object)
+        };
+        let forgotten = Vec::from_iter(before.observed.troubles.iter().filter(is_forgotten).cloned());
+        observation.observed.troubles.extend(forgotten);
         Ok(observation)
     }
 

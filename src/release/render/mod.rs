@@ -2,6 +2,7 @@
 
 mod by_helm;
 mod fingerprint;
+mod foresight;
 mod live;
 mod own;
 
@@ -15,7 +16,7 @@ use super::handle::Release;
 use super::{Engine, Input};
 use crate::chart;
 use crate::cluster::Record;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{self, Manifest, ObjectRef};
 use crate::plan::chart_reads::Reads;
 use crate::plan::{Answers, History};
@@ -95,6 +96,25 @@ impl Render {
         }
     }
 
+    /// For a chart that looks objects up: digests of their versions, and of what came of them.
+    pub fn looked_up(&self) -> Option<[String; 2]> {
+        let objects = self.manifest.objects.iter().chain(&self.manifest.hooks);
+        let outcome = || crate::plan::digest(objects.map(|object| &object.text));
+        match &self.maker {
+            _ if !self.looks_up() => None,
+            Maker::Orch(account) => Some([crate::plan::digest(account.answers.lookups.values()), outcome()]),
+            // Helm does not tell what it found, and chance would change the outcome each time.
+            Maker::Helm { .. } => (!self.suspected.moment).then(outcome).map(|outcome| [outcome.clone(), outcome]),
+        }
+    }
+
+    /// Whether a change to `object` may change what its chart finds.
+    pub fn may_find(&self, object: &ObjectRef) -> bool {
+        let Maker::Orch(account) = &self.maker else { return self.suspected.cluster };
+        let mut lookups = account.answers.lookups.keys();
+        lookups.any(|lookup| lookup.kind == object.kind && (lookup.name.is_empty() || lookup.name == object.name))
+    }
+
     pub fn asks_for_apis(&self) -> bool {
         match &self.maker {
             Maker::Orch(account) => account.reads.all_apis || !account.reads.apis.is_empty(),
@@ -155,6 +175,25 @@ impl Release<'_> {
             return by_helm.await;
         }
         self.renderer().own_or_helms(self.render_in_process(digest, occasion), by_helm).await
+    }
+
+    /// A secret number cannot travel as `--set`, which alone makes it a whole number. Fails if the chart minds.
+    pub async fn check_secret_numbers(&self, digest: &Digest, render: &Render) -> Result<()> {
+        let retyped = self.input.values.retyped_numbers();
+        let (Maker::Orch(account), Some((name, _))) = (&render.maker, retyped.first()) else { return Ok(()) };
+        let mut as_in_helmfile = self.clone();
+        as_in_helmfile.input.to_mut().values.keeps_secrets_in_flags = true;
+
+        let Maker::Orch(other) = as_in_helmfile.render_in_process(digest, render.occasion).await?.maker else {
+            return Ok(());
+        };
+        match chart::differing_templates(&account.text, &other.text).into_iter().find(|one| !account.reads.varies(one))
+        {
+            Some(template) => Err(Diagnostic::new(format!("{template} needs the secret `{name}` as a whole number"))
+                .note("only `--set` gives it that type, and helm's arguments hold no secrets")
+                .hint("convert it in the chart with `int`, or give it openly")),
+            None => Ok(()),
+        }
     }
 
     /// `render`, or that for the deployed revision's own number if the number is all that makes it differ from `stored`.

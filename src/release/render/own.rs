@@ -190,7 +190,7 @@ impl Renderer<'_> {
         })
     }
 
-    async fn offline_order(&self, extra: &[String]) -> Result<Order> {
+    pub(super) async fn offline_order(&self, extra: &[String]) -> Result<Order> {
         let helm = self.engine.helm_for(self.input).await.map_err(|error| Diagnostic::unsupported(error.message()))?;
         let call = Call {
             verb: Verb::Template,

@@ -34,7 +34,7 @@ impl Release<'_> {
             }
         };
         let outcome = tokio::select! {
-            outcome = helm => outcome,
+            outcome = self.telling_why(manifest, helm) => outcome,
             never = watching, if removes_pods => never,
         };
         match outcome {

@@ -2,6 +2,7 @@
 
 mod failure;
 mod tracking;
+mod waiting;
 
 use futures::future::join_all;
 pub use tracking::Tracking;
@@ -60,12 +61,16 @@ impl Release<'_> {
         let deployed =
             history.deployed().ok_or_else(|| Diagnostic::new("verification failed: no revision is deployed"))?;
         let manifest = self.load(deployed).await?.manifest(&self.id.namespace)?;
+        self.telling_why(&manifest, self.verify_objects(&manifest, before)).await
+    }
+
+    async fn verify_objects(&self, manifest: &Manifest, before: &[Workload]) -> Result<()> {
         if let Some(tracking) = &self.input.tracking {
-            self.track(&manifest, tracking).await?;
+            self.track(manifest, tracking).await?;
         }
         let mut patience = self.patience(self.settings.timeout);
         let findings = loop {
-            let findings = if self.inspects() { self.inspect(&manifest).await } else { Vec::new() };
+            let findings = if self.inspects() { self.inspect(manifest).await } else { Vec::new() };
             let fatal: Vec<&Finding> = findings.iter().filter(|finding| finding.is_fatal).collect();
             match fatal.first() {
                 Some(first)
@@ -82,7 +87,7 @@ impl Release<'_> {
         let kind = if fatal.iter().all(|finding| finding.is_unread) { Kind::Unreadable } else { Kind::Other };
         let messages: Vec<_> = fatal.into_iter().map(|finding| finding.message).collect();
         let error = Diagnostic::new(format!("verification failed: {}", messages.join("; "))).of_kind(kind);
-        Err(self.explain(&manifest, error).await)
+        Err(self.explain(manifest, error).await)
     }
 
     async fn inspect(&self, manifest: &Manifest) -> Vec<Finding> {
@@ -133,6 +138,7 @@ impl Release<'_> {
             Ok(None) if is_expected => ("is expected, and missing".to_owned(), true, true),
             Ok(None) if expires => return None,
             Ok(None) => ("is missing".to_owned(), strict, false),
+            Ok(Some(_)) if address.as_ref().is_some_and(|address| self.ignores_health_of(&address.id)) => return None,
             Ok(Some(live)) => match readiness(&address?.id, &live, self.input.settings.wait_for_jobs) {
                 Readiness::Ready => return None,
                 Readiness::Waiting(why) => (format!("is not ready: {why}"), strict, true),
@@ -140,6 +146,11 @@ impl Release<'_> {
             },
         };
         Some(Finding { message: format!("{name} {state}"), is_fatal, may_pass, is_unread })
+    }
+
+    fn ignores_health_of(&self, id: &ObjectRef) -> bool {
+        let names = [id.kind.clone(), format!("{}.{}", id.kind, id.group)];
+        self.input.policy.ignore_health.iter().any(|kind| names.iter().any(|name| name.eq_ignore_ascii_case(kind)))
     }
 
     /// The workloads of the release's namespace, as far as they may be listed.

@@ -1,10 +1,10 @@
 //! Shows a plan, and decides whether it may be carried out.
 
 use super::task::Task;
-use super::{Context, EnvironmentRun, Mode};
+use super::{Context, EnvironmentRun};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::run::saved_plan::{Entry, SavedPlan};
-use crate::run::{Event, Services, Summary};
+use crate::run::{Event, Services, Summary, provenance};
 
 /// Whether to go on and make changes. `is_whole` is false if a shard or wave leaves releases to other runs.
 pub async fn approve(runs: &[&EnvironmentRun], is_whole: bool) -> Result<bool> {
@@ -19,7 +19,7 @@ pub async fn approve(runs: &[&EnvironmentRun], is_whole: bool) -> Result<bool> {
         return Ok(false);
     }
     services.tell(Event::Planned(&summary));
-    if summary.has_failed() && (!request.keep_going || request.mode == Mode::Diff) {
+    if summary.has_failed() && (!request.keep_going || request.only_plans()) {
         return Ok(false);
     }
     if let Some(path) = &request.save_to {
@@ -28,14 +28,20 @@ pub async fn approve(runs: &[&EnvironmentRun], is_whole: bool) -> Result<bool> {
         plan.write(&services.surroundings.folder.join(path))?;
         services.inform(format!("The plan is saved in {}.", path.display()));
     }
-    if request.mode == Mode::Diff {
+    if request.only_plans() {
         return Ok(false);
     }
     if let Some(plan) = &services.saved_plan {
         refuse_unknown(&summary)?;
         plan.check(&entries(runs).await?, is_whole && !summary.has_failed())?;
     }
-    Ok(!summary.is_blocked() && (!summary.has_work() || confirm(services, "Make these changes?").await?))
+    if summary.is_blocked() || summary.has_work() && !confirm(services, "Make these changes?").await? {
+        return Ok(false);
+    }
+    if summary.has_work() {
+        provenance::announce(services, runs.iter().find_map(|run| run.undoes.clone())).await;
+    }
+    Ok(true)
 }
 
 /// Asks under `--interactive`, and is otherwise a yes.
@@ -68,7 +74,9 @@ async fn entries(runs: &[&EnvironmentRun]) -> Result<Vec<Entry>> {
         for task in run.tasks() {
             let Some((entry, input)) = task.saved_entry(&run.context).zip(task.input()) else { continue };
             let cluster = run.context.services.engine.identity_of(input).await?;
-            entries.push(Entry { cluster: Some(cluster.to_string()), ..entry });
+            let all = runs.iter().flat_map(|run| run.tasks()).filter_map(Task::plan).map(|plan| &**plan);
+            let lookups = task.plan().and_then(|plan| plan.looked_up(all));
+            entries.push(Entry { cluster: Some(cluster.to_string()), lookups, ..entry });
         }
     }
     Ok(entries)
@@ -83,6 +91,7 @@ impl Task {
             action: plan.action,
             inputs: plan.inputs.clone(),
             files: Some(self.input()?.argument_files.as_ref().map(|(_, digest)| digest.clone()).unwrap_or_default()),
+            lookups: None,
             cluster: None,
             revision: plan.revision,
             record: plan.record_uid.clone(),

@@ -56,7 +56,7 @@ impl EnvironmentRun {
         let world = &context.services.world;
         let is_unknown = self.file(slot).is_some_and(|file| file.unknown.is_some());
         let has_news = world.activity.now().has_news_since(self.planned_at);
-        if context.request.mode != Mode::Destroy && (is_unknown || has_news || self.may_prepare_again(slot)) {
+        if !context.request.mode.goes_backward() && (is_unknown || has_news || self.may_prepare_again(slot)) {
             self.follow_earlier_hooks(slot)?;
             // Earlier releases may have filled a secret store.
             if has_news && !self.workspace.selected(slot).is_empty() || is_unknown {
@@ -116,7 +116,7 @@ impl EnvironmentRun {
             Mode::Diff => task.plan().is_some() && !task.uninstalls(),
             Mode::Apply => started && was_left_alone(task) && tasks.iter().any(|task| task.has_work()),
             Mode::Sync => started && was_left_alone(task),
-            Mode::Destroy => false,
+            Mode::Destroy | Mode::Rollback => false,
         };
         let releases = tasks.iter().filter(is_due).filter_map(|task| task.node.clone()).collect();
         let blocked = tasks.iter().find(|task| task.is_blocked() && mode != Mode::Diff && !started);

@@ -8,6 +8,7 @@ mod planning;
 mod prune;
 mod removals;
 mod replan;
+mod retreat;
 mod routing;
 mod scheduler;
 mod task;
@@ -21,6 +22,8 @@ use std::sync::Arc;
 pub(super) use approval::approve;
 use indexmap::IndexMap;
 pub(super) use neighbours::relate_environments;
+pub(super) use prune::orphans;
+pub use retreat::{Retreat, Target};
 
 use tokio::task::JoinHandle;
 
@@ -44,6 +47,7 @@ pub enum Mode {
     Apply,
     Sync,
     Destroy,
+    Rollback,
 }
 
 impl Mode {
@@ -54,7 +58,13 @@ impl Mode {
             Self::Apply => "apply",
             Self::Sync => "sync",
             Self::Destroy => "destroy",
+            Self::Rollback => "rollback",
         }
+    }
+
+    /// It takes releases in reverse order, and needs neither their charts nor their values.
+    fn goes_backward(self) -> bool {
+        matches!(self, Self::Destroy | Self::Rollback)
     }
 }
 
@@ -68,6 +78,13 @@ pub struct Request {
     /// `destroy --skip-charts`, which also skips the `prepare` hooks and the global `cleanup`.
     pub skip_charts: bool,
     pub save_to: Option<PathBuf>,
+    pub retreat: Retreat,
+}
+
+impl Request {
+    fn only_plans(&self) -> bool {
+        self.mode == Mode::Diff || self.retreat.is_dry_run
+    }
 }
 
 /// What the tasks of one environment share.
@@ -124,6 +141,8 @@ pub(super) struct EnvironmentRun {
     listing: Option<JoinHandle<()>>,
     /// When every input had been captured.
     planned_at: Moment,
+    /// The run that `orch rollback` takes back.
+    undoes: Option<String>,
     executed: bool,
 }
 
@@ -148,7 +167,16 @@ pub async fn deploy(services: &Arc<Services>, request: Request) -> Summary {
 }
 
 impl EnvironmentRun {
-    fn new(context: Context, workspace: Workspace) -> Self {
+    fn new(services: &Arc<Services>, request: Request, workspace: Workspace, wave: Option<&str>) -> Self {
+        let environment = &workspace.options.environment;
+        let context = Context {
+            services: services.clone(),
+            hooks: workspace.hooks.clone(),
+            request,
+            environment: environment.clone(),
+            wave: wave.map(str::to_owned),
+            project: prune::project(services, environment),
+        };
         Self {
             context: Arc::new(context),
             workspace,
@@ -161,6 +189,7 @@ impl EnvironmentRun {
             errors: Vec::new(),
             listing: None,
             planned_at: Moment::default(),
+            undoes: None,
             executed: false,
         }
     }
@@ -236,7 +265,7 @@ impl EnvironmentRun {
                 self.errors.extend(closing.run(hooks, request.mode).await.err());
             }
         }
-        if request.mode != Mode::Diff {
+        if !request.only_plans() {
             self.tasks.ids().for_each(|id| self.tasks[id].give_up());
         }
         if services.cancel.is_stopped() {

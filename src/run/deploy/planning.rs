@@ -33,20 +33,12 @@ impl EnvironmentRun {
         let selection = Selection {
             needs: Some(request.needs),
             shard: request.shard,
-            reversed: request.mode == Mode::Destroy,
+            reversed: request.mode.goes_backward(),
             orders_commands: true,
             is_one_of_many: wave.is_some(),
         };
         let workspace = Workspace::load(services, environment, selection).await?;
-        let context = Context {
-            services: services.clone(),
-            hooks: workspace.hooks.clone(),
-            request,
-            environment: environment.to_owned(),
-            wave: wave.map(str::to_owned),
-            project: prune::project(services, environment),
-        };
-        let mut run = Self::new(context, workspace);
+        let mut run = Self::new(services, request, workspace, wave);
         run.follow_graph();
         Ok(run)
     }
@@ -89,7 +81,7 @@ impl EnvironmentRun {
             self.capture_batch(&prepared).await;
 
             // Only the plans of earlier files tell whether anything may yet cure a failure.
-            if !failures.is_empty() {
+            if !failures.is_empty() && self.context.request.mode != Mode::Rollback {
                 self.plan_captured().await;
             }
             for (slot, error) in failures {
@@ -151,11 +143,19 @@ impl EnvironmentRun {
     }
 
     async fn plan_all(&mut self) -> Result<()> {
+        if self.context.request.mode == Mode::Rollback {
+            self.choose_ways_back().await?;
+            self.plan_captured().await;
+            self.relate_plans().await;
+            self.leave_indispensable_installs();
+            return Ok(());
+        }
         self.find_twins();
         self.plan_captured().await;
         self.put_off_releases();
         self.plan_removals().await?;
         self.relate_plans().await;
+        self.mention_orphans().await;
         Ok(())
     }
 
@@ -188,7 +188,9 @@ impl EnvironmentRun {
                     }
                     let needs = graph.needs_of(*index).map(|need| graph.node(need)).filter(|need| need.selected);
                     task.needs = needs.map(|need| need.id.clone()).collect();
-                    task.hooks_come_first |= preapplies || Subject::from(node).listens(HookEvent::Presync);
+                    let presyncs =
+                        self.context.request.mode != Mode::Rollback && Subject::from(node).listens(HookEvent::Presync);
+                    task.hooks_come_first |= preapplies || presyncs;
                     task.is_twin |= twins.contains(index);
                     task.intent = intent;
                     task.node = Some(node.clone());
@@ -202,6 +204,8 @@ impl EnvironmentRun {
         let Context { services, request, .. } = &*self.context;
         match request.mode {
             Mode::Destroy => Intent::Uninstall,
+            // Its history decides, once its cluster is known.
+            Mode::Rollback => Intent::Rollback(0),
             _ if !node.release.is_installed() && services.config.is_moved(&node.id) => Intent::Retire,
             _ if !node.release.is_installed() => Intent::Uninstall,
             Mode::Sync => Intent::Sync,
@@ -279,7 +283,7 @@ impl EnvironmentRun {
 
     /// The files that are applied right before this one starts.
     fn files_just_before(&self, slot: usize) -> &[usize] {
-        let ordered = self.context.services.config.order == Order::Files && self.context.request.mode != Mode::Destroy;
+        let ordered = self.context.services.config.order == Order::Files && !self.context.request.mode.goes_backward();
         if ordered { &self.workspace.project.slots[slot].after } else { &[] }
     }
 

@@ -1,9 +1,10 @@
 //! Finds the releases that this project once applied and no longer names. In doubt, it keeps.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use super::task::Task;
-use super::{Context, EnvironmentRun, Request};
+use super::{Context, EnvironmentRun, Mode, Request};
 use crate::cluster::Identity;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
@@ -11,7 +12,7 @@ use crate::plan::prune::{NameSources, Naming, Present, reason_to_spare};
 use crate::plan::{Revision, digest};
 use crate::release::{Input, ProjectMark};
 use crate::run::flags::words;
-use crate::run::{Services, config};
+use crate::run::{Services, Workspace, config};
 use crate::state::{self, Opened, Spanned, World};
 use crate::value::Value;
 
@@ -88,11 +89,64 @@ pub fn check_request(services: &Services, request: &Request) -> Result<()> {
     }
 }
 
+/// Why orphans are looked for.
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    ToPrune,
+    ToList,
+    /// Only among the records that the run has listed anyway.
+    InPassing,
+}
+
+/// What `--prune` would uninstall. Where that would be refused, it is nothing.
+pub async fn orphans(services: &Arc<Services>, workspace: Workspace) -> Result<BTreeSet<ReleaseId>> {
+    let run = EnvironmentRun::new(services, Request::default(), workspace, None);
+    if run.could_prune() { run.find_orphans(Search::ToList).await } else { Ok(BTreeSet::new()) }
+}
+
 impl EnvironmentRun {
     pub(super) async fn releases_to_prune(&self) -> Result<BTreeSet<ReleaseId>> {
+        self.find_orphans(Search::ToPrune).await
+    }
+
+    fn could_prune(&self) -> bool {
+        check_request(&self.context.services, &self.context.request).and_then(|()| self.check_files()).is_ok()
+    }
+
+    /// It changes no exit status, so a failure is not told.
+    pub(super) async fn mention_orphans(&self) {
+        let Context { services, request, project, .. } = &*self.context;
+        let Some(mark) =
+            project.as_ref().filter(|_| request.mode == Mode::Diff && !request.prune && self.could_prune())
+        else {
+            return;
+        };
+        let named: HashSet<ReleaseId> =
+            self.tasks().filter_map(|task| services.engine.target_of(task.input()?).ok()).collect();
+        let mut is_any_in_sight = false;
+        for context in BTreeSet::from_iter(named.iter().map(|id| &id.kube_context)) {
+            let marked = services.engine.marked_releases_in_sight(context, mark).await.unwrap_or_default();
+            is_any_in_sight |= marked.iter().any(|(id, _)| !named.contains(id));
+        }
+        if is_any_in_sight {
+            let found = self.find_orphans(Search::InPassing).await.unwrap_or_default();
+            for id in found.iter().filter(|id| self.tasks().all(|task| task.id != **id)) {
+                services
+                    .inform(format!("{id} is an orphan: no state file names it any more, and --prune uninstalls it."));
+            }
+        }
+    }
+
+    fn tell_of_doubt(&self, search: Search, message: String) {
+        if search == Search::ToPrune {
+            self.context.services.warn(Diagnostic::new(message));
+        }
+    }
+
+    async fn find_orphans(&self, search: Search) -> Result<BTreeSet<ReleaseId>> {
         let services = &self.context.services;
         let keep_all = |why: &str| {
-            services.warn(Diagnostic::new(format!("--prune keeps everything in this run, because {why}")));
+            self.tell_of_doubt(search, format!("--prune keeps everything in this run, because {why}"));
             Ok(BTreeSet::new())
         };
         if self.files.values().any(|file| file.unknown.is_some()) || self.has_failed() {
@@ -105,7 +159,7 @@ impl EnvironmentRun {
 
         let has_computed_names = self.workspace.graph.nodes().any(|node| naming(services, node).is_computed);
         let mut unnamed = BTreeSet::new();
-        for (id, latest) in self.unnamed_releases().await? {
+        for (id, latest) in self.unnamed_releases(search).await? {
             let default = services.engine.resolve(&ReleaseId { namespace: String::new(), ..id.clone() })?;
             let present = Present {
                 has_computed_names,
@@ -113,7 +167,7 @@ impl EnvironmentRun {
                 digest_of: &|variables| digest_of_sources(services, variables),
             };
             match reason_to_spare(&latest, &present) {
-                Some(doubt) => services.warn(Diagnostic::new(format!("--prune keeps {id}, because {doubt}"))),
+                Some(doubt) => self.tell_of_doubt(search, format!("--prune keeps {id}, because {doubt}")),
                 None => _ = unnamed.insert(id),
             }
         }
@@ -150,7 +204,7 @@ impl EnvironmentRun {
     }
 
     /// The releases that carry the project's mark and that it does not name, each with its newest revision.
-    async fn unnamed_releases(&self) -> Result<Vec<(ReleaseId, Revision)>> {
+    async fn unnamed_releases(&self, search: Search) -> Result<Vec<(ReleaseId, Revision)>> {
         let engine = &self.context.services.engine;
         let mark = self.context.project.as_deref().unwrap_or_default();
         let mut by_context: BTreeMap<&str, Vec<&ReleaseId>> = BTreeMap::new();
@@ -172,7 +226,7 @@ impl EnvironmentRun {
         if let Some(input) = self.tasks().filter_map(Task::input).find(is_displaced) {
             let message =
                 format!("--prune keeps everything in this run, because the kubeconfig has changed for {}", input.id);
-            self.context.services.warn(Diagnostic::new(message));
+            self.tell_of_doubt(search, message);
             return Ok(Vec::new());
         }
 
@@ -182,9 +236,10 @@ impl EnvironmentRun {
         let mut marked = HashMap::new();
         for (context, ids) in by_context {
             let Ok(cluster) = engine.identity_of_context(context).await else {
-                self.context.services.warn(Diagnostic::new(format!(
-                    "--prune keeps all that is on context `{context}`, which it cannot reach"
-                )));
+                self.tell_of_doubt(
+                    search,
+                    format!("--prune keeps all that is on context `{context}`, which it cannot reach"),
+                );
                 spared.extend(ids.iter().map(|id| id.name.clone()));
                 continue;
             };
@@ -195,7 +250,11 @@ impl EnvironmentRun {
                 named.entry((namespace, name)).or_default().push(cluster.clone());
             }
             let namespaces: Vec<String> = ids.iter().map(|id| id.namespace.clone()).collect();
-            for (id, latest) in engine.marked_releases(context, mark, &namespaces).await? {
+            let found = match search {
+                Search::InPassing => engine.marked_releases_in_sight(context, mark).await?,
+                Search::ToPrune | Search::ToList => engine.marked_releases(context, mark, &namespaces).await?,
+            };
+            for (id, latest) in found {
                 marked.entry((cluster.clone(), id.namespace.clone(), id.name.clone())).or_insert((id, latest));
             }
         }

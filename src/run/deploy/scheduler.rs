@@ -77,13 +77,14 @@ impl EnvironmentRun {
         let (workspace, mode) = (&self.workspace, self.context.request.mode);
         let numbers: Vec<usize> =
             workspace.project.slots.iter().filter_map(|slot| self.files.get_index_of(&slot.key)).collect();
-        let direction = |task: &Task| if task.uninstalls() { Direction::Down } else { Direction::Up };
+        let direction =
+            |task: &Task| if task.uninstalls() || mode == Mode::Rollback { Direction::Down } else { Direction::Up };
         let work: Vec<_> =
             self.task_of.iter().map(|number| number.map(|id| (id.into(), direction(&self.tasks[id])))).collect();
         let node_of = |id: &TaskId| self.task_of.iter().position(|other| *other == Some(*id));
         let twins = self.twins.iter().filter_map(|(earlier, later)| node_of(earlier).zip(node_of(later)));
         let outline = Outline::new(&workspace.project, &workspace.graph, &numbers, &work);
-        let outline = outline.with_twins(twins).reversed(mode == Mode::Destroy);
+        let outline = outline.with_twins(twins).reversed(mode.goes_backward());
         Frontier::new(&if self.context.services.config.order == Order::Needs {
             outline.without_file_order()
         } else {
@@ -108,6 +109,7 @@ impl EnvironmentRun {
                 Err(error) => progress.finish(step, self.note(Err(error))),
             },
             Step::Upgrade(number) | Step::Uninstall(number) => match self.tasks.numbered(number) {
+                Some(id) if self.tasks[id].has_succeeded() => progress.finish(step, may_start),
                 Some(id) if may_start && self.tasks[id].error().is_none() => {
                     let task = self.tasks[id].clone();
                     let file = self.tasks.file_of(id).and_then(|key| self.files.get(key));

@@ -32,6 +32,8 @@ pub struct Task {
     pub hooks_come_first: bool,
     /// An earlier file declares the same release, and may change it.
     pub is_twin: bool,
+    /// The uid of the record from which its way back was chosen.
+    pub bound_to: Option<String>,
 }
 
 #[derive(Clone)]
@@ -85,6 +87,7 @@ impl Task {
             neighbours: Neighbours::default(),
             hooks_come_first: false,
             is_twin: false,
+            bound_to: None,
         }
     }
 
@@ -154,8 +157,10 @@ impl Task {
     pub fn runs_hooks(&self) -> bool {
         use HookEvent::{Postsync, Postuninstall, Preapply, Presync, Preuninstall};
         let uninstalling: &[_] = if self.uninstalls() { &[Preuninstall, Postuninstall] } else { &[] };
+        let is_sent_back = self.input().is_some_and(|input| input.is_sent_back);
         let mut events = [Preapply, Presync, Postsync].iter().chain(uninstalling);
-        self.node.as_ref().map(Subject::from).is_some_and(|subject| events.any(|event| subject.listens(*event)))
+        let subject = self.node.as_ref().filter(|_| !is_sent_back).map(Subject::from);
+        subject.is_some_and(|subject| events.any(|event| subject.listens(*event)))
     }
 
     /// Captures the input if it is missing or may be out of date. One that comes out differently loses its plan.
@@ -195,6 +200,7 @@ impl Task {
             Some(routing) => routing.destination(services, &access),
             None => services.engine.destination(&access).ok(),
         };
+        captured.input.is_sent_back = context.request.mode == Mode::Rollback;
         captured.input.mark = self.node.as_ref().and_then(|node| prune::mark(context, node));
         let is_same = self.captured.as_ref().is_some_and(|earlier| earlier.equals(&captured));
         self.captured = Some(Arc::new(captured));
@@ -312,6 +318,8 @@ impl Task {
             report.blockers.clone_from(&plan.blockers);
         }
         match self.intent {
+            Intent::Rollback(revision) => report.notices.push(format!("it goes back to revision {revision}")),
+            Intent::Withdraw => report.notices.push("that run installed it".to_owned()),
             Intent::Prune => report.notices.push("no state file names it any more".to_owned()),
             Intent::Retire if plan.has_work() => report.notices.push("`moved` gives it another name".to_owned()),
             _ => {}
@@ -319,13 +327,17 @@ impl Task {
 
         let flags = &context.services.flags;
         let mode = context.request.mode;
+        report.shows_full_diff = flags.diff.full_diff;
         report.hides_diffs = flags.diff.suppress_diff
             || flags.diff.skip_diff_on_install && plan.action == Action::Install
             || self.node.as_ref().is_some_and(|node| node.release.spec.suppress_diff == Some(true))
             || mode == Mode::Destroy
             || mode == Mode::Sync && !flags.interactive;
         if report.hides_diffs || self.captured.as_ref().is_some_and(|captured| captured.names_only) {
-            report.diffs.iter_mut().for_each(|diff| diff.lines.clear());
+            for diff in &mut report.diffs {
+                diff.lines.clear();
+                diff.gist.images.clear();
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::process::Cancel;
 use crate::release::{Executed, Input, LockedRelease, ReleasePlan};
 use crate::run::project::disk::Pins;
 use crate::run::project::hooks::Subject;
-use crate::run::{Action, Event, Outcome, Summary};
+use crate::run::{Action, Event, Outcome, Summary, provenance};
 
 struct Turn<'a> {
     task: Task,
@@ -62,6 +62,7 @@ impl Turn<'_> {
         if !plan.has_work() {
             return self.leave_alone(&captured.input, &plan).await;
         }
+        provenance::announce(services, None).await;
         services.tell(Event::Started(&self.task.id, plan.action));
         let mut release = services.engine.lock(&captured.input, &plan).await?;
         let outcome = self.run_locked(&mut release, Arc::unwrap_or_clone(plan)).await;
@@ -80,11 +81,12 @@ impl Turn<'_> {
             services.world.secrets.forget();
             task.captured_at = None;
         }
-        if shown.is_none() || task.has_work() && (task.hooks_come_first || !task.needs.is_empty()) {
+        let reads_again = task.hooks_come_first || !task.needs.is_empty() && context.request.mode != Mode::Rollback;
+        if shown.is_none() || task.has_work() && reads_again {
             services.world.forget_what_programs_may_have_changed();
             services.with_pins(pins, task.capture(context, ChartUse::Keep)).await?;
         }
-        if task.is_twin || task.plan().is_none() {
+        if task.is_twin && context.request.mode != Mode::Rollback || task.plan().is_none() {
             services.refresh_clusters(task.input()).await;
             task.state = State::Unplanned;
         }
@@ -125,12 +127,13 @@ impl Turn<'_> {
     fn keep_to(&mut self, plan: ReleasePlan) -> Result<Arc<ReleasePlan>> {
         let plan = Arc::new(plan);
         self.task.state = State::Planned(plan.clone());
+        self.task.keep_to_chosen_record(&plan)?;
         self.task.keep_to_saved_plan(self.context)?;
         Ok(plan)
     }
 
     async fn change(&mut self, release: &mut LockedRelease<'_>, plan: Arc<ReleasePlan>, cancel: &Cancel) -> Result<()> {
-        let presyncs = self.context.request.mode != Mode::Destroy && !self.has_presynced;
+        let presyncs = !self.context.request.mode.goes_backward() && !self.has_presynced;
         if plan.action != Action::Uninstall {
             let plan = if presyncs { self.presync(release, plan, cancel).await? } else { plan };
             return self.execute(release, &plan).await;
@@ -217,14 +220,19 @@ impl Turn<'_> {
             services.tell(Event::Doing(&self.task.id, "verifying"));
             outcome = services.engine.verify(input, Some(executed)).await;
         }
-        match &self.task.node {
+        match self.node_with_hooks() {
             Some(node) => add(outcome, self.context.hooks.clean_up(node.into(), "sync", None).await),
             None => outcome,
         }
     }
 
+    /// A release's hooks are written for going forward.
+    fn node_with_hooks(&self) -> Option<&Node> {
+        self.task.node.as_ref().filter(|_| self.context.request.mode != Mode::Rollback)
+    }
+
     async fn fire(&self, event: HookEvent, error: Option<&Diagnostic>, cancel: &Cancel) -> Result<()> {
-        let Some(subject) = self.task.node.as_ref().map(Subject::from) else { return Ok(()) };
+        let Some(subject) = self.node_with_hooks().map(Subject::from) else { return Ok(()) };
         let command = if self.context.request.mode == Mode::Destroy { "delete" } else { "sync" };
         self.context.hooks.fire(subject, event, command, error, cancel).await
     }

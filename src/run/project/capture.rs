@@ -167,6 +167,7 @@ pub fn prepare(services: &Services, node: &Node, reach: Reach, kept: Option<&Cap
         prepared.use_chart(services, chart, reach)?;
     }
     prepared.input.values = helm_values(&values);
+    prepared.input.values.later_sets = Set::among(&prepared.input.settings);
     let rules = services.config.rules_for(&node.release);
     prepared.input.values.expected_ignored = rules.flat_map(|rule| rule.ignored_values.clone()).collect();
     for (name, kind) in prepared.input.values.retyped_numbers() {
@@ -286,7 +287,7 @@ fn helm_values(values: &ReleaseValues) -> helm::Values {
         sets: values.assignments.iter().map(set).collect(),
         open_numbers: values.assignments.iter().flat_map(Assignment::open_numbers).collect(),
         written: documents.chain(values.assignments.iter().map(|assignment| &assignment.tree)).cloned().collect(),
-        expected_ignored: Vec::new(),
+        ..helm::Values::default()
     }
 }
 

@@ -115,8 +115,13 @@ fn fleet(orch: &Path) -> Result<()> {
     let lab = Lab::start_without_controllers(CLUSTERS)?;
     projects::teams(&lab.folder().join("fleet"), FLEET_SIZE, 30, CLUSTERS)?;
     println!("\n| {FLEET_SIZE} releases on three clusters | Time | Peak memory | API requests |\n|---|--:|--:|--:|");
-    for (name, arguments) in [("first apply", "apply"), ("no change", "apply"), ("one change", "BUMP=team0-app0 apply")]
-    {
+    for (name, arguments) in [
+        ("first apply", "apply"),
+        ("no change", "apply"),
+        ("one change", "BUMP=team0-app0 apply"),
+        ("inventory", "inventory"),
+        ("history", "history"),
+    ] {
         let before = lab.requests()?;
         let Usage { seconds, megabytes } = measure(&mut command(&lab, orch, "fleet", arguments)?, 1)?;
         println!("| {name} | {seconds:.2} s | {megabytes:.0} MB | {} |", lab.requests()? - before);

@@ -1,0 +1,64 @@
+//! Reads what Helm has stored of a release, with no chart, no values and no helm.
+
+use std::sync::Arc;
+
+use super::{Engine, Input};
+use crate::cluster::{Cluster, Records};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::ReleaseId;
+use crate::manifest::{Manifest, text};
+use crate::plan::History;
+
+pub struct Stored {
+    /// With the kubeconfig's defaults filled in.
+    pub id: ReleaseId,
+    pub history: History,
+    cluster: Arc<Cluster>,
+}
+
+/// The chart of one revision.
+#[derive(Clone, Debug, Default)]
+pub struct StoredChart {
+    pub name: String,
+    pub version: String,
+    pub app_version: String,
+}
+
+fn records_of(cluster: &Cluster) -> Result<&Records> {
+    cluster.records.as_ref().ok_or_else(|| {
+        Diagnostic::new("this command needs Helm's records in the cluster")
+            .hint("it does not work with HELM_DRIVER=sql")
+    })
+}
+
+impl Engine {
+    pub async fn stored(&self, input: &Input) -> Result<Stored> {
+        let cluster = self.cluster(&self.destination_of(input)?).await?;
+        let id = self.target_of(input)?;
+        let history = self.cancel.unless_stopped(records_of(&cluster)?.listed_history(&id)).await??;
+        Ok(Stored { id, history, cluster })
+    }
+}
+
+impl Stored {
+    /// Nothing if the record has gone since it was listed.
+    pub async fn chart(&self, revision: u32) -> Result<Option<StoredChart>> {
+        let record = records_of(&self.cluster)?.load(&self.id, revision).await?;
+        Ok(record.map(|record| {
+            let field = |name: &str| text(&record.release, &format!("/chart/metadata/{name}")).to_owned();
+            StoredChart { name: field("name"), version: field("version"), app_version: field("appVersion") }
+        }))
+    }
+
+    /// What helm's next upgrade starts from.
+    pub async fn manifest(&self) -> Result<Manifest> {
+        let Some(base) = self.history.base() else { return Ok(Manifest::default()) };
+        let record = records_of(&self.cluster)?.load(&self.id, base.number).await?;
+        Ok(record.map(|record| record.manifest(&self.id.namespace)).transpose()?.unwrap_or_default())
+    }
+
+    /// What a chart finds in `.Capabilities.APIVersions` today.
+    pub fn capabilities(&self) -> Vec<String> {
+        self.cluster.apis().capabilities().to_vec()
+    }
+}
