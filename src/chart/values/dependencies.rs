@@ -71,7 +71,8 @@ impl<'a> Instance<'a> {
         let Some(mut dependencies) = self.dependencies.take() else { return Ok(()) };
         self.subcharts = self.under_aliases(&dependencies)?;
 
-        let values = coalescer.values(self, given, Null::Deletes)?;
+        // Helm lays the parent's values over a subchart's here, where clashes mean nothing.
+        let values = Coalescer::new(self.chart.dialect, &mut Vec::new()).values(self, given, Null::Deletes)?;
         for dependency in &mut dependencies {
             dependency.name = dependency.own_name().to_owned();
             dependency.enabled = is_enabled(dependency, &values, path, coalescer);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use futures::future::try_join_all;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::objects::unread;
 use super::scene::Scene;
@@ -40,6 +40,11 @@ impl Scene<'_> {
             return Ok(CrdState::StoresDroppedVersion(dropped.as_str().unwrap_or_default().to_owned()));
         }
 
+        // A dry run of a large CRD costs the API server most of a second.
+        if live["spec"] == with_defaults(&crd.body["spec"]) {
+            return Ok(CrdState::Same);
+        }
+
         let mut applied = match self.release.try_write(address, Write::Apply { force: true }, &crd.body).await? {
             Ok(applied) => applied,
             Err(refusal) => return Ok(CrdState::Unchecked(refusal)),
@@ -50,4 +55,18 @@ impl Scene<'_> {
         let other_owner = owner_of(&live).map(|(owner, _)| owner).filter(|owner| *owner != self.release.owner());
         Ok(if applied["spec"] == live["spec"] { CrdState::Same } else { CrdState::Differs { other_owner } })
     }
+}
+
+/// A CRD's `spec` with what the API server fills in and leaves out.
+fn with_defaults(spec: &Json) -> Json {
+    let mut spec = spec.clone();
+    let Some(fields) = spec.as_object_mut() else { return spec };
+    fields.entry("conversion").or_insert_with(|| json!({"strategy": "None"}));
+    fields.retain(|name, value| name != "preserveUnknownFields" || *value != false);
+    if let Some(names) = fields.get_mut("names").and_then(Json::as_object_mut) {
+        let kind = names.get("kind").and_then(Json::as_str).unwrap_or_default().to_owned();
+        names.entry("singular").or_insert_with(|| kind.to_lowercase().into());
+        names.entry("listKind").or_insert_with(|| format!("{kind}List").into());
+    }
+    spec
 }
