@@ -30,9 +30,8 @@ impl Cluster {
 
     pub async fn list_metadata(&self, kind: &Address) -> Result<Vec<Json>, ApiError> {
         let slim = |item: Json| {
-            let [name, annotations, deleted] =
-                ["name", "annotations", "deletionTimestamp"].map(|key| &item["metadata"][key]);
-            Some(json!({"metadata": {"name": name, "annotations": annotations, "deletionTimestamp": deleted}}))
+            let keys = ["name", "namespace", "annotations", "deletionTimestamp", "ownerReferences"];
+            Some(json!({"metadata": Json::from_iter(keys.map(|key| (key, item["metadata"][key].clone())))}))
         };
         self.client.list(&kind.collection(), "", METADATA, slim).await
     }

@@ -58,13 +58,13 @@ impl Record {
         self.release["chart"]["metadata"]["version"].as_str().map(str::to_owned)
     }
 
-    /// Whether a template of the stored chart calls `lookup`. A record holds no subchart.
-    pub fn chart_calls_lookup(&self) -> bool {
+    /// Whether a template of the stored chart may `lookup` a Secret. A record holds no subchart.
+    pub fn chart_looks_up_secrets(&self) -> bool {
         let mut reads = Reads::default();
         for template in items(&self.release, "/chart/templates") {
             reads.scan(&STANDARD.decode(text(template, "/data")).unwrap_or_default());
         }
-        reads.cluster
+        reads.secrets
     }
 
     pub fn is_applied_server_side(&self) -> bool {

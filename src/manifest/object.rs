@@ -10,6 +10,7 @@ use crate::yaml::{self, Dialect};
 
 const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 /// Names an object, whichever version of its API is used.
@@ -181,9 +182,17 @@ impl Object {
 
     /// Whether Helm deletes an earlier run of this hook, which it does unless told otherwise.
     pub fn is_deleted_before_it_runs(&self) -> bool {
-        let policies = annotation(&self.body, "helm.sh/hook-delete-policy");
-        policies
-            .is_none_or(|policies| policies.to_lowercase().split(',').any(|one| one.trim() == "before-hook-creation"))
+        annotation(&self.body, DELETE_POLICY).is_none() || self.has_delete_policy("before-hook-creation")
+    }
+
+    /// Whether Helm deletes this hook once it has succeeded, or once it has failed.
+    pub fn is_deleted_after_it_ran(&self) -> bool {
+        self.has_delete_policy("hook-succeeded") || self.has_delete_policy("hook-failed")
+    }
+
+    fn has_delete_policy(&self, policy: &str) -> bool {
+        let policies = annotation(&self.body, DELETE_POLICY).unwrap_or_default();
+        policies.split(',').any(|one| one.trim().eq_ignore_ascii_case(policy))
     }
 
     /// Whether it mounts `other`, is bound to it, lives in it, or is of the kind that it defines.
@@ -192,10 +201,23 @@ impl Object {
             "Namespace" => self.id.namespace == other.id.name && self.id.kind != "Namespace",
             "PersistentVolume" => mentions(&self.body, "volumeName", &other.id.name),
             "PersistentVolumeClaim" => {
-                self.id.namespace == other.id.namespace && mentions(&self.body, "claimName", &other.id.name)
+                let is_mounted = mentions(&self.body, "claimName", &other.id.name) || self.has_pod_for(&other.id.name);
+                self.id.namespace == other.id.namespace && is_mounted
             }
             _ => other.defines().is_some_and(|(group, kind)| self.id.is(group, kind)),
         }
+    }
+
+    /// A StatefulSet's pod takes the claim `TEMPLATE-SET-ORDINAL`, whoever has made it.
+    fn has_pod_for(&self, claim: &str) -> bool {
+        let spec = &self.body["spec"];
+        let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
+        let ordinals = first..first.saturating_add(spec["replicas"].as_u64().unwrap_or(u64::MAX));
+        let names_it = |template: &Json| {
+            let ordinal = claim.strip_prefix(&format!("{}-{}-", text(template, "/metadata/name"), self.id.name));
+            ordinal.and_then(|ordinal| ordinal.parse().ok()).is_some_and(|ordinal: u64| ordinals.contains(&ordinal))
+        };
+        self.id.is_stateful_set() && items(spec, "/volumeClaimTemplates").iter().any(names_it)
     }
 
     /// Whether it is a workload or work for an operator, which may create anything.
@@ -360,6 +382,17 @@ mod tests {
             Object::parse(&hook, "web").unwrap()[0].is_test()
         };
         assert_eq!(["test", "test-success", "post-upgrade,test"].map(is_test), [true, true, false]);
+    }
+
+    #[test]
+    fn a_stateful_set_relies_on_the_claims_of_its_pods() {
+        let parse = |text: &str| Object::parse(text, "web").unwrap().remove(0);
+        let set = parse(
+            "apiVersion: apps/v1\nkind: StatefulSet\nmetadata: {name: db}\n\
+             spec: {replicas: 2, volumeClaimTemplates: [{metadata: {name: data}}]}",
+        );
+        let uses = |name| set.relies_on(&parse(&format!("kind: PersistentVolumeClaim\nmetadata: {{name: {name}}}")));
+        assert_eq!(["data-db-1", "data-db-2", "data-db-old-0", "logs-db-0"].map(uses), [true, false, false, false]);
     }
 
     #[test]

@@ -6,6 +6,8 @@ use bstr::ByteSlice;
 pub struct Reads {
     /// Live objects, through `lookup`.
     pub cluster: bool,
+    /// Secrets among them.
+    pub secrets: bool,
     /// The clock, DNS, or dice with few sides, which two renders may by chance agree on.
     pub moment: bool,
     /// `.Capabilities`, which only a cluster can tell in full.
@@ -47,6 +49,7 @@ impl Reads {
         for word in action.split(|byte| !byte.is_ascii_alphanumeric() && !b"_.$".contains(byte)) {
             let has = |names: &[&str]| word.split_str(".").any(|part| names.iter().any(|name| name.as_bytes() == part));
             self.cluster |= word == b"lookup";
+            self.secrets |= word == b"lookup" && !only_looks_up_other_kinds(&action);
             self.moment |= matches!(word, b"now" | b"ago" | b"getHostByName" | b"randInt" | b"shuffle");
             self.capabilities |= has(&["Capabilities"]);
             self.revision |= has(&["Revision"]);
@@ -61,12 +64,22 @@ impl std::ops::BitOr for Reads {
     fn bitor(self, other: Self) -> Self {
         Self {
             cluster: self.cluster | other.cluster,
+            secrets: self.secrets | other.secrets,
             moment: self.moment | other.moment,
             capabilities: self.capabilities | other.capabilities,
             phase: self.phase | other.phase,
             revision: self.revision | other.revision,
         }
     }
+}
+
+/// Whether each `lookup` in an action spells out its API version and a kind other than Secret.
+fn only_looks_up_other_kinds(action: &[u8]) -> bool {
+    let is_literal = |word: &&[u8]| word.len() > 2 && word.starts_with(b"\"") && word.ends_with(b"\"");
+    action.split_str("lookup").skip(1).all(|arguments| {
+        let kind = arguments.fields().take_while(is_literal).nth(1);
+        kind.is_some_and(|kind| !kind.eq_ignore_ascii_case(b"\"Secret\""))
+    })
 }
 
 /// Up to the first `}}` outside a string.
@@ -102,6 +115,18 @@ mod tests {
         assert!(reads("{{now|date \"2006\"}}").moment);
         assert!(reads("{{ $.Capabilities.APIVersions.Has \"a\" }}").capabilities);
         assert!(reads("{{ .Release.IsInstall }}").phase && reads("{{ toYaml .Release }}").phase);
+    }
+
+    #[test]
+    fn a_lookup_may_be_of_a_secret_unless_it_names_another_kind() {
+        for (action, want) in [
+            (r#"lookup "v1" "ConfigMap" .Release.Namespace "a""#, false),
+            (r#"lookup "v1" "Secret" "" "a""#, true),
+            (r#"lookup "v1" $kind "web" "a""#, true),
+            (r#"or (lookup "v1" "Service" "" "a") (lookup $version "Secret" "" "a")"#, true),
+        ] {
+            assert_eq!(reads(&format!("{{{{ {action} }}}}")).secrets, want, "{action}");
+        }
     }
 
     #[test]

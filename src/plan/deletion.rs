@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::{Live, ObjectFacts, Ownership, Wish};
-use crate::manifest::{Owner, is_kept, items, owner_of, text};
+use super::{Dependents, Live, ObjectFacts, Ownership, Wish};
+use crate::manifest::{ObjectRef, Owner, is_kept, items, owner_of, text};
 
 /// Annotation on an object: `adopted`, or `created NAMESPACE/RELEASE UID`. It outlasts the records.
 pub const ORIGIN: &str = "orch/origin-v1";
@@ -33,9 +33,11 @@ pub enum Data {
     Kept,
     /// These claims go with it.
     Claims(Vec<String>),
+    /// It owns these, and not all of them are claims.
+    Dependents(Vec<String>),
     /// These claims stay, and the renamed release starts without them.
     Stranded(Vec<String>),
-    /// It is a custom resource, and claims may not be listed.
+    /// What it owns may not be listed.
     UnknownClaims,
     /// The chart keeps this Secret's content with `lookup`.
     Content,
@@ -72,7 +74,9 @@ pub fn reason_to_keep(object: &ObjectFacts, cause: Cause) -> Option<Reason> {
         Cause::Prune => claimed().or_else(|| (origin(object) == ADOPTED).then_some(Reason::NotCreated)),
         // A StatefulSet is deleted without what it owns, so its claims stay.
         Cause::Recreate if object.id.is_stateful_set() => is_unseen.then_some(Reason::Unseen),
-        Cause::Recreate => precious(),
+        Cause::Recreate => {
+            precious().or((object.dependents == Dependents::Hidden).then_some(Reason::Data(Data::UnknownClaims)))
+        }
         Cause::Atomic => precious().or_else(claimed).or_else(unproven),
         Cause::Sweep => precious()
             .or_else(claimed)
@@ -102,13 +106,28 @@ pub fn data_in(object: &ObjectFacts) -> Option<Data> {
         return Some(Data::Kept);
     }
 
-    match &object.owned_claims {
-        _ if object.id.holds_data() => Some(Data::Itself),
-        _ if object.id.is("", "Secret") => object.is_looked_up.then_some(Data::Content),
-        _ if object.id.is_stateful_set() => claims_deleted(bodies.next()?, "whenDeleted").map(Data::Claims),
-        _ if object.id.is_built_in() => None,
-        Some(claims) => (!claims.is_empty()).then(|| Data::Claims(claims.clone())),
-        None => Some(Data::UnknownClaims),
+    if object.id.holds_data() {
+        return Some(Data::Itself);
+    }
+    if object.id.is("", "Secret") && object.is_looked_up {
+        return Some(Data::Content);
+    }
+
+    let by_retention = bodies.next().filter(|_| object.id.is_stateful_set());
+    let by_retention = by_retention.and_then(|set| claims_deleted(set, "whenDeleted"));
+    by_retention.map(Data::Claims).or_else(|| owned_data(object))
+}
+
+/// Owning data is what custom resources are for, so one of which nothing is known counts as doing so.
+fn owned_data(object: &ObjectFacts) -> Option<Data> {
+    let is_claim = |id: &ObjectRef| id.is("", "PersistentVolumeClaim");
+    match &object.dependents {
+        Dependents::Found(found) if found.is_empty() => None,
+        Dependents::Found(found) if found.iter().all(is_claim) => {
+            Some(Data::Claims(found.iter().map(|claim| claim.name.clone()).collect()))
+        }
+        Dependents::Found(found) => Some(Data::Dependents(found.iter().map(ToString::to_string).collect())),
+        Dependents::NotSought | Dependents::Hidden => (!object.id.is_built_in()).then_some(Data::UnknownClaims),
     }
 }
 

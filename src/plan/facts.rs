@@ -58,8 +58,7 @@ pub struct ObjectFacts<'a> {
     pub listed_since: Option<Timestamp>,
     pub live: Live,
     pub ownership: Ownership,
-    /// The claims that a custom resource owns. Absent if claims may not be listed.
-    pub owned_claims: Option<Vec<String>>,
+    pub dependents: Dependents,
     /// The chart may keep its content with `lookup`.
     pub is_looked_up: bool,
     /// Who wants it, though the release's goal lacks it.
@@ -89,6 +88,16 @@ pub enum Live {
     /// RBAC forbids the read, in these words.
     Forbidden(String),
     Present(Json),
+}
+
+/// The data that the garbage collector would delete with an object.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Dependents {
+    #[default]
+    NotSought,
+    /// None was found, and RBAC hides some of the places to look.
+    Hidden,
+    Found(Vec<ObjectRef>),
 }
 
 /// The release that a live object's annotations name.
@@ -152,6 +161,9 @@ pub struct CrdFacts {
 pub enum CrdState {
     Absent,
     Same,
+    Terminating {
+        uid: String,
+    },
     Differs {
         other_owner: Option<Owner>,
     },

@@ -23,7 +23,9 @@ mod trouble;
 mod verdict;
 mod wording;
 
-pub use facts::{CrdFacts, CrdState, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved, Wish};
+pub use facts::{
+    CrdFacts, CrdState, Dependents, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved, Wish,
+};
 pub use fingerprint::{Inputs, digest};
 pub use history::{History, Revision, Status};
 pub use intent::{Goal, Intent};

@@ -108,6 +108,14 @@ pub enum Problem {
     ScaleHandedOver {
         replicas: i64,
     },
+    /// The chart begins to set fewer replicas than the `former` ones, to which a rollback must return.
+    ScalePinned {
+        former: i64,
+    },
+    /// A rollback would scale it down, and its retention policy would then delete claims.
+    ScaleHoldsClaims {
+        replicas: i64,
+    },
     /// A killed run deleted it for recreation at this scale.
     ScaleLost {
         replicas: i64,
@@ -119,6 +127,8 @@ pub enum Problem {
         images: Vec<String>,
         state: String,
         is_hopeless: bool,
+        /// It was made for a revision that is being rolled back.
+        is_undone: bool,
     },
     /// Helm's patch is known to miss such a change.
     MayBeMissed {
@@ -164,6 +174,8 @@ pub enum Cure {
     List,
     /// Makes helm forget that it ever set `replicas`.
     ReleaseScale,
+    /// The same, also for the revision to go back to.
+    KeepScale,
     Patch(Fix),
     /// Changes how helm is run. [`HelmOptions`] says how.
     Flags,
@@ -196,6 +208,7 @@ impl Problem {
             Self::Foreign { owner } => Cure::TakeFrom(owner.clone()),
             Self::Unlisted => Cure::List,
             Self::ScaleHandedOver { .. } => Cure::ReleaseScale,
+            Self::ScaleHoldsClaims { .. } => Cure::KeepScale,
             Self::DefaultsInTheWay(fix) | Self::StrayFields(fix) | Self::Missed(fix) => Cure::Patch(fix.clone()),
             Self::SkippedInstallHooks
             | Self::NeedsClientSide { is_ruled_out: false, .. }
@@ -228,7 +241,7 @@ impl Cure {
             Self::MapApi(_) | Self::ApplyCrd | Self::Flags => 2,
             Self::Disown => 3,
             Self::TakeFrom(_) | Self::List => 4,
-            Self::ReleaseScale | Self::Patch(_) => 5,
+            Self::ReleaseScale | Self::KeepScale | Self::Patch(_) => 5,
             Self::DeleteHook { .. } | Self::StandIn { .. } | Self::Sweep { .. } => 6,
             Self::Recreate { .. } => 7,
         }
@@ -242,7 +255,10 @@ impl Trouble {
 
     /// Whether a later run must look at it again, also after helm has succeeded.
     pub fn is_unresolved(&self) -> bool {
-        matches!(self.problem, Problem::OutdatedCrd { .. } | Problem::Unchecked { .. })
+        matches!(
+            self.problem,
+            Problem::OutdatedCrd { .. } | Problem::Unchecked { .. } | Problem::Terminating { holds_up_helm: false, .. }
+        )
     }
 
     pub fn of(object: &ObjectRef, problem: Problem) -> Self {

@@ -54,7 +54,10 @@ pub fn lasting_effects(change: &Change) -> Vec<String> {
         let object = trouble.object.as_ref()?;
         Some(match &trouble.problem {
             Problem::OutdatedCrd { .. } => format!("{object} stays as the chart has it now"),
-            Problem::Foreign { owner } => format!("{object} is not given back to release {owner}"),
+            Problem::Foreign { owner } => format!(
+                "{object} keeps this run's content, and is not given back to release {owner} unless that is rolled back too"
+            ),
+            Problem::Unowned { .. } => format!("{object} was adopted, and keeps this run's content"),
             Problem::Leftover { .. } => format!("{object} stays deleted"),
             Problem::DataLoss(_) | Problem::DataBecomesHook => format!("the data of {object} does not come back"),
             _ => return None,

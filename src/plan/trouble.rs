@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde_json::Value as Json;
 
 use super::deletion::{Cause, Data, Reason, claims_deleted, claims_of, data_in, reason_to_keep};
 use super::verdict::{Clearer, governs};
 use super::{
     CrdFacts, CrdState, Facts, Goal, Ground, History, Intent, Live, ObjectFacts, Ownership, Problem, Refusal, Status,
-    Trouble, recreation,
+    Trouble, Wish, recreation,
 };
-use crate::manifest::{Object, ObjectRef, drift, images, is_kept, items, repeats, text};
+use crate::manifest::{Object, ObjectRef, drift, images, is_kept, items, repeats, successor, text};
 
 /// What a Secret or ConfigMap may hold.
 const LARGEST_RECORD: usize = 1 << 20;
@@ -27,7 +28,7 @@ pub fn troubles(facts: &Facts) -> Vec<Trouble> {
     }
     for object in &facts.objects {
         found.extend(of_object(facts, object).into_iter().map(|problem| Trouble::of(&object.id, problem)));
-        found.extend(stuck_pods(object));
+        found.extend(stuck_pods(facts, object));
     }
     for hook in &facts.hooks {
         found.extend(of_hook(facts, hook).into_iter().map(|problem| Trouble::of(&hook.id, problem)));
@@ -94,19 +95,31 @@ fn of_release(facts: &Facts) -> Vec<Problem> {
     found
 }
 
-/// Whether a release that never deployed has a hook which only an install runs, and which has not succeeded.
-/// `latest` is Helm's JSON of the newest revision.
-pub fn skips_install_hooks(history: &History, latest: &Json) -> bool {
-    let is_skipped = |hook: &Json| {
-        let runs_at = |event: String| items(hook, "/events").iter().any(|listed| *listed == event);
-        let only_installs = |time: &&str| runs_at(format!("{time}-install")) && !runs_at(format!("{time}-upgrade"));
-        ["pre", "post"].iter().any(only_installs) && hook["last_run"]["phase"] != "Succeeded"
+/// Whether a release that never deployed has a hook which only an install runs, and which has yet to do its work.
+/// `latest` is Helm's JSON of the newest revision, and `wanted` the chart's hooks as they are now, if known.
+pub fn skips_install_hooks(history: &History, latest: &Json, wanted: &[Object]) -> bool {
+    fn events(hook: &Json) -> Vec<&str> {
+        items(hook, "/events").iter().filter_map(Json::as_str).collect()
+    }
+    let only_installs = |events: Vec<&str>| {
+        let pairs = [("pre-install", "pre-upgrade"), ("post-install", "post-upgrade")];
+        pairs.iter().any(|(install, upgrade)| events.contains(install) && !events.contains(upgrade))
     };
+    let is_open = |hook: &Json| hook["last_run"]["phase"] != "Succeeded";
+
+    let hooks = items(latest, "/hooks");
+    // Then no object was applied, and the hook that failed may need the others as they are now.
+    let stopped_early = hooks.iter().any(|hook| events(hook).contains(&"pre-install") && is_open(hook));
+    let stored: Vec<&Json> = hooks.iter().filter(|hook| only_installs(events(hook))).collect();
+    // By number, since a hook's name may be random.
+    let has_gained = wanted.iter().filter(|hook| only_installs(hook.hook_events().collect())).count() > stored.len();
+    let is_skipped = has_gained || stored.iter().any(|hook| stopped_early || is_open(hook));
+
     // Helm writes Go's zero time until an uninstall begins.
     let was_uninstalled = !matches!(text(latest, "/info/deleted"), "" | "0001-01-01T00:00:00Z");
     let never_deployed =
         history.0.iter().all(|revision| revision.has_failed() && revision.status != Status::Uninstalling);
-    never_deployed && !was_uninstalled && items(latest, "/hooks").iter().any(is_skipped)
+    never_deployed && !was_uninstalled && is_skipped
 }
 
 fn of_namespace(facts: &Facts, namespace: &ObjectFacts) -> Option<Trouble> {
@@ -124,6 +137,10 @@ fn of_crd(facts: &Facts, crd: &CrdFacts) -> Option<Trouble> {
         // An install creates it.
         CrdState::Absent if !facts.history.is_installed() || facts.reinstalls => return None,
         CrdState::Same => return None,
+        // An install would find it there, and so not create it.
+        CrdState::Terminating { uid } => {
+            Problem::Terminating { uid: uid.clone(), holds_up_helm: !facts.history.is_installed() || facts.reinstalls }
+        }
         CrdState::Absent => Problem::OutdatedCrd { missing: true, obstacle: None },
         CrdState::Differs { other_owner } => {
             outdated(other_owner.as_ref().map(|owner| format!("it belongs to release {owner}")))
@@ -140,7 +157,12 @@ fn of_object(facts: &Facts, object: &ObjectFacts) -> Vec<Problem> {
     let mut found = match (object.wanted, object.stored) {
         (Some(wanted), _) if facts.runs_helm => of_wanted(facts, object, wanted),
         (Some(_), _) => Vec::new(),
-        (None, Some(_)) if facts.runs_helm => Vec::from_iter(of_departing(facts, object)),
+        (None, Some(_)) if facts.runs_helm => {
+            let problem = of_departing(facts, object);
+            // Helm would go back to a record from which the object has been taken.
+            let becomes_hook = problem == Some(Problem::Endangered(Reason::Wanted(Wish::Hook)));
+            problem.into_iter().chain(harmful_atomic(facts, object, becomes_hook).filter(|_| becomes_hook)).collect()
+        }
         (None, Some(_)) => Vec::new(),
         (None, None) => Vec::from_iter(leftover(object)),
     };
@@ -209,7 +231,9 @@ fn of_wanted(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Vec<Proble
         }
         Live::Present(_) if object.is_terminating() => {
             // What a finalizer holds may be in use for good, and helm updates it all the same.
-            let holds_up_helm = object.stored.is_none() || facts.history.0.iter().any(|revision| revision.incomplete);
+            let may_be_recreated =
+                !object.id.holds_data() && facts.history.0.iter().any(|revision| revision.incomplete);
+            let holds_up_helm = object.stored.is_none() || may_be_recreated;
             found.push(Problem::Terminating { uid: object.uid(), holds_up_helm });
             found.extend(lost_scale(facts, object, wanted));
         }
@@ -217,7 +241,8 @@ fn of_wanted(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Vec<Proble
     }
 
     let is_recreated = found.iter().any(|problem| matches!(problem, Problem::Immutable { .. }));
-    found.extend(harmful_atomic(facts, object, is_recreated));
+    let gains_key = object.stored.is_some_and(|stored| repeats::dropped_secret_key(wanted, stored).is_some());
+    found.extend(harmful_atomic(facts, object, is_recreated || gains_key));
     found
 }
 
@@ -250,6 +275,7 @@ fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json
         found.extend(may_be_missed(facts, object, wanted, live, is_taken));
     }
     found.extend(scale_change(facts, object, wanted, live));
+    found.extend(pinned_scale(facts, object, wanted, live));
     found
 }
 
@@ -310,30 +336,53 @@ fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Js
 
 fn scale_change(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Option<Problem> {
     let replicas = live["spec"]["replicas"].as_i64().filter(|_| object.id.is_scalable())?;
-    let was_set = object.stored.is_some_and(|stored| !stored.body["spec"]["replicas"].is_null());
-    match wanted.body["spec"]["replicas"].as_i64() {
-        None if was_set && replicas > 1 && !facts.method.replaces => Some(Problem::ScaleHandedOver { replicas }),
+    // A server-side apply also removes what a failed revision set.
+    let is_managed = facts.method.server_side && !successor::releasing_replicas(live).is_empty();
+    let was_set = is_managed || object.stored.is_some_and(|stored| !stored.body["spec"]["replicas"].is_null());
+
+    // A replacement that sets no replicas gets the default.
+    match wanted.body["spec"]["replicas"].as_i64().or(facts.method.replaces.then_some(1)) {
+        None if was_set && replicas != 1 => Some(Problem::ScaleHandedOver { replicas }),
         Some(fewer) if fewer < replicas => {
-            claims_deleted(&wanted.body, "whenScaled").map(|claims| Problem::DataLoss(Data::Claims(claims)))
+            let claims = claims_deleted(&wanted.body, "whenScaled")?;
+            let can_keep = matches!(facts.intent, Intent::Rollback(_)) && !facts.method.replaces;
+            Some(if can_keep {
+                Problem::ScaleHoldsClaims { replicas }
+            } else {
+                Problem::DataLoss(Data::Claims(claims))
+            })
         }
         _ => None,
     }
 }
 
+fn pinned_scale(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Option<Problem> {
+    let former = live["spec"]["replicas"].as_i64().filter(|_| object.id.is_scalable())?;
+    let was_free = object.stored?.body["spec"]["replicas"].is_null();
+    let shrinks = wanted.body["spec"]["replicas"].as_i64()? < former;
+    (was_free && shrinks && facts.intent.goal() == Goal::Present).then_some(Problem::ScalePinned { former })
+}
+
+/// A note is void once a later revision has deployed, or the release was uninstalled.
 fn lost_scale(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option<Problem> {
-    let noted = facts.history.0.iter().rev().find_map(|revision| revision.scales.get(&object.id.to_string()));
+    let revisions = &facts.history.0;
+    let last_success = revisions.iter().rposition(|revision| !revision.has_failed()).unwrap_or(0);
+    let mut recent =
+        revisions[last_success..].iter().rev().take_while(|revision| revision.status != Status::Uninstalled);
+    let noted = recent.find_map(|revision| revision.scales.get(&object.id.to_string()));
     let replicas = *noted.filter(|_| wanted.body["spec"]["replicas"].is_null())?;
     Some(Problem::ScaleLost { replicas })
 }
 
-/// Helm's own rollback deletes all that is new to the revision, and cannot change an immutable field back.
-fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_recreated: bool) -> Option<Problem> {
+/// Helm's own rollback deletes all that is new to the revision, and can neither change an immutable field back
+/// nor take a key out of a Secret's `stringData`.
+fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_beyond_helm: bool) -> Option<Problem> {
     let installs = !facts.history.is_installed() || facts.reinstalls;
     if !facts.atomic || facts.intent.goal() != Goal::Present || !installs && facts.history.last_good().is_none() {
         return None;
     }
     if object.stored.is_some() {
-        return is_recreated.then_some(Problem::HarmfulAtomic { reason: None });
+        return is_beyond_helm.then_some(Problem::HarmfulAtomic { reason: None });
     }
 
     // Without `protect`, what this very revision creates goes with it, as the user has asked.
@@ -344,7 +393,7 @@ fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_recreated: bool) -> Op
 }
 
 /// A StatefulSet replaces a pod only once it is ready, so one that cannot start stays as it is.
-fn stuck_pods(set: &ObjectFacts) -> Vec<Trouble> {
+fn stuck_pods(facts: &Facts, set: &ObjectFacts) -> Vec<Trouble> {
     let Some(wanted) = set.wanted else { return Vec::new() };
     let spec = &wanted.body["spec"];
     let is_held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().is_some_and(|count| count > 0);
@@ -354,38 +403,53 @@ fn stuck_pods(set: &ObjectFacts) -> Vec<Trouble> {
 
     let template_changes = set.stored.is_none_or(|stored| stored.body["spec"]["template"] != spec["template"]);
     let wanted_images = images(&spec["template"]);
+    let settled = set.lasting().filter(|live| !drift::differs(wanted, live));
+    let newest = settled.and_then(|live| live["status"]["updateRevision"].as_str());
+    let undone_since = set.listed_since.filter(|_| matches!(facts.intent, Intent::Rollback(_)));
+
     let stuck = |pod: &Json| {
-        let mut statuses =
-            items(pod, "/status/initContainerStatuses").iter().chain(items(pod, "/status/containerStatuses"));
-        let (status, state) = statuses.find_map(|status| {
-            let state = text(status, "/state/waiting/reason");
-            (BAD_IMAGE.contains(&state) || BAD_START.contains(&state)).then_some((status, state))
-        })?;
+        let (container, state) = failure_to_start(pod)?;
         let image = |template: &Json| {
             let containers = items(template, "/spec/initContainers").iter().chain(items(template, "/spec/containers"));
-            containers.into_iter().find(|one| one["name"] == status["name"]).map(|one| one["image"].clone())
+            containers.into_iter().find(|one| one["name"] == *container).map(|one| one["image"].clone())
         };
         let gets_other_image = image(&spec["template"]).is_some_and(|other| Some(other) != image(pod));
+        let is_outdated = newest.is_some_and(|newest| pod["metadata"]["labels"]["controller-revision-hash"] != newest);
+        let created = text(pod, "/metadata/creationTimestamp").parse::<Timestamp>().ok();
+
         let problem = Problem::StuckPod {
             uid: text(pod, "/metadata/uid").to_owned(),
             set: set.id.clone(),
             images: wanted_images.clone(),
             state: state.to_owned(),
             is_hopeless: gets_other_image && BAD_IMAGE.contains(&state),
+            is_undone: created.zip(undone_since).is_some_and(|(created, since)| created >= since),
         };
         let id = set.id.pod(text(pod, "/metadata/name"));
-        (template_changes || gets_other_image).then(|| Trouble::of(&id, problem))
+        (template_changes || gets_other_image || is_outdated).then(|| Trouble::of(&id, problem))
     };
     set.pods.iter().filter_map(stuck).collect()
+}
+
+/// The name of the container that is at fault, if one is, and the state that the pod is in.
+fn failure_to_start(pod: &Json) -> Option<(&Json, &str)> {
+    let mut statuses =
+        items(pod, "/status/initContainerStatuses").iter().chain(items(pod, "/status/containerStatuses"));
+    let of_container = statuses.find_map(|status| {
+        let state = text(status, "/state/waiting/reason");
+        (BAD_IMAGE.contains(&state) || BAD_START.contains(&state)).then_some((&status["name"], state))
+    });
+    let is_unscheduled = |condition: &Json| condition["type"] == "PodScheduled" && condition["status"] == "False";
+    let is_pending = pod["status"]["phase"] == "Pending" || items(pod, "/status/conditions").iter().any(is_unscheduled);
+    of_container.or(is_pending.then_some((&Json::Null, "Pending")))
 }
 
 /// For a hook, `stored` is set if the stored revision has it as an ordinary object.
 fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
     let wanted = hook.wanted?;
-    // Helm never deletes a hook that is a CRD.
-    let holds_data = hook.id.holds_data() && !hook.id.is_crd();
+    // An uninstall may itself clear what refuses a hook.
     let refused_anew = |live: &Json| {
-        let refusal = hook.create.refusal()?;
+        let refusal = hook.create.refusal().filter(|_| facts.intent.goal() != Goal::Absent)?;
         (!refusal.ends_with_the_deletion_of(&hook.id, live, &wanted.body)).then(|| refused(facts, hook, refusal))?
     };
 
@@ -395,23 +459,40 @@ fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
         Live::Present(live) => live,
     };
     if wanted.is_deleted_before_it_runs() && !hook.id.is_crd() {
-        return match hook.stored {
-            Some(_) if holds_data => Some(Problem::DataBecomesHook),
-            None if holds_data => Some(Problem::DataLoss(Data::Itself)),
-            _ => refused_anew(live),
-        };
+        return lost_with_hook(hook, wanted).or_else(|| refused_anew(live));
     }
 
     // A server-side apply takes an existing object, but a Job or Pod that has failed stays failed.
     let has_failed = live["status"]["phase"] == "Failed"
         || items(live, "/status/conditions").iter().any(|one| one["type"] == "Failed" && one["status"] == "True");
     if facts.method.server_side && !has_failed && hook.update.refusal().is_none() && hook.conflicts.is_none() {
-        return None;
+        return lost_with_hook(hook, wanted).filter(|_| wanted.is_deleted_after_it_ran());
     }
     if hook.is_terminating() {
         return Some(Problem::Terminating { uid: hook.uid(), holds_up_helm: true });
     }
-    let was_hook = live["metadata"]["annotations"]["helm.sh/hook"].is_string();
-    let reason = reason_to_keep(hook, Cause::Recreate).or((!was_hook).then_some(Reason::NotCreated));
-    Some(Problem::HookInTheWay { uid: hook.uid(), reason })
+    // Unlike a StatefulSet that is recreated, a hook is deleted with all that it owns.
+    let reason = data_in(hook).map(Reason::Data).or_else(|| reason_to_keep(hook, Cause::Recreate));
+    Some(Problem::HookInTheWay { uid: hook.uid(), reason: reason.or((!is_hook(live)).then_some(Reason::NotCreated)) })
+}
+
+/// What is lost if helm deletes the live object in a hook's place, which `resource-policy` does not prevent.
+fn lost_with_hook(hook: &ObjectFacts, wanted: &Object) -> Option<Problem> {
+    // Helm never deletes a hook that is a CRD.
+    let live = hook.lasting().filter(|_| !hook.id.is_crd())?;
+    let data =
+        if hook.id.holds_data() { Data::Itself } else { data_in(&ObjectFacts { wanted: None, ..hook.clone() })? };
+    match data {
+        // The chart has always had this one replaced.
+        Data::Kept | Data::Content | Data::UnknownClaims if is_hook(live) && hook.stored.is_none() => None,
+        // The chart has read it before helm deletes it.
+        Data::Content if !wanted.is_deleted_after_it_ran() => None,
+        Data::Content | Data::UnknownClaims => Some(Problem::DataLoss(data)),
+        _ if hook.stored.is_some() => Some(Problem::DataBecomesHook),
+        _ => Some(Problem::DataLoss(data)),
+    }
+}
+
+fn is_hook(live: &Json) -> bool {
+    live["metadata"]["annotations"]["helm.sh/hook"].is_string()
 }

@@ -131,6 +131,7 @@ fn has_consent(trouble: &Trouble, policy: &Policy) -> bool {
         Problem::Foreign { owner } => may_take_from(owner),
         Problem::Unowned { former } => allows(Consent::Adopt) || former.as_ref().is_some_and(may_take_from),
         Problem::Immutable { .. } => allows(Consent::Recreate) || policy.reinstall_if_forbidden && is_stateful,
+        Problem::StuckPod { is_undone: true, .. } => true,
         Problem::HookInTheWay { .. } | Problem::StuckPod { .. } => allows(Consent::Recreate),
         Problem::Conflict { is_taken, .. } => *is_taken || allows(Consent::Overwrite),
         _ => true,
@@ -152,6 +153,7 @@ fn stops_release(problem: &Problem, policy: &Policy) -> bool {
         | Problem::PartialDiscovery { .. }
         | Problem::Unchecked { .. }
         | Problem::Terminating { .. }
+        | Problem::ScalePinned { .. }
         | Problem::Leftover { .. }
         | Problem::Stays => false,
         _ => true,

@@ -12,6 +12,7 @@ impl fmt::Display for Reason {
             Self::Data(Data::Itself | Data::Stranded(_)) => write!(out, "it may hold data"),
             Self::Data(Data::Kept) => write!(out, "it has `helm.sh/resource-policy: keep`"),
             Self::Data(Data::Claims(claims)) => write!(out, "its volume claims {} would go with it", claims.join(", ")),
+            Self::Data(Data::Dependents(owned)) => write!(out, "{} would go with it", owned.join(", ")),
             Self::Data(Data::UnknownClaims) => write!(out, "it may own volume claims, which may not be listed"),
             Self::Data(Data::Content) => write!(out, "the chart keeps its content with `lookup`"),
             Self::Wanted(Wish::Crds) => write!(out, "the chart now has it under crds/"),
@@ -81,6 +82,12 @@ impl fmt::Display for Trouble {
             Problem::ScaleHandedOver { replicas } => {
                 write!(out, "{object} runs {replicas} replicas, and the chart no longer sets them")
             }
+            Problem::ScalePinned { former } => {
+                write!(out, "{object} runs {former} replicas, and the chart now sets fewer")
+            }
+            Problem::ScaleHoldsClaims { replicas } => {
+                write!(out, "{object} runs {replicas} replicas, and would lose volume claims with fewer")
+            }
             Problem::ScaleLost { replicas } => {
                 write!(out, "{object} ran {replicas} replicas when a killed run deleted it")
             }
@@ -99,6 +106,7 @@ impl fmt::Display for Trouble {
             Problem::DataLoss(Data::Stranded(claims)) => {
                 write!(out, "{object}, whose volume claims {} cannot follow to the new name", claims.join(", "))
             }
+            Problem::DataLoss(Data::Dependents(owned)) => write!(out, "{object}, and with it {}", owned.join(", ")),
             Problem::DataLoss(Data::UnknownClaims) => write!(out, "{object}, with any volume claims that it owns"),
             Problem::DataLoss(Data::Content) => write!(out, "{object}, whose content the chart keeps with `lookup`"),
             Problem::DataLoss(_) | Problem::DataBecomesHook => write!(out, "{object}, with all that it holds"),
@@ -181,7 +189,7 @@ impl Trouble {
             Problem::DefaultsInTheWay(_) => "clear that",
             Problem::Terminating { .. } => "wait until it is gone",
             Problem::HookInTheWay { .. } | Problem::Leftover { .. } => "delete it",
-            Problem::ScaleHandedOver { .. } => "keep that scale",
+            Problem::ScaleHandedOver { .. } | Problem::ScaleHoldsClaims { .. } => "keep that scale",
             Problem::ScaleLost { .. } => "create it at that scale",
             Problem::StuckPod { .. } => "delete it once the change is in",
             Problem::MayBeMissed { .. } => "compare afterwards, and mend that",

@@ -47,9 +47,9 @@ impl Render {
         self.reads.revision && self.as_upgrade
     }
 
-    /// Helm does not tell what a chart looked up, so any `lookup` may be of any object.
+    /// Helm does not tell what a chart looked up, so a `lookup` of a Secret may be of any.
     pub fn may_have_looked_up(&self, _object: &ObjectRef) -> bool {
-        self.reads.cluster
+        self.reads.secrets
     }
 
     /// Whether rendering again would give the same, as far as that can be known.

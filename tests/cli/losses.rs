@@ -165,6 +165,42 @@ fn consent_recreates_neither_a_secret_that_is_looked_up_nor_the_owner_of_a_claim
 }
 
 #[test]
+fn consent_recreates_no_built_in_owner_of_data() {
+    let project = Project::on_clusters(Helm::V4);
+    let group = "rbac.authorization.k8s.io";
+    let objects = |workload: Json, role: &str| {
+        let role = json!({"roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": role}});
+        [workload, object(&format!("{group}/v1"), "ClusterRoleBinding", &project.namespace, role)]
+    };
+    let owned_by = |mut data: Json, owner: &Json| {
+        let name = owner["metadata"]["name"].as_str().unwrap();
+        let uid = project.uid(&format!("{}/{name}", owner["kind"].as_str().unwrap()));
+        data["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
+        data
+    };
+    let owners = objects(deployment("app", "app:1"), "one");
+    let tenant = format!("{}-tenant", project.namespace);
+    project.upgrade_with_helm("app", &owners);
+    project.create(&owned_by(disk(), &owners[0]));
+    project.create(&owned_by(object("v1", "Namespace", &tenant, json!({})), &owners[1]));
+
+    project.declare_app(&objects(relabelled("app:1"), "two"), json!({}));
+    let refusal = project.orch("apply --allow recreate").exits(1);
+    refusal.mentions("its volume claims disk would go").mentions(&format!("Namespace/{tenant} would go with it"));
+}
+
+#[test]
+fn a_claim_does_not_become_a_hook_that_helm_deletes_afterwards() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[disk()]);
+    let mut hook = as_hook(disk(), "pre-upgrade");
+    hook["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-succeeded".into();
+    project.declare_app(&[hook], json!({})).orch("apply").exits(1).mentions("--allow delete-data");
+    assert!(project.exists("pvc/disk"));
+}
+
+#[test]
 fn a_read_that_keeps_failing_at_its_turn_stops_the_release() {
     let mut project = Project::on_clusters(Helm::V4);
     drop(project.hanging_helm("app", &[disk()]));

@@ -3,8 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use crate::losses::{image, relabelled};
-use crate::support::objects::{as_hook, claim, config_map, deployment, job};
-use crate::support::{Gateway, Helm, Project};
+use crate::support::objects::{as_hook, claim, config_map, deployment, job, object, stateful_set};
+use crate::support::{Gateway, Helm, Project, eventually};
 
 /// One wave on `east`, whose gate passes once the file `approved` exists.
 fn declare_wave(project: &Project, releases: &[Json]) {
@@ -26,6 +26,63 @@ with_each_helm! {
         assert_eq!(image(&project, "deployment/app"), "app:1");
         assert_eq!([project.exists("pvc/disk"), project.exists("configmap/new")], [true, false]);
     }
+
+    fn atomic_brings_back_what_became_a_hook_and_takes_back_a_secrets_key(project: Project) {
+        let secret = |keys: Json| object("v1", "Secret", "login", json!({"stringData": keys}));
+        project.upgrade_with_helm("app", &[config_map("gone", "one"), config_map("replaced", "one"), secret(json!({"user": "a"}))]);
+        let mut gone = as_hook(config_map("gone", "two"), "pre-upgrade");
+        gone["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "before-hook-creation,hook-succeeded".into();
+        let replaced = as_hook(config_map("replaced", "two"), "pre-upgrade");
+        let objects = [gone, replaced, secret(json!({"user": "a", "token": "b"})), deployment("app", "broken")];
+        project.declare_app(&objects, json!({"atomic": true, "timeout": 4})).orch("apply").exits(1).mentions("has been rolled back");
+        assert_eq!([project.value("gone"), project.value("replaced")], ["one", "one"]);
+        assert_eq!(project.get("secret/login")["data"], json!({"user": "YQ=="}));
+    }
+
+    fn a_rollback_deletes_no_claim_by_scaling_down_and_returns_to_a_scale_that_the_chart_left_open(project: Project) {
+        let set = |replicas: i64, image: &str| {
+            let mut set = stateful_set("db", "1Gi");
+            set["spec"]["replicas"] = replicas.into();
+            set["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
+            set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": "Delete"});
+            set
+        };
+        let mut autoscaled = deployment("app", "app:1");
+        autoscaled["spec"].as_object_mut().unwrap().remove("replicas");
+        project.upgrade_with_helm("app", &[set(1, "db:1"), autoscaled]);
+        project.kubectl("scale deployment/app --replicas 3").succeeds();
+        declare_wave(&project, &[project.release("app", &[set(2, "db:2"), deployment("app", "app:2")], json!({}))]);
+        project.orch("rollout --allow overwrite").exits(1).mentions("1 rolled back");
+        assert_eq!([image(&project, "statefulset/db"), image(&project, "deployment/app")], ["db:1", "app:1"]);
+        assert_eq!(["statefulset/db", "deployment/app"].map(|one| project.get(one)["spec"]["replicas"].take()), [2, 3]);
+    }
+}
+
+#[test]
+fn a_rollback_replaces_the_pod_that_the_wave_left_stuck() {
+    let project = Project::on_clusters(Helm::V4);
+    let set = |image| [object("apps/v1", "StatefulSet", "db", deployment("db", image))];
+    project.upgrade_with_helm("app", &set("db:1"));
+    eventually("the pod", || project.get("statefulset/db")["status"]["readyReplicas"] == 1);
+    declare_wave(&project, &[project.release("app", &set("broken"), json!({"timeout": 6}))]);
+    project.orch("rollout").exits(1).mentions("Pod/db-0 is in");
+    eventually("the former image", || {
+        project.exists("pod/db-0") && project.get("pod/db-0")["spec"]["containers"][0]["image"] == "db:1"
+    });
+}
+
+#[test]
+fn a_rollback_gives_back_what_was_transferred_and_names_what_was_adopted() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("one", &[config_map("moving", "old")]);
+    project.upgrade_with_helm("two", &[]);
+    project.create(&config_map("found", "old"));
+    let two =
+        project.release("two", &[config_map("moving", "new"), config_map("found", "new")], json!({"needs": ["one"]}));
+    declare_wave(&project, &[project.release("one", &[], json!({})), two]);
+    project.orch("rollout --allow transfer,adopt").exits(1).mentions("ConfigMap/found was adopted, and keeps");
+    assert_eq!(project.value("moving"), "old");
+    assert_eq!(project.get("configmap/moving")["metadata"]["annotations"]["meta.helm.sh/release-name"], "one");
 }
 
 #[test]

@@ -83,6 +83,26 @@ with_each_helm! {
         assert_eq!(project.history("app"), ["superseded", "failed", "deployed"]);
     }
 
+    fn an_install_hook_that_comes_with_the_fix_is_run(project: Project) {
+        project.declare_app(&[deployment("app", "broken")], json!({"wait": true, "timeout": 1})).orch("apply").exits(1);
+        let fixed = [deployment("app", "app:1"), as_hook(job("setup", "setup:1"), "pre-install")];
+        project.declare_app(&fixed, json!({})).orch("apply").succeeds();
+        assert_eq!(project.get("job/setup")["status"]["succeeded"], 1);
+    }
+
+    fn a_delete_hook_that_is_in_the_way_is_deleted_with_consent(project: Project) {
+        let hook = |image| {
+            let mut hook = as_hook(job("farewell", image), "pre-delete");
+            hook["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-succeeded".into();
+            hook
+        };
+        project.create(&hook("broken"));
+        project.upgrade_with_helm("app", &[hook("farewell:1")]);
+        project.declare_app(&[], json!({"installed": false})).orch("apply").exits(1).mentions("--allow recreate");
+        project.orch("apply --allow recreate").succeeds();
+        assert!(project.history("app").is_empty());
+    }
+
     fn a_chart_may_hold_its_own_namespace(project: Project) {
         let own = format!("{}-own", project.namespace);
         project.declare_app(&[object("v1", "Namespace", &own, json!({}))], json!({"namespace": own})).orch("apply").succeeds();
@@ -147,6 +167,18 @@ fn an_install_waits_for_a_claim_that_is_still_being_deleted() {
 }
 
 #[test]
+fn a_claim_that_was_being_deleted_during_an_upgrade_is_back_after_the_next_run() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[claim("disk", "1Gi")]);
+    project.patch("pvc/disk", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    project.kubectl("delete pvc/disk --wait=false").succeeds();
+    project.declare_app(&[claim("disk", "1Gi"), config_map("app", "one")], json!({})).orch("apply").succeeds();
+    project.patch("pvc/disk", json!({"metadata": {"finalizers": null}}));
+    project.orch("apply").succeeds();
+    assert!(project.exists("pvc/disk"));
+}
+
+#[test]
 fn a_kind_and_its_last_object_can_go_in_one_run() {
     let project = Project::on_clusters(Helm::V4);
     let group = format!("{}.example.com", project.namespace);
@@ -177,6 +209,7 @@ fn what_helm_would_fail_on_is_named_before_any_change() {
     refusal(&[as_hook(object("policy/v1beta1", "PodSecurityPolicy", "old", json!({})), "pre-install")])
         .mentions("no matches for kind");
     let noise: Vec<u8> = (0..1_000_000).map(|_| rand::random()).collect();
+    refusal(&[config_map("large", &hex::encode(&noise[..450_000]))]).mentions("the release's values (900 kB)");
     std::fs::write(project.path("charts/raw/backup.dump"), noise).unwrap();
     refusal(&[]).mentions("backup.dump (1000 kB)");
     assert!(project.history("first").is_empty());

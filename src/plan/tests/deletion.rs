@@ -14,6 +14,8 @@ fn the_table_of_what_may_be_deleted() {
     let map = || of("ConfigMap", json!({}));
     let claim = || of("PersistentVolumeClaim", json!({}));
     let widget = || of("Widget", json!({}));
+    let owning =
+        |kind: &str, owner| ObjectFacts { dependents: Dependents::Found(vec![object(kind, json!({})).id]), ..owner };
     let retention =
         json!({"volumeClaimTemplates": [{}], "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
     let fields = json!({"f:metadata": {"f:annotations": {"f:meta.helm.sh/release-name": {}}}});
@@ -32,8 +34,15 @@ fn the_table_of_what_may_be_deleted() {
         ("a Secret that is looked up", ObjectFacts { is_looked_up: true, ..of("Secret", json!({})) }, "UP----"),
         ("a StatefulSet that takes its claims", of("StatefulSet", json!({"spec": retention})), "UPC---"),
         ("a custom resource", widget(), "UPC-AR"),
-        ("one that owns a claim", ObjectFacts { owned_claims: Some(vec!["disk".into()]), ..widget() }, "UP----"),
-        ("one whose claims are hidden", ObjectFacts { owned_claims: None, ..widget() }, "UP----"),
+        ("one that owns a claim", owning("PersistentVolumeClaim", widget()), "UP----"),
+        ("one that owns a Namespace", owning("Namespace", widget()), "UP----"),
+        ("a built-in owner of a claim", owning("PersistentVolumeClaim", map()), "UP----"),
+        (
+            "a built-in object whose claims are hidden",
+            ObjectFacts { dependents: Dependents::Hidden, ..map() },
+            "UP-SAR",
+        ),
+        ("one whose claims are hidden", ObjectFacts { dependents: Dependents::Hidden, ..widget() }, "UP----"),
         ("older than its revision", ObjectFacts { listed_since: Some(at(49)), ..map() }, "UPC---"),
         ("in no revision that is left", ObjectFacts { listed_since: None, ..map() }, "UPC---"),
         ("handed over in the same second", of("ConfigMap", handed_over), "UPC---"),

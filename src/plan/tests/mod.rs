@@ -64,7 +64,7 @@ fn existing<'a>(object: &Object, live: Json) -> ObjectFacts<'a> {
         live: Live::Present(body),
         ownership: Ownership::Ours,
         listed_since: Some(at(60)),
-        owned_claims: Some(Vec::new()),
+        dependents: Dependents::Found(Vec::new()),
         ..ObjectFacts::default()
     }
 }

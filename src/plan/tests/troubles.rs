@@ -191,6 +191,120 @@ fn only_a_release_that_never_deployed_gets_its_install_hooks_again() {
     ] {
         let hook = json!({"events": events.split(',').collect::<Vec<_>>(), "last_run": {"phase": phase}});
         let record = json!({"info": {"deleted": deleted}, "hooks": [hook]});
-        assert_eq!(skips_install_hooks(&history(&[(status, 9, None)]), &record), want, "{status} {events} {phase}");
+        assert_eq!(
+            skips_install_hooks(&history(&[(status, 9, None)]), &record, &[]),
+            want,
+            "{status} {events} {phase}"
+        );
     }
+}
+
+#[test]
+fn install_hooks_run_again_if_the_chart_has_gained_one_or_the_install_stopped_among_them() {
+    let hook = |events: &[&str], phase: &str| json!({"events": events, "last_run": {"phase": phase}});
+    let done = hook(&["pre-install"], "Succeeded");
+    let mut wanted = object("Job", json!({}));
+    patch::apply(&mut wanted.body, &annotated("helm.sh/hook", "pre-install"));
+    for (stored, want) in [
+        (json!([]), true),
+        (json!([done]), false),
+        (json!([done, hook(&["pre-install", "pre-upgrade"], "Failed")]), true),
+        (json!([done, hook(&["post-install", "post-upgrade"], "Failed")]), false),
+    ] {
+        let failed = history(&[(Status::Failed, 9, None)]);
+        let skips = skips_install_hooks(&failed, &json!({"hooks": stored}), std::slice::from_ref(&wanted));
+        assert_eq!(skips, want, "{stored}");
+    }
+}
+
+#[test]
+fn data_in_a_hooks_place_is_named_whenever_helm_would_delete_it() {
+    let keep = || annotated("helm.sh/resource-policy", "keep");
+    let kept_hook =
+        json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep", "helm.sh/hook": "pre-upgrade"}}});
+    for (kind, live, was_ordinary, policy, want) in [
+        ("PersistentVolumeClaim", json!({}), true, "hook-succeeded", "DataBecomesHook Block"),
+        ("PersistentVolumeClaim", json!({}), true, "hook-failed", "DataBecomesHook Block"),
+        ("PersistentVolumeClaim", json!({}), false, "hook-succeeded", "DataLoss Notice"),
+        ("PersistentVolumeClaim", json!({}), true, "never", ""),
+        ("Secret", keep(), true, "before-hook-creation", "DataBecomesHook Block"),
+        ("Secret", kept_hook, false, "before-hook-creation", ""),
+        ("Secret", json!({}), true, "before-hook-creation", ""),
+        ("CustomResourceDefinition", json!({}), true, "hook-succeeded", ""),
+    ] {
+        let former = object(kind, json!({}));
+        let wanted = object(kind, annotated("helm.sh/hook-delete-policy", policy));
+        let hook =
+            ObjectFacts { stored: was_ordinary.then_some(&former), wanted: Some(&wanted), ..existing(&former, live) };
+        let mut facts = Facts { hooks: vec![hook], ..upgrade(Vec::new()) };
+        facts.method.server_side = true;
+        assert_eq!(judged(&facts, &Policy::default()), want, "{kind} {policy}");
+    }
+}
+
+#[test]
+fn a_change_of_scale_is_kept_named_or_noted() {
+    use Intent::*;
+    let set = |replicas: Option<i64>| {
+        let retention = json!({"whenScaled": "Delete"});
+        let spec = json!({"replicas": replicas, "volumeClaimTemplates": [{}], "persistentVolumeClaimRetentionPolicy": retention});
+        object("StatefulSet", json!({"spec": spec}))
+    };
+    for (intent, how, stored, wanted, live, want) in [
+        (Apply, "patch", Some(3), None, 3, "ScaleHandedOver Repair"),
+        (Apply, "patch", Some(3), None, 0, "ScaleHandedOver Repair"),
+        (Apply, "patch", None, None, 3, ""),
+        (Apply, "apply", None, None, 3, "ScaleHandedOver Repair"),
+        (Apply, "replace", Some(3), None, 3, "DataLoss Notice"),
+        (Apply, "patch", None, Some(1), 3, "DataLoss Notice, ScalePinned Notice"),
+        (Rollback(1), "patch", Some(3), Some(1), 3, "ScaleHoldsClaims Repair"),
+        (Rollback(1), "replace", Some(3), Some(1), 3, "DataLoss Notice"),
+    ] {
+        let (stored, wanted) = (set(stored), set(wanted));
+        let managers = json!([{"manager": "helm", "fieldsV1": {"f:spec": {"f:replicas": {}}}}]);
+        let found = existing(&stored, json!({"metadata": {"managedFields": managers}, "spec": {"replicas": live}}));
+        let object = ObjectFacts { stored: Some(&stored), wanted: Some(&wanted), ..found };
+        let mut facts = Facts { intent, ..upgrade(vec![object]) };
+        facts.method.server_side = how == "apply";
+        facts.method.replaces = how == "replace";
+        assert_eq!(judged(&facts, &Policy::default()), want, "{intent:?} {how} {live}");
+    }
+}
+
+#[test]
+fn a_noted_scale_counts_until_the_next_success() {
+    use Status::*;
+    let app = object("Deployment", json!({}));
+    for (first, second, want) in [(Deployed, Failed, "ScaleLost Repair"), (Superseded, Deployed, "")] {
+        let mut history = history(&[(first, 99, None), (second, 9, None)]);
+        history.0[0].scales.insert(app.id.to_string(), 3);
+        let missing = ObjectFacts { id: app.id.clone(), wanted: Some(&app), ..ObjectFacts::default() };
+        assert_eq!(judged(&Facts { history, ..upgrade(vec![missing]) }, &Policy::default()), want);
+    }
+}
+
+#[test]
+fn only_a_rollback_replaces_a_stuck_pod_without_consent_and_only_its_own() {
+    let set =
+        |zone: &str| object("StatefulSet", json!({"spec": {"template": {"spec": {"nodeSelector": {"zone": zone}}}}}));
+    let (bad, good) = (set("none"), set("east"));
+    for (intent, phase, age, want) in [
+        (Intent::Apply, "Pending", 50, "StuckPod Notice"),
+        (Intent::Apply, "Running", 50, ""),
+        (Intent::Rollback(1), "Pending", 50, "StuckPod Repair"),
+        (Intent::Rollback(1), "Pending", 70, "StuckPod Notice"),
+    ] {
+        let pods = vec![json!({"metadata": {"creationTimestamp": at(age).to_string()}, "status": {"phase": phase}})];
+        let object = ObjectFacts { stored: Some(&bad), wanted: Some(&good), pods, ..existing(&bad, json!({})) };
+        assert_eq!(judged(&Facts { intent, ..upgrade(vec![object]) }, &Policy::default()), want, "{intent:?} {phase}");
+    }
+}
+
+#[test]
+fn an_install_waits_for_a_crd_that_is_being_deleted() {
+    let id = object("CustomResourceDefinition", json!({})).id;
+    let crds = vec![CrdFacts { id, state: CrdState::Terminating { uid: "u".into() } }];
+    let installed = Facts { crds, ..upgrade(Vec::new()) };
+    assert_eq!(judged(&installed, &Policy::default()), "Terminating Notice");
+    assert_eq!(judged(&Facts { history: History::default(), ..installed }, &Policy::default()), "Terminating Repair");
 }

@@ -7,14 +7,18 @@ mod recreate;
 mod repair;
 mod rollback;
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use serde_json::json;
 
 use self::recreate::Deleted;
 use super::observe::{Observation, Question, Stage};
 use super::verify::Workload;
 use super::{Action, Event, LockedRelease, ReleasePlan};
+use crate::cluster::marks;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::ObjectRef;
+use crate::manifest::{Manifest, ObjectRef};
 use crate::plan::rollback::Change;
 use crate::plan::{
     Cure, Goal, HelmOptions, HelmStep, History, Intent, Policy, Problem, Repair, Step, Trouble, next_step,
@@ -37,6 +41,8 @@ pub struct Executed {
     /// What stopped it, if that is the error.
     pub(super) blockers: Vec<Trouble>,
     pub(super) change: Change,
+    /// The stored manifest that the change began with, before any repair edited it.
+    former: Arc<Manifest>,
     /// The objects that were deleted for recreation.
     deleted: Vec<Deleted>,
     /// The namespace's workloads before the change, if the release is to be verified.
@@ -155,6 +161,9 @@ impl LockedRelease<'_> {
         done: &mut Executed,
     ) -> Result<Progress> {
         if done.change.step.is_none() {
+            done.former = observation.base.clone();
+            let is_pinned = |trouble: &&Trouble| matches!(trouble.problem, Problem::ScalePinned { .. });
+            done.change.troubles.extend(observation.observed.troubles.iter().filter(is_pinned).cloned());
             done.change.before = observation.observed.history.clone();
             done.change.revision = done.change.before.latest().map(|latest| latest.number);
         }
@@ -284,6 +293,25 @@ impl LockedRelease<'_> {
         let earned = plan.zip(before.render.as_ref()).filter(|_| is_closed);
         let earned = earned.and_then(|(plan, render)| self.earned(&plan.basis.digest, render, &after.base));
         self.stamp(&after.observed.history, after.searched.as_deref(), earned.as_deref()).await;
+        self.note_doomed_data(before).await
+    }
+
+    /// Helm has updated data that a finalizer still holds. Only another upgrade brings it back once it is gone.
+    async fn note_doomed_data(&self, before: &Observation) -> Result<()> {
+        let is_listed =
+            |id: &&ObjectRef| before.wanted.objects.iter().any(|one| one.id.kind == id.kind && one.id.name == id.name);
+        let doomed = before.observed.troubles.iter().find_map(|trouble| match trouble.problem {
+            Problem::Terminating { holds_up_helm: false, .. } => {
+                trouble.object.as_ref().filter(|id| id.holds_data()).filter(is_listed)
+            }
+            _ => None,
+        });
+        let Some(doomed) = doomed else { return Ok(()) };
+
+        if let Some(latest) = self.history().await?.latest() {
+            let note = json!({"metadata": {"annotations": {marks::INCOMPLETE: doomed.to_string()}}});
+            self.records()?.patch(&self.id, latest, note).await?;
+        }
         Ok(())
     }
 }

@@ -6,7 +6,8 @@ use crate::cluster::Record;
 use crate::diagnostic::Result;
 use crate::manifest::rewrite::{self, Edit};
 use crate::manifest::{Manifest, Object, ObjectRef, Owner};
-use crate::plan::{Goal, History, Revision, Status, Unserved};
+use crate::plan::deletion::Reason;
+use crate::plan::{Goal, History, Problem, Revision, Status, Trouble, Unserved, Wish};
 use crate::release::LockedRelease;
 use crate::release::handle::Release;
 
@@ -67,15 +68,46 @@ impl LockedRelease<'_> {
         taking.await.map_err(|error| error.context(format!("release {owner}")))
     }
 
+    /// Puts back into `target` what the run took out of it and a rollback must restore: an object that became a hook,
+    /// or went to a release that has let go of it again. `former` is its manifest before the run.
+    pub(super) async fn reclaim(
+        &self,
+        target: &Revision,
+        former: &Manifest,
+        mended: &[Trouble],
+    ) -> Result<Vec<ObjectRef>> {
+        let mut objects = Vec::new();
+        for trouble in mended {
+            let (Some(object), Problem::Endangered(Reason::Wanted(wish))) = (&trouble.object, &trouble.problem) else {
+                continue;
+            };
+            let is_free = match wish {
+                Wish::Transfer(taker) => {
+                    let taker = Release { id: self.id_of(taker), ..Release::clone(self) };
+                    !lists_any(&taker, std::slice::from_ref(object)).await?
+                }
+                other => *other == Wish::Hook,
+            };
+            objects.extend(is_free.then(|| object.clone()));
+        }
+
+        if !objects.is_empty() {
+            self.list(target, former, &objects).await?;
+        }
+        Ok(objects)
+    }
+
     /// Helm 3 refuses to roll back an object that exists and that the newest revision lacks. That is so when an
     /// upgrade failed before its deletions, or the object was kept.
-    pub(super) async fn list(&self, history: &History, wanted: &Manifest, objects: &[ObjectRef]) -> Result<()> {
-        let Some(latest) = history.latest() else { return Ok(()) };
-        let record = self.load(latest).await?;
+    pub(super) async fn list(&self, revision: &Revision, wanted: &Manifest, objects: &[ObjectRef]) -> Result<()> {
+        let record = self.load(revision).await?;
         let apis = self.cluster.apis();
 
         let mut manifest = record.manifest_text().trim_end().to_owned();
-        for object in wanted.objects.iter().filter(|object| objects.contains(&apis.canonical(&object.id))) {
+        let listed = record.manifest(&self.id.namespace)?.objects;
+        let is_missing =
+            |id: ObjectRef| objects.contains(&id) && listed.iter().all(|one| apis.canonical(&one.id) != id);
+        for object in wanted.objects.iter().filter(|object| is_missing(apis.canonical(&object.id))) {
             manifest += &format!("\n---\n{}\n", object.text);
         }
         // The target revision may have held it in an API that has been removed since.

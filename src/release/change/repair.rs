@@ -30,7 +30,10 @@ impl LockedRelease<'_> {
                 self.let_go_of_kept(observation).await?;
                 return self.take_from(owner, &objects).await;
             }
-            Cure::List => return self.list(history, &observation.wanted, &objects).await,
+            Cure::List => {
+                let Some(latest) = history.latest() else { return Ok(()) };
+                return self.list(latest, &observation.wanted, &objects).await;
+            }
             _ => {}
         }
 
@@ -40,6 +43,12 @@ impl LockedRelease<'_> {
                 Cure::ApplyCrd => self.apply_crd(observation, object).await?,
                 Cure::AwaitDeletion { uid } => self.await_deletion(&address, uid).await?,
                 Cure::ReleaseScale => self.release_scale(&address, observation).await?,
+                Cure::KeepScale => {
+                    self.release_scale(&address, observation).await?;
+                    if let Goal::Revision(target) = observation.desired.goal {
+                        self.drop_replicas(target, object).await?;
+                    }
+                }
                 Cure::Patch(fix) => self.patch(&address, fix).await?,
                 Cure::Sweep { uid } => self.cluster.delete(&address, uid, false).await?,
                 Cure::DeleteHook { uid } => {
@@ -88,7 +97,7 @@ impl LockedRelease<'_> {
         Ok(())
     }
 
-    async fn patch(&self, address: &Address, fix: &Fix) -> Result<()> {
+    pub(super) async fn patch(&self, address: &Address, fix: &Fix) -> Result<()> {
         if fix.patch.is_object() {
             return Ok(self.cluster.write(address, Write::MergePatch, &fix.patch).await.map(drop)?);
         }
@@ -115,8 +124,12 @@ impl LockedRelease<'_> {
         let history = &observation.observed.history;
         let base = if observation.desired.goal == Goal::Present { history.base() } else { history.latest() };
         let Some(base) = base else { return Ok(()) };
-        let backup = format!("the record before it gave up the replicas of {}", address.id);
-        self.edit_objects(base.number, std::slice::from_ref(&address.id), Edit::DropReplicas, &backup).await
+        self.drop_replicas(base.number, &address.id).await
+    }
+
+    async fn drop_replicas(&self, revision: u32, workload: &ObjectRef) -> Result<()> {
+        let backup = format!("the record before it gave up the replicas of {workload}");
+        self.edit_objects(revision, std::slice::from_ref(workload), Edit::DropReplicas, &backup).await
     }
 
     pub(super) async fn stop_managing_replicas(&self, address: &Address) -> Result<()> {

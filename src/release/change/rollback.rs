@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::Executed;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::rollback::{Change, WayBack, lasting_effects, way_back};
-use crate::plan::{Consent, Goal, HelmOptions, Intent, Problem};
+use crate::plan::{Consent, Fix, Goal, HelmOptions, Intent, Problem, Trouble};
 use crate::release::observe::{Question, Stage};
 use crate::release::render::Digest;
 use crate::release::{Engine, Event, Input, LockedRelease};
@@ -26,7 +28,7 @@ impl Engine {
     /// Undoes `executed`. It takes the Lease itself.
     pub async fn roll_back(&self, input: &Input, executed: &Executed) -> Result<RolledBack> {
         let release = self.open(input).await?.lock(Goal::Present, None).await?;
-        let outcome = release.go_back(&executed.change).await.map_err(|error| release.loss().unwrap_or(error));
+        let outcome = release.go_back(executed).await.map_err(|error| release.loss().unwrap_or(error));
         release.free().await;
         outcome
     }
@@ -44,7 +46,7 @@ impl LockedRelease<'_> {
         if !goes_back || self.cancel.is_stopped() || self.settings.is_dry_run {
             return error;
         }
-        match self.go_back(&done.change).await {
+        match self.go_back(done).await {
             Ok(back) => {
                 done.change.revision = back.revision;
                 let error = if back.undone { error.note("it has been rolled back, as `atomic` is set") } else { error };
@@ -72,8 +74,9 @@ impl LockedRelease<'_> {
         error
     }
 
-    async fn go_back(&self, change: &Change) -> Result<RolledBack> {
-        let history = self.history().await?;
+    async fn go_back(&self, executed: &Executed) -> Result<RolledBack> {
+        let change = &executed.change;
+        let mut history = self.history().await?;
         let mut result = RolledBack { undone: false, revision: change.revision, remarks: lasting_effects(change) };
         let intent = match way_back(change, &history) {
             WayBack::Go(intent) => intent,
@@ -83,6 +86,15 @@ impl LockedRelease<'_> {
                 return Ok(result);
             }
         };
+
+        let mut reclaimed = Vec::new();
+        let target = change.before.deployed().filter(|deployed| intent == Intent::Rollback(deployed.number));
+        if let Some(target) = target.filter(|_| !self.settings.is_dry_run) {
+            reclaimed = self.reclaim(target, &executed.former, &change.troubles).await?;
+        }
+        if !reclaimed.is_empty() {
+            history = self.history().await?;
+        }
 
         let question = Question {
             intent,
@@ -98,12 +110,21 @@ impl LockedRelease<'_> {
             result.remarks.push("what the chart's upgrade hooks did is not undone".to_owned());
         }
 
+        // These were the release's own when the run began.
+        observation.observed.troubles.retain(|trouble| {
+            !(trouble.problem.is_about_ownership() && trouble.object.as_ref().is_some_and(|id| reclaimed.contains(id)))
+        });
+
         // What ran before is the best that there is, whatever a dry run says.
         let mut policy = self.policy(intent);
         policy.allow.insert(Consent::Unchecked);
         let mut done = Executed::default();
         match self.take_steps(&mut observation, &policy, &mut done).await {
-            Ok(progress) => Box::pin(self.finish(None, observation, progress, &mut done)).await?,
+            Ok(progress) => {
+                let is_stuck = |trouble: &&Trouble| matches!(trouble.problem, Problem::StuckPod { .. });
+                result.remarks.extend(observation.observed.troubles.iter().filter(is_stuck).map(Trouble::to_string));
+                Box::pin(self.finish(None, observation, progress, &mut done)).await?;
+            }
             Err(_) if intent == Intent::Withdraw && done.is_blocked() => {
                 result.remarks.extend(stays_in_place(&done));
                 return Ok(result);
@@ -111,7 +132,32 @@ impl LockedRelease<'_> {
             Err(error) => return Err(self.restore_all(error, &mut done).await),
         }
         result.remarks.extend(done.repairs);
+        result.remarks.extend(self.restore_scales(change).await);
         Ok(RolledBack { undone: true, revision: done.change.revision, ..result })
+    }
+
+    /// The revision that ran before sets no `replicas`, so going back to it leaves those of the undone one.
+    async fn restore_scales(&self, change: &Change) -> Vec<String> {
+        let mut remarks = Vec::new();
+        for trouble in change.troubles.iter().filter(|_| !self.settings.is_dry_run) {
+            let (Some(workload), Problem::ScalePinned { former }) = (&trouble.object, &trouble.problem) else {
+                continue;
+            };
+            let restoring = async {
+                let address = self.locate(workload)?;
+                let live = self.cluster.get(&address).await?;
+                if live.and_then(|live| live["spec"]["replicas"].as_i64()).is_none_or(|now| now >= *former) {
+                    return Ok(());
+                }
+                let patch = json!([{"op": "add", "path": "/spec/replicas", "value": former}]);
+                self.patch(&address, &Fix { fields: Vec::new(), patch }).await
+            };
+            remarks.push(match restoring.await {
+                Ok(()) => format!("{workload} is back at its {former} replicas"),
+                Err(error) => format!("{workload} could not be scaled back to {former} replicas: {error}"),
+            });
+        }
+        remarks
     }
 }
 

@@ -9,7 +9,7 @@ use super::objects::unread;
 use super::scene::Scene;
 use crate::cluster::{Address, Write};
 use crate::diagnostic::Result;
-use crate::manifest::{Object, items, owner_of};
+use crate::manifest::{Object, items, owner_of, text};
 use crate::plan::{CrdFacts, CrdState};
 
 /// Someone else injects the authority of a conversion webhook.
@@ -33,6 +33,10 @@ impl Scene<'_> {
             Err(error) if error.is_forbidden() => return Ok(CrdState::Unchecked(error.into())),
             Err(error) => return Err(unread(&address.id, error)),
         };
+
+        if !live["metadata"]["deletionTimestamp"].is_null() {
+            return Ok(CrdState::Terminating { uid: text(&live, "/metadata/uid").to_owned() });
+        }
 
         let stays =
             |stored: &&Json| items(&crd.body, "/spec/versions").iter().any(|version| version["name"] == **stored);

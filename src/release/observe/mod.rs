@@ -1,6 +1,7 @@
 //! Gathers the facts that the decision about a release rests on. It writes nothing, and judges nothing.
 
 mod crds;
+mod dependents;
 mod drift;
 mod history;
 mod leftovers;
@@ -93,7 +94,7 @@ impl Release<'_> {
     pub async fn observe(&self, question: Question<'_>) -> Result<Observation> {
         let Question { intent, digest, mut history, lease, render, stage, has_namespace } = question;
         let stored = self.load_stored(intent.goal(), &mut history).await?;
-        let reinstalls = self.must_install_again(intent, &history, &stored);
+        let mut reinstalls = self.must_install_again(intent, &history, &stored, &[]);
         let outdated = matches!(intent, Intent::Sync | Intent::Rollback(_));
         let mut observation = self.blank(intent, Observed { history, lease, outdated, troubles: Vec::new() });
         observation.base = self.manifest_of(stored.base())?;
@@ -102,6 +103,13 @@ impl Release<'_> {
         if intent.goal() == Goal::Present {
             let base = stored.base().filter(|_| !reinstalls);
             observation.render = self.find_render(&mut observation, digest, base, render, stage).await?;
+            // Only a render shows an install hook that the chart has gained.
+            let hooks = observation.render.as_ref().map_or(&[][..], |render| &render.manifest.hooks);
+            if !reinstalls && self.must_install_again(intent, &observation.observed.history, &stored, hooks) {
+                reinstalls = true;
+                let earlier = observation.render.take();
+                observation.render = self.find_render(&mut observation, digest, None, earlier, stage).await?;
+            }
             let Some(render) = &observation.render else { return Ok(observation) };
             observation.wanted = render.manifest.clone();
         } else {
@@ -120,7 +128,7 @@ impl Release<'_> {
             reinstalls,
             has_namespace,
             checks_new_objects: stage != Stage::Turn { rechecks_new_objects: false },
-            stored_chart_looks_up: stored.base().is_some_and(Record::chart_calls_lookup),
+            stored_chart_looks_up: stored.base().is_some_and(Record::chart_looks_up_secrets),
             ..Scene::new(self, &observation).await?
         };
         let mut facts = scene.facts().await?;
@@ -191,10 +199,10 @@ impl Release<'_> {
         Ok(stored)
     }
 
-    fn must_install_again(&self, intent: Intent, history: &History, stored: &Stored) -> bool {
+    fn must_install_again(&self, intent: Intent, history: &History, stored: &Stored, hooks: &[Object]) -> bool {
         // An install has no values to reuse.
         let can = self.settings.runs_hooks && !self.input.settings.reuse_values && self.cluster.records.is_some();
-        let must = |latest: &Record| skips_install_hooks(history, &latest.release);
+        let must = |latest: &Record| skips_install_hooks(history, &latest.release, hooks);
         can && intent.goal() == Goal::Present && stored.latest.as_ref().is_some_and(must)
     }
 

@@ -1,19 +1,14 @@
 //! Reads one object, and makes a dry run of what helm would send for it.
 
-use std::collections::HashMap;
-
 use serde_json::Value as Json;
 
 use super::scene::Scene;
 use crate::cluster::{Address, ApiError, Write};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::strays::Strays;
-use crate::manifest::{Object, ObjectRef, drift, group_of, items, owner_of, patch, repeats, selects, successor, text};
-use crate::plan::{DryRun, Fix, Ground, Live, ObjectFacts, Ownership, Refusal};
+use crate::manifest::{Object, ObjectRef, drift, items, owner_of, patch, repeats, selects, successor};
+use crate::plan::{Consent, DryRun, Fix, Ground, Intent, Live, ObjectFacts, Ownership, Refusal};
 use crate::release::handle::Release;
-
-/// An operator's claims hang on its resource directly, or through a workload or two.
-const DEEPEST_OWNER: usize = 4;
 
 /// A read that got no answer stops the release. What runs earlier may bring the server back that it needs.
 pub fn unread(id: &ObjectRef, error: ApiError) -> Diagnostic {
@@ -89,12 +84,27 @@ impl Scene<'_> {
             None => {}
         }
 
-        let is_frozen = facts.update.refusal().is_some_and(Refusal::is_about_immutability);
-        let may_be_deleted = facts.wanted.is_none() || facts.stored.is_none() || is_frozen;
-        if may_be_deleted && !address.id.is_built_in() {
-            facts.owned_claims = self.owned_claims(&address.id, text(&live, "/metadata/uid")).await?;
+        if self.must_know_dependents(&facts) {
+            facts.dependents = self.dependents(&facts).await?;
         }
         Ok(facts)
+    }
+
+    /// A plain change to built-in objects makes no such search, and needs no rights for one.
+    fn must_know_dependents(&self, object: &ObjectFacts) -> bool {
+        let is_custom = !object.id.is_built_in();
+        let is_frozen = object.update.refusal().is_some_and(Refusal::is_about_immutability);
+        let is_asked_for = match self.intent {
+            Intent::Apply | Intent::Sync => self.history.last_good().is_some(),
+            other => other == Intent::Uninstall,
+        };
+        let may_be_deleted = match (object.stored, object.wanted) {
+            (None, None) => true,
+            (Some(_), None) => is_custom || !is_asked_for || self.release.input.policy.protect,
+            (None, Some(_)) => is_custom || is_frozen || self.release.settings.rolls_back,
+            (Some(_), Some(_)) => is_frozen && !object.id.is_stateful_set(),
+        };
+        may_be_deleted && !object.id.holds_data()
     }
 
     /// Helm puts no marks of ownership on a hook.
@@ -115,13 +125,14 @@ impl Scene<'_> {
             if self.checks_new_objects {
                 facts.create = self.release.dry_run(&address, Write::Create, &hook.body).await?;
             }
-        } else if facts.lasting().is_some() {
-            if self.method.server_side {
-                facts.update = self.release.dry_run(&address, Write::Apply { force: false }, &hook.body).await?;
-            }
-            if !address.id.is_built_in() {
-                facts.owned_claims = self.owned_claims(&address.id, &facts.uid()).await?;
-            }
+        } else if facts.lasting().is_some() && self.method.server_side {
+            facts.update = self.release.dry_run(&address, Write::Apply { force: false }, &hook.body).await?;
+        }
+
+        let may_be_cleared =
+            !hook.is_deleted_before_it_runs() && self.release.input.policy.allow.contains(&Consent::Recreate);
+        if facts.lasting().is_some() && (!address.id.is_built_in() || facts.stored.is_some() || may_be_cleared) {
+            facts.dependents = self.dependents(&facts).await?;
         }
         Ok(facts)
     }
@@ -228,53 +239,5 @@ impl Scene<'_> {
             Err(error) if error.is_forbidden() => Ok(Vec::new()),
             Err(error) => Err(unread(&wanted.id, error)),
         }
-    }
-
-    /// The claims that the garbage collector would delete with the object. Nothing, if RBAC hides that.
-    async fn owned_claims(&self, id: &ObjectRef, uid: &str) -> Result<Option<Vec<String>>> {
-        let kind = Address::built_in("v1", "PersistentVolumeClaim", &id.namespace, "");
-        let claims = match self.release.cluster.list(&kind, "").await {
-            Ok(claims) => claims,
-            Err(error) if error.is_forbidden() => return Ok(None),
-            Err(error) => return Err(unread(id, error)),
-        };
-
-        let mut owners_of: HashMap<String, Vec<Json>> = HashMap::new();
-        let mut owned = Vec::new();
-        for claim in &claims {
-            let mut owners = items(claim, "/metadata/ownerReferences").to_vec();
-            for _ in 0..DEEPEST_OWNER {
-                if owners.iter().any(|owner| owner["uid"] == uid) {
-                    owned.push(text(claim, "/metadata/name").to_owned());
-                    break;
-                }
-                for owner in std::mem::take(&mut owners) {
-                    let key = text(&owner, "/uid").to_owned();
-                    if !owners_of.contains_key(&key) {
-                        let Some(above) = self.owners_above(&owner, text(claim, "/metadata/namespace")).await? else {
-                            return Ok(None);
-                        };
-                        owners_of.insert(key.clone(), above);
-                    }
-                    owners.extend(owners_of[&key].iter().cloned());
-                }
-            }
-        }
-        Ok(Some(owned))
-    }
-
-    async fn owners_above(&self, owner: &Json, namespace: &str) -> Result<Option<Vec<Json>>> {
-        let id = ObjectRef {
-            namespace: namespace.to_owned(),
-            name: text(owner, "/name").to_owned(),
-            kind: text(owner, "/kind").to_owned(),
-            group: group_of(text(owner, "/apiVersion")).to_owned(),
-        };
-        let Some(address) = self.apis.anywhere(&id) else { return Ok(Some(Vec::new())) };
-        Ok(match self.release.read(&address).await? {
-            Live::Present(live) => Some(items(&live, "/metadata/ownerReferences").to_vec()),
-            Live::Absent => Some(Vec::new()),
-            Live::Forbidden(_) => None,
-        })
     }
 }

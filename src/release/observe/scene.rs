@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use indexmap::IndexMap;
+use tokio::sync::Mutex;
 
 use super::Observation;
+use super::dependents::Census;
 use super::leftovers::Past;
 use crate::cluster::{Address, Apis};
 use crate::diagnostic::Result;
@@ -38,6 +40,8 @@ pub struct Scene<'r> {
     pub has_namespace: Option<bool>,
     pub checks_new_objects: bool,
     pub stored_chart_looks_up: bool,
+    /// By namespace, each taken when it is first needed.
+    pub censuses: Mutex<HashMap<String, Census>>,
 }
 
 type Listed<'a> = IndexMap<ObjectRef, (Address, ObjectFacts<'a>)>;
@@ -48,10 +52,13 @@ impl<'r> Scene<'r> {
         let apis = release.cluster.apis();
         let replaced = release.uncompared_predecessor(&history).await?;
         let built_in = observation.base.objects.iter().filter(|object| object.id.is_built_in());
+        let mut method = observation.method.clone();
+        // Helm 4 applies an uninstall's hooks on the server side, whatever the release used.
+        method.server_side |= observation.intent.goal() == Goal::Absent && release.helm.is_v4();
         Ok(Self {
             release,
             intent: observation.intent,
-            method: observation.method.clone(),
+            method,
             step: observation.observed.helm_step(&observation.desired),
             base: observation.base.clone(),
             wanted: observation.wanted.clone(),
@@ -62,6 +69,7 @@ impl<'r> Scene<'r> {
             has_namespace: None,
             checks_new_objects: false,
             stored_chart_looks_up: false,
+            censuses: Mutex::default(),
             history,
             apis,
         })
@@ -123,6 +131,7 @@ impl<'r> Scene<'r> {
             _ if self.installs() => "install",
             Some(HelmStep::Upgrade) => "upgrade",
             Some(HelmStep::Rollback(_)) => "rollback",
+            Some(HelmStep::Uninstall) => "delete",
             _ => return false,
         };
         hook.hook_events().any(|event| event.split_once('-') == Some((time, operation)))
@@ -130,7 +139,8 @@ impl<'r> Scene<'r> {
 
     fn hooks_to_run(&self) -> Vec<&Object> {
         let runs = |hook: &&Object| self.runs_at("pre", hook) || self.runs_at("post", hook);
-        self.wanted.hooks.iter().filter(|_| self.release.settings.runs_hooks).filter(runs).collect()
+        let manifest = if self.step == Some(HelmStep::Uninstall) { &self.base } else { &self.wanted };
+        manifest.hooks.iter().filter(|_| self.release.settings.runs_hooks).filter(runs).collect()
     }
 
     fn list_hooks<'a>(&'a self, hooks: &[&'a Object]) -> impl Iterator<Item = (Address, ObjectFacts<'a>)> {
@@ -138,7 +148,14 @@ impl<'r> Scene<'r> {
         hooks.iter().filter(|hook| !hook.id.name.is_empty()).filter_map(move |hook| {
             let address = self.apis.exactly(hook)?;
             let stored = stored.get(&hook.id).copied();
-            let facts = ObjectFacts { id: address.id.clone(), wanted: Some(hook), stored, ..ObjectFacts::default() };
+            let is_looked_up = stored.is_some() && self.may_be_looked_up(&address.id);
+            let facts = ObjectFacts {
+                id: address.id.clone(),
+                wanted: Some(hook),
+                stored,
+                is_looked_up,
+                ..ObjectFacts::default()
+            };
             Some((address, facts))
         })
     }
@@ -176,13 +193,16 @@ impl<'r> Scene<'r> {
         }
 
         for (_, facts) in listed.values_mut() {
-            facts.is_looked_up = self.stored_chart_looks_up
-                || self.render.as_ref().is_some_and(|render| render.may_have_looked_up(&facts.id));
+            facts.is_looked_up = self.may_be_looked_up(&facts.id);
             facts.is_successor = self.release.input.neighbours.lost_a_release;
             facts.wish = if facts.wanted.is_none() { self.wish_for(facts) } else { None };
         }
         listed.retain(|_, (_, facts)| self.matters(facts));
         listed
+    }
+
+    fn may_be_looked_up(&self, id: &ObjectRef) -> bool {
+        self.stored_chart_looks_up || self.render.as_ref().is_some_and(|render| render.may_have_looked_up(id))
     }
 
     fn matters(&self, object: &ObjectFacts) -> bool {

@@ -1,0 +1,113 @@
+//! Finds the data that the garbage collector would delete with an object.
+
+use std::collections::HashMap;
+
+use serde_json::Value as Json;
+
+use super::objects::unread;
+use super::scene::Scene;
+use crate::cluster::Address;
+use crate::diagnostic::Result;
+use crate::manifest::{ObjectRef, group_of, items, text};
+use crate::plan::{Dependents, Live, ObjectFacts};
+
+/// An operator's claims hang on its resource directly, or through a workload or two.
+const DEEPEST_OWNER: usize = 4;
+/// Only the first is namespaced, and a namespaced object can own nothing outside its namespace.
+const DATA_KINDS: [(&str, &str); 4] = [
+    ("v1", "PersistentVolumeClaim"),
+    ("v1", "PersistentVolume"),
+    ("v1", "Namespace"),
+    ("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
+];
+
+/// Who owns the data of one namespace, or of the whole cluster.
+#[derive(Default)]
+pub struct Census {
+    /// By the uid of each owner, however far above.
+    data: HashMap<String, Vec<ObjectRef>>,
+    /// The references of each owner that was read, by its uid.
+    owners: HashMap<String, Vec<Json>>,
+    has_gaps: bool,
+}
+
+impl Scene<'_> {
+    pub async fn dependents(&self, object: &ObjectFacts<'_>) -> Result<Dependents> {
+        let namespace = &object.id.namespace;
+        let mut censuses = self.censuses.lock().await;
+        if !censuses.contains_key(namespace) {
+            censuses.insert(namespace.clone(), self.take_census(&object.id).await?);
+        }
+
+        let census = &censuses[namespace];
+        Ok(match census.data.get(&object.uid()) {
+            None if census.has_gaps => Dependents::Hidden,
+            found => Dependents::Found(found.cloned().unwrap_or_default()),
+        })
+    }
+
+    async fn take_census(&self, object: &ObjectRef) -> Result<Census> {
+        let mut census = Census::default();
+        let kinds = if object.namespace.is_empty() { &DATA_KINDS[..] } else { &DATA_KINDS[..1] };
+        for (api_version, kind) in kinds {
+            let kind = Address::built_in(api_version, kind, &object.namespace, "");
+            let listed = match self.release.cluster.list_metadata(&kind).await {
+                Ok(listed) => listed,
+                Err(error) if error.is_forbidden() => {
+                    census.has_gaps = true;
+                    continue;
+                }
+                Err(error) => return Err(unread(object, error)),
+            };
+            for data in &listed {
+                let [namespace, name] = ["/metadata/namespace", "/metadata/name"].map(|at| text(data, at).to_owned());
+                let id = ObjectRef { namespace, name, ..kind.id.clone() };
+                self.trace_owners(&id, items(data, "/metadata/ownerReferences"), &mut census).await?;
+            }
+        }
+        Ok(census)
+    }
+
+    async fn trace_owners(&self, data: &ObjectRef, references: &[Json], census: &mut Census) -> Result<()> {
+        // The claim of an ephemeral volume goes with each pod anyway.
+        let is_its_pod = |owner: &Json| {
+            owner["kind"] == "Pod" && owner["controller"] == true && data.name.starts_with(text(owner, "/name"))
+        };
+        let mut owners: Vec<Json> = references.iter().filter(|owner| !is_its_pod(owner)).cloned().collect();
+
+        for _ in 0..DEEPEST_OWNER {
+            for owner in std::mem::take(&mut owners) {
+                let uid = text(&owner, "/uid").to_owned();
+                let owned = census.data.entry(uid.clone()).or_default();
+                if owned.last() == Some(data) {
+                    continue;
+                }
+                owned.push(data.clone());
+
+                if !census.owners.contains_key(&uid) {
+                    let above = self.owners_above(&owner, &data.namespace).await?;
+                    census.has_gaps |= above.is_none();
+                    census.owners.insert(uid.clone(), above.unwrap_or_default());
+                }
+                owners.extend(census.owners[&uid].iter().cloned());
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing, if RBAC hides them.
+    async fn owners_above(&self, owner: &Json, namespace: &str) -> Result<Option<Vec<Json>>> {
+        let id = ObjectRef {
+            namespace: namespace.to_owned(),
+            name: text(owner, "/name").to_owned(),
+            kind: text(owner, "/kind").to_owned(),
+            group: group_of(text(owner, "/apiVersion")).to_owned(),
+        };
+        let Some(address) = self.apis.anywhere(&id) else { return Ok(Some(Vec::new())) };
+        Ok(match self.release.read(&address).await? {
+            Live::Present(live) => Some(items(&live, "/metadata/ownerReferences").to_vec()),
+            Live::Absent => Some(Vec::new()),
+            Live::Forbidden(_) => None,
+        })
+    }
+}
