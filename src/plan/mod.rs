@@ -24,7 +24,9 @@ mod trouble;
 mod verdict;
 mod wording;
 
-pub use facts::{CrdFacts, CrdState, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved, Wish};
+pub use facts::{
+    CrdFacts, CrdState, Dependents, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved, Wish,
+};
 pub use fingerprint::{Answers, Fingerprint, Inputs, Mark, Questions, digest};
 pub use history::{History, Revision, Status};
 pub use intent::{Goal, Intent};

@@ -81,7 +81,7 @@ impl Account {
 impl Render {
     /// A lookup in a branch that this render did not take may have kept the object so far.
     pub fn may_have_looked_up(&self, _object: &ObjectRef) -> bool {
-        self.suspected.cluster
+        self.suspected.secrets
     }
 
     /// `helm template` renders every revision as the first.
