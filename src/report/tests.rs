@@ -60,7 +60,8 @@ fn markdown_fits_a_comment_and_keeps_failures() {
     for count in [3, 40, 2000] {
         let records = (0..count).map(|number| upgrade("a", &format!("app{number}"), long(number)));
         let text = markdown::report("apply", &summary(records.chain([failed.clone()])));
-        assert!(text.len() < 65_536 && text.contains("no luck") && text.contains("key0: 0"), "{count}: {}", text.len());
+        assert!(text.len() < 65_536 && text.contains("no luck"), "{count}: {}", text.len());
+        assert!(text.contains("app0: summary") && text.contains("key0: 0") == (count < 2000), "{count}");
         assert_eq!(text.matches("<details").count(), text.matches("</details>").count());
     }
 }

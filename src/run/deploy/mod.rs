@@ -179,10 +179,10 @@ impl EnvironmentRun {
         };
         Self {
             context: Arc::new(context),
+            task_of: vec![None; workspace.graph.nodes().count()],
             workspace,
             files: IndexMap::new(),
             tasks: Tasks::default(),
-            task_of: Vec::new(),
             twins: Vec::new(),
             changed: Vec::new(),
             other_residents: Vec::new(),
