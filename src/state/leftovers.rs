@@ -1,4 +1,4 @@
-//! Warns of values that reach a chart with a template's work left undone.
+//! Warns of values that reach a chart with the work of a template, or of sops, left undone.
 
 use super::file::StateFile;
 use super::release_values::Layer;
@@ -12,6 +12,13 @@ const NO_VALUE: &str = "<no value>";
 const HELMFILE_ONLY: [&str; 5] = [".Environment.", ".StateValues", "requiredEnv ", "readFile ", "fetchSecretValue "];
 
 pub(super) fn warn(evaluator: &Evaluator, file: &StateFile, layers: &[Layer], assignments: &[Assignment]) {
+    for document in layers.iter().flat_map(|layer| layer.documents.iter()) {
+        if let Some(metadata) = document.get("sops").filter(|metadata| metadata.get("mac").is_some()) {
+            let warning = Diagnostic::new("this file is not decrypted, so the chart gets ciphertext, as in helmfile");
+            evaluator.warn(warning.at(&metadata.origin).hint("list it under `secrets` in place of `values`"));
+        }
+    }
+
     let suspects = layers.iter().filter(|layer| layer.yaml.contains("{{") || layer.yaml.contains(NO_VALUE));
     let values = suspects.flat_map(|layer| layer.documents.iter()).chain(assignments.iter().map(|one| &one.tree));
     for value in values {

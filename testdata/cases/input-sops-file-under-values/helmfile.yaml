@@ -1,0 +1,2 @@
+releases:
+  - {name: web, chart: ./charts/echo, values: [keys.yaml]}

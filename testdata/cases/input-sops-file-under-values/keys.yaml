@@ -1,0 +1,3 @@
+token: ENC[a]
+sops:
+  mac: ENC[b]
