@@ -349,7 +349,7 @@ fn final_chart(
     let chart = services.world.sources.generate(&chart_request(services, node), &customization);
     let chart = chart.map_err(|error| error.at(&node.file.chart_of(&node.release).origin))?;
     let is_dry_run = |word: &str| word.starts_with("--dry-run");
-    if reach == Reach::Cluster
+    if reach != Reach::Offline
         && !chart.rendered
         && !services.flags.render.template_args.split_whitespace().all(is_dry_run)
     {
