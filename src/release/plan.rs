@@ -286,7 +286,7 @@ impl Release<'_> {
         let mut plan = self.idle_plan(intent, digest, history.clone());
         let digest = &plan.basis.digest;
         let question = Question { intent, digest, history, lease, render, stage: Stage::Plan, has_namespace: None };
-        let observation = self.observe(question).await?;
+        let observation = Box::pin(self.observe(question)).await?;
         self.fill_in(&mut plan, observation);
         Ok(plan)
     }

@@ -184,7 +184,9 @@ impl LockedRelease<'_> {
                     let lines: Vec<_> = troubles.iter().map(Trouble::with_advice).collect();
                     return Err(Diagnostic::new(lines.join("\n")));
                 }
-                Step::Helm(helm) => return self.run_helm(*helm, observation, done).await.map(Progress::RanHelm),
+                Step::Helm(helm) => {
+                    return Box::pin(self.run_helm(*helm, observation, done)).await.map(Progress::RanHelm);
+                }
                 // The user passes `--dry-run` to helm, and so expects no write from orch either.
                 Step::Unlock { .. } if self.settings.is_dry_run => {}
                 Step::Repair(repair) if self.settings.is_dry_run && repair.cure != Cure::Flags => {}
@@ -196,7 +198,7 @@ impl LockedRelease<'_> {
                 }
                 Step::Repair(repair) => {
                     self.confirm().await?;
-                    if self.make(repair, observation, done).await? {
+                    if Box::pin(self.make(repair, observation, done)).await? {
                         self.note(&step, done);
                     }
                     if repair.cure == Cure::CreateNamespace && !self.is_first_in_new_namespace().await? {

@@ -132,7 +132,7 @@ impl Release<'_> {
             stored_chart_looks_up: stored.base().is_some_and(Record::chart_looks_up_secrets),
             ..Scene::new(self, &observation).await?
         };
-        let mut facts = scene.facts().await?;
+        let mut facts = Box::pin(scene.facts()).await?;
         facts.unserved = self.unserved(&stored, &observation, reinstalls);
         self.conclude(&mut observation, &scene, &facts);
         Ok(observation)
@@ -154,7 +154,7 @@ impl Release<'_> {
 
         let mut scene = Scene::new(self, &observation).await?;
         scene.patched = Some((before.base.clone(), to_compare.to_vec()));
-        let facts = scene.facts().await?;
+        let facts = Box::pin(scene.facts()).await?;
         self.conclude(&mut observation, &scene, &facts);
 
         // Under `historyMax`, helm may just have dropped the only record that told of a leftover.

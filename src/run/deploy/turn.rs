@@ -26,7 +26,8 @@ impl Task {
     pub async fn take_turn(self, context: &Context, pins: &Pins) -> Self {
         let began = Instant::now();
         let mut turn = Turn { task: self, context, pins, has_presynced: false, executed: None };
-        let error = turn.run().await.err();
+        // Its state is large, and would be copied into the frame of every caller.
+        let error = Box::pin(turn.run()).await.err();
 
         let Turn { mut task, executed, .. } = turn;
         let outcome = match (&error, &executed) {
@@ -65,7 +66,7 @@ impl Turn<'_> {
         provenance::announce(services, None).await;
         services.tell(Event::Started(&self.task.id, plan.action));
         let mut release = services.engine.lock(&captured.input, &plan).await?;
-        let outcome = self.run_locked(&mut release, Arc::unwrap_or_clone(plan)).await;
+        let outcome = Box::pin(self.run_locked(&mut release, Arc::unwrap_or_clone(plan))).await;
         release.free().await;
         outcome
     }
@@ -190,7 +191,7 @@ impl Turn<'_> {
     async fn execute(&mut self, release: &LockedRelease<'_>, plan: &ReleasePlan) -> Result<()> {
         let services = &self.context.services;
         services.tell(Event::Doing(&self.task.id, ""));
-        let executed = release.execute(plan).await;
+        let executed = Box::pin(release.execute(plan)).await;
         services.world.activity.note_change();
         if !services.flags.live_output {
             services.tell(Event::Output(Some(&self.task.id), &executed.output));

@@ -75,7 +75,7 @@ impl EnvironmentRun {
             }
 
             context.services.tell(Event::Doing(&task.id, "rolling back"));
-            let outcome = context.services.engine.roll_back(input, executed).await;
+            let outcome = Box::pin(context.services.engine.roll_back(input, executed)).await;
             let has_hooks = task.node.as_ref().is_some_and(|node| !node.release.spec.hooks.is_empty());
             let name = task.id.to_string();
             let Some(ending) = task.ending_mut() else { continue };
