@@ -108,8 +108,11 @@ impl EnvironmentRun {
             if task.error().is_some() {
                 context.services.tell(Event::Finished(&task.report(&context)));
             } else if is_due && task.has_work() && !context.services.is_halted() {
-                let task = task.take_turn(&context, &Default::default()).await;
-                self.take_back(id, task);
+                let context = context.clone();
+                match tokio::spawn(async move { task.take_turn(&context, &Default::default()).await }).await {
+                    Ok(task) => _ = self.take_back(id, task),
+                    Err(panic) => return self.errors.push(Diagnostic::new(panic.to_string())),
+                }
             }
         }
     }
