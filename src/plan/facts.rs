@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::{History, Intent, Method, Refusal};
+use super::{History, Intent, Method, Refusal, Wish};
 use crate::manifest::{Object, ObjectRef, Owner, text};
 
 #[derive(Clone, Debug, Default)]
@@ -126,20 +126,6 @@ pub struct Fix {
     pub fields: Vec<String>,
     /// A JSON patch, or for a custom resource that helm left as it was, a merge patch.
     pub patch: Json,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Wish {
-    /// The chart now has it under `crds/`.
-    Crds,
-    /// The chart now has it as a hook.
-    Hook,
-    /// The release's other objects mount it, live in it, or are of its kind.
-    OwnUse,
-    /// Another release renders or uses it.
-    Use(Owner),
-    /// Another release of this run will take it over.
-    Transfer(Owner),
 }
 
 /// What the other releases of a project mean for this one. It holds at the release's turn too.

@@ -164,7 +164,11 @@ impl History {
             latest.is_some_and(|latest| {
                 // The newest revision's own helm supersedes the one before it.
                 let may_be_late = revision.number < latest.number && revision.status != Status::Superseded;
-                let is_late = revision.written_by_helm.is_some_and(|time| time > latest.created.max(revision.created));
+                // Times count in whole seconds. A second deployed revision is strange enough to count a tie.
+                let is_late = revision.written_by_helm.is_some_and(|time| match revision.status {
+                    Status::Deployed => time >= latest.created,
+                    _ => time > latest.created.max(revision.created),
+                });
                 may_be_late && is_late || revision.overtaken_by == Some(latest.number)
             })
         })

@@ -22,10 +22,11 @@ pub mod runs;
 mod step;
 mod trouble;
 mod verdict;
+pub mod wish;
 mod wording;
 
 pub use facts::{
-    CrdFacts, CrdState, Dependents, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved, Wish,
+    CrdFacts, CrdState, Dependents, DryRun, Facts, Fix, Live, Neighbours, ObjectFacts, Ownership, Unserved,
 };
 pub use fingerprint::{Answers, Fingerprint, Inputs, Mark, Questions, digest};
 pub use history::{History, Revision, Status};
@@ -38,6 +39,7 @@ pub use refusal::{Ground, Refusal};
 pub use step::{Desired, Forecast, HelmStep, Observed, Repair, Step, forecast, next_step};
 pub use trouble::{skips_install_hooks, troubles};
 pub use verdict::{Ahead, Effects, Verdict, transfers, verdict};
+pub use wish::Wish;
 
 #[cfg(test)]
 mod tests;

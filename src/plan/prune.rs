@@ -44,6 +44,26 @@ pub struct Present<'a> {
     pub digest_of: &'a dyn Fn(&[String]) -> String,
 }
 
+/// How much the run knows of what its project names.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    /// A file or release could not be planned.
+    pub has_unknown_part: bool,
+    /// How a missing file was skipped.
+    pub skipped_file: Option<String>,
+    /// A release whose cluster a hook has switched away from, so that its context's name tells nothing.
+    pub displaced: Option<String>,
+}
+
+/// Why nothing at all may be pruned.
+pub fn reason_to_spare_all(coverage: &Coverage) -> Option<String> {
+    if coverage.has_unknown_part {
+        return Some("a part of the plan is not known".to_owned());
+    }
+    let skipped = coverage.skipped_file.as_ref().map(|skipped| format!("it is {skipped}"));
+    skipped.or_else(|| coverage.displaced.as_ref().map(|release| format!("the kubeconfig has changed for {release}")))
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Doubt {
     OtherTool,

@@ -1,6 +1,11 @@
 //! Where a release goes when a run's change to it is undone.
 
+use std::collections::BTreeSet;
+
+use serde_json::{Value as Json, json};
+
 use super::{HelmStep, History, Intent, Problem, Status, Trouble};
+use crate::manifest::ObjectRef;
 
 /// What a run did to a release.
 #[derive(Clone, Debug, Default)]
@@ -23,13 +28,20 @@ pub enum WayBack {
     None(String),
 }
 
+impl Change {
+    /// Whether nobody has made a revision since.
+    pub fn is_newest_in(&self, now: &History) -> bool {
+        now.latest().map(|latest| latest.number) == self.revision
+    }
+}
+
 pub fn way_back(change: &Change, now: &History) -> WayBack {
     let none = |why: &str| WayBack::None(why.to_owned());
     let newest = |history: &History| history.latest().map(|latest| latest.number);
     if change.step == Some(HelmStep::Uninstall) {
         return none("an uninstall cannot be undone");
     }
-    if newest(now) != change.revision {
+    if !change.is_newest_in(now) {
         return none("someone else has changed the release since");
     }
     let Some(latest) = now.latest().filter(|_| change.revision != newest(&change.before)) else {
@@ -66,14 +78,36 @@ pub fn lasting_effects(change: &Change) -> Vec<String> {
         let object = trouble.object.as_ref()?;
         Some(match &trouble.problem {
             Problem::OutdatedCrd { .. } => format!("{object} stays as the chart has it now"),
-            Problem::Foreign { owner } => format!(
-                "{object} keeps this run's content, and is not given back to release {owner} unless that is rolled back too"
-            ),
-            Problem::Unowned { .. } => format!("{object} was adopted, and keeps this run's content"),
+            Problem::Foreign { owner } => {
+                format!("{object} is not given back to release {owner} unless that is rolled back too")
+            }
+            Problem::Unowned { .. } => format!("{object} was adopted, and stays"),
             Problem::Leftover { .. } => format!("{object} stays deleted"),
             Problem::DataLoss(_) | Problem::DataBecomesHook => format!("the data of {object} does not come back"),
             _ => return None,
         })
     };
     change.troubles.iter().filter_map(remark).collect()
+}
+
+/// The JSON patch that gives an object its `former` content, if it has other content `now`. Data is left as it is,
+/// and no workload is scaled down, which may delete claims.
+pub fn restoration(id: &ObjectRef, former: &Json, now: &Json) -> Option<Json> {
+    let mut former = former.clone();
+    if former["spec"]["replicas"].as_i64() < now["spec"]["replicas"].as_i64() && former["spec"].is_object() {
+        former["spec"]["replicas"] = now["spec"]["replicas"].clone();
+    }
+
+    let is_content = |key: &&String| !["apiVersion", "kind", "metadata", "status"].contains(&key.as_str());
+    let keys: BTreeSet<&String> =
+        former.as_object()?.keys().chain(now.as_object()?.keys()).filter(is_content).collect();
+    let operation = |key: &String| {
+        let path = format!("/{}", key.replace('~', "~0").replace('/', "~1"));
+        match former.get(key) {
+            Some(value) => json!({"op": "add", "path": path, "value": value}),
+            None => json!({"op": "remove", "path": path}),
+        }
+    };
+    let operations: Vec<Json> = keys.into_iter().filter(|key| former.get(key) != now.get(key)).map(operation).collect();
+    (!operations.is_empty() && !id.holds_data()).then(|| operations.into())
 }

@@ -272,7 +272,7 @@ fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json
             Some(fix) => Some(Problem::DefaultsInTheWay(fix.clone())),
             None => refusal.and_then(|refusal| refused(facts, object, refusal)),
         });
-        found.extend(may_be_missed(facts, object, wanted, live, is_taken));
+        found.extend(may_be_missed(facts, object, wanted, live));
     }
     found.extend(scale_change(facts, object, wanted, live));
     found.extend(pinned_scale(facts, object, wanted, live));
@@ -319,11 +319,11 @@ fn unchecked(refusal: &Refusal) -> Problem {
     Problem::Unchecked { message: refusal.shown.clone(), lacks_rights: refusal.ground() == Ground::Rights }
 }
 
-fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json, is_taken: bool) -> Option<Problem> {
+fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Option<Problem> {
     let patches = !facts.method.server_side && !facts.method.replaces;
     let what = if !object.id.is_built_in() {
         // The patch for a custom resource comes from the two manifests, whatever the cluster holds.
-        let may_have_strayed = is_taken || facts.history.is_unsettled() || !object.changes();
+        let may_have_strayed = object.stored.is_none() || facts.history.is_unsettled() || !object.changes();
         (patches && may_have_strayed && drift::differs(wanted, live)).then(|| "what differs only in the cluster".into())
     } else if let Some(key) = object.stored.and_then(|stored| repeats::dropped_secret_key(stored, wanted)) {
         Some(format!("the dropped key {key}"))

@@ -227,6 +227,11 @@ impl FileStamp {
         let link_and_target = [path.symlink_metadata().ok()?, path.metadata().ok()?];
         Some(Self(link_and_target.map(|metadata| (metadata.ino(), changed_at(&metadata)))))
     }
+
+    pub fn changed(&self) -> std::time::SystemTime {
+        let [(_, link), (_, target)] = self.0;
+        link.max(target)
+    }
 }
 
 /// A new folder in `parent` that only this user can enter.

@@ -132,3 +132,16 @@ fn an_account_that_cannot_renew_a_lease_deploys_without_one() {
     let run = project.get("secret/sh.helm.release.v1.app.v1")["metadata"]["labels"]["orch/run-v1"].clone();
     assert_ne!(run, format!("{}.1", claim["run"].as_str().unwrap()));
 }
+
+#[test]
+fn a_dry_run_that_is_never_answered_stops_the_release() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.refuse(|line| line.contains("dryRun").then_some(503));
+    project
+        .declare_app(&[config_map("app", "one")], json!({}))
+        .orch("apply")
+        .exits(1)
+        .mentions("cannot check ConfigMap/app");
+    assert_eq!(project.history("app"), [""; 0]);
+}

@@ -233,41 +233,47 @@ fn removals_go_by_the_cluster_of_each_file_and_not_by_the_last_context() {
 
 #[test]
 fn a_prepare_hook_that_asks_the_cluster_sees_what_earlier_files_have_deployed() {
-    let project = Project::on_clusters(Helm::V4);
-    project.upgrade_with_helm("base", &[config_map("base", "old")]);
-    let asking =
-        format!("echo word: $(kubectl get cm base -n {} -o jsonpath={{.data.value}}) > made.yaml", project.namespace);
-    let base = project.release("base", &[config_map("base", "new")], json!({}));
-    project.write("word/Chart.yaml", json!({"apiVersion": "v2", "name": "word", "version": "1.0.0"}));
-    project.write("word/templates/word.yaml", config_map("app", "{{ .Values.word }}"));
-    let app = project.release("app", &[], json!({"chart": "./word", "values": ["made.yaml"]}));
-    declare_files(
-        &project,
-        &[
-            ("one", json!({"releases": [base]})),
-            ("two", json!({"hooks": [hook("prepare", &asking)], "releases": [app]})),
-        ],
-    );
-    project.orch("apply").succeeds();
-    assert_eq!(project.value("app"), "new");
+    // The last two cannot be repeated.
+    for (script, status, want) in [
+        ("echo word: $(kubectl get cm base -n NS -o jsonpath={.data.value}) > made.yaml", 0, Some("new")),
+        ("sh ask.sh > made.yaml", 0, Some("new")),
+        ("mkdir once && echo word: fixed > made.yaml", 0, Some("fixed")),
+        ("{ mkdir once && echo word: fixed; } > made.yaml", 1, None),
+    ] {
+        let project = Project::on_clusters(Helm::V4);
+        project.upgrade_with_helm("base", &[config_map("base", "old")]);
+        let namespace = &project.namespace;
+        project
+            .write("ask.sh", format!("echo word: $(kubectl get cm base -n {namespace} -o jsonpath={{.data.value}})"));
+        project.write("word/Chart.yaml", json!({"apiVersion": "v2", "name": "word", "version": "1.0.0"}));
+        project.write("word/templates/word.yaml", config_map("app", "{{ .Values.word }}"));
+
+        let base = project.release("base", &[config_map("base", "new")], json!({}));
+        let app = project.release("app", &[], json!({"chart": "./word", "values": ["made.yaml"]}));
+        let two = json!({"hooks": [hook("prepare", &script.replace("NS", namespace))], "releases": [app]});
+        declare_files(&project, &[("one", json!({"releases": [base]})), ("two", two)]);
+        project.orch("apply").exits(status);
+        assert_eq!(project.value("app").as_str(), want, "{script}");
+    }
 }
 
 #[test]
-fn a_wave_keeps_the_claim_that_a_later_wave_mounts() {
+fn diff_follows_a_context_that_a_cleanup_hook_switches_back() {
+    let project = switching_project();
+    project.upgrade_with_helm("two", &[]);
+    let one = json!({"hooks": [switch("prepare", "west"), switch("cleanup", "east")], "releases": []});
+    declare_files(&project, &[("one", one), ("two", json!({"releases": [project.release("two", &[], json!({}))]}))]);
+    project.orch("diff --detailed-exitcode").succeeds();
+}
+
+#[test]
+fn an_object_may_move_to_a_later_file_without_consent() {
     let project = Project::on_clusters(Helm::V4);
-    let mut user = deployment("user", "app:1");
-    user["spec"]["replicas"] = json!(0);
-    user["spec"]["template"]["spec"]["volumes"] =
-        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "disk"}}]);
-    project.upgrade_with_helm("old", &[claim("disk", "1Gi")]);
-    let [first, second] =
-        [project.release("old", &[], json!({"installed": false})), project.release("user", &[user], json!({}))]
-            .map(|release| state_file(json!({"releases": [release]})));
-    let releases = format!("{{{{ if eq .Environment.Name `a` }}}}\n{first}\n{{{{ else }}}}\n{second}\n{{{{ end }}}}");
-    project.write("helmfile.yaml.gotmpl", format!("environments: {{a: {{}}, b: {{}}}}\n---\n{releases}"));
-    let waves = json!([{"name": "a", "environments": "a"}, {"name": "b", "environments": "b"}]);
-    project.write("orch.yaml", json!({"rollout": {"waves": waves}})).orch("rollout").succeeds();
-    assert!(project.exists("pvc/disk"));
+    project.upgrade_with_helm("one", &[config_map("moving", "old")]);
+    let file = |name, objects: &[Json]| json!({"releases": [project.release(name, objects, json!({}))]});
+    declare_files(&project, &[("one", file("one", &[])), ("two", file("two", &[config_map("moving", "new")]))]);
+    project.orch("apply").succeeds();
+    assert_eq!(project.value("moving"), "new");
 }
 
 #[test]

@@ -32,3 +32,4 @@ mod transfers;
 mod traps;
 mod verification;
 mod versions;
+mod waves;

@@ -18,6 +18,19 @@ fn declare_wave(project: &Project, releases: &[Json]) {
 }
 
 with_each_helm! {
+    fn a_rename_whose_wave_fails_ends_with_what_ran_before_and_the_rerun_finishes_it(project: Project) {
+        project.upgrade_with_helm("old", &[deployment("app", "app:1"), config_map("app", "one")]);
+        declare_wave(&project, &[project.release("new", &[deployment("app", "app:2"), config_map("app", "two")], json!({}))]);
+        let mut config: Json = serde_json::from_str(&project.read("orch.yaml")).unwrap();
+        config["moved"] = json!([{"from": format!("{}/old", project.namespace), "to": format!("{}/new", project.namespace)}]);
+        project.write("orch.yaml", config).orch("rollout").exits(1);
+        assert_eq!([image(&project, "deployment/app"), project.value("app")], ["app:1", "one"]);
+
+        project.write("approved", "").orch("rollout").succeeds();
+        assert_eq!([image(&project, "deployment/app"), project.value("app")], ["app:2", "two"]);
+        assert_eq!(project.history("old"), [""; 0]);
+    }
+
     fn a_rollback_keeps_a_new_claim_and_recreates_the_former_object(project: Project) {
         project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
         let objects = [relabelled("app:2"), claim("disk", "1Gi"), config_map("new", "one")];
@@ -72,7 +85,7 @@ fn a_rollback_replaces_the_pod_that_the_wave_left_stuck() {
 }
 
 #[test]
-fn a_rollback_gives_back_what_was_transferred_and_names_what_was_adopted() {
+fn a_rollback_gives_back_what_was_transferred_and_restores_what_was_adopted() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("one", &[config_map("moving", "old")]);
     project.upgrade_with_helm("two", &[]);
@@ -80,8 +93,8 @@ fn a_rollback_gives_back_what_was_transferred_and_names_what_was_adopted() {
     let two =
         project.release("two", &[config_map("moving", "new"), config_map("found", "new")], json!({"needs": ["one"]}));
     declare_wave(&project, &[project.release("one", &[], json!({})), two]);
-    project.orch("rollout --allow transfer,adopt").exits(1).mentions("ConfigMap/found was adopted, and keeps");
-    assert_eq!(project.value("moving"), "old");
+    project.orch("rollout --allow transfer,adopt").exits(1).mentions("ConfigMap/found has its former content again");
+    assert_eq!([project.value("moving"), project.value("found")], ["old", "old"]);
     assert_eq!(project.get("configmap/moving")["metadata"]["annotations"]["meta.helm.sh/release-name"], "one");
 }
 

@@ -3,6 +3,7 @@ mod laws;
 mod prune;
 mod steps;
 mod troubles;
+mod wishes;
 mod world;
 
 use std::time::Duration;

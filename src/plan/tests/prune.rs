@@ -1,5 +1,7 @@
 use super::*;
-use crate::plan::prune::{Authorship, Doubt, NameSources, Naming, Present, reason_to_spare};
+use crate::plan::prune::{
+    Authorship, Coverage, Doubt, NameSources, Naming, Present, reason_to_spare, reason_to_spare_all,
+};
 
 #[test]
 fn prune_keeps_whatever_it_cannot_be_sure_of() {
@@ -21,5 +23,18 @@ fn prune_keeps_whatever_it_cannot_be_sure_of() {
         let present = Present { has_computed_names, is_in_default_namespace, digest_of: &|_| "same".to_owned() };
         let latest = Revision { authorship, ..Revision::default() };
         assert_eq!(reason_to_spare(&latest, &present), want, "{:?}", latest.authorship);
+    }
+}
+
+#[test]
+fn prune_keeps_everything_unless_the_whole_project_is_known() {
+    let whole = Coverage::default;
+    for (coverage, want) in [
+        (whole(), None),
+        (Coverage { has_unknown_part: true, ..whole() }, Some("a part of the plan is not known")),
+        (Coverage { skipped_file: Some("skipping a.yaml".into()), ..whole() }, Some("it is skipping a.yaml")),
+        (Coverage { displaced: Some("web/app".into()), ..whole() }, Some("the kubeconfig has changed for web/app")),
+    ] {
+        assert_eq!(reason_to_spare_all(&coverage).as_deref(), want);
     }
 }

@@ -44,6 +44,8 @@ fn a_helm_that_wrote_after_a_newer_revision_began_unsettles_it() {
         (Superseded, 50, None, ""),
         (Failed, 50, None, "Upgrade"),
         (Deployed, 50, None, "Unlock Upgrade"),
+        (Deployed, 60, None, "Unlock Upgrade"),
+        (Failed, 60, None, ""),
         (Superseded, 80, Some(2), "Upgrade"),
         (Failed, 80, Some(1), ""),
     ] {
@@ -163,5 +165,30 @@ proptest! {
         if observed.lease.holder.is_some() || latest.changed > at(1800) && !claimed && !joins_uninstall {
             prop_assert_eq!(variant(&next_step(&desired(goal), &observed, &Policy::default(), at(0))), "Wait");
         }
+    }
+}
+
+#[test]
+fn a_restoration_brings_back_content_and_spares_data_and_scale() {
+    let set = |replicas: i64, image: &str| json!({"spec": {"replicas": replicas, "template": image}});
+    for (kind, former, now, want) in [
+        ("ConfigMap", json!({"data": 1}), json!({"data": 1, "status": 2}), None),
+        (
+            "ConfigMap",
+            json!({"data": 1}),
+            json!({"data": 2}),
+            Some(json!([{"op": "add", "path": "/data", "value": 1}])),
+        ),
+        ("ConfigMap", json!({}), json!({"data": 2}), Some(json!([{"op": "remove", "path": "/data"}]))),
+        ("StatefulSet", set(1, "a"), set(3, "a"), None),
+        (
+            "StatefulSet",
+            set(1, "a"),
+            set(3, "b"),
+            Some(json!([{"op": "add", "path": "/spec", "value": set(3, "a")["spec"]}])),
+        ),
+        ("CustomResourceDefinition", json!({"spec": 1}), json!({"spec": 2}), None),
+    ] {
+        assert_eq!(rollback::restoration(&object(kind, json!({})).id, &former, &now), want, "{former} {now}");
     }
 }

@@ -35,6 +35,7 @@ impl LockedRelease<'_> {
         let revision = before.next_number() - u32::from(step == HelmStep::Uninstall);
 
         self.cancel.unless_stopped(self.mark_origins(&observation.origins)).await??;
+        done.taken = self.cancel.unless_stopped(self.read_taken(&done.change.troubles)).await??;
         let mut release = Release::clone(self);
         if self.engine.options.live_output {
             release.hidden = Arc::new(self.secret_content(&observation.manifests()).await);
@@ -117,7 +118,7 @@ impl LockedRelease<'_> {
     }
 
     async fn history_after_helm(&self) -> Option<History> {
-        let limit = Duration::from_secs(if self.cancel.is_stopped() { 2 } else { 60 });
+        let limit = Duration::from_secs(if self.engine.cancel.is_stopped() { 2 } else { 60 });
         let history = tokio::time::timeout(limit, self.history()).await.ok()?.ok()?;
         self.saw(&history);
         Some(history)

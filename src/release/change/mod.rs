@@ -7,6 +7,7 @@ mod recreate;
 mod repair;
 mod rollback;
 mod stuck;
+mod taken;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use self::recreate::Deleted;
+use self::taken::Taken;
 use super::observe::{Observation, Question, Stage};
 use super::verify::Workload;
 use super::{Action, Event, LockedRelease, ReleasePlan};
@@ -46,6 +48,7 @@ pub struct Executed {
     former: Arc<Manifest>,
     /// The objects that were deleted for recreation.
     deleted: Vec<Deleted>,
+    taken: Vec<Taken>,
     /// The namespace's workloads before the change, if the release is to be verified.
     pub(super) workloads: Vec<Workload>,
 }

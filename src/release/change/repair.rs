@@ -104,14 +104,15 @@ impl LockedRelease<'_> {
         let patched = self.cluster.write(address, Write::OwnJsonPatch, &fix.patch).await?;
 
         // A field that orch went on managing would be a conflict for helm's next apply.
-        let is_ours = |entry: &Json| entry["manager"] == "orch" && entry["fieldsV1"]["f:spec"].is_object();
-        if let Some(index) = items(&patched, "/metadata/managedFields").iter().position(is_ours) {
-            let entry = format!("/metadata/managedFields/{index}");
-            let letting_go = json!([
-                {"op": "test", "path": format!("{entry}/manager"), "value": "orch"},
-                {"op": "remove", "path": format!("{entry}/fieldsV1/f:spec")},
-            ]);
-            self.cluster.write(address, Write::OwnJsonPatch, &letting_go).await?;
+        let entries = items(&patched, "/metadata/managedFields");
+        let Some(index) = entries.iter().position(|entry| entry["manager"] == "orch") else { return Ok(()) };
+        let entry = format!("/metadata/managedFields/{index}");
+        let fields = entries[index]["fieldsV1"].as_object().into_iter().flat_map(|fields| fields.keys());
+        let removal = |field: &String| json!({"op": "remove", "path": format!("{entry}/fieldsV1/{field}")});
+        let mut letting_go: Vec<Json> = fields.filter(|field| *field != "f:metadata").map(removal).collect();
+        if !letting_go.is_empty() {
+            letting_go.insert(0, json!({"op": "test", "path": format!("{entry}/manager"), "value": "orch"}));
+            self.cluster.write(address, Write::OwnJsonPatch, &letting_go.into()).await?;
         }
         Ok(())
     }

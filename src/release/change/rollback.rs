@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Executed;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::rollback::{Change, WayBack, lasting_effects, way_back};
-use crate::plan::{Consent, Fix, Goal, HelmOptions, Intent, Problem, Trouble};
+use crate::plan::{Consent, Fix, Goal, HelmOptions, History, Intent, Problem, Trouble};
 use crate::release::observe::{Question, Stage};
 use crate::release::render::Digest;
 use crate::release::{Engine, Event, Input, LockedRelease};
@@ -75,8 +75,17 @@ impl LockedRelease<'_> {
     }
 
     async fn go_back(&self, executed: &Executed) -> Result<RolledBack> {
+        let history = self.history().await?;
+        let is_still_ours = executed.change.is_newest_in(&history);
+        let mut result = self.undo_revision(executed, history).await?;
+        if is_still_ours {
+            result.remarks.extend(self.restore_taken(&executed.taken).await);
+        }
+        Ok(result)
+    }
+
+    async fn undo_revision(&self, executed: &Executed, mut history: History) -> Result<RolledBack> {
         let change = &executed.change;
-        let mut history = self.history().await?;
         let mut result = RolledBack { undone: false, revision: change.revision, remarks: lasting_effects(change) };
         let intent = match way_back(change, &history) {
             WayBack::Go(intent) => intent,

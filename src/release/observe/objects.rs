@@ -28,7 +28,8 @@ impl Release<'_> {
     pub async fn try_write(&self, address: &Address, how: Write, body: &Json) -> Result<Result<Json, Refusal>> {
         match self.cluster.dry_run(address, how, body).await {
             Ok(written) => Ok(Ok(written)),
-            Err(error) if matches!(error.code, 0 | 401) => Err(unread(&address.id, error)),
+            // These say nothing about the object, and have been retried.
+            Err(error) if matches!(error.code, 0 | 401 | 408 | 429 | 502..=504) => Err(unread(&address.id, error)),
             Err(error) => Ok(Err(self.refusal_without_secret_content(address, body, error).await.into())),
         }
     }

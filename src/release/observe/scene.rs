@@ -14,6 +14,7 @@ use super::leftovers::Past;
 use crate::cluster::{Address, Apis};
 use crate::diagnostic::Result;
 use crate::manifest::{Manifest, Object, ObjectRef};
+use crate::plan::wish::{Outlook, wish_for};
 use crate::plan::{Consent, Facts, Goal, HelmStep, History, Intent, Live, Method, ObjectFacts, Wish};
 use crate::release::handle::Release;
 use crate::release::render::Render;
@@ -209,28 +210,13 @@ impl<'r> Scene<'r> {
         if object.wanted.is_some() || object.stored.is_some() {
             return self.step.is_some() || self.patched.as_ref().is_some_and(|(_, ids)| ids.contains(&object.id));
         }
-        let has_moved_on = matches!(object.wish, Some(Wish::Crds | Wish::Hook | Wish::Transfer(_)));
-        object.failed_revision.is_some() && !has_moved_on
+        object.failed_revision.is_some() && !object.wish.as_ref().is_some_and(Wish::is_new_home)
     }
 
     fn wish_for(&self, object: &ObjectFacts) -> Option<Wish> {
         let is_it = |other: &Object| other.id.name == object.id.name && self.apis.canonical(&other.id) == object.id;
-        let is_used = |stored: &Object| {
-            let holds_records = self.intent.goal() != Goal::Absent
-                && stored.id.is("", "Namespace")
-                && stored.id.name == self.release.id.namespace;
-            holds_records || stored.id.holds_data() && self.wanted.deployed().any(|other| other.relies_on(stored))
-        };
-
-        if self.wanted.crds.iter().any(is_it) {
-            Some(Wish::Crds)
-        } else if self.wanted.hooks.iter().any(|hook| !hook.is_test() && is_it(hook)) {
-            Some(Wish::Hook)
-        } else if let Some(wish) = self.release.input.neighbours.wishes.get(&object.id) {
-            Some(wish.clone())
-        } else {
-            object.stored.is_some_and(is_used).then_some(Wish::OwnUse)
-        }
+        let release = Outlook { goal: self.intent.goal(), namespace: &self.release.id.namespace, wanted: &self.wanted };
+        wish_for(is_it, object.stored, &release, self.release.input.neighbours.wishes.get(&object.id))
     }
 
     fn unknown_kinds<'a>(&'a self, hooks: &[&'a Object]) -> Vec<&'a Object> {

@@ -15,15 +15,18 @@ mod task;
 mod tasks;
 mod turn;
 mod undo;
+mod waves;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 pub(super) use approval::approve;
 use indexmap::IndexMap;
 pub(super) use neighbours::relate_environments;
 pub(super) use prune::orphans;
 pub use retreat::{Retreat, Target};
+pub(super) use waves::EarlierWaves;
 
 use tokio::task::JoinHandle;
 
@@ -31,6 +34,7 @@ use self::routing::Routing;
 use self::task::Task;
 use self::tasks::{TaskId, Tasks};
 use super::project::activity::Moment;
+use super::project::capture::Captured;
 use super::project::disk::{Pins, Seen};
 use super::project::hooks::{Hooks, Subject};
 use super::{ReleaseReport, Services, Summary, UnknownFile, Workspace};
@@ -103,7 +107,13 @@ struct FileState {
     /// Set once its `prepare` hooks have succeeded, until its global `cleanup` has run.
     to_clean: Option<Arc<StateFile>>,
     has_prepare_hooks: bool,
+    /// When its `prepare` hooks began.
+    prepared_since: Option<SystemTime>,
+    /// They have written a file that was then read.
+    prepares_inputs: bool,
     is_prepared_again: bool,
+    /// How they failed the second time, and the inputs that the first had given.
+    failed_again: Option<(Diagnostic, Vec<Option<Arc<Captured>>>)>,
     /// When its releases' inputs were first captured, and the files as they were then.
     captured_at: Option<Moment>,
     seen: Arc<Seen>,
@@ -136,6 +146,8 @@ pub(super) struct EnvironmentRun {
     changed: Vec<TaskId>,
     /// The releases of a rollout's other environments.
     other_residents: Vec<neighbours::Resident>,
+    /// Empty once they have run.
+    earlier_waves: EarlierWaves,
     errors: Vec<Diagnostic>,
     /// Lists Helm's records while the inputs are captured.
     listing: Option<JoinHandle<()>>,
@@ -186,6 +198,7 @@ impl EnvironmentRun {
             twins: Vec::new(),
             changed: Vec::new(),
             other_residents: Vec::new(),
+            earlier_waves: EarlierWaves::default(),
             errors: Vec::new(),
             listing: None,
             planned_at: Moment::default(),

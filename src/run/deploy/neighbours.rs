@@ -11,12 +11,10 @@ use super::tasks::TaskId;
 use crate::cluster::Destination;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
-use crate::manifest::{Manifest, Object, ObjectRef, Owner};
+use crate::manifest::{Manifest, ObjectRef, Owner};
+use crate::plan::wish::{Need, Neighbour, need_for};
 use crate::plan::{Ahead, Wish};
 use crate::release::{ReleasePlan, filled_in};
-
-/// What the releases that stay on one cluster will have deployed after the run. RBAC may hide that.
-type Staying = Vec<(Owner, Option<Arc<Manifest>>)>;
 
 /// A declared release that the run does not uninstall.
 #[derive(Clone)]
@@ -39,27 +37,6 @@ pub async fn relate_environments(runs: &mut [&mut EnvironmentRun]) {
     }
 }
 
-/// A release other than `own` that needs `data`, which is at `id`.
-fn user_of<'a>(staying: &'a Staying, id: &ObjectRef, data: &Object, own: Option<&Owner>) -> Result<Option<&'a Owner>> {
-    let mut others = staying.iter().filter(|(owner, _)| Some(owner) != own);
-    let uses = |(owner, manifest): &&(Owner, Option<Arc<Manifest>>)| {
-        let holds_records = id.is("", "Namespace") && id.name == owner.namespace;
-        let mut objects = manifest.iter().flat_map(|manifest| manifest.deployed().chain(&manifest.crds));
-        objects.any(|other| holds_records || needs(other, data))
-    };
-    if let Some((user, _)) = others.clone().find(uses) {
-        return Ok(Some(user));
-    }
-
-    // What lies in a namespace is of no use to a release in another.
-    let may_use = |owner: &Owner| id.namespace.is_empty() || id.namespace == owner.namespace;
-    match others.find(|(owner, manifest)| manifest.is_none() && may_use(owner)) {
-        Some((owner, _)) => Err(Diagnostic::new(format!("the records of release {owner} may not be read"))
-            .hint("run this change with the right to read them")),
-        None => Ok(None),
-    }
-}
-
 impl EnvironmentRun {
     pub(super) async fn relate_plans(&mut self) {
         let informed = self.find_wishes().await;
@@ -76,11 +53,11 @@ impl EnvironmentRun {
 
         for (index, id) in self.task_of.clone().into_iter().enumerate() {
             let Some(id) = id.filter(|id| self.tasks[*id].is_due() && !self.has_started(*id)) else { continue };
-            let Some(plan) =
-                self.tasks[id].plan().filter(|plan| plan.depends_on_what_is_ahead() || colliding.contains(&id))
-            else {
-                continue;
+            let may_differ = |plan: &&Arc<ReleasePlan>| {
+                let follows_a_wave = !self.earlier_waves.plans_on(plan.server()).is_empty();
+                plan.depends_on_what_is_ahead() || colliding.contains(&id) || follows_a_wave
             };
+            let Some(plan) = self.tasks[id].plan().filter(may_differ) else { continue };
             let ahead = self.ahead_of(index, id, plan, &creators);
             let task = &mut self.tasks[id];
             // The hooks of earlier releases may make a namespace or bring kinds as well.
@@ -111,7 +88,7 @@ impl EnvironmentRun {
             }
         }
 
-        let mut staying: HashMap<&str, Result<Staying>> = HashMap::new();
+        let mut staying: HashMap<&str, Result<Vec<Neighbour>>> = HashMap::new();
         let mut informed = Vec::new();
         for (id, plan) in &plans {
             if self.has_started(*id) {
@@ -129,13 +106,20 @@ impl EnvironmentRun {
                 }
                 let own = Some(plan.owner()).filter(|_| !self.tasks[*id].uninstalls());
                 let known = staying[plan.server()].as_ref().map_err(Clone::clone);
-                match known.and_then(|staying| user_of(staying, &departure.id, data, own)) {
-                    Ok(user) => wishes.extend(user.map(|owner| (departure.id.clone(), Wish::Use(owner.clone())))),
-                    Err(error) => {
-                        let error = error.context(format_args!("cannot tell who still needs {}", departure.id));
-                        self.tasks[*id].state = State::Unplannable(error);
+                let error = match known.map(|staying| need_for(&departure.id, data, staying, own)) {
+                    Ok(Need::None) => continue,
+                    Ok(Need::Of(user)) => {
+                        wishes.insert(departure.id.clone(), Wish::Use(user));
+                        continue;
                     }
-                }
+                    Ok(Need::Unknown(owner)) => {
+                        Diagnostic::new(format!("the records of release {owner} may not be read"))
+                            .hint("run this change with the right to read them")
+                    }
+                    Err(error) => error,
+                };
+                let error = error.context(format_args!("cannot tell who still needs {}", departure.id));
+                self.tasks[*id].state = State::Unplannable(error);
             }
 
             let task = &mut self.tasks[*id];
@@ -160,14 +144,14 @@ impl EnvironmentRun {
         self.workspace.graph.nodes().enumerate().filter_map(resident).collect()
     }
 
-    async fn staying_on(&self, server: &str) -> Result<Staying> {
+    async fn staying_on(&self, server: &str) -> Result<Vec<Neighbour>> {
         let engine = &self.context.services.engine;
         let manifest_of = async |Resident { id, destination, planned }| {
             let manifest = match planned {
                 None => engine.deployed_manifest(&id, &destination).await?.map(Arc::new),
                 planned => planned,
             };
-            Ok::<_, Diagnostic>((Owner { namespace: id.namespace, name: id.name }, manifest))
+            Ok::<_, Diagnostic>(Neighbour { owner: Owner { namespace: id.namespace, name: id.name }, manifest })
         };
 
         let mut reading = Vec::new();
@@ -198,6 +182,7 @@ impl EnvironmentRun {
         for other in due().filter_map(Task::plan).filter(|other| other.server() == plan.server()) {
             ahead.add(other.effects());
         }
+        self.earlier_waves.add_to(&mut ahead, plan.server(), asks);
 
         // Once the object exists, a chart that asks the cluster may leave it out.
         for object in plan.effects().creates.iter().filter(|_| !plan.reads_cluster()) {
@@ -205,9 +190,14 @@ impl EnvironmentRun {
             let comes_first = |other: &&TaskId| {
                 earlier.contains(other) || **other < id && !self.is_before(id, **other) && !self.reads_cluster(**other)
             };
-            let owners =
-                others.filter(comes_first).filter_map(|other| self.tasks[*other].plan()).map(|other| other.owner());
-            if let Some(owner) = owners.into_iter().find(|owner| *owner != plan.owner()) {
+            let of_this_wave = others.filter(comes_first).filter_map(|other| self.tasks[*other].plan());
+            let of_earlier_waves = self
+                .earlier_waves
+                .plans_on(plan.server())
+                .iter()
+                .filter(|other| other.effects().creates.contains(object));
+            let mut owners = of_earlier_waves.chain(of_this_wave).map(|other| other.owner());
+            if let Some(owner) = owners.find(|owner| *owner != plan.owner()) {
                 ahead.created.insert(object.clone(), owner.clone());
             }
         }
@@ -266,10 +256,4 @@ impl EnvironmentRun {
             self.tasks[id].inform_input();
         }
     }
-}
-
-fn needs(other: &Object, data: &Object) -> bool {
-    let is_anywhere = data.id.holds_data() && !data.id.is("", "PersistentVolumeClaim");
-    let is_namesake = other.id.is(&data.id.group, &data.id.kind) && other.id.name == data.id.name;
-    is_namesake && (is_anywhere || other.id.namespace == data.id.namespace) || other.relies_on(data)
 }

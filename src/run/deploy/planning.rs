@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures::StreamExt;
 
@@ -15,6 +16,7 @@ use crate::graph::Node;
 use crate::hook::HookEvent;
 use crate::plan::Intent;
 use crate::run::config::Order;
+use crate::run::project::disk::is_any_written;
 use crate::run::project::hooks::Subject;
 use crate::run::project::workspace::Selection;
 use crate::run::visit::at_once;
@@ -79,6 +81,7 @@ impl EnvironmentRun {
                 }
             }
             self.capture_batch(&prepared).await;
+            self.give_back_context(&prepared).await?;
 
             // Only the plans of earlier files tell whether anything may yet cure a failure.
             if !failures.is_empty() && self.context.request.mode != Mode::Rollback {
@@ -110,9 +113,25 @@ impl EnvironmentRun {
             let current_context = self.context.services.engine.destination(&Access::default()).ok();
             let file = self.file_mut(*slot);
             file.current_context = current_context;
+            file.prepares_inputs = file.prepared_since.is_some_and(|since| is_any_written(&seen, since));
             file.seen = seen;
             file.captured_at = Some(activity.now());
         }
+    }
+
+    /// A `cleanup` hook may switch back the context that `prepare` chose. In a run that only plans, no file has a
+    /// turn at which the next one could follow that, so the file ends here.
+    async fn give_back_context(&mut self, slots: &[usize]) -> Result<()> {
+        let Context { hooks, request, .. } = &*self.context.clone();
+        for slot in slots {
+            if request.mode == Mode::Diff && self.file_mut(*slot).switches_context {
+                self.plan_captured().await;
+                if let Some(closing) = self.closing(*slot) {
+                    closing.run(hooks, request.mode).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Plans what was captured. Call it once every environment is, since their hooks may change any cluster.
@@ -225,6 +244,7 @@ impl EnvironmentRun {
         let has_prepare_hooks = prepares(&self.workspace, slot);
         let current_context = || has_prepare_hooks.then(|| services.engine.destination(&Access::default()).ok());
         let before = current_context();
+        let began = has_prepare_hooks.then(SystemTime::now);
         for subject in self.workspace.hook_subjects(slot) {
             hooks.prepare(self.workspace.key(slot), subject, request.mode.command()).await?;
         }
@@ -233,6 +253,7 @@ impl EnvironmentRun {
         let to_clean = self.workspace.project.slots[slot].file().cloned();
         let file = self.file_mut(slot);
         file.switches_context |= current_context() != before;
+        file.prepared_since = file.prepared_since.or(began);
         file.to_clean = to_clean;
         file.has_prepare_hooks = has_prepare_hooks;
         file.unknown = None;
@@ -297,9 +318,9 @@ impl EnvironmentRun {
         found.into_iter().rev().collect()
     }
 
-    /// The nearest earlier file whose changes are due. `idle` collects the files with none due in or before them, so
+    /// The nearest earlier file or wave whose changes are due. `idle` collects the files with none due in or before them, so
     /// that asking for each file in turn looks at each only once.
-    fn due_before(&self, slot: usize, idle: &mut HashSet<usize>) -> Option<String> {
+    pub(super) fn due_before(&self, slot: usize, idle: &mut HashSet<usize>) -> Option<String> {
         let is_due = |earlier: usize| {
             self.file(earlier).is_some_and(|file| file.unknown.is_some())
                 || self.tasks_of(earlier).iter().any(|id| self.tasks[*id].is_due())
@@ -316,7 +337,7 @@ impl EnvironmentRun {
             pending.extend(self.files_just_before(earlier));
         }
         idle.extend(passed);
-        None
+        self.wave_before(slot)
     }
 
     fn put_off_file(&mut self, slot: usize, error: Diagnostic) -> Result<()> {

@@ -8,7 +8,7 @@ use super::{Context, EnvironmentRun, Mode, Request};
 use crate::cluster::Identity;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
-use crate::plan::prune::{NameSources, Naming, Present, reason_to_spare};
+use crate::plan::prune::{Coverage, NameSources, Naming, Present, reason_to_spare, reason_to_spare_all};
 use crate::plan::{Revision, digest};
 use crate::release::{Input, ProjectMark};
 use crate::run::flags::words;
@@ -145,16 +145,18 @@ impl EnvironmentRun {
 
     async fn find_orphans(&self, search: Search) -> Result<BTreeSet<ReleaseId>> {
         let services = &self.context.services;
-        let keep_all = |why: &str| {
-            self.tell_of_doubt(search, format!("--prune keeps everything in this run, because {why}"));
-            Ok(BTreeSet::new())
+        let is_displaced = |input: &&Input| input.destination != services.engine.destination(&input.access()).ok();
+        let coverage = Coverage {
+            has_unknown_part: self.files.values().any(|file| file.unknown.is_some()) || self.has_failed(),
+            skipped_file: services.world.activity.skipped_file(),
+            displaced: self.tasks().filter_map(Task::input).find(is_displaced).map(|input| input.id.to_string()),
         };
-        if self.files.values().any(|file| file.unknown.is_some()) || self.has_failed() {
-            return keep_all("a part of the plan is not known");
+        if !coverage.has_unknown_part {
+            self.check_files()?;
         }
-        self.check_files()?;
-        if let Some(skipped) = services.world.activity.skipped_file() {
-            return keep_all(&format!("it is {skipped}"));
+        if let Some(why) = reason_to_spare_all(&coverage) {
+            self.tell_of_doubt(search, format!("--prune keeps everything in this run, because {why}"));
+            return Ok(BTreeSet::new());
         }
 
         let has_computed_names = self.workspace.graph.nodes().any(|node| naming(services, node).is_computed);
@@ -220,14 +222,6 @@ impl EnvironmentRun {
                 .into_iter()
                 .find(|context| !context.is_empty())
                 .map(|context| by_context.entry(context).or_default());
-        }
-        // A hook may have switched the kubeconfig or its context, and then a release's name tells nothing.
-        let is_displaced = |input: &&Input| input.destination != engine.destination(&input.access()).ok();
-        if let Some(input) = self.tasks().filter_map(Task::input).find(is_displaced) {
-            let message =
-                format!("--prune keeps everything in this run, because the kubeconfig has changed for {}", input.id);
-            self.tell_of_doubt(search, message);
-            return Ok(Vec::new());
         }
 
         // Two contexts may be one cluster. A release whose cluster is not known is spared on all.

@@ -24,6 +24,8 @@ impl Task {
             Some("a hook or command has run")
         } else if has_changes && self.is_twin {
             Some("an earlier file declares it too")
+        } else if has_changes && plan.depends_on_what_is_ahead() {
+            Some("what stood in its way may be gone")
         } else if has_changes && !self.uninstalls() && context.services.engine.is_outdated(plan) {
             Some("what its chart reads may have changed")
         } else {
@@ -77,8 +79,15 @@ impl EnvironmentRun {
         context.services.with_pins(&pins, self.capture_tasks(&ids, chart_use)).await;
 
         if self.may_prepare_again(slot) && self.was_disturbed(slot, &ids, &earlier) {
-            self.prepare_again(slot).await?;
+            self.prepare_again(slot, earlier).await?;
             return Ok(Replanned::Prepared);
+        }
+        if let Some((error, first)) = self.file_mut(slot).failed_again.take() {
+            if self.inputs_differ(&ids, &first) {
+                return Err(error);
+            }
+            let warning = "a prepare hook has failed on its second run, so what it wrote on its first is deployed";
+            context.services.warn(Diagnostic::new(warning).note(error.message()));
         }
 
         self.forget_stale_plans(&ids).await;
@@ -123,33 +132,46 @@ impl EnvironmentRun {
         has_changes
             && (self.context.wave.is_some() || !self.files_before(slot).is_empty())
             && self.file(slot).is_some_and(|file| file.captured_at.is_some() && !file.is_prepared_again)
-            && self.workspace.hook_subjects(slot).iter().any(Subject::prepares_from_cluster)
+            && (self.file(slot).is_some_and(|file| file.prepares_inputs) || self.prepares_from_cluster(slot))
+    }
+
+    fn prepares_from_cluster(&self, slot: usize) -> bool {
+        self.workspace.hook_subjects(slot).iter().any(Subject::prepares_from_cluster)
+    }
+
+    fn inputs_differ(&self, ids: &[TaskId], earlier: &[Option<Arc<Captured>>]) -> bool {
+        ids.iter().zip(earlier).any(|(id, earlier)| {
+            let task = &self.tasks[*id];
+            task.error().is_some()
+                || !earlier.as_ref().zip(task.captured.as_ref()).is_some_and(|(old, new)| old.equals(new))
+        })
     }
 
     /// Whether those programs have changed what the file's releases get, or what their hooks would find.
     fn was_disturbed(&self, slot: usize, ids: &[TaskId], earlier: &[Option<Arc<Captured>>]) -> bool {
-        let differs = |(id, earlier): (&TaskId, &Option<Arc<Captured>>)| {
-            let task = &self.tasks[*id];
-            task.error().is_some()
-                || !earlier.as_ref().zip(task.captured.as_ref()).is_some_and(|(old, new)| old.equals(new))
-        };
         let has_hooks = ids.iter().any(|id| self.tasks[*id].runs_hooks());
         let is_overwritten = self.file(slot).is_some_and(|file| {
             let displaced = |routing: &Routing| routing.displaced(&self.context.services, &Access::default());
             !file.pins.is_empty() || file.routing.as_ref().and_then(displaced).is_some()
         });
-        ids.iter().zip(earlier).any(differs) || has_hooks && is_overwritten || self.was_prepared_too_early(slot)
+        self.inputs_differ(ids, earlier) || has_hooks && is_overwritten || self.was_prepared_too_early(slot)
     }
 
-    async fn prepare_again(&mut self, slot: usize) -> Result<()> {
+    /// A hook may be one that cannot be repeated. Its failure is let pass if it leaves the `first` inputs as they were.
+    async fn prepare_again(&mut self, slot: usize, first: Vec<Option<Arc<Captured>>>) -> Result<()> {
         let Context { hooks, request, services, .. } = &*self.context.clone();
         let name = &self.workspace.project.slots[slot].name;
-        services.inform(format!("Running the prepare hooks of {name} again, as what it reads has changed since."));
+        services.inform(format!("Running the prepare hooks of {name} again, as what they read may have changed."));
         self.file_mut(slot).is_prepared_again = true;
 
         for preparing in self.preparing_files(slot) {
             for subject in self.workspace.hook_subjects(preparing) {
-                hooks.fire(subject, HookEvent::Prepare, request.mode.command(), None, &services.cancel).await?;
+                let firing = hooks.fire(subject, HookEvent::Prepare, request.mode.command(), None, &services.cancel);
+                match firing.await {
+                    Err(error) if self.prepares_from_cluster(slot) || error.is_cancellation() => return Err(error),
+                    Err(error) => _ = self.file_mut(slot).failed_again.get_or_insert((error, first.clone())),
+                    Ok(()) => {}
+                }
             }
         }
         Ok(())

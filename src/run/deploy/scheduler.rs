@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use super::file::Opening;
 use super::task::Task;
 use super::tasks::TaskId;
-use super::{EnvironmentRun, Mode};
+use super::{EarlierWaves, EnvironmentRun, Mode};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Direction, Frontier, Outline, Step};
 use crate::run::Event;
@@ -45,6 +45,7 @@ impl Progress {
 impl EnvironmentRun {
     pub async fn execute(&mut self) {
         self.executed = true;
+        self.earlier_waves = EarlierWaves::default();
         let limit = Some(self.context.services.flags.concurrency).filter(|limit| *limit > 0).unwrap_or(MOST_IN_FLIGHT);
         let mut progress = Progress {
             frontier: self.frontier(),

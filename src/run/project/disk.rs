@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use crate::diagnostic::{Result, Source, limits};
 use crate::process::FileStamp;
@@ -157,6 +158,13 @@ impl Known {
     fn pin(&self, path: &Path) -> Option<&Pin> {
         self.pins.get(path).filter(|pin| pin.stamp == FileStamp::of(path))
     }
+}
+
+/// Whether one of the files was written or linked anew at `since` or later.
+pub fn is_any_written(seen: &Seen, since: SystemTime) -> bool {
+    // The clock that stamps files lags by up to one tick of the kernel.
+    let since = since - Duration::from_millis(10);
+    seen.keys().filter_map(|path| FileStamp::of(path)).any(|stamp| stamp.changed() >= since)
 }
 
 fn read_bounded(from: impl Read) -> io::Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::{join_all, try_join_all};
 
 use super::config::{OnFailure, Wave};
-use super::deploy::{EnvironmentRun, approve, relate_environments};
+use super::deploy::{EarlierWaves, EnvironmentRun, approve, relate_environments};
 use super::{Event, Request, Services, Summary};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::process::Launch;
@@ -51,14 +51,36 @@ async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&st
     Ok(stages)
 }
 
-async fn run_waves(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> Result<()> {
-    let mut all: Vec<&mut EnvironmentRun> = stages.iter_mut().flat_map(|stage| &mut stage.runs).collect();
-    for run in &mut all {
-        run.capture().await;
+/// Plans every wave before the first change.
+async fn plan(stages: &mut [Stage]) {
+    let mut unplanned = EarlierWaves::default();
+    for stage in &mut *stages {
+        for run in &mut stage.runs {
+            run.capture_after(&unplanned).await;
+        }
+        for run in &stage.runs {
+            unplanned.add(run);
+        }
     }
+
+    let mut all: Vec<&mut EnvironmentRun> = stages.iter_mut().flat_map(|stage| &mut stage.runs).collect();
     join_all(all.iter_mut().map(|run| run.plan())).await;
     relate_environments(&mut all).await;
-    let all: Vec<&EnvironmentRun> = all.into_iter().map(|run| &*run).collect();
+
+    let mut earlier = EarlierWaves::default();
+    for stage in stages {
+        for run in &mut stage.runs {
+            run.follow_waves(&earlier).await;
+        }
+        for run in &stage.runs {
+            earlier.add(run);
+        }
+    }
+}
+
+async fn run_waves(services: &Arc<Services>, stages: &mut [Stage], is_whole: bool) -> Result<()> {
+    plan(stages).await;
+    let all: Vec<&EnvironmentRun> = stages.iter().flat_map(|stage| &stage.runs).collect();
     check_claims(services, &all).await?;
     if !approve(&all, is_whole).await? {
         return Ok(());

@@ -1,0 +1,91 @@
+//! Tells an environment of a rollout what the waves before it will do to its clusters.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::EnvironmentRun;
+use super::task::{State, Task};
+use crate::plan::Ahead;
+use crate::release::ReleasePlan;
+
+/// By the address of the cluster. What happens on another one cures nothing, so there an error stays an error.
+#[derive(Clone, Default)]
+pub struct EarlierWaves(HashMap<String, Work>);
+
+#[derive(Clone, Default)]
+struct Work {
+    last_wave: String,
+    plans: Vec<Arc<ReleasePlan>>,
+    runs_hooks: bool,
+    starts_programs: bool,
+}
+
+impl EarlierWaves {
+    /// Until it is planned, every release counts as one that changes.
+    pub fn add(&mut self, run: &EnvironmentRun) {
+        let may_change = |task: &Task| task.is_due() || matches!(task.state, State::Unplanned);
+        for (index, id) in run.task_of.iter().enumerate() {
+            let task = id.map(|id| &run.tasks[id]).filter(|task| may_change(task));
+            let Some((task, destination)) = task.and_then(|task| Some((task, run.destination_of(index)?))) else {
+                continue;
+            };
+
+            let work = self.0.entry(destination.server().to_owned()).or_default();
+            work.last_wave = run.context.wave.clone().unwrap_or_default();
+            work.plans.extend(task.plan().cloned());
+            work.runs_hooks |= task.runs_hooks();
+            work.starts_programs |= task.plan().is_none_or(|plan| plan.effects().starts_programs);
+        }
+    }
+
+    pub(super) fn plans_on(&self, server: &str) -> &[Arc<ReleasePlan>] {
+        self.0.get(server).map_or(&[], |work| &work.plans)
+    }
+
+    /// `asks` is whether the release's chart or values read a cluster.
+    pub(super) fn add_to(&self, ahead: &mut Ahead, server: &str, asks: bool) {
+        let Some(work) = self.0.get(server) else { return };
+        ahead.hooks |= work.runs_hooks;
+        ahead.programs |= work.starts_programs;
+        ahead.new_answers |= asks;
+        for plan in &work.plans {
+            ahead.add(plan.effects());
+        }
+    }
+}
+
+impl EnvironmentRun {
+    /// A file whose `prepare` hooks fail waits for `earlier`, until [`Self::follow_waves`] knows better.
+    pub async fn capture_after(&mut self, earlier: &EarlierWaves) {
+        self.earlier_waves = earlier.clone();
+        self.capture().await;
+        self.earlier_waves = EarlierWaves::default();
+    }
+
+    /// Judges the plan again, now that those of the `earlier` waves are known.
+    pub async fn follow_waves(&mut self, earlier: &EarlierWaves) {
+        self.earlier_waves = earlier.clone();
+        let slots = 0..self.workspace.project.slots.len();
+        for slot in slots.clone() {
+            if self.file_mut(slot).unknown.is_some() && self.due_before(slot, &mut HashSet::new()).is_none() {
+                let incurable = self.file_mut(slot).unknown.take();
+                self.errors.extend(incurable.map(|(error, _)| error));
+            }
+        }
+
+        if self.errors.is_empty() && slots.into_iter().any(|slot| self.wave_before(slot).is_some()) {
+            self.put_off_releases();
+            self.relate_plans().await;
+        }
+    }
+
+    /// The nearest earlier wave that changes a cluster of this file.
+    pub(super) fn wave_before(&self, slot: usize) -> Option<String> {
+        if self.earlier_waves.0.is_empty() {
+            return None;
+        }
+        let mut destinations = self.workspace.selected(slot).iter().filter_map(|index| self.destination_of(*index));
+        let work = destinations.find_map(|destination| self.earlier_waves.0.get(destination.server()))?;
+        Some(format!("wave {}", work.last_wave))
+    }
+}
