@@ -37,6 +37,8 @@ pub enum Kind {
     Cancelled,
     /// The cluster did not tell, so nothing is known about the release.
     Unreadable,
+    /// A template asked a map for a key that it lacks.
+    MissingKey,
     /// A missing file was skipped, as `missingFileHandler` allows.
     SkippedFile,
     /// The input passes a limit, and so must not be handed to a program that has none.

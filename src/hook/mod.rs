@@ -103,7 +103,7 @@ impl Occasion<'_> {
         if let Some(release) = self.release {
             fields.extend([("Values", Data::from_value(&self.file.values)), ("Release", release.data())]);
         }
-        Data::object("the hook's context", fields)
+        Data::map(fields)
     }
 }
 

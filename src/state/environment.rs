@@ -56,9 +56,9 @@ impl Environment {
             ("Environment", self.data_with(&merge(&self.values, &self.flags, Rule::ByIndex))),
             ("Namespace", Data::string(namespace)),
             ("Values", values.clone()),
-            ("StateValues", values),
+            ("StateValues", values.pointer()),
         ];
-        Data::object("state.EnvironmentTemplateData", fields)
+        Data::object("*state.EnvironmentTemplateData", fields)
     }
 
     fn data_with(&self, values: &Value) -> Data {

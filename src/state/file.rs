@@ -78,7 +78,7 @@ impl Release {
             "labels" => (name.as_str(), labels_data(&self.spec)),
             _ => (name.as_str(), Data::from_value(&value)),
         };
-        Data::object("state.ReleaseSpec", FIELDS.iter().zip(self.spec.entries()).map(field).collect())
+        Data::object("*state.ReleaseSpec", FIELDS.iter().zip(self.spec.entries()).map(field).collect())
     }
 }
 
@@ -112,7 +112,7 @@ impl StateFile {
             ("Environment", self.environment.data()),
             ("Release", Data::object("state.releaseTemplateDataRelease", summary)),
             ("Values", values.clone()),
-            ("StateValues", values),
+            ("StateValues", values.pointer()),
             ("KubeContext", Data::string(&self.spec.kube_context)),
             ("Namespace", Data::string(&self.spec.namespace)),
             ("Chart", Data::string(&self.spec.chart)),

@@ -9,7 +9,7 @@ use super::schema::{MergeStrategy, StateSpec};
 use super::state_values::ValuesList;
 use super::world::{Evaluator, Sighting};
 use super::{old_keys, parts};
-use crate::diagnostic::{Diagnostic, Origin, Result, Text};
+use crate::diagnostic::{Diagnostic, Kind, Origin, Result, Text};
 use crate::template::{Data, Syntax};
 use crate::yaml;
 
@@ -130,7 +130,7 @@ impl Layers<'_> {
             let first_pass = self.needs_first_pass(path, part).then(|| self.first_pass(part, &context, &nothing));
             let seen = first_pass.map(|pass| pass.environment.overridden(&nothing));
             let parsed = self.parse(path, part, seen.as_ref().unwrap_or(&context));
-            let current = parsed.map_err(|error| match error.message().contains("has no key") {
+            let current = parsed.map_err(|error| match error.kind() == Kind::MissingKey {
                 true => error.note(
                     "a base does not see the values of the bases beside it: list it in a later part, after `---`",
                 ),
@@ -212,7 +212,7 @@ fn lacking_environment(error: Diagnostic, known: Vec<String>, chosen: &Environme
     if chosen.name == NO_ENVIRONMENT {
         return Ok(Evaluated::OtherEnvironments(known));
     }
-    if !error.message().contains("has no key") {
+    if error.kind() != Kind::MissingKey {
         return Err(error);
     }
     let names = known.join(", ");

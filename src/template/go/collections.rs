@@ -21,6 +21,8 @@ pub struct List {
     type_name: &'static str,
     base: Base,
     items: OnceCell<Vec<Data>>,
+    /// What stands in for `items` once they have been sorted in place.
+    sorted: OnceCell<Vec<Data>>,
     nil: bool,
     charge: Charge,
 }
@@ -46,7 +48,7 @@ impl List {
 
     pub fn new(type_name: &'static str, items: Vec<Data>) -> Self {
         let charge = Charge::new(HEADER_BYTES + items.len() * ITEM_BYTES);
-        Self { type_name, base: Base::None, items: items.into(), nil: false, charge }
+        Self { type_name, base: Base::None, items: items.into(), sorted: OnceCell::new(), nil: false, charge }
     }
 
     /// A nil slice when there are no items, which JSON writes as `null`.
@@ -70,7 +72,7 @@ impl List {
     }
 
     fn lazy(type_name: &'static str, base: Base) -> Self {
-        Self { type_name, base, items: OnceCell::new(), nil: false, charge: Charge::default() }
+        Self { type_name, base, items: OnceCell::new(), sorted: OnceCell::new(), nil: false, charge: Charge::default() }
     }
 
     pub fn type_name(&self) -> &'static str {
@@ -93,7 +95,19 @@ impl List {
         self.as_named().is_none() && self.len() == 0
     }
 
+    /// Sorts a `[]string` for all who hold it, as Go does.
+    pub fn sort_strings(&self) {
+        let mut items = self.items().to_vec();
+        items.sort_by(|a, b| a.as_bytes().cmp(&b.as_bytes()));
+        if self.sorted.set(items).is_ok() {
+            self.charge.add(self.len() * ITEM_BYTES);
+        }
+    }
+
     pub fn items(&self) -> &[Data] {
+        if let Some(sorted) = self.sorted.get() {
+            return sorted;
+        }
         self.items.get_or_init(|| match &self.base {
             Base::None => Vec::new(),
             Base::Values(values) => values.iter().map(Data::from_value).collect(),
@@ -151,6 +165,7 @@ pub enum Elements {
 
 impl MapType {
     pub const ANY: Self = Self::plain(Dict::TYPE, Elements::Any);
+    pub const POINTER: Self = Self::plain("*map[string]interface {}", Elements::Any);
     pub const STRINGS: Self = Self::plain("map[string]string", Elements::Strings);
 
     const fn plain(name: &'static str, elements: Elements) -> Self {

@@ -8,7 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::budget::{self, Charge};
-use super::{Args, Dict, Elements, List, Signature};
+use super::complex::Complex;
+use super::{Args, Dict, Elements, List, MapType, Signature};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::value::Value;
 
@@ -104,6 +105,16 @@ impl Data {
         map.into()
     }
 
+    /// A `map[string]interface {}`.
+    pub fn map(entries: Vec<(&str, Data)>) -> Self {
+        Dict::from_iter(entries).into()
+    }
+
+    /// A pointer to this map, which differs from it only in its type.
+    pub fn pointer(&self) -> Self {
+        self.as_dict().map_or_else(|| self.clone(), |map| map.viewed_as(&MapType::POINTER).into())
+    }
+
     /// A Go `error`.
     pub fn error(text: &str) -> Self {
         Self::Object(Rc::new(GoError(text.to_owned())))
@@ -179,7 +190,10 @@ impl Data {
             Self::Str(bytes) => !bytes.is_empty(),
             Self::List(list) => !list.is_empty(),
             Self::Map(map) => !map.is_empty(),
-            Self::Struct(_) | Self::Object(_) => true,
+            Self::Object(object) => {
+                (&**object as &dyn Any).downcast_ref::<Complex>().is_none_or(|number| !number.is_zero())
+            }
+            Self::Struct(_) => true,
         }
     }
 
@@ -210,8 +224,9 @@ impl Data {
             Self::Float(_) => "float64",
             Self::Str(_) => "string",
             Self::List(_) => "slice",
+            Self::Map(_) | Self::Struct(_) | Self::Object(_) if self.type_name().starts_with('*') => "ptr",
             Self::Map(_) => "map",
-            Self::Object(object) if object.type_name().starts_with('*') => "ptr",
+            Self::Object(object) if object.type_name() == Complex::TYPE => Complex::TYPE,
             Self::Struct(_) | Self::Object(_) => "struct",
         }
     }

@@ -4,7 +4,7 @@ use super::arguments::Passing;
 use super::execute::{Executor, Output, Site};
 use super::tree::{Branch, Callee, Command, Constant, Field, Node, Operand, Pipeline, Term};
 use super::{Args, Bytes, Data, Signature, budget};
-use crate::diagnostic::{Diagnostic, Result, Text};
+use crate::diagnostic::{Diagnostic, Kind, Result, Text};
 
 #[derive(PartialEq)]
 enum Flow {
@@ -102,8 +102,13 @@ impl<'a> Frame<'a> {
             Term::Variable(name) => self.variable(name).ok().map(|held| &held.data),
             _ => None,
         };
-        !head.fields.is_empty()
-            && root.and_then(|root| head.fields.iter().try_fold(root, |data, field| data.field(&field.name))).is_some()
+        let Some((last, leading)) = head.fields.split_last() else { return false };
+        let step = |data: Data, field: &Field| match &data {
+            Data::Map(map) => map.get(field.name.as_bytes()),
+            _ => data.field(&field.name).cloned(),
+        };
+        let receiver = root.and_then(|root| leading.iter().try_fold(root.clone(), step));
+        receiver.is_some_and(|receiver| receiver.field(&last.name).is_some())
     }
 
     fn choose(&mut self, branches: &'a [Branch], otherwise: &'a [Node], dot: &Held, out: &mut Output) -> Result<Flow> {
@@ -243,6 +248,7 @@ impl<'a> Frame<'a> {
             Term::Constant(Constant::Bool(flag)) => Data::Bool(*flag),
             Term::Constant(Constant::Int(number)) => Data::int(*number),
             Term::Constant(Constant::Float(number)) => Data::Float(*number),
+            Term::Constant(Constant::Complex(number)) => Data::Object(std::rc::Rc::new(*number)),
             Term::Constant(Constant::Str(bytes)) => Bytes::shared(bytes.clone()).into(),
             Term::Variable(name) => return Ok(self.variable(name)?.clone()),
             Term::Group(pipeline) => self.pipeline(pipeline, dot)?,
@@ -331,8 +337,10 @@ fn missing_field(receiver: &Data, path: &str, name: &str) -> Diagnostic {
     let optional = format!("if it is optional, use `get \"{name}\" DEFAULT`, `dig` or `hasKey`");
     match receiver {
         Data::Nil => Diagnostic::new(format!("{path} is null, so it has no key `{name}`"))
+            .of_kind(Kind::MissingKey)
             .hint("test it with `if` or `with` first"),
         Data::Map(map) => Diagnostic::new(format!("{path} has no key `{name}`"))
+            .of_kind(Kind::MissingKey)
             .hint(optional)
             .suggest(name, map.entries().iter().map(|entry| entry.0.text())),
         Data::Struct(value) => {

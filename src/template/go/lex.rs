@@ -186,7 +186,8 @@ impl<'a> Lexer<'a> {
     fn number(&mut self) -> Token {
         let bytes = self.rest().as_bytes();
         let continues = |pair: &[u8]| match pair[1] {
-            b'+' | b'-' => b"eEpP".contains(&pair[0]),
+            // A sign starts an exponent, or the second part of a complex number.
+            b'+' | b'-' => pair[0].is_ascii_alphanumeric() || pair[0] == b'.',
             next => next.is_ascii_alphanumeric() || next == b'.' || next == b'_',
         };
         self.take(Kind::Number, 1 + bytes.windows(2).take_while(|pair| continues(pair)).count())

@@ -4,6 +4,7 @@ mod arguments;
 pub mod budget;
 mod builtins;
 mod collections;
+mod complex;
 mod convert;
 mod data;
 mod execute;

@@ -362,6 +362,7 @@ impl<'a> Parser<'a> {
 fn number(word: &str) -> Option<Constant> {
     match literal::parse_int(word) {
         Some(integer) => Some(Constant::Int(integer)),
+        None if word.ends_with('i') => super::complex::Complex::parse(word).map(Constant::Complex),
         None if word.contains(['.', 'e', 'E', 'p', 'P']) => literal::parse_float(word).map(Constant::Float),
         None => None,
     }

@@ -90,6 +90,32 @@ impl From<Time> for Data {
     }
 }
 
+/// Go's `time.Location`.
+struct Location(TimeZone);
+
+impl Object for Location {
+    fn type_name(&self) -> &'static str {
+        "*time.Location"
+    }
+
+    fn display(&self) -> String {
+        let is_local = self.0 == TimeZone::system() && self.0 != TimeZone::UTC;
+        if is_local { "Local" } else { self.0.iana_name().unwrap_or_default() }.to_owned()
+    }
+
+    fn encoded(&self) -> Value {
+        Value::empty_map()
+    }
+
+    fn methods(&self) -> &'static [(&'static str, Signature)] {
+        &[("String", Signature(""))]
+    }
+
+    fn call(&self, _: &str, _: &Args) -> Result<Data> {
+        Ok(self.display().into())
+    }
+}
+
 impl Object for Time {
     fn type_name(&self) -> &'static str {
         "time.Time"
@@ -110,7 +136,7 @@ impl Object for Time {
             ("Year", NONE), ("Month", NONE), ("Day", NONE), ("Hour", NONE), ("Minute", NONE), ("Second", NONE),
             ("Nanosecond", NONE), ("YearDay", NONE), ("Weekday", NONE), ("Unix", NONE), ("UnixMilli", NONE),
             ("UnixMicro", NONE), ("UnixNano", NONE), ("UTC", NONE), ("Local", NONE), ("IsZero", NONE), ("String", NONE),
-            ("Format", Signature("s")), ("Add", Signature("d")), ("Truncate", Signature("d")), ("Round", Signature("d")),
+            ("Location", NONE), ("Format", Signature("s")), ("Add", Signature("d")), ("Truncate", Signature("d")), ("Round", Signature("d")),
             ("AddDate", Signature("iii")), ("Sub", Signature("t")), ("Before", Signature("t")), ("After", Signature("t")),
             ("Equal", Signature("t")), ("Compare", Signature("t")),
         ]
@@ -134,6 +160,7 @@ impl Object for Time {
             "UnixNano" => Data::int64(self.nanoseconds() as i64),
             "UTC" => Self(self.0.with_time_zone(TimeZone::UTC)).into(),
             "Local" => Self(self.0.with_time_zone(TimeZone::system())).into(),
+            "Location" => Data::Object(Rc::new(Location(self.0.time_zone().clone()))),
             "IsZero" => (self.since(&Self::zero()) == 0).into(),
             "Format" => self.format(&args.text(0)).into(),
             "Add" => self.add(args.int(0))?.into(),

@@ -92,6 +92,7 @@ pub(super) enum Constant {
     Bool(bool),
     Int(i64),
     Float(f64),
+    Complex(super::complex::Complex),
     Str(Arc<[u8]>),
 }
 

@@ -138,6 +138,13 @@ pub(super) fn string_list(items: impl IntoIterator<Item = impl Into<Data>>) -> L
 }
 
 fn sort_alpha(call: &Call) -> Result<Data> {
+    if let Data::List(list) = call.get(0)
+        && list.type_name() == List::STRINGS
+    {
+        budget::spend(list.len());
+        list.sort_strings();
+        return Ok(Data::List(list));
+    }
     let mut items = if call.get(0).is_nil() { vec!["<nil>".into()] } else { printed_items(call.get(0))? };
     items.sort();
     ok(string_list(items))
