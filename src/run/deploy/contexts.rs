@@ -61,7 +61,8 @@ impl EnvironmentRun {
     }
 
     pub(super) fn follow_earlier_hooks(&mut self, slot: usize) -> Result<()> {
-        let Some(destination) = self.inherited_switch(slot) else { return Ok(()) };
+        let has_run_hooks = self.context.services.world.activity.now().hooks != self.planned_at.hooks;
+        let Some(destination) = has_run_hooks.then(|| self.inherited_switch(slot)).flatten() else { return Ok(()) };
         let routing = Routing::settle(&self.context.services, &Access::default(), Some(destination.clone()));
         let has_prepare_hooks = self.file_mut(slot).has_prepare_hooks;
         for id in self.tasks_of(slot) {

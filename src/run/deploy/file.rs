@@ -101,7 +101,8 @@ impl EnvironmentRun {
         let key = self.workspace.key(slot);
         let is_waiting =
             |(other, file): (_, &super::FileState)| other != key && file.has_prepare_hooks && file.to_clean.is_some();
-        let has_rivals = self.files.iter().any(is_waiting) || self.context.wave.is_some();
+        let cleans_up = self.workspace.hook_subjects(slot).iter().any(|subject| subject.listens(HookEvent::Cleanup));
+        let has_rivals = cleans_up && (self.context.wave.is_some() || self.files.iter().any(is_waiting));
         let switches_context = self.file(slot).is_some_and(|file| file.switches_context);
         let is_done = self.tasks_of(slot).iter().all(|id| self.tasks[*id].ending().is_some());
         if is_done && (!has_rivals || switches_context) { self.closing(slot) } else { None }

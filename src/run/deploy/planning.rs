@@ -303,7 +303,7 @@ impl EnvironmentRun {
     }
 
     /// The files that are applied right before this one starts.
-    fn files_just_before(&self, slot: usize) -> &[usize] {
+    pub(super) fn files_just_before(&self, slot: usize) -> &[usize] {
         let ordered = self.context.services.config.order == Order::Files && !self.context.request.mode.goes_backward();
         if ordered { &self.workspace.project.slots[slot].after } else { &[] }
     }

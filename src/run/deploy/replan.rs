@@ -92,8 +92,11 @@ impl EnvironmentRun {
 
         self.forget_stale_plans(&ids).await;
         self.plan_tasks(&ids).await;
-        self.put_off_releases();
-        self.relate_plans().await;
+        // Both look at the whole project, which a file with nothing to do must not cost.
+        if ids.iter().any(|id| self.tasks[*id].has_work() || self.tasks[*id].error().is_some()) {
+            self.put_off_releases();
+            self.relate_plans().await;
+        }
 
         let is_news = |now: &ReleaseReport| !shown.iter().any(|then| then.id == now.id && then.has_plan_of(now));
         let records = ids.iter().map(|id| self.tasks[*id].report(&context)).filter(is_news).collect();
@@ -130,7 +133,7 @@ impl EnvironmentRun {
     fn was_prepared_too_early(&self, slot: usize) -> bool {
         let has_changes = self.context.services.world.activity.now().changes != self.planned_at.changes;
         has_changes
-            && (self.context.wave.is_some() || !self.files_before(slot).is_empty())
+            && (self.context.wave.is_some() || !self.files_just_before(slot).is_empty())
             && self.file(slot).is_some_and(|file| file.captured_at.is_some() && !file.is_prepared_again)
             && (self.file(slot).is_some_and(|file| file.prepares_inputs) || self.prepares_from_cluster(slot))
     }
@@ -189,7 +192,8 @@ impl EnvironmentRun {
         tasks.iter().try_for_each(|task| task.keep_to_saved_plan(context))?;
         let has_failed = !context.request.keep_going && tasks.iter().any(|task| task.error().is_some());
         if has_failed || tasks.iter().any(|task| task.is_blocked()) {
-            let error = Diagnostic::new(format!("{name} was not applied, because its plan failed at its turn"));
+            let error =
+                Diagnostic::new(format!("{name} was not applied, because its plan failed when it was made again"));
             let kind = tasks.iter().find_map(|task| task.error()).map_or(error.kind(), Diagnostic::kind);
             return Err(error.of_kind(kind));
         }

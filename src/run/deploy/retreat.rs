@@ -1,5 +1,6 @@
 //! `orch rollback`: gives each release its goal from Helm's records. The rest is the usual plan and turn.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -63,10 +64,11 @@ impl EnvironmentRun {
             }
         };
 
-        let mut places = std::collections::HashSet::new();
+        let indexes: HashMap<TaskId, usize> = meant.iter().copied().zip(0..).collect();
+        let mut places = HashSet::new();
         for id in Vec::from_iter(self.task_ids()) {
             let task = &mut self.tasks[id];
-            let index = meant.iter().position(|other| *other == id);
+            let index = indexes.get(&id).copied();
             // Two files may declare one release, and it goes back once.
             let place = task.input().and_then(|input| engine.place_of(input).ok());
             let index = index.filter(|_| places.insert(place));

@@ -94,8 +94,7 @@ impl EnvironmentRun {
     }
 
     fn slot_of(&self, file: usize) -> Option<usize> {
-        let (key, _) = self.files.get_index(file)?;
-        self.workspace.project.slots.iter().position(|slot| slot.key == *key)
+        self.workspace.slot_of(self.files.get_index(file)?.0)
     }
 
     async fn start(&mut self, step: Step, viable: bool, progress: &mut Progress) {

@@ -44,6 +44,7 @@ pub struct Workspace {
     read_alone: HashSet<FileKey>,
     /// helmfile's group of each node.
     groups: Vec<usize>,
+    slots: HashMap<FileKey, usize>,
 }
 
 impl Workspace {
@@ -62,6 +63,7 @@ impl Workspace {
             runs_commands: false,
             read_alone: HashSet::new(),
             groups: Vec::new(),
+            slots: HashMap::new(),
         };
         workspace.evaluate(Stale::default()).await?;
         skipped_file_warnings(&workspace.project, environment).into_iter().for_each(|warning| services.warn(warning));
@@ -87,6 +89,7 @@ impl Workspace {
         let (project, graph, had_selected) = self.services.compute(evaluate).await?;
         self.runs_commands |= selection.orders_commands && self.now().commands != before.commands;
         self.groups = graph.groups();
+        self.slots = project.slots.iter().enumerate().map(|(slot, state)| (state.key.clone(), slot)).collect();
         graph.warnings.iter().for_each(|warning| self.services.warn(warning.clone()));
         self.selected = vec![Vec::new(); project.slots.len()];
         graph.selected_in_order().into_iter().for_each(|index| self.selected[graph.node(index).slot].push(index));
@@ -104,6 +107,10 @@ impl Workspace {
 
     pub fn key(&self, slot: usize) -> &FileKey {
         &self.project.slots[slot].key
+    }
+
+    pub fn slot_of(&self, key: &FileKey) -> Option<usize> {
+        self.slots.get(key).copied()
     }
 
     pub fn selected(&self, slot: usize) -> &[usize] {
