@@ -69,14 +69,12 @@ pub fn path(packages: &[Package]) -> Result<OsString> {
     Ok(std::env::join_paths(folders.into_iter().chain(inherited_path()))?)
 }
 
-/// An OCI registry. conda-forge has none, so unless one is installed, Debian's package is unpacked into the cache.
+/// An OCI registry. conda-forge has none, so Debian's package is unpacked into the cache.
 pub fn registry() -> Result<PathBuf> {
     let unpacked = cache()?.join("docker-registry");
     let own = unpacked.join("usr/bin/docker-registry");
-    let installed =
-        ["docker-registry", "registry"].map(|name| inherited_path().into_iter().map(move |on| on.join(name)));
-    if let Some(program) = installed.into_iter().flatten().chain([own.clone()]).find(|path| path.is_file()) {
-        return Ok(program);
+    if own.is_file() {
+        return Ok(own);
     }
     fs::create_dir_all(&unpacked)?;
     // Package lists of its own need no root, and the machine's may be missing or old.
@@ -88,7 +86,7 @@ pub fn registry() -> Result<PathBuf> {
         dpkg-deb --extract docker-registry_*.deb .
         rm -r lists ./*.deb"#;
     let status = Command::new("sh").args(["-c", script]).current_dir(&unpacked).stdout(std::io::stderr()).status()?;
-    ensure!(status.success(), "apt gave no OCI registry: put CNCF Distribution's `registry` on PATH");
+    ensure!(status.success(), "apt-get could not download docker-registry, which the tests of OCI charts need");
     Ok(own)
 }
 
@@ -106,21 +104,10 @@ fn cache() -> Result<PathBuf> {
 }
 
 fn install(spec: &str, prefix: &Path) -> Result<()> {
-    let is_installed = |name: &&str| inherited_path().iter().any(|folder| folder.join(name).is_file());
-    let mut installer = match ["micromamba", "mamba", "conda"].into_iter().find(is_installed) {
-        Some(name) => {
-            let mut conda = Command::new(name);
-            conda.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-            conda
-        }
-        None => {
-            let mut own = cargo::command();
-            own.args(["run", "--locked", "--manifest-path", "xtask/conda-install/Cargo.toml", "--target-dir"]);
-            own.arg(cache()?.join("conda-install")).arg("--");
-            own
-        }
-    };
-    let status = installer.arg(prefix).arg(spec).stdin(Stdio::null()).stdout(std::io::stderr()).status()?;
+    let mut installer = cargo::command();
+    installer.args(["run", "--quiet", "--locked", "--manifest-path", "xtask/conda-install/Cargo.toml", "--target-dir"]);
+    installer.arg(cache()?.join("conda-install")).arg("--").arg(prefix).arg(spec);
+    let status = installer.stdin(Stdio::null()).stdout(std::io::stderr()).status()?;
     ensure!(status.success(), "the installer ended with {status}");
     Ok(())
 }
