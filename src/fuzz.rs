@@ -78,8 +78,8 @@ pub fn chart(input: &[u8]) {
             ("charts/sub/values.yaml", values),
             (["values.schema.json", "requirements.yaml", "files/a"][file.len() % 3], file),
         ];
-        let helm = if input.first().is_some_and(|byte| byte % 2 == 0) { (3, 19) } else { (4, 2) };
-        let dialect = chart::Dialect::of(&semver::Version::new(helm.0, helm.1, 0))?;
+        let helm = if input.first().is_some_and(|byte| byte % 2 == 0) { [3, 19, 0] } else { [4, 2, 0] };
+        let dialect = chart::Dialect::of(helm)?;
         let cluster = chart::NoCluster {
             version: dialect.kube_version(None)?,
             apis: dialect.built_in_apis(),

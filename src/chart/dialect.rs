@@ -78,13 +78,13 @@ const BUILT_IN_APIS: &[(&str, &str, RangeInclusive<u64>)] = &[
 ];
 
 impl Dialect {
-    pub fn of(helm: &semver::Version) -> Result<Self> {
-        let kubernetes = match (helm.major, helm.minor) {
+    pub fn of(version: [u64; 3]) -> Result<Self> {
+        let kubernetes = match (version[0], version[1]) {
             (3, 19) => 34,
             (4, 2) => 36,
             (major, minor) => return Err(Diagnostic::unsupported(format!("Helm {major}.{minor} is not known"))),
         };
-        Ok(Self { version: [helm.major, helm.minor, helm.patch], kubernetes })
+        Ok(Self { version, kubernetes })
     }
 
     pub(super) fn is_v4(self) -> bool {

@@ -28,7 +28,7 @@ impl Cluster for Fake {
 }
 
 fn render_chart(files: &[(&str, &str)], values: &str) -> Rendered {
-    let dialect = Dialect::of(&semver::Version::new(4, 2, 0)).unwrap();
+    let dialect = Dialect::of([4, 2, 0]).unwrap();
     let metadata = [("Chart.yaml", "{apiVersion: v2, name: demo, version: 1.0.0}")];
     let files: BTreeMap<_, _> =
         metadata.iter().chain(files).map(|(path, text)| ((*path).to_owned(), text.as_bytes().into())).collect();

@@ -54,7 +54,7 @@ fn is_off(text: &str) -> bool {
 pub fn idle_variables(surroundings: &Surroundings) -> Vec<Diagnostic> {
     let idle = [
         ("HELMFILE_AWS_SDK_LOG_LEVEL", "the AWS client's log is always off, since it would hold secrets"),
-        ("HELMFILE_USE_HELM_STATUS_TO_CHECK_RELEASE_EXISTENCE", "orch reads Helm's records itself"),
+        ("HELMFILE_USE_HELM_STATUS_TO_CHECK_RELEASE_EXISTENCE", "orch reads Helm's release Secrets itself"),
         ("HELMFILE_DISABLE_RUNNER_UNIQUE_ID", "orch puts no ids in its log"),
         ("HELMFILE_V1MODE", "orch follows helmfile 1 unless orch.yaml says `helmfile: 0`"),
         ("HELMFILE_LLM_API_KEY", "orch calls no language model"),

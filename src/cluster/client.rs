@@ -8,20 +8,19 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::{Method, Response, header};
 use jiff::{SignedDuration, Timestamp};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::sync::Semaphore;
 
 use super::login::{Credentials, Login};
+use super::request::{Request, escape};
 use super::retry::{Contact, Persistence, holds, holds_operations};
 use super::route::Route;
 use super::{ApiError, locked};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::transport::{Fault, FaultKind, Transport, Via};
 use crate::fetch::{Identity, Tls, web};
-use crate::manifest::text;
 use crate::process::spawn_vital;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,9 +31,6 @@ const URGENT_TIMEOUT: Duration = Duration::from_secs(6);
 const URGENT_LOGIN_TIMEOUT: Duration = Duration::from_secs(1);
 const PARALLEL_REQUESTS: usize = 16;
 const PAGE_SIZE: usize = 500;
-
-pub const JSON: &str = "application/json";
-pub const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
@@ -68,74 +64,6 @@ struct Failure {
     asked_pause: Option<Duration>,
     may_have_acted: bool,
     refuses_login: bool,
-}
-
-pub struct Request {
-    method: Method,
-    path: String,
-    accept: &'static str,
-    content_type: &'static str,
-    body: Bytes,
-    urgent: bool,
-    persistence: Persistence,
-}
-
-impl Request {
-    pub fn get(path: impl Into<String>) -> Self {
-        Self {
-            method: Method::GET,
-            path: path.into(),
-            accept: JSON,
-            content_type: JSON,
-            body: Bytes::new(),
-            urgent: false,
-            persistence: Persistence::Patient,
-        }
-    }
-
-    pub fn with_body(method: Method, path: impl Into<String>, body: &Json) -> Self {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        Self { method, content_type, body: body.to_string().into(), ..Self::get(path) }
-    }
-
-    pub fn accept(self, accept: &'static str) -> Self {
-        Self { accept, ..self }
-    }
-
-    pub fn content_type(self, content_type: &'static str) -> Self {
-        Self { content_type, ..self }
-    }
-
-    /// Waits for no queue, no busy thread and, while the server takes the former one, no new login. So it must be with
-    /// the renewal of a Lease.
-    pub fn urgent(self) -> Self {
-        Self { urgent: true, ..self }
-    }
-
-    /// For what the run can do without, and what may well be down for good.
-    pub fn optional(self) -> Self {
-        Self { persistence: Persistence::Brief, ..self }
-    }
-
-    /// The path of the object that it is about.
-    fn object_path(&self) -> String {
-        let path = self.path.split('?').next().unwrap_or_default();
-        if self.method != Method::POST {
-            return path.to_owned();
-        }
-        let written: Json = serde_json::from_slice(&self.body).unwrap_or_default();
-        format!("{path}/{}", escape(text(&written, "/metadata/name")))
-    }
-
-    fn is_write(&self) -> bool {
-        self.method != Method::GET && !self.path.contains("dryRun=")
-    }
-}
-
-/// Makes text safe as one segment of a path, or as a query's value.
-pub fn escape(text: &str) -> String {
-    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, UNSAFE).to_string()
 }
 
 #[derive(Deserialize)]
@@ -472,6 +400,7 @@ mod tests {
     use std::io::{BufRead, BufReader, Read, Write};
     use std::net::TcpListener;
 
+    use super::super::request::JSON;
     use super::super::{Access, route::Kubeconfigs};
     use super::*;
     use crate::process::Surroundings;

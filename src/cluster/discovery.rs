@@ -6,7 +6,8 @@ use futures::future::{join_all, try_join3};
 use serde_json::Value as Json;
 
 use super::ApiError;
-use super::client::{Client, Request, escape};
+use super::client::Client;
+use super::request::{Request, escape};
 use crate::manifest::{Object, ObjectRef, group_of, items, text};
 use crate::plan::{digest, removed_api};
 

@@ -7,7 +7,7 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use super::client::Request;
+use super::request::Request;
 use super::{Address, ApiError, Cluster, marks};
 use crate::graph::ReleaseId;
 use crate::manifest::text;

@@ -12,6 +12,7 @@ mod objects;
 pub mod provenance;
 mod record;
 mod records;
+mod request;
 mod retry;
 mod route;
 

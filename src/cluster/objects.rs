@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::{Value as Json, json};
 
-use super::client::{JSON, METADATA, Request, escape};
+use super::request::{JSON, METADATA, Request, escape};
 use super::{Address, ApiError, Cluster};
 
 /// A write as Helm makes it, under Helm's name as field manager, or one of orch's own.

@@ -39,7 +39,7 @@ impl Record {
     }
 
     pub(super) fn corrupt(label: &str, cause: impl std::fmt::Display) -> Diagnostic {
-        Diagnostic::new(format!("Helm's record {label} is corrupt: {cause}"))
+        Diagnostic::new(format!("Helm's release {label} is corrupt: {cause}"))
             .hint("orch leaves it as it is; restore it from a backup, or delete it to go on from the revision before")
     }
 

@@ -12,11 +12,13 @@ use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 use tokio::sync::OnceCell;
 
-use super::client::{Client, METADATA, Request, escape};
+use super::client::Client;
 use super::record::{Record, pack, unpack};
+use super::request::{METADATA, Request, escape};
 use super::{Address, ApiError, locked, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
+use crate::manifest::Manifest;
 use crate::manifest::text;
 use crate::plan::prune::{Authorship, Naming};
 use crate::plan::{History, Revision, Status};
@@ -150,6 +152,13 @@ fn key(release: &ReleaseId) -> (String, String) {
     (release.namespace.clone(), release.name.clone())
 }
 
+fn marked_in(listing: &Listing, mark: &str) -> Vec<((String, String), Revision)> {
+    let installed = listing.iter().filter(|(_, history)| history.is_installed());
+    let newest = installed.filter_map(|(key, history)| Some((key, history.latest()?)));
+    let marked = newest.filter(|(_, latest)| latest.mark.as_deref() == Some(mark));
+    marked.map(|(key, latest)| (key.clone(), latest.clone())).collect()
+}
+
 impl Records {
     pub(super) fn new(client: Client, driver: Driver) -> Option<Self> {
         let kind = match driver {
@@ -217,9 +226,7 @@ impl Records {
 
     /// The namespace and name of each installed release whose newest revision carries `mark`, with that revision.
     pub async fn marked(&self, namespace: &str, mark: &str) -> Result<Vec<((String, String), Revision)>, ApiError> {
-        let installed = self.list(namespace, "").await?.into_iter().filter(|(_, history)| history.is_installed());
-        let newest = installed.filter_map(|(key, mut history)| Some((key, history.0.pop()?)));
-        Ok(newest.filter(|(_, latest)| latest.mark.as_deref() == Some(mark)).collect())
+        Ok(marked_in(&self.list(namespace, "").await?, mark))
     }
 
     /// The same among the records that this run has listed anyway.
@@ -228,11 +235,14 @@ impl Records {
             locked(&self.by_namespace).values().filter_map(|shared| shared.get()?.clone().ok()).collect();
         listings.sort_by_key(Arc::as_ptr);
         listings.dedup_by_key(|listing| Arc::as_ptr(listing));
-        let installed =
-            listings.iter().flat_map(|listing| listing.iter()).filter(|(_, history)| history.is_installed());
-        let newest = installed.filter_map(|(key, history)| Some((key, history.latest()?)));
-        let marked = newest.filter(|(_, latest)| latest.mark.as_deref() == Some(mark));
-        marked.map(|(key, latest)| (key.clone(), latest.clone())).collect()
+        listings.iter().flat_map(|listing| marked_in(listing, mark)).collect()
+    }
+
+    /// What helm's next upgrade starts from.
+    pub async fn base_manifest(&self, release: &ReleaseId, history: &History) -> Result<Manifest> {
+        let Some(base) = history.base() else { return Ok(Manifest::default()) };
+        let record = self.load(release, base.number).await?;
+        Ok(record.map(|record| record.manifest(&release.namespace)).transpose()?.unwrap_or_default())
     }
 
     /// `None` if the record has gone since it was listed.

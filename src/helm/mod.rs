@@ -13,7 +13,6 @@ use std::sync::LazyLock;
 pub use effective::Effective;
 use regex::Regex;
 pub use rendering::Rendering;
-use semver::Version;
 pub use settings::{Settings, Verb};
 pub use values::{Layer, Set, Values};
 
@@ -22,8 +21,11 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::process::{Cancel, Launch, Output, Surroundings};
 
+/// Major, minor and patch.
+type Version = [u64; 3];
+
 /// Helm 3.17 brought `--take-ownership`.
-pub const OLDEST: Version = Version::new(3, 17, 1);
+const OLDEST: Version = [3, 17, 1];
 
 /// Many helm processes share the processors, and each is short-lived. With one thread and fewer collections, Go's
 /// runtime leaves more time for the work.
@@ -74,10 +76,15 @@ impl Helm {
                 .hint("point --helm-binary at Helm 3 or 4")
         })?;
         if version < OLDEST {
-            let message = format!("`{binary}` is Helm {version}, and orch needs {OLDEST} or later");
+            let [found, oldest] = [version, OLDEST].map(dotted);
+            let message = format!("`{binary}` is Helm {found}, and orch needs {oldest} or later");
             return Err(Diagnostic::new(message).hint("install a newer Helm, or choose one with --helm-binary"));
         }
         Ok(Self { binary: binary.to_owned(), version, build })
+    }
+
+    pub fn major(&self) -> u64 {
+        self.version[0]
     }
 
     /// What charts find in `.Capabilities.HelmVersion`.
@@ -89,7 +96,7 @@ impl Helm {
     }
 
     pub fn is_v4(&self) -> bool {
-        self.version.major >= 4
+        self.major() >= 4
     }
 
     pub fn prepare(&self, call: &Call, surroundings: &Surroundings) -> Result<Invocation> {
@@ -106,7 +113,7 @@ impl Helm {
             Verb::Unittest => &["unittest"],
         };
         let mut invocation = self.about(call.release, words, surroundings);
-        let mut flags = call.settings.early_flags(call.verb, self.version.major)?;
+        let mut flags = call.settings.early_flags(call.verb, self.major())?;
         if matches!(
             call.verb,
             Verb::Upgrade | Verb::Reinstall | Verb::Render | Verb::Template | Verb::Lint | Verb::Unittest
@@ -160,12 +167,16 @@ impl Invocation {
     }
 }
 
+pub fn dotted([major, minor, patch]: Version) -> String {
+    format!("{major}.{minor}.{patch}")
+}
+
 fn parse_version(text: &str) -> Option<(Version, String)> {
     static VERSION: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"v?([0-9]+)\.([0-9]+)(?:\.([0-9]+))?[!-~]*").ok());
     let found = VERSION.as_ref()?.captures(text)?;
     let part = |index| found.get(index).map_or(Some(0), |digits| digits.as_str().parse().ok());
-    Some((Version::new(part(1)?, part(2)?, part(3)?), found[0].to_owned()))
+    Some(([part(1)?, part(2)?, part(3)?], found[0].to_owned()))
 }
 
 /// Helm's last error as the message, and whatever else it said as notes.

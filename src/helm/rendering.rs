@@ -29,7 +29,7 @@ pub type ReadFile<'a> = &'a dyn Fn(&str) -> Option<Arc<[u8]>>;
 impl Helm {
     /// It fails for a flag that only helm knows.
     pub fn rendering(&self, call: &Call, read: ReadFile) -> Result<Rendering> {
-        let flags = call.settings.early_flags(call.verb, self.version.major)?;
+        let flags = call.settings.early_flags(call.verb, self.major())?;
         let (before, after) = flags.split_at(if call.verb == Verb::Render { flags.len() } else { 0 });
 
         // The order is that of `prepare`.

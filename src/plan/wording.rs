@@ -129,7 +129,7 @@ impl Trouble {
                 "run the command again once it is gone, and check its finalizers if it stays"
             }
             Problem::PartialDiscovery { silent, .. } => &format!(
-                "the record is left alone while discovery is partial, because {} does not answer",
+                "the stored manifest is left alone while discovery is partial, because {} does not answer",
                 silent.join(", ")
             ),
             Problem::RecordTooLarge { largest, .. } => {
@@ -172,8 +172,8 @@ impl Trouble {
         let action = match &self.problem {
             Problem::Conflict { is_taken: true, .. } => return None,
             Problem::NamespaceMissing => "create it",
-            Problem::RemovedApi(Unserved { to: Some(to), .. }) => &format!("rewrite the record to {to}"),
-            Problem::RemovedApi(_) => "the kind is gone, so drop it from the record",
+            Problem::RemovedApi(Unserved { to: Some(to), .. }) => &format!("rewrite the stored manifest to {to}"),
+            Problem::RemovedApi(_) => "the kind is gone, so drop it from the stored manifest",
             Problem::SkippedInstallHooks => "install again, as an upgrade would skip them",
             Problem::NeedsClientSide { .. } => "patch on the client side, as with `serverSide: false`",
             Problem::IdleForceConflicts => "leave it out, as a client-side patch overwrites anyway",
@@ -181,7 +181,7 @@ impl Trouble {
             Problem::Foreign { owner } if *cure == Cure::Flags => &format!("take it, though {owner} still lists it"),
             Problem::Foreign { .. } => "transfer it",
             Problem::Unowned { .. } => "adopt it",
-            Problem::Unlisted => "add it to that record",
+            Problem::Unlisted => "add it to that revision's manifest",
             Problem::OutdatedCrd { .. } => "apply the chart's",
             Problem::Immutable { .. } if is_stateful => "recreate it, and keep its pods and volumes",
             Problem::Immutable { .. } => "recreate it",
@@ -250,7 +250,7 @@ fn notice(trouble: &Trouble, verdict: Verdict) -> Option<String> {
             // These have a list or a warning of their own.
             Problem::DataLoss(_) | Problem::DataBecomesHook | Problem::Unchecked { .. } | Problem::OwnerUnknown => None,
             Problem::Refused { .. } | Problem::RecordTooLarge { .. } => Some(format!("{trouble}; helm gets its try")),
-            Problem::AlsoCreated { .. } => Some(format!("{trouble}; it is taken over at this release's turn")),
+            Problem::AlsoCreated { .. } => Some(format!("{trouble}; it is taken over when this release is deployed")),
             _ => Some(trouble.with_advice()),
         };
     };
@@ -261,6 +261,6 @@ fn notice(trouble: &Trouble, verdict: Verdict) -> Option<String> {
         Clearer::Wait => format!("if it still holds after the wait: {}", trouble.with_advice()),
         Clearer::Drop => format!("{trouble}, but an earlier release drops it"),
         Clearer::Crd => format!("{} is not validated: an earlier release brings its CRD", trouble.object.as_ref()?),
-        Clearer::EarlierChanges => format!("{trouble}, so far; it is judged at its turn"),
+        Clearer::EarlierChanges => format!("{trouble}, so far; it is checked again just before it is deployed"),
     })
 }

@@ -1,16 +1,18 @@
-//! Everything that differs between Linux and macOS, and every system call that needs `unsafe`.
+//! Everything that differs between Linux and macOS, and the system calls that `std` lacks.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{self as system, Pid, Resource, Rlimit, Signal};
+use tokio::signal::unix::{self, SignalKind, signal};
 
-pub struct Signals([Signal; 3]);
+pub struct Signals([unix::Signal; 3]);
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
@@ -51,12 +53,7 @@ impl From<NamelessFile> for std::process::Stdio {
 
 #[cfg(target_os = "linux")]
 fn in_memory() -> io::Result<File> {
-    use std::os::fd::FromRawFd;
-    // SAFETY: the name is a C string, and a descriptor that the call returns belongs to nobody else.
-    match unsafe { libc::memfd_create(c"orch".as_ptr(), libc::MFD_CLOEXEC) } {
-        -1 => Err(io::Error::last_os_error()),
-        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
-    }
+    Ok(rustix::fs::memfd_create("orch", rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -69,28 +66,22 @@ fn in_memory() -> io::Result<File> {
 static OWN_GROUPS: LazyLock<bool> = LazyLock::new(|| File::open("/dev/tty").is_err());
 
 /// The limit on open files that orch was started with, if it has raised it.
-static OPEN_FILES: OnceLock<libc::rlimit> = OnceLock::new();
-
-fn open_files() -> Option<libc::rlimit> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call writes only to the value that it is given.
-    (unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) } == 0).then_some(limit)
-}
+static OPEN_FILES: OnceLock<Rlimit> = OnceLock::new();
 
 /// How many children can run at once. Each takes three descriptors, and half of all are left for other uses.
 pub fn most_children() -> usize {
-    let descriptors = open_files().map_or(libc::RLIM_INFINITY, |limit| limit.rlim_cur);
+    let descriptors = system::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (descriptors / 6).clamp(8, 1 << 16) as usize
 }
 
 /// Raises the soft limit on open files as far as is allowed, as Go programs do. On macOS it starts at 256.
 pub fn raise_open_files() {
-    let Some(given) = open_files() else { return };
+    let given = system::getrlimit(Resource::Nofile);
+    let hard = given.maximum.unwrap_or(u64::MAX);
     // macOS refuses more than this, whatever the hard limit says.
-    let most = if cfg!(target_os = "macos") { given.rlim_max.min(10240) } else { given.rlim_max };
-    let raised = libc::rlimit { rlim_cur: most, ..given };
-    // SAFETY: the call only reads the value that it is given.
-    if most > given.rlim_cur && unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const raised) } == 0 {
+    let most = if cfg!(target_os = "macos") { hard.min(10240) } else { hard };
+    let raised = Rlimit { current: Some(most), ..given };
+    if given.current.is_some_and(|soft| soft < most) && system::setrlimit(Resource::Nofile, raised).is_ok() {
         OPEN_FILES.get_or_init(|| given);
     }
 }
@@ -98,27 +89,26 @@ pub fn raise_open_files() {
 /// Lets the child inherit `files`, and on Linux die with the thread that spawns it.
 pub fn prepare(command: &mut Command, files: &[NamelessFile]) {
     let inherited: Vec<RawFd> = files.iter().map(|file| file.0.as_raw_fd()).collect();
-    let parent = std::process::id();
+    let parent = system::getpid();
     // Some programs loop over every possible descriptor, so children get the former limit, unless they inherit so many
     // files that it would leave them no room.
-    let open_files = OPEN_FILES.get().copied().filter(|limit| (inherited.len() as libc::rlim_t) < limit.rlim_cur / 2);
+    let leaves_room = |limit: &Rlimit| limit.current.is_some_and(|soft| (inherited.len() as u64) < soft / 2);
+    let open_files = OPEN_FILES.get().copied().filter(leaves_room);
     if *OWN_GROUPS {
         command.process_group(0);
     }
     let before_exec = move || {
-        // SAFETY: these calls take plain values, and are allowed between fork and exec.
-        unsafe {
-            #[cfg(target_os = "linux")]
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            if libc::getppid().cast_unsigned() != parent {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
-            if let Some(limit) = &open_files {
-                libc::setrlimit(libc::RLIMIT_NOFILE, limit);
-            }
-            if inherited.iter().any(|descriptor| libc::fcntl(*descriptor, libc::F_SETFD, 0) == -1) {
-                return Err(io::Error::last_os_error());
-            }
+        #[cfg(target_os = "linux")]
+        let _ = system::set_parent_process_death_signal(Some(Signal::KILL));
+        if system::getppid() != Some(parent) {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        if let Some(limit) = open_files {
+            let _ = system::setrlimit(Resource::Nofile, limit);
+        }
+        for descriptor in &inherited {
+            // SAFETY: the caller keeps `files` open until the child has started.
+            fcntl_setfd(unsafe { BorrowedFd::borrow_raw(*descriptor) }, FdFlags::empty())?;
         }
         Ok(())
     };
@@ -127,7 +117,8 @@ pub fn prepare(command: &mut Command, files: &[NamelessFile]) {
 }
 
 /// A running child with its group. While this exists, a watchdog kills them if orch dies.
-pub struct Tether(libc::pid_t);
+/// The number is negative for a group, as the shell's `kill` takes it.
+pub struct Tether(i32);
 
 impl Tether {
     pub fn new(pid: u32) -> Self {
@@ -137,13 +128,17 @@ impl Tether {
     }
 
     pub fn terminate(&self) {
-        // SAFETY: `kill` takes plain integers.
-        unsafe { libc::kill(self.0, libc::SIGTERM) };
+        self.send(Signal::TERM);
     }
 
     pub fn kill(&self) {
-        // SAFETY: as above.
-        unsafe { libc::kill(self.0, libc::SIGKILL) };
+        self.send(Signal::KILL);
+    }
+
+    fn send(&self, signal: Signal) {
+        let Some(pid) = Pid::from_raw(self.0.abs()) else { return };
+        // It may have ended already.
+        let _ = if self.0 < 0 { system::kill_process_group(pid, signal) } else { system::kill_process(pid, signal) };
     }
 }
 
@@ -157,7 +152,7 @@ impl Drop for Tether {
 /// what the parent death signal does not: macOS, and the children of a wrapper script.
 struct Watchdog {
     shell: Option<Child>,
-    targets: BTreeSet<libc::pid_t>,
+    targets: BTreeSet<i32>,
 }
 
 impl Watchdog {
@@ -169,7 +164,7 @@ impl Watchdog {
         Self { shell: shell.spawn().ok(), targets: BTreeSet::new() }
     }
 
-    fn update(change: impl FnOnce(&mut BTreeSet<libc::pid_t>) -> bool) {
+    fn update(change: impl FnOnce(&mut BTreeSet<i32>) -> bool) {
         static WATCHDOG: LazyLock<Mutex<Watchdog>> = LazyLock::new(|| Mutex::new(Watchdog::start()));
         let mut watchdog = WATCHDOG.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut watchdog.targets);
@@ -197,16 +192,12 @@ pub fn process_space() -> Option<String> {
 
 /// Whether it is certain that no process has this id.
 pub fn process_is_gone(pid: u32) -> bool {
-    let Ok(pid @ 1..) = libc::pid_t::try_from(pid) else { return false };
-    // SAFETY: signal 0 only asks whether the process exists.
-    unsafe { libc::kill(pid, 0) == -1 && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH) }
+    let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
+    pid.is_some_and(|pid| system::test_kill_process(pid) == Err(Errno::SRCH))
 }
 
 pub fn host_name() -> String {
-    let mut name = [0_u8; 256];
-    // SAFETY: the call writes at most the given length, which leaves the last byte zero.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// When a file was last written or replaced. Unlike its modification time, no program can set this.

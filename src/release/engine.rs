@@ -208,9 +208,7 @@ impl Engine {
             Err(error) if error.is_forbidden() => return Ok(None),
             listed => listed?,
         };
-        let Some(base) = history.base() else { return Ok(Some(Manifest::default())) };
-        let record = records.load(id, base.number).await?;
-        Ok(Some(record.map(|record| record.manifest(&id.namespace)).transpose()?.unwrap_or_default()))
+        records.base_manifest(id, &history).await.map(Some)
     }
 
     /// Lists the records of many releases at once. Errors surface in `plan`.
@@ -284,7 +282,8 @@ impl Engine {
     ) -> Result<Vec<(ReleaseId, Revision)>> {
         let cluster = self.cluster(&self.destination(&Access::context(context))?).await?;
         let records = cluster.records.as_ref().ok_or_else(|| {
-            Diagnostic::new("--prune needs Helm's records in the cluster").hint("it does not work with HELM_DRIVER=sql")
+            Diagnostic::new("--prune needs Helm's release Secrets in the cluster")
+                .hint("it does not work with HELM_DRIVER=sql")
         })?;
         let id = |(namespace, name)| ReleaseId { kube_context: cluster.context.clone(), namespace, name };
         let mark = marks::short_digest(mark);

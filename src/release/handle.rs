@@ -112,7 +112,7 @@ impl Release<'_> {
     }
 
     pub fn records(&self) -> Result<&Records> {
-        self.cluster.records.as_ref().ok_or_else(|| Diagnostic::new("Helm's records are not in the cluster"))
+        self.cluster.records.as_ref().ok_or_else(|| Diagnostic::new("Helm's release Secrets are not in the cluster"))
     }
 
     pub fn locate(&self, object: &ObjectRef) -> Result<Address> {

@@ -78,7 +78,7 @@ impl Release<'_> {
         let digests_of = |revision: &Revision| secret_paths::digests(&revision.secret_paths, &revision.secret_digests);
         let before = history.latest().filter(|_| history.is_installed()).map(|latest| latest.secret_digests.clone());
 
-        let flags = self.input.settings.flags(Verb::Upgrade, self.helm.version.major).unwrap_or_default();
+        let flags = self.input.settings.flags(Verb::Upgrade, self.helm.major()).unwrap_or_default();
         let reuses_values = flags.iter().any(|flag| flag.contains("reuse-values"));
         let kept = history.base().filter(|_| reuses_values).map(digests_of).unwrap_or_default();
         secret_paths::labels(&before.unwrap_or_default(), &secret_paths::digests(&self.input.secret_paths, &kept))
@@ -147,7 +147,8 @@ impl Release<'_> {
             // Whoever changed the record meanwhile has the say.
             Ok(Err(error)) if !error.is_conflict() && !error.is_not_found() => {
                 self.warn_for_cluster(
-                    Diagnostic::new("cannot mark Helm's records, so runs will be slower").note(error.brief()),
+                    Diagnostic::new("cannot annotate Helm's release Secrets, so runs will be slower")
+                        .note(error.brief()),
                 );
             }
             _ => {}

@@ -226,7 +226,7 @@ impl LockedRelease<'_> {
             return Ok(plan);
         }
 
-        tracing::debug!("{}: planning again, as its records or what its chart reads may have changed", self.id);
+        tracing::debug!("{}: planning again, as its revisions or what its chart reads may have changed", self.id);
         self.cancel.unless_stopped(self.plan(basis.intent, history, lease, basis.render.clone())).await?
     }
 

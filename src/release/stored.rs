@@ -26,7 +26,7 @@ pub struct StoredChart {
 
 fn records_of(cluster: &Cluster) -> Result<&Records> {
     cluster.records.as_ref().ok_or_else(|| {
-        Diagnostic::new("this command needs Helm's records in the cluster")
+        Diagnostic::new("this command needs Helm's release Secrets in the cluster")
             .hint("it does not work with HELM_DRIVER=sql")
     })
 }
@@ -52,9 +52,7 @@ impl Stored {
 
     /// What helm's next upgrade starts from.
     pub async fn manifest(&self) -> Result<Manifest> {
-        let Some(base) = self.history.base() else { return Ok(Manifest::default()) };
-        let record = records_of(&self.cluster)?.load(&self.id, base.number).await?;
-        Ok(record.map(|record| record.manifest(&self.id.namespace)).transpose()?.unwrap_or_default())
+        records_of(&self.cluster)?.base_manifest(&self.id, &self.history).await
     }
 
     /// What a chart finds in `.Capabilities.APIVersions` today.

@@ -84,7 +84,7 @@ impl Board {
         match &open.wave {
             Some(wave) if Some(wave) != current_wave || !self.busy.is_empty() => format!("waits for its wave, {wave}"),
             _ if !needs.is_empty() => format!("needs {}", needs.join(", ")),
-            _ => "waits for its turn in the order of files and releases".to_owned(),
+            _ => "waits for earlier files and releases".to_owned(),
         }
     }
 }

@@ -34,7 +34,7 @@ async fn commit(services: &Services) -> Option<String> {
     Some(printed.trim()).filter(is_hash).map(str::to_owned)
 }
 
-/// Call it before the first change.
+/// The first call counts. A plan that was approved with work makes it, or else the first release that finds work later.
 pub async fn announce(services: &Services, undoes: Option<String>) {
     let gather = async {
         Provenance { run: new_id(), commit: commit(services).await, job: job(&services.surroundings), undoes }

@@ -12,7 +12,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::address::Within;
 use super::cache::{names_in, sha256};
 use super::chart::identity_of_folder;
-use super::index::choose;
+use super::choice::choose;
 use super::{Chart, ChartRequest, Event, Sources};
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::fetch::web::redacted;

@@ -1,20 +1,24 @@
 //! The index of a chart repository, read as a stream so that a large one takes little memory.
 
 use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::LazyLock;
 
-use serde::Deserialize;
+use regex::Regex;
 
-use crate::diagnostic::{Diagnostic, Result};
-use crate::template::version::{Constraint, Version};
+use crate::diagnostic::{Diagnostic, Result, limits};
 use crate::yaml::events::{Event, Parser};
 
-#[derive(Debug, Default, Deserialize)]
+/// The map of one version stands within the file, `entries` and its chart's list.
+const ENTRY_DEPTH: usize = 3;
+const ENTRY_KEYS: [&str; 4] = ["version", "digest", "urls", "<<"];
+
+#[derive(Debug, Default)]
 pub(super) struct Index {
     pub entries: HashMap<String, Vec<Entry>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub(super) struct Entry {
     pub version: String,
     pub digest: Option<String>,
@@ -23,144 +27,132 @@ pub(super) struct Entry {
 
 impl Index {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
+        // An index may be JSON, which is YAML but for halves of surrogate pairs and some control characters.
+        // They stand in descriptions, which are not read.
+        static ONLY_JSON: LazyLock<Option<Regex>> =
+            LazyLock::new(|| Regex::new(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\u{fffe}\u{ffff}]").ok());
         let text = String::from_utf8_lossy(bytes);
         let text = text.trim_start_matches('\u{feff}');
-        let quickly =
-            if text.starts_with('{') { serde_json::from_str(text).ok() } else { Reader(Parser::new(text)).index() };
-        // The general reader takes far more memory, but follows aliases and says what is wrong.
-        quickly.map_or_else(|| serde_yaml::from_str(text), Ok).map_err(|error| {
-            let cause: String = error.to_string().chars().take(200).collect();
+        let only_json = ONLY_JSON.as_ref().filter(|_| text.trim_start().starts_with('{'));
+        let text = only_json.map_or(text.into(), |only_json| only_json.replace_all(text, r"\ufffd"));
+
+        let mut reader =
+            Reader { parser: Parser::new(&text), anchors: HashMap::new(), alias_budget: limits::FILE_SIZE };
+        reader.index().map_err(|cause| {
             Diagnostic::new(format!("it is not the index of a chart repository: {cause}"))
                 .hint("check the repository's `url`")
         })
     }
 }
 
-/// Gives up with `None` at anything unusual.
-struct Reader<'a>(Parser<'a>);
+enum Node {
+    Text(String),
+    List(Vec<Rc<Node>>),
+    Map(Vec<(String, Rc<Node>)>),
+}
+
+impl Node {
+    fn text(&self) -> Option<String> {
+        if let Self::Text(text) = self { Some(text.clone()) } else { None }
+    }
+
+    fn items(&self) -> &[Rc<Self>] {
+        if let Self::List(items) = self { items } else { &[] }
+    }
+
+    fn pairs(&self) -> &[(String, Rc<Self>)] {
+        if let Self::Map(pairs) = self { pairs } else { &[] }
+    }
+
+    fn get(&self, key: &str) -> Option<&Self> {
+        self.pairs().iter().find(|(name, _)| name == key).map(|(_, value)| &**value)
+    }
+
+    fn entry(&self) -> Entry {
+        Entry {
+            version: self.get("version").and_then(Self::text).unwrap_or_default(),
+            digest: self.get("digest").and_then(Self::text),
+            urls: self.get("urls").map(|urls| urls.items().iter().filter_map(|url| url.text()).collect()),
+        }
+    }
+}
+
+struct Reader<'a> {
+    parser: Parser<'a>,
+    /// Each node that has an anchor, with its size.
+    anchors: HashMap<String, (Rc<Node>, usize)>,
+    /// How many more bytes all aliases together may stand for.
+    alias_budget: usize,
+}
 
 impl Reader<'_> {
-    fn next(&mut self) -> Option<Event> {
+    fn index(&mut self) -> Result<Index, String> {
+        let start = self.next()?;
+        let (root, _) = self.node(start, 0)?;
+        let charts = root.get("entries").ok_or("it has no `entries`")?.pairs().iter();
+        let entries = |versions: &Node| versions.items().iter().map(|version| version.entry()).collect();
+        Ok(Index { entries: charts.map(|(name, versions)| (name.clone(), entries(versions))).collect() })
+    }
+
+    fn next(&mut self) -> Result<Event, String> {
         loop {
-            match self.0.next_event().ok()?.0 {
+            match self.parser.next_event().map_err(|error| format!("{} at byte {}", error.problem, error.offset))?.0 {
                 Event::Boundary => {}
-                Event::StreamEnd => return None,
-                event => return Some(event),
+                event => return Ok(event),
             }
         }
     }
 
-    fn index(&mut self) -> Option<Index> {
-        let (mut index, start) = (None, self.next()?);
-        self.map(start, |reader, key, value| {
-            if key != "entries" {
-                return reader.skip(value);
-            }
-            let entries = &mut index.insert(Index::default()).entries;
-            reader.map(value, |reader, name, versions| {
-                entries.insert(name, reader.list(versions, Self::entry)?);
-                Some(())
-            })
-        })?;
-        index
-    }
-
-    fn entry(&mut self, start: Event) -> Option<Entry> {
-        let mut entry = Entry::default();
-        self.map(start, |reader, key, value| {
-            match key.as_str() {
-                "version" => entry.version = text(value)?,
-                "digest" => entry.digest = Some(text(value)?),
-                "urls" => entry.urls = Some(reader.list(value, |_, url| text(url))?),
-                "<<" => return None,
-                _ => reader.skip(value)?,
-            }
-            Some(())
-        })?;
-        Some(entry)
-    }
-
-    /// A scalar in place of the map counts as null.
-    fn map(&mut self, start: Event, mut visit: impl FnMut(&mut Self, String, Event) -> Option<()>) -> Option<()> {
-        if !matches!(start, Event::MappingStart { .. }) {
-            return text(start).map(drop);
+    /// The node that begins with `start`, and about how many bytes it has once its aliases are expanded.
+    fn node(&mut self, start: Event, depth: usize) -> Result<(Rc<Node>, usize), String> {
+        if depth > limits::NESTING {
+            return Err("it is nested too deeply".to_owned());
         }
-        loop {
-            let key = match self.next()? {
-                Event::CollectionEnd => return Some(()),
-                key => text(key)?,
-            };
-            let value = self.next()?;
-            visit(self, key, value)?;
-        }
-    }
-
-    fn list<T>(&mut self, start: Event, item: impl Fn(&mut Self, Event) -> Option<T>) -> Option<Vec<T>> {
-        if !matches!(start, Event::SequenceStart { .. }) {
-            return text(start).map(|_| Vec::new());
-        }
-        let mut items = Vec::new();
-        loop {
-            match self.next()? {
-                Event::CollectionEnd => return Some(items),
-                event => items.push(item(self, event)?),
+        let (anchor, (node, size)) = match start {
+            Event::Alias(name) => return self.alias(&name),
+            Event::Scalar { anchor, text, .. } => {
+                let size = text.len();
+                (anchor, (Node::Text(text), size))
             }
-        }
-    }
-
-    fn skip(&mut self, mut event: Event) -> Option<()> {
-        let mut depth = 0;
-        loop {
-            match event {
-                Event::MappingStart { .. } | Event::SequenceStart { .. } => depth += 1,
-                Event::CollectionEnd => depth -= 1,
-                _ => {}
+            Event::SequenceStart { anchor } => {
+                (anchor, self.children(depth).map(|(items, size)| (Node::List(items), size))?)
             }
-            if depth == 0 {
-                return Some(());
+            Event::MappingStart { anchor } => {
+                (anchor, self.children(depth).map(|(both, size)| (map(&both, depth), size))?)
             }
-            event = self.next()?;
-        }
-    }
-}
-
-fn text(event: Event) -> Option<String> {
-    if let Event::Scalar { text, .. } = event { Some(text) } else { None }
-}
-
-/// Whether `version` names one version, and no range.
-pub(super) fn is_exact(version: &str) -> bool {
-    Version::parse(version).is_some_and(|parsed| parsed.to_string() == version.trim_start_matches('v'))
-}
-
-/// An empty range stands for any version but a prerelease.
-fn constraint(range: &str) -> Option<Constraint> {
-    Constraint::parse(if range.is_empty() { "*" } else { range })
-}
-
-pub fn satisfies(version: &str, range: &str) -> bool {
-    version == range
-        || constraint(range).zip(Version::parse(version)).is_some_and(|(range, version)| range.admits(&version))
-}
-
-/// What Helm would choose: the version that is spelled like `range`, or else the newest within it.
-pub(super) fn choose<'a, T>(offered: &'a [T], version_of: impl Fn(&T) -> &str, range: &str) -> Result<&'a T> {
-    if let Some(same) = offered.iter().find(|one| !range.is_empty() && version_of(one) == range) {
-        return Ok(same);
-    }
-    let constraint = constraint(range).ok_or_else(|| {
-        Diagnostic::new(format!("`{range}` is neither a version nor a range"))
-            .hint("write it as in `1.2.3`, `~1.2` or `>=1.2 <2`")
-    })?;
-    let mut newest_first: Vec<_> =
-        offered.iter().filter_map(|one| Some((Version::parse(version_of(one))?, one))).collect();
-    newest_first.sort_by(|(a, _), (b, _)| b.compare(a));
-    newest_first.iter().find(|(version, _)| constraint.admits(version)).map(|(_, one)| *one).ok_or_else(|| {
-        let newest: Vec<&str> = newest_first.iter().take(5).map(|(_, one)| version_of(one)).collect();
-        let error = match range {
-            "" => Diagnostic::new("it has no stable version").hint("name a `version`, or set `devel: true`"),
-            _ => Diagnostic::new(format!("no version matches `{range}`")),
+            Event::StreamEnd | Event::Boundary | Event::CollectionEnd => return Err("it is empty".to_owned()),
         };
-        if newest.is_empty() { error } else { error.note(format!("the newest are {}", newest.join(", "))) }
-    })
+        let sized = (Rc::new(node), size + size_of::<Node>());
+        self.anchors.extend(anchor.map(|name| (name, sized.clone())));
+        Ok(sized)
+    }
+
+    fn alias(&mut self, name: &str) -> Result<(Rc<Node>, usize), String> {
+        let (node, size) = self.anchors.get(name).cloned().ok_or("an alias has no anchor")?;
+        self.alias_budget = self.alias_budget.checked_sub(size).ok_or("its aliases stand for too much")?;
+        Ok((node, size))
+    }
+
+    fn children(&mut self, depth: usize) -> Result<(Vec<Rc<Node>>, usize), String> {
+        let (mut children, mut total) = (Vec::new(), 0);
+        loop {
+            let (child, size) = match self.next()? {
+                Event::CollectionEnd => return Ok((children, total)),
+                start => self.node(start, depth + 1)?,
+            };
+            children.push(child);
+            total += size;
+        }
+    }
+}
+
+/// Keeps of a version only what is needed. Merged keys come last, as the first of a name counts.
+fn map(keys_and_values: &[Rc<Node>], depth: usize) -> Node {
+    let pairs = keys_and_values.chunks_exact(2).filter_map(|pair| Some((pair[0].text()?, pair[1].clone())));
+    let kept = pairs.filter(|(key, _)| depth != ENTRY_DEPTH || ENTRY_KEYS.contains(&key.as_str()));
+    let (merges, mut own): (Vec<_>, Vec<_>) = kept.partition(|(key, _)| key == "<<");
+    for (_, merged) in &merges {
+        own.extend(merged.items().iter().chain([merged]).flat_map(|one| one.pairs()).cloned());
+    }
+    Node::Map(own)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::cache::{sha256, write_atomically};
-use super::index::satisfies;
+use super::choice::satisfies;
 use super::locate::Location;
 use super::repository::Repository;
 use super::{ChartRequest, Sources};

@@ -8,6 +8,7 @@ mod archive;
 mod cache;
 mod chart;
 mod checksum;
+mod choice;
 mod dependencies;
 mod folder;
 mod generate;
@@ -34,8 +35,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use address::is_remote;
 pub use chart::Chart;
+pub use choice::satisfies;
 pub use generate::Customization;
-pub use index::satisfies;
 pub use locate::ChartRequest;
 pub use published::Promised;
 use tokio::runtime::Handle;

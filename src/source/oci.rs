@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::archive::LARGEST;
 use super::checksum::Checksum;
-use super::index::{choose, is_exact};
+use super::choice::{choose, is_exact};
 use super::logins::Login;
 use super::published::{Promise, Wanted};
 use super::repository::Repository;

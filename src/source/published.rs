@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::archive::LARGEST;
 use super::cache::sha256;
+use super::choice::{choose, is_exact};
 use super::folder::file_name;
-use super::index::{Entry, Index, choose, is_exact};
+use super::index::{Entry, Index};
 use super::locate::{Location, Verification};
 use super::repository::Repository;
 use super::{Chart, ChartRequest, Event, Sources};

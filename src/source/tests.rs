@@ -4,7 +4,8 @@ use std::io::Write;
 
 use super::address::Within;
 use super::archive::{self, Files, LARGEST};
-use super::index::{Index, choose};
+use super::choice::choose;
+use super::index::Index;
 use super::*;
 use crate::fetch::testing::Bench;
 
@@ -83,6 +84,8 @@ fn an_index_is_read_in_each_of_its_spellings() {
     for text in [
         "apiVersion: v1\nentries:\n  a:\n  - dependencies: [{version: 9.0.0}]\n    urls: [a.tgz]\n    version: 1.10\n  b:\n",
         "u: &u [a.tgz]\nentries: {a: [{urls: *u, version: 1.10}]}",
+        "old: &old {version: 1.9, urls: [a.tgz]}\nentries: {a: [{<<: *old, version: 1.10}]}",
+        "{\n\t\"entries\":{\"a\":[{\"description\":\"\u{7f}\u{85}\",\"urls\":[\"a.tgz\"],\"version\":\"1.10\"}]}\n}",
         r#"{"entries": {"a": [{"description": "\ud83d\ude00", "urls": ["a.tgz"], "version": "1.10"}]}}"#,
     ] {
         let index = Index::parse(text.as_bytes()).unwrap();
@@ -90,6 +93,9 @@ fn an_index_is_read_in_each_of_its_spellings() {
         assert_eq!((&*entry.version, entry.urls.as_deref()), ("1.10", Some(&["a.tgz".to_owned()][..])), "{text}");
     }
     assert!(Index::parse(b"<html></html>").unwrap_err().message().contains("not the index"));
+    let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    let refusal = Index::parse(format!("a0: &a0 x\n{bomb}entries: {{}}").as_bytes()).unwrap_err();
+    assert!(refusal.message().ends_with("its aliases stand for too much"), "{refusal}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! How the version of a release's chart stands among those that are published.
 
-use super::index::choose;
+use super::choice::choose;
 use super::locate::Location;
 use super::published::Wanted;
 use super::{ChartRequest, Sources};

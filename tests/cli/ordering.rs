@@ -205,7 +205,7 @@ fn a_kind_that_a_workload_of_an_earlier_file_may_register_is_judged_at_its_turn(
     after(config_map("first", "one"));
     project.orch("apply").exits(1).mentions("Nothing was changed.");
     after(deployment("operator", "operator:1"));
-    project.orch("diff").succeeds().mentions("it is judged at its turn").omits("blocked");
+    project.orch("diff").succeeds().mentions("it is checked again just before it is deployed").omits("blocked");
 }
 
 #[test]

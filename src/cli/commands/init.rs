@@ -63,7 +63,7 @@ impl Init {
         let mut rows = Vec::new();
         for helm in helms.into_keys() {
             let (state, detail) = match Helm::detect(&helm, &invocation.surroundings, &invocation.cancel).await {
-                Ok(found) => ("ok", format!("version {}", found.version)),
+                Ok(found) => ("ok", format!("version {}", crate::helm::dotted(found.version))),
                 Err(error) => ("missing", error.message().to_owned()),
             };
             rows.push([state.to_owned(), helm, detail]);

@@ -37,14 +37,14 @@ impl LockedRelease<'_> {
         let choose = |object: &Object| {
             if object.id.kind == *kind && object.api_version == *from { edit.clone() } else { Edit::Keep }
         };
-        self.edit_record(*revision, &format!("the record before {kind} in {from} was mapped"), choose).await
+        self.edit_record(*revision, &format!("the revision before {kind} in {from} was mapped"), choose).await
     }
 
     /// Makes the stored revisions forget `objects`, so that helm does not delete them.
     pub(super) async fn disown(&self, history: &History, goal: Goal, objects: &[ObjectRef]) -> Result<()> {
         let backup = match objects {
-            [only] => format!("the record before it gave up {only}"),
-            _ => format!("the record before it gave up {} objects", objects.len()),
+            [only] => format!("the revision before it gave up {only}"),
+            _ => format!("the revision before it gave up {} objects", objects.len()),
         };
         for revision in in_use(history).filter(|revision| goal != Goal::Revision(revision.number)) {
             self.edit_objects(revision.number, objects, Edit::Remove, &backup).await?;
@@ -116,7 +116,7 @@ impl LockedRelease<'_> {
             _ => Edit::Keep,
         };
         let manifest = rewrite::edit(&manifest, &self.id.namespace, served)?.unwrap_or(manifest);
-        self.replace_manifest(record, manifest, "the record before it listed what it had not deleted").await
+        self.replace_manifest(record, manifest, "the revision before it listed what it had not deleted").await
     }
 
     pub(super) async fn edit_objects(

@@ -129,7 +129,7 @@ impl LockedRelease<'_> {
     }
 
     async fn drop_replicas(&self, revision: u32, workload: &ObjectRef) -> Result<()> {
-        let backup = format!("the record before it gave up the replicas of {workload}");
+        let backup = format!("the revision before it gave up the replicas of {workload}");
         self.edit_objects(revision, std::slice::from_ref(workload), Edit::DropReplicas, &backup).await
     }
 

@@ -46,7 +46,7 @@ impl Release<'_> {
 
     async fn history_through_helm(&self) -> Result<History> {
         self.warn_for_cluster(Diagnostic::new(
-            "HELM_DRIVER keeps records outside the cluster: orch reads them through helm, and repairs and skipping are off",
+            "HELM_DRIVER stores releases outside the cluster: orch reads them through helm, and repairs and skipping are off",
         ));
         // Helm has no exit status of its own for this.
         let listed = match self.ask_helm(&["history", &self.id.name]).await {
@@ -66,7 +66,7 @@ impl Release<'_> {
     }
 
     async fn ask_helm(&self, words: &[&str]) -> Result<Json> {
-        let flags = self.input.settings.flags(Verb::Status, self.helm.version.major)?;
+        let flags = self.input.settings.flags(Verb::Status, self.helm.major())?;
         let mut invocation = self.helm.about(&self.id, words, &self.surroundings()?);
         invocation.launch.command.arg("--output=json").args(flags);
         let printed =

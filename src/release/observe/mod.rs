@@ -263,9 +263,9 @@ impl Release<'_> {
             }
             Ok(render) => Ok(Some(Arc::new(render))),
             Err(error) if self.may_go_unrendered(observation, stage) => {
-                observation
-                    .notices
-                    .push(format!("the chart does not render yet, so it is judged at its turn: {error}"));
+                observation.notices.push(format!(
+                    "the chart does not render yet, so it is checked again just before it is deployed: {error}"
+                ));
                 Ok(None)
             }
             Err(error) => Err(error),

@@ -47,7 +47,7 @@ impl Release<'_> {
             content.inspect(|content| suspected.scan(content)).map(|content| digest([content])).unwrap_or_default()
         });
         let written = input.argument_files.as_ref().map_or(&input.settings, |(written, _)| written);
-        let flags = written.flags(Verb::Upgrade, self.helm.version.major)?;
+        let flags = written.flags(Verb::Upgrade, self.helm.major())?;
         let layers: Vec<&[u8]> = input.values.layers.iter().map(|layer| &*layer.yaml).collect();
 
         // In a set, braces are escaped.
@@ -89,7 +89,7 @@ impl Release<'_> {
         let expected = self.fingerprint(digest, Answers::default(), mark.is_helms);
         if !digest.complete || !expected.has_inputs_of(&mark, latest) {
             return Err(
-                "its chart, values, flags, helm, record or Kubernetes have changed, or no fingerprint covers them",
+                "its chart, values, flags, helm, revision or Kubernetes have changed, or no fingerprint covers them",
             );
         }
         match self.answer(&mark.questions).await {
@@ -211,7 +211,8 @@ impl Release<'_> {
                 records.patch(&self.id, revision, json!({"metadata": {"labels": {marks::RENDERER: "helm"}}})).await
         {
             self.warn(
-                Diagnostic::new("cannot note that on Helm's record, so set `renderer: helm`").note(error.brief()),
+                Diagnostic::new("cannot note that on Helm's release Secret, so set `renderer: helm`")
+                    .note(error.brief()),
             );
         }
     }

@@ -167,7 +167,7 @@ impl Renderer<'_> {
         call: &Call,
         cluster: impl FnOnce(Dialect, &Rendering) -> Result<Arc<dyn chart::Cluster + Send + Sync>>,
     ) -> Result<Order> {
-        let dialect = Dialect::of(&helm.version)?;
+        let dialect = Dialect::of(helm.version)?;
         let chart = self.input.chart.clone().filter(|chart| !chart.digest.is_empty());
         let folder = self.engine.surroundings.folder.join(&self.input.folder);
         let read = |path: &str| crate::fetch::read(&folder.join(path)).ok().filter(|_| path != "-").map(Arc::from);

@@ -113,7 +113,7 @@ impl EnvironmentRun {
                         continue;
                     }
                     Ok(Need::Unknown(owner)) => {
-                        Diagnostic::new(format!("the records of release {owner} may not be read"))
+                        Diagnostic::new(format!("the revisions of release {owner} may not be read"))
                             .hint("run this change with the right to read them")
                     }
                     Err(error) => error,
