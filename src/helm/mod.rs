@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn versions_are_read_from_every_kind_of_build() {
-        let version = |text| parse_version(text).map(|(version, _)| version.to_string());
+        let version = |text| parse_version(text).map(|(version, _)| dotted(version));
         assert_eq!(version("v3.19.0+g3d8990f\n").as_deref(), Some("3.19.0"));
         assert_eq!(version("Client: v2.17.0+ga690bad").as_deref(), Some("2.17.0"));
         assert_eq!(version("v4.2+unreleased").as_deref(), Some("4.2.0"));
