@@ -2,11 +2,14 @@
 
 use anyhow::{Result, ensure};
 
+use crate::cargo;
+use crate::explore::{self, Options};
 use crate::lab::{CLUSTERS, Lab, OLD_CLUSTER};
 use crate::programs::{self, FOR_TESTS, HELM_OLDEST, HELM3, HELM4};
-use crate::{cargo, chaos};
 
-/// With no arguments, a short chaos run follows.
+const HISTORIES: usize = 6;
+
+/// With no arguments, a short run of the explorer follows.
 pub fn run(arguments: &[String]) -> Result<()> {
     let mut tests = cargo::command();
     tests.args(["test", "--workspace", "--no-fail-fast"]).args(arguments);
@@ -17,9 +20,14 @@ pub fn run(arguments: &[String]) -> Result<()> {
         tests.env(name, helm.program("helm")?);
     }
     let orch = cargo::build_orch(&["test", "--workspace", "--no-run"])?;
-    let lab = Lab::start(&[CLUSTERS, &[OLD_CLUSTER]].concat())?;
+    let mut lab = Lab::start(&[CLUSTERS, &[OLD_CLUSTER]].concat())?;
     // No test may reach the user's own clusters.
     tests.env("ORCH_TEST_KUBECONFIG", lab.kubeconfig()).env("KUBECONFIG", lab.kubeconfig());
     ensure!(tests.status()?.success(), "tests failed");
-    if arguments.is_empty() { chaos::run(&orch, &lab, 1, 4) } else { Ok(()) }
+    if !arguments.is_empty() {
+        return Ok(());
+    }
+
+    let options = Options { orch, seed: 1, jobs: None, keep: None, shrinks: false };
+    explore::run(&mut lab, &options, &Vec::from_iter(1..=HISTORIES))
 }

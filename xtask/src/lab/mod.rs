@@ -1,10 +1,12 @@
 //! Real clusters on loopback: one etcd, and an API server with its controllers for each.
 //!
-//! The folder holds `kubeconfig`, with the users `admin` and `nobody`, and `NAME/audit.log` with their requests.
+//! The folder holds `kubeconfig`, with the users `admin` and `nobody`, and `NAME/audit.log` with their requests and
+//! the writes of `tool`.
 
 mod api;
 mod kubelet;
 mod servers;
+pub mod volumes;
 
 use std::ffi::OsStr;
 use std::net::TcpListener;
@@ -25,8 +27,9 @@ pub const CLUSTERS: &[&str] = &["east", "west", "north"];
 /// A cluster of this name runs the oldest supported Kubernetes.
 pub const OLD_CLUSTER: &str = "old";
 const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,statefulset,job,pvc-protection";
-/// Each user with its group. `lab` is the controllers and the task itself.
-const USERS: [(&str, &str); 3] = [("admin", "system:masters"), ("lab", "system:masters"), ("nobody", "nobody")];
+/// Each user with its group. `lab` is the controllers and the task itself, and `tool` what the explorer runs.
+const USERS: [(&str, &str); 4] =
+    [("admin", "system:masters"), ("lab", "system:masters"), ("tool", "system:masters"), ("nobody", "nobody")];
 
 pub struct Lab {
     servers: Servers,
@@ -105,10 +108,29 @@ impl Lab {
         Api { socket: self.folder().join(cluster).join("socket") }
     }
 
+    /// A second way into a cluster, on which every write reaches the audit log.
+    pub fn start_audited_api(&mut self, cluster: &str) -> Result<Api> {
+        let api = Api { socket: self.folder().join(cluster).join("tool-socket") };
+        self.start_proxy(cluster, "tool", &api)?;
+        Ok(api)
+    }
+
+    pub fn audit_log(&self, cluster: &str) -> PathBuf {
+        self.folder().join(cluster).join("audit.log")
+    }
+
+    pub fn has_cluster(&self, cluster: &str) -> bool {
+        self.clusters.iter().any(|(name, _)| name == cluster)
+    }
+
+    /// The processor time that the servers have used.
+    pub fn processor_time(&self) -> Result<Duration> {
+        self.servers.processor_time()
+    }
+
     /// How many requests `admin` and `nobody` have made, to all clusters.
     pub fn requests(&self) -> Result<usize> {
-        let logs =
-            self.clusters.iter().map(|(name, _)| std::fs::read_to_string(self.folder().join(name).join("audit.log")));
+        let logs = self.clusters.iter().map(|(name, _)| std::fs::read_to_string(self.audit_log(name)));
         logs.map(|log| Ok(log?.lines().count())).sum()
     }
 
@@ -124,7 +146,10 @@ impl Lab {
     fn write_settings(&self) -> Result<()> {
         let tokens = USERS.map(|(user, group)| format!("{user}-{},{user},{user},{group}\n", self.password));
         files::write(&self.folder().join("tokens.csv"), tokens.concat())?;
-        let rules = json!([{"level": "Metadata", "users": ["admin", "nobody"]}]);
+        let rules = json!([
+            {"level": "Metadata", "users": ["admin", "nobody"]},
+            {"level": "Metadata", "users": ["tool"], "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
+        ]);
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
         files::write(&self.folder().join("audit.json"), policy)?;
         for (index, (name, _)) in self.clusters.iter().enumerate() {
@@ -179,6 +204,8 @@ impl Lab {
             "--disable-admission-plugins=ServiceAccount",
             "--audit-policy-file=../audit.json",
             "--audit-log-path=audit.log",
+            // In megabytes. The log is read while it grows, so it must not be rotated.
+            "--audit-log-maxsize=100000",
             "--cert-dir=.",
             // The server makes this key for its certificate before it reads it here.
             "--service-account-key-file=apiserver.key",
@@ -189,14 +216,17 @@ impl Lab {
     }
 
     fn connect(&mut self, name: &str) -> Result<()> {
-        let (api, what) = (self.api(name), format!("cluster {name}"));
         // The key is written after the certificate.
         let key = self.folder().join(name).join("apiserver.key");
-        self.servers.wait_for(&what, || key.exists())?;
+        self.servers.wait_for(&format!("cluster {name}"), || key.exists())?;
+        self.start_proxy(name, "lab", &self.api(name))
+    }
+
+    fn start_proxy(&mut self, cluster: &str, user: &str, api: &Api) -> Result<()> {
         let mut proxy = Command::new(KUBECTL.program("kubectl")?);
-        proxy.arg("proxy").arg("--kubeconfig").arg(self.own_kubeconfig(name)).arg("--unix-socket").arg(&api.socket);
-        self.servers.spawn(&format!("{name}-proxy"), &mut proxy)?;
-        self.servers.wait_for(&what, || api.is_ready())
+        proxy.args(["proxy", "--user", user]).arg("--kubeconfig").arg(self.own_kubeconfig(cluster));
+        self.servers.spawn(&format!("{cluster}-proxy-{user}"), proxy.arg("--unix-socket").arg(&api.socket))?;
+        self.servers.wait_for(&format!("cluster {cluster}"), || api.is_ready())
     }
 }
 

@@ -50,6 +50,16 @@ impl Servers {
         Ok(())
     }
 
+    pub fn processor_time(&self) -> Result<Duration> {
+        let ids: Vec<_> = self.running.iter().map(|(_, child)| child.id().to_string()).collect();
+        let listed =
+            Command::new("ps").args(["-o", "time=", "-p", &ids.join(",")]).output().context("cannot run ps")?;
+
+        // Each is `HOURS:MINUTES:SECONDS`, or lacks the hours.
+        let seconds = |time: &str| time.split(':').fold(0.0, |sum, part| sum * 60.0 + part.parse().unwrap_or(0.0));
+        Ok(Duration::from_secs_f64(String::from_utf8(listed.stdout)?.split_whitespace().map(seconds).sum()))
+    }
+
     pub fn check(&mut self) -> Result<()> {
         for (name, child) in &mut self.running {
             if let Some(status) = child.try_wait()? {

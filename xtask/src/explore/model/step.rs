@@ -1,0 +1,75 @@
+//! A history: a project, and what a team then does.
+
+use std::fmt;
+
+use super::edit::Edit;
+use super::object::Object;
+use super::project::{Cluster, Project, Release};
+use super::run::Run;
+
+#[derive(Clone)]
+pub struct History {
+    pub helm: Helm,
+    pub project: Project,
+    pub steps: Vec<Step>,
+    /// helmfile takes the same steps beside orch.
+    pub has_twin: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Helm {
+    Three,
+    Four,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Edit(Edit),
+    Hand { cluster: Cluster, release: Release, object: Object, act: ByHand },
+    Helm { cluster: Cluster, release: Release, helm: Helm, act: ByHelm },
+    Orch(Run),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ByHand {
+    Make,
+    /// Makes it with the annotations by which Helm takes it for the release's own.
+    HandOver,
+    Edit,
+    Delete,
+    Scale(u32),
+    /// Makes a claim that the object owns, as an operator would.
+    GiveClaim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ByHelm {
+    Upgrade,
+    Rollback,
+    Uninstall,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Edit(edit) => edit.fmt(out),
+            Self::Hand { cluster, object, act, .. } => write!(out, "by hand on {}: {act:?} {object}", cluster.name()),
+            Self::Helm { cluster, release, helm, act } => {
+                write!(out, "plain Helm {helm:?} on {}: {act:?} app{}", cluster.name(), release.id)
+            }
+            Self::Orch(run) => run.fmt(out),
+        }
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let protect = if self.project.is_protected { ", protect" } else { "" };
+        let twin = if self.has_twin { ", beside helmfile" } else { "" };
+        writeln!(out, "  Helm {:?}, {:?}{protect}{twin}", self.helm, self.project.layout)?;
+        for release in &self.project.releases {
+            writeln!(out, "  {release}")?;
+        }
+        self.steps.iter().zip(1..).try_for_each(|(step, number)| writeln!(out, "  {number:>2}. {step}"))
+    }
+}
