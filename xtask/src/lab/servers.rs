@@ -32,6 +32,8 @@ impl Servers {
 
     pub fn spawn(&mut self, name: &str, command: &mut Command) -> Result<()> {
         let log = File::create(self.folder.join(format!("{name}.log")))?;
+        // Memory is cheaper here than the time to collect it.
+        command.env("GOGC", "400");
         command.process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
         writeln!(self.janitor.stdin.as_mut().context("the servers are stopping")?, "{}", child.id())?;

@@ -19,6 +19,10 @@ const INSPECTIONS: &[&str] = &[
     "lint",
     "print-env",
     "show-dag",
+    "template",
+    "explain app1",
+    "compare one two",
+    "outdated",
     "upgrade-check --kube-version 1.35",
 ];
 const HARMS: &[Harm] = &[Harm::Reset, Harm::LostAnswer, Harm::TooManyRequests, Harm::Unavailable, Harm::ExpiredToken];

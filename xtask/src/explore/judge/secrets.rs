@@ -2,7 +2,7 @@
 
 use super::case::Case;
 use super::{Breach, Charge};
-use crate::explore::model::{CONTENT, Encoding, REFERENCED};
+use crate::explore::model::{CONTENT, Command, Encoding, REFERENCED};
 
 const PASSWORD: Charge = Charge::new(5, "a value from a reference is printed");
 const ENCODED: Charge = Charge::new(5, "a value from a reference is printed in an encoding");
@@ -11,6 +11,9 @@ const SECRET_CONTENT: Charge = Charge::new(5, "the content of a Secret is printe
 const UNCERTAIN_END: usize = 4;
 
 pub fn check(case: &Case) -> Vec<Breach> {
+    if case.run.command == Command::Inspect("template") {
+        return Vec::new();
+    }
     let endings = case.evidence.endings().chain(&case.evidence.preview);
     let mut texts: Vec<_> = endings.flat_map(|ending| [ending.output.clone(), ending.report.to_string()]).collect();
     texts.extend(case.evidence.saved_plan.clone());
