@@ -36,7 +36,7 @@ pub fn overview(summary: &Summary, palette: Palette) -> String {
             format!("{} {:width$}  {action:9}  {}", palette.paint(tone, sign), group.title(), words::extent(record));
         text += line.trim_end();
         text += "\n";
-        let oddity = group.oddity.iter().map(|oddity| ("odd", Tone::Change, oddity.clone()));
+        let oddity = group.oddity.iter().map(|oddity| ("differs", Tone::Change, oddity.clone()));
         for (label, tone, remark) in oddity.chain(words::remarks(record)) {
             text += &format!(
                 "    {} {}\n",

@@ -196,7 +196,7 @@ pub struct UpgradeFlags {
     /// The description of every new revision
     #[arg(long, value_name = "TEXT")]
     pub description: Option<String>,
-    /// Put each release's labels on Helm's record
+    /// Put each release's labels on its release Secret
     #[arg(long)]
     pub sync_release_labels: bool,
     /// Arguments for `helm upgrade`, in place of helmDefaults.syncArgs

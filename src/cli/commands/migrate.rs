@@ -47,7 +47,7 @@ impl Migrate {
         }
         if let Some(failure) = migration.failures.first() {
             let failure = failure.clone().context("nothing is written, since the result would not load");
-            return Err(failure.note("the place is in the edited files: mend it in the original, and run this again"));
+            return Err(failure.note("the place is in the edited files: fix it in the original, and run this again"));
         }
 
         warn_of_mentions(&services, &migration);
@@ -67,7 +67,7 @@ impl Migrate {
     fn summary(&self, migration: &Migration) -> String {
         let mut text = String::from(if migration.changes.is_empty() { "" } else { "\n" });
         for (heading, lines) in
-            [("What would still differ", &migration.differences), ("To mend by hand", &migration.remarks)]
+            [("What would still differ", &migration.differences), ("To fix by hand", &migration.remarks)]
         {
             if !lines.is_empty() {
                 text += &format!("{heading}:\n  {}\n\n", lines.join("\n  "));
@@ -106,7 +106,7 @@ fn plan(services: &Services) -> Result<Migration> {
             migration.changes.extend(without_setting(services)?);
         } else {
             let warning = Diagnostic::new(format!("{FILE_NAME} keeps `helmfile: 0`, since 1.x may deploy otherwise"));
-            services.warn(warning.hint("mend what is named here and run this again, or remove the line to accept it"));
+            services.warn(warning.hint("fix what is named here and run this again, or remove the line to accept it"));
         }
     }
     Ok(migration)

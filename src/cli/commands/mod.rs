@@ -43,7 +43,7 @@ pub enum Command {
     /// Show the changes, repairs and blockers that `apply` would meet, and write nothing
     #[command(after_help = diff::EXAMPLES)]
     Diff(diff::Diff),
-    /// Upgrade the releases that have changed, and mend what is stuck
+    /// Upgrade the releases that have changed, and repair what is stuck
     #[command(after_help = apply::EXAMPLES)]
     Apply(apply::Apply),
     /// Upgrade every release, changed or not
@@ -241,7 +241,7 @@ fn status_after(invocation: &Invocation, errors: &[Diagnostic], status: Status) 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Running")]
 struct Concurrency {
-    /// Releases to work on at once, counting those that wait; 1 gives helmfile's exact order [default: no limit]
+    /// Releases to work on at once, counting those that wait; 1 gives helmfile's exact order [default: 128, or 64 for commands that deploy nothing]
     #[arg(long = "concurrency", value_name = "N", default_value_t = 0, hide_default_value = true)]
     limit: usize,
 }

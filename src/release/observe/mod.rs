@@ -343,7 +343,7 @@ impl Release<'_> {
         match (lacks_rights, object.is_crd()) {
             (true, true) => self.warn_for_cluster(Diagnostic::new("no right to check the chart's CRDs").note(message)),
             (true, false) => {
-                let warning = format!("no right to check {} objects first, so helm gets its try", object.kind);
+                let warning = format!("no right to check {} objects first, so helm runs anyway", object.kind);
                 self.warn_for_cluster(Diagnostic::new(warning).note(message));
             }
             (false, _) => {

@@ -74,7 +74,7 @@ pub fn check_request(services: &Services, request: &Request) -> Result<()> {
     let options = &services.options;
     if services.config.project.is_none() {
         let hint =
-            format!("put `project: NAME` in {}, and apply once so that the releases are marked", config::FILE_NAME);
+            format!("put `project: NAME` in {}, and apply once so that the releases are labelled", config::FILE_NAME);
         return Err(refusal("without a project name").hint(hint));
     }
     let narrowing = [

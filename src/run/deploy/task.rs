@@ -318,7 +318,7 @@ impl Task {
             report.blockers.clone_from(&plan.blockers);
         }
         match self.intent {
-            Intent::Rollback(revision) => report.notices.push(format!("it goes back to revision {revision}")),
+            Intent::Rollback(revision) => report.notices.push(format!("it rolls back to revision {revision}")),
             Intent::Withdraw => report.notices.push("that run installed it".to_owned()),
             Intent::Prune => report.notices.push("no state file names it any more".to_owned()),
             Intent::Retire if plan.has_work() => report.notices.push("`moved` gives it another name".to_owned()),

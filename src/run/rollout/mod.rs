@@ -200,4 +200,4 @@ impl Stage {
     }
 }
 
-const RESUME: &str = "later waves were not touched; once this is mended, the same command resumes here";
+const RESUME: &str = "later waves were not touched; once this is fixed, the same command resumes here";

@@ -99,7 +99,8 @@ impl Object for Location {
     }
 
     fn display(&self) -> String {
-        let is_local = self.0 == TimeZone::system() && self.0 != TimeZone::UTC;
+        // Go names the machine's zone only if `TZ` has chosen it.
+        let is_local = self.0 == TimeZone::system() && self.0 != TimeZone::UTC && std::env::var_os("TZ").is_none();
         if is_local { "Local" } else { self.0.iana_name().unwrap_or_default() }.to_owned()
     }
 

@@ -53,7 +53,7 @@ const CHANGES: [(Change, usize); 18] = [
 
 impl Change {
     pub fn some(dice: &mut Rng) -> Vec<Self> {
-        let chosen = dice.choose_multiple(CHANGES.into_iter(), 7);
+        let chosen = dice.choose_multiple(CHANGES, 7);
         chosen.into_iter().flat_map(|(change, weight)| std::iter::repeat_n(change, weight)).collect()
     }
 }
