@@ -273,7 +273,9 @@ impl Records {
     /// Stores a changed body. The status stands in a label too, and the fingerprint no longer holds.
     pub async fn rewrite(&self, release: &ReleaseId, record: &Record) -> Result<(), ApiError> {
         let labels = json!({"status": record.release["info"]["status"]});
-        let metadata = json!({"labels": labels, "annotations": {marks::FINGERPRINT: null}});
+        let overtaken_by = record.revision.overtaken_by.map(|number| number.to_string());
+        let annotations = json!({marks::FINGERPRINT: null, marks::OVERTAKEN: overtaken_by});
+        let metadata = json!({"labels": labels, "annotations": annotations});
         let patch = json!({"metadata": metadata, "data": {"release": self.data(&record.release)}});
         self.patch(release, &record.revision, patch).await
     }

@@ -184,6 +184,13 @@ impl History {
         self.0.iter().filter(|revision| revision.number <= last).filter(is_abandoned).collect()
     }
 
+    /// An abandoned revision once it is marked failed. It must go on telling that its helm was overtaken.
+    pub fn unlocked(&self, abandoned: &Revision) -> Revision {
+        let latest = self.latest().map(|latest| latest.number);
+        let overtaken_by = if abandoned.status == Status::Deployed { latest } else { abandoned.overtaken_by };
+        Revision { status: Status::Failed, overtaken_by, ..abandoned.clone() }
+    }
+
     /// Failed revisions whose objects may still be swept, oldest first.
     ///
     /// A success ends the search, unless orch made it: then it may have been killed before its sweep.

@@ -133,11 +133,10 @@ impl Observed {
     pub fn after(&mut self, step: &Step) {
         match step {
             Step::Unlock { revision, .. } => {
-                let abandoned: Vec<u32> = self.history.abandoned(*revision).iter().map(|one| one.number).collect();
-                for record in &mut self.history.0 {
-                    if abandoned.contains(&record.number) {
-                        record.status = Status::Failed;
-                    }
+                let before = self.history.clone();
+                let abandoned = before.abandoned(*revision);
+                for record in self.history.0.iter_mut().filter(|record| abandoned.contains(&&**record)) {
+                    *record = before.unlocked(record);
                 }
             }
             Step::Repair(repair) => self.troubles.retain(|trouble| !repair.troubles.contains(trouble)),

@@ -53,7 +53,11 @@ fn data_is_needed_by_a_release_that_lists_uses_or_lives_in_it_and_perhaps_by_one
 #[test]
 fn a_release_still_wants_what_it_mounts_lives_in_or_has_made_a_hook() {
     let claim = object("PersistentVolumeClaim", json!({}));
-    let as_hook = |event| object("PersistentVolumeClaim", annotated("helm.sh/hook", event));
+    let as_hook = |event| {
+        let mut hook = claim.clone();
+        patch::apply(&mut hook.body, &annotated("helm.sh/hook", event));
+        hook
+    };
     let taken = Wish::Transfer(owner("other"));
 
     for (stored, goal, wanted, of_others, want) in [

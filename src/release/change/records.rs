@@ -22,7 +22,7 @@ impl LockedRelease<'_> {
         for judged in history.abandoned(up_to) {
             let mut record = self.load(judged).await?;
             // The precondition is the record as it was when it was found dead.
-            record.revision = judged.clone();
+            record.revision = history.unlocked(judged);
             let info = &mut record.release["info"];
             let before = info["description"].as_str().unwrap_or_default();
             info["description"] = format!("Marked failed by orch: {why} ({before})").into();
