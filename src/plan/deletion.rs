@@ -48,6 +48,8 @@ pub enum Reason {
     Data(Data),
     Wanted(Wish),
     Owned(Owner),
+    /// Some chart's hook has taken its name. Hooks do not say whose they are.
+    ReplacedByHook,
     /// Nothing proves that the release created it.
     NotCreated,
     /// It may not be read.
@@ -71,7 +73,10 @@ pub fn reason_to_keep(object: &ObjectFacts, cause: Cause) -> Option<Reason> {
     match cause {
         _ if data == Some(Data::Kept) => Some(Reason::Data(Data::Kept)),
         Cause::Asked => claimed(),
-        Cause::Prune => claimed().or_else(|| (origin(object) == ADOPTED).then_some(Reason::NotCreated)),
+        Cause::Prune => claimed().or_else(|| {
+            let names_another = object.ownership != Ownership::Ours && !is_unseen;
+            (names_another || origin(object) == ADOPTED).then_some(Reason::NotCreated)
+        }),
         // A StatefulSet is deleted without what it owns, so its claims stay.
         Cause::Recreate if object.id.is_stateful_set() => is_unseen.then_some(Reason::Unseen),
         Cause::Recreate => {
@@ -95,6 +100,7 @@ fn claimed_by_others(object: &ObjectFacts, is_data: bool) -> Option<Reason> {
             Some(Reason::Wanted(wish.clone()))
         }
         (_, Ownership::Other(owner)) => Some(Reason::Owned(owner.clone())),
+        (_, Ownership::Nobody) if object.lasting().is_some_and(is_hook) => Some(Reason::ReplacedByHook),
         _ => None,
     }
 }
@@ -141,6 +147,10 @@ pub(super) fn claims_of(set: &Json) -> Option<Vec<String>> {
     let name = |claim: &Json| format!("{}-{}-*", text(claim, "/metadata/name"), text(set, "/metadata/name"));
     let claims: Vec<String> = items(set, "/spec/volumeClaimTemplates").iter().map(name).collect();
     (!claims.is_empty()).then_some(claims)
+}
+
+pub(super) fn is_hook(live: &Json) -> bool {
+    live["metadata"]["annotations"]["helm.sh/hook"].is_string()
 }
 
 fn origin<'a>(object: &'a ObjectFacts) -> &'a str {

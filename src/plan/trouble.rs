@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::deletion::{Cause, Data, Reason, claims_deleted, claims_of, data_in, reason_to_keep};
+use super::deletion::{Cause, Data, Reason, claims_deleted, claims_of, data_in, is_hook, reason_to_keep};
 use super::verdict::{Clearer, governs};
 use super::{
     CrdFacts, CrdState, Facts, Goal, Ground, History, Intent, Live, ObjectFacts, Ownership, Problem, Refusal, Status,
@@ -491,8 +491,4 @@ fn lost_with_hook(hook: &ObjectFacts, wanted: &Object) -> Option<Problem> {
         _ if hook.stored.is_some() => Some(Problem::DataBecomesHook),
         _ => Some(Problem::DataLoss(data)),
     }
-}
-
-fn is_hook(live: &Json) -> bool {
-    live["metadata"]["annotations"]["helm.sh/hook"].is_string()
 }

@@ -35,6 +35,8 @@ pub struct Effects {
     pub creates: Vec<ObjectRef>,
     pub changes: Vec<ObjectRef>,
     pub deletes: Vec<ObjectRef>,
+    /// The hooks for which helm deletes whatever has their name.
+    pub replaces: Vec<ObjectRef>,
     /// The group and kind of each CRD that it brings.
     pub kinds: Vec<(String, String)>,
     /// It deploys a workload or work for an operator, which may create anything.
@@ -61,6 +63,8 @@ impl Effects {
             }
         }
         effects.changes.extend(facts.hooks.iter().map(|hook| hook.id.clone()));
+        let replacing = facts.hooks.iter().filter(|hook| hook.wanted.is_some_and(Object::is_deleted_before_it_runs));
+        effects.replaces = replacing.map(|hook| hook.id.clone()).collect();
         effects
             .changes
             .extend(facts.crds.iter().filter(|crd| !matches!(crd.state, CrdState::Same)).map(|crd| crd.id.clone()));

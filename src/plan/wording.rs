@@ -21,6 +21,7 @@ impl fmt::Display for Reason {
             Self::Wanted(Wish::Use(other)) => write!(out, "release {other} still needs it"),
             Self::Wanted(Wish::Transfer(other)) => write!(out, "release {other} takes it over"),
             Self::Owned(owner) => write!(out, "it belongs to release {owner}"),
+            Self::ReplacedByHook => write!(out, "a hook has taken its place"),
             Self::NotCreated => write!(out, "it may have been there before the release"),
             Self::Unseen => write!(out, "it may not be read"),
             Self::CustomResource => write!(out, "deleting a custom resource may delete what it stands for"),
@@ -177,7 +178,7 @@ impl Trouble {
             Problem::SkippedInstallHooks => "install again, as an upgrade would skip them",
             Problem::NeedsClientSide { .. } => "patch on the client side, as with `serverSide: false`",
             Problem::IdleForceConflicts => "leave it out, as a client-side patch overwrites anyway",
-            Problem::HarmfulAtomic { .. } => "`atomic` is off, and after a failure orch goes back itself",
+            Problem::HarmfulAtomic { .. } => "`atomic` is off, and after a failure orch rolls back itself",
             Problem::Foreign { owner } if *cure == Cure::Flags => &format!("take it, though {owner} still lists it"),
             Problem::Foreign { .. } => "transfer it",
             Problem::Unowned { .. } => "adopt it",
@@ -192,7 +193,7 @@ impl Trouble {
             Problem::ScaleHandedOver { .. } | Problem::ScaleHoldsClaims { .. } => "keep that scale",
             Problem::ScaleLost { .. } => "create it at that scale",
             Problem::StuckPod { .. } => "delete it once the change is in",
-            Problem::MayBeMissed { .. } => "compare afterwards, and mend that",
+            Problem::MayBeMissed { .. } => "compare afterwards, and fix that",
             Problem::Missed(_) => "set it as the chart has it",
             Problem::StrayFields(_) => "remove that",
             Problem::Endangered(_) => "take it out of the release, and keep it",
@@ -249,7 +250,7 @@ fn notice(trouble: &Trouble, verdict: Verdict) -> Option<String> {
         return match trouble.problem {
             // These have a list or a warning of their own.
             Problem::DataLoss(_) | Problem::DataBecomesHook | Problem::Unchecked { .. } | Problem::OwnerUnknown => None,
-            Problem::Refused { .. } | Problem::RecordTooLarge { .. } => Some(format!("{trouble}; helm gets its try")),
+            Problem::Refused { .. } | Problem::RecordTooLarge { .. } => Some(format!("{trouble}; helm runs anyway")),
             Problem::AlsoCreated { .. } => Some(format!("{trouble}; it is taken over when this release is deployed")),
             _ => Some(trouble.with_advice()),
         };

@@ -109,6 +109,28 @@ fn a_claim_that_an_unchanged_release_mounts_outlives_its_own() {
 }
 
 #[test]
+fn a_claim_that_moves_to_a_release_which_is_not_selected_stays_and_no_command_of_that_one_runs() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("old", &[disk()]);
+    let mut new = project.release("new", &[disk()], json!({}));
+    new["values"].as_array_mut().unwrap().push("extra.yaml.gotmpl".into());
+    project.write("extra.yaml.gotmpl", "word: 'a{{ exec `touch` (list `ran`) }}'\nkey: ref+file://missing");
+    project.declare(&[project.release("old", &[], json!({})), new]);
+    project.orch("-l name=old apply").succeeds();
+    assert!(project.exists("pvc/disk") && !project.path("ran").exists());
+}
+
+#[test]
+fn an_object_that_has_become_the_hook_of_another_release_outlives_its_own() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("old", &[config_map("settings", "one")]);
+    let new = project.release("new", &[as_hook(config_map("settings", "two"), "pre-install")], json!({}));
+    project.declare(std::slice::from_ref(&new)).orch("apply").succeeds();
+    project.declare(&[new, project.release("old", &[], json!({"installed": false}))]).orch("apply").succeeds();
+    assert!(project.history("old").is_empty() && project.value("settings") == "two");
+}
+
+#[test]
 fn data_that_goes_is_named_in_every_report_and_protect_blocks_it() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[disk()]);

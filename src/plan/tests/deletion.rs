@@ -12,6 +12,7 @@ fn deletable_by(facts: &ObjectFacts) -> String {
 fn the_table_of_what_may_be_deleted() {
     let of = |kind: &str, live: Json| existing(&object(kind, json!({})), live);
     let map = || of("ConfigMap", json!({}));
+    let unowned = |live| ObjectFacts { ownership: Ownership::Nobody, ..of("ConfigMap", live) };
     let claim = || of("PersistentVolumeClaim", json!({}));
     let widget = || of("Widget", json!({}));
     let owning =
@@ -53,6 +54,8 @@ fn the_table_of_what_may_be_deleted() {
         ("rendered by another release", ObjectFacts { wish: Some(Wish::Use(owner("other"))), ..map() }, "UPCSAR"),
         ("a claim that another needs", ObjectFacts { wish: Some(Wish::Use(owner("other"))), ..claim() }, "------"),
         ("now a hook", ObjectFacts { wish: Some(Wish::Hook), ..map() }, "--C---"),
+        ("replaced by a hook", unowned(annotated("helm.sh/hook", "pre-upgrade")), "--C---"),
+        ("replaced by hand", unowned(json!({})), "U-C---"),
         ("unreadable", ObjectFacts { live: Live::Forbidden(String::new()), ..map() }, "UP----"),
         ("a successor", ObjectFacts { is_successor: true, ..map() }, "UPCSA-"),
     ] {

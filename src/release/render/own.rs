@@ -103,6 +103,18 @@ impl Renderer<'_> {
         self.own_or_helms(own, by_helm).await
     }
 
+    /// What `helm template --include-crds` prints, with no word on the values.
+    pub async fn quiet_template(&self) -> Result<String> {
+        let extra = ["--include-crds".to_owned()];
+        let own = async {
+            let order = self.offline_order(&extra).await?;
+            let selection = order.rendering.selection.clone();
+            self.engine.charts.render(order, move |rendered| rendered.printed(&selection)).await
+        };
+        let by_helm = async { Ok(self.engine.run_helm(self.input, Verb::Template, &extra).await?.stdout) };
+        self.own_or_helms(own, by_helm).await
+    }
+
     /// How the two renderers differ on a release, in words. None if helm alone renders it.
     pub async fn compare_renderers(&self) -> Result<Option<Vec<String>>> {
         let own = async { self.engine.charts.render(self.offline_order(&[]).await?, Ok).await };

@@ -15,6 +15,7 @@ use crate::manifest::{Manifest, ObjectRef, Owner};
 use crate::plan::wish::{Need, Neighbour, need_for};
 use crate::plan::{Ahead, Wish};
 use crate::release::{ReleasePlan, filled_in};
+use crate::run::project::sketch::sketch;
 
 /// A declared release that the run does not uninstall.
 #[derive(Clone)]
@@ -23,6 +24,8 @@ pub struct Resident {
     destination: Destination,
     /// Absent if it has no new render, and goes by what it has deployed.
     planned: Option<Arc<Manifest>>,
+    /// Set if the run has no plan for it, so that its files may ask for more than it has deployed.
+    unplanned: Option<Node>,
 }
 
 /// Environments may share a cluster, and then one must not delete the data that another wants.
@@ -82,10 +85,12 @@ impl EnvironmentRun {
     async fn find_wishes(&mut self) -> Vec<TaskId> {
         let plans: Vec<_> = self.due_plans().map(|(id, plan)| (id, plan.clone())).collect();
         let mut takers = HashMap::new();
+        let mut hooks = HashMap::new();
         for (_, plan) in &plans {
             for (object, owner) in plan.transfers() {
                 takers.insert((plan.server(), owner, object), plan.owner());
             }
+            hooks.extend(plan.effects().replaces.iter().map(|hook| ((plan.server(), hook), plan.owner())));
         }
 
         let mut staying: HashMap<&str, Result<Vec<Neighbour>>> = HashMap::new();
@@ -96,13 +101,17 @@ impl EnvironmentRun {
             }
             let mut wishes = self.tasks[*id].neighbours.wishes.clone();
             for departure in plan.departures() {
-                if let Some(taker) = takers.get(&(plan.server(), plan.owner(), &departure.id)) {
+                let as_hook = hooks.get(&(plan.server(), &departure.id)).filter(|taker| **taker != plan.owner());
+                if let Some(taker) = takers.get(&(plan.server(), plan.owner(), &departure.id)).or(as_hook) {
                     wishes.insert(departure.id.clone(), Wish::Transfer((*taker).clone()));
                     continue;
                 }
                 let Some(data) = &departure.data else { continue };
                 if !staying.contains_key(plan.server()) {
-                    staying.insert(plan.server(), self.staying_on(plan.server()).await);
+                    let beside = plans.iter().filter(|(_, other)| other.server() == plan.server());
+                    let data = beside.flat_map(|(_, other)| other.departures()).filter(|one| one.data.is_some());
+                    let namespaces = data.map(|one| one.id.namespace.as_str()).collect();
+                    staying.insert(plan.server(), self.staying_on(plan.server(), &namespaces).await);
                 }
                 let own = Some(plan.owner()).filter(|_| !self.tasks[*id].uninstalls());
                 let known = staying[plan.server()].as_ref().map_err(Clone::clone);
@@ -139,28 +148,47 @@ impl EnvironmentRun {
             let task = self.task_of[index].map(|id| &self.tasks[id]);
             let destination = self.destination_of(index).filter(|_| !task.is_some_and(Task::uninstalls))?;
             let planned = task.and_then(Task::plan).and_then(|plan| plan.manifest()).cloned();
-            Some(Resident { id: filled_in(&node.id, &destination), destination, planned })
+            let is_wanted = node.release.enabled && node.release.is_installed();
+            let unplanned = (is_wanted && task.and_then(Task::plan).is_none()).then(|| node.clone());
+            Some(Resident { id: filled_in(&node.id, &destination), destination, planned, unplanned })
         };
         self.workspace.graph.nodes().enumerate().filter_map(resident).collect()
     }
 
-    async fn staying_on(&self, server: &str) -> Result<Vec<Neighbour>> {
+    /// `namespaces` are those from which data goes, with an empty one for data outside any.
+    async fn staying_on(&self, server: &str, namespaces: &HashSet<&str>) -> Result<Vec<Neighbour>> {
         let engine = &self.context.services.engine;
-        let manifest_of = async |Resident { id, destination, planned }| {
+        let neighbours_of = async |Resident { id, destination, planned, unplanned }| {
             let manifest = match planned {
                 None => engine.deployed_manifest(&id, &destination).await?.map(Arc::new),
                 planned => planned,
             };
-            Ok::<_, Diagnostic>(Neighbour { owner: Owner { namespace: id.namespace, name: id.name }, manifest })
+            let owner = Owner { namespace: id.namespace.clone(), name: id.name.clone() };
+            let mut found = vec![Neighbour { owner: owner.clone(), manifest }];
+
+            let is_near = namespaces.contains("") || namespaces.contains(id.namespace.as_str());
+            if let Some(node) = unplanned.filter(|_| is_near) {
+                let sketched = self.sketch_of(node, id).await;
+                found.extend(sketched.map(|manifest| Neighbour { owner, manifest: Some(Arc::new(manifest)) }));
+            }
+            Ok::<_, Diagnostic>(found)
         };
 
         let mut reading = Vec::new();
         for resident in self.residents().into_iter().chain(self.other_residents.clone()) {
             if resident.destination.server() == server {
-                reading.push(manifest_of(resident));
+                reading.push(neighbours_of(resident));
             }
         }
-        try_join_all(reading).await
+        Ok(try_join_all(reading).await?.concat())
+    }
+
+    /// A release that is not selected may lack its variables or logins, and must not stop those that are.
+    async fn sketch_of(&self, node: Node, id: ReleaseId) -> Option<Manifest> {
+        let services = &self.context.services;
+        let warning = format!("cannot render {id}, so only what it has deployed tells which data it needs");
+        let sketched = services.compute(move |services| sketch(services, &node, &id.namespace)).await;
+        sketched.map_err(|error| services.warn(Diagnostic::new(warning).note(error.message()))).ok()
     }
 
     fn ahead_of(

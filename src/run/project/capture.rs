@@ -274,7 +274,7 @@ fn read_from_chart(services: &Services, node: &Node, name: &str) -> Result<Optio
     Ok(files.iter().find(|(path, _)| path == name).map(|(_, content)| content.clone()))
 }
 
-fn helm_values(values: &ReleaseValues) -> helm::Values {
+pub(super) fn helm_values(values: &ReleaseValues) -> helm::Values {
     let layer = |layer: &state::Layer| helm::Layer { name: layer.name.clone(), yaml: layer.yaml.clone().into() };
     let set = |Assignment { flag, argument, .. }: &Assignment| match flag {
         SetFlag::Typed => Set::Plain(argument.clone()),

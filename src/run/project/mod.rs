@@ -4,5 +4,6 @@ pub(super) mod activity;
 pub mod capture;
 pub(super) mod disk;
 pub(super) mod hooks;
+pub(super) mod sketch;
 pub(super) mod workspace;
 pub(super) mod world;
