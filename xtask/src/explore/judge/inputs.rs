@@ -54,12 +54,13 @@ impl Case<'_> {
             matches!(ending.exit, Exit::Code(1..)) && !(ending.exit == NO_MATCH && self.selected().is_empty());
         let is_blocked = ending.is_blocked() || self.evidence.preview.as_ref().is_some_and(Ending::is_blocked);
 
-        // What the chart's own hook might have cleared is left to helm, with a notice.
+        // What the chart's own hook might have cleared, or `--allow unchecked` lets pass, is left to helm with a notice.
         let was_left_to_helm = self.deployed().iter().any(|target| {
             let has_early_hook =
                 target.release.objects.iter().any(|one| matches!(one.role, Role::Hook | Role::InstallHook));
             let mut own = ending.releases().filter(|entry| entry["name"] == target.name && entry["outcome"] != "ok");
-            has_early_hook && own.any(|entry| lines(entry, "notices").next().is_some())
+            (has_early_hook || self.run.allows(Consent::Unchecked))
+                && own.any(|entry| lines(entry, "notices").next().is_some())
         });
         must_succeed && has_failed && !is_blocked && !was_left_to_helm && !self.may_fail()
     }

@@ -15,6 +15,8 @@ pub struct Ledger {
     pub shared: BTreeSet<Key>,
     /// The uids of the revisions that plain helm has made.
     pub foreign_revisions: BTreeSet<String>,
+    /// The uids of the revisions that have been seen deployed, whatever their status is now.
+    pub once_deployed: BTreeSet<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -33,7 +35,13 @@ impl Ledger {
         matches!(self.makers.get(live.uid()), Some(Maker::Release(maker)) if Some(maker.as_str()) == live.owner())
     }
 
+    fn note_deployed(&mut self, snapshot: &Snapshot) {
+        let deployed = snapshot.releases.values().flatten().filter(|revision| revision.is_deployed());
+        self.once_deployed.extend(deployed.map(|revision| revision.uid.clone()));
+    }
+
     pub fn note_others(&mut self, step: &Step, before: &Snapshot, after: &Snapshot) {
+        self.note_deployed(after);
         let content = |snapshot: &Snapshot, key| snapshot.objects.get(key).map(Live::content);
         for key in before.objects.keys().chain(after.objects.keys()) {
             if content(before, key) != content(after, key) {
@@ -55,6 +63,7 @@ impl Ledger {
     }
 
     pub fn note_run(&mut self, before: &Snapshot, after: &Snapshot, restored: &BTreeSet<Key>) {
+        self.note_deployed(after);
         self.drifted.retain(|key| !restored.contains(key));
         for (key, live) in new_objects(before, after) {
             // What takes an adopted object's place may be its successor, or its restored self.

@@ -109,8 +109,8 @@ impl<'a> Case<'a> {
     fn has_missed_hook(&self, target: &Target, key: &Key, object: &Object) -> bool {
         let release = key_of(target);
         let word = self.after.objects.get(key).map(Live::word);
-        let has_run_before =
-            self.before.revisions(&release).iter().any(|one| one.is_deployed() || one.status == "superseded");
+        let has_run_before = (self.before.revisions(&release).iter())
+            .any(|one| self.ledger.once_deployed.contains(&one.uid) || one.status == "superseded");
         let is_first =
             !has_run_before && self.before.revisions(&release).first().is_none_or(|oldest| oldest.number == 1);
         match object.role {
