@@ -149,7 +149,7 @@ pub(super) fn claims_of(set: &Json) -> Option<Vec<String>> {
     (!claims.is_empty()).then_some(claims)
 }
 
-pub(super) fn is_hook(live: &Json) -> bool {
+pub fn is_hook(live: &Json) -> bool {
     live["metadata"]["annotations"]["helm.sh/hook"].is_string()
 }
 

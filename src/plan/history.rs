@@ -184,6 +184,13 @@ impl History {
         self.0.iter().filter(|revision| revision.number <= last).filter(is_abandoned).collect()
     }
 
+    /// Revisions that are still marked deployed below a newer one, since helm goes on when it cannot update them.
+    pub fn unsuperseded(&self) -> Vec<u32> {
+        let newest = self.deployed().map_or(0, |deployed| deployed.number);
+        let earlier = self.0.iter().filter(|revision| revision.status == Status::Deployed && revision.number < newest);
+        earlier.map(|revision| revision.number).collect()
+    }
+
     /// An abandoned revision once it is marked failed. It must go on telling that its helm was overtaken.
     pub fn unlocked(&self, abandoned: &Revision) -> Revision {
         let latest = self.latest().map(|latest| latest.number);

@@ -70,7 +70,8 @@ impl LeaseState {
         if let Some(holder) = &self.holder {
             return Holder::Alive(format!("revision {number} is {status}, and {holder} holds the release's Lease"));
         }
-        if self.claim.as_ref().is_some_and(|claim| claim.covers(record, history)) {
+        let is_claimed = self.claim.as_ref().is_some_and(|claim| claim.covers(record, history));
+        if is_claimed || history.0.iter().any(|late| is_rollback_of(late, record)) {
             return Holder::Dead(format!("revision {number} was left {status} by an orch run that is dead"));
         }
         let age = now.duration_since(record.changed).max(SignedDuration::ZERO).unsigned_abs();
@@ -84,6 +85,15 @@ impl LeaseState {
             )),
         }
     }
+}
+
+/// Under `atomic`, an overtaken helm fails and begins to roll back before its run can stop it. That run has lost the
+/// Lease, and so notes on its own revision which one was the newest when helm ended.
+fn is_rollback_of(late: &Revision, record: &Revision) -> bool {
+    let has_failed_before = late.written_by_helm.is_some_and(|failed| failed <= record.created);
+    (late.status, record.status) == (Status::Failed, Status::PendingRollback)
+        && late.overtaken_by == Some(record.number)
+        && has_failed_before
 }
 
 /// A length of time in the one unit that suits it.

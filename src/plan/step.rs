@@ -35,6 +35,8 @@ pub enum Step {
         revision: u32,
         why: String,
     },
+    /// Marks these records superseded, which their successor's helm failed to do.
+    Supersede(Vec<u32>),
     Repair(Repair),
     Helm(HelmStep),
     Done,
@@ -91,7 +93,9 @@ pub fn next_step(desired: &Desired, observed: &Observed, policy: &Policy, now: T
             judged(Verdict::Repair).filter(|trouble| cure_of(trouble).as_ref() == Some(&cure)).cloned().collect();
         Step::Repair(Repair { cure, troubles })
     });
-    unlock.or(repair).or(helm.map(Step::Helm)).unwrap_or(Step::Done)
+    let stale = observed.history.unsuperseded();
+    let supersede = (desired.goal == Goal::Present && !stale.is_empty()).then_some(Step::Supersede(stale));
+    unlock.or(supersede).or(repair).or(helm.map(Step::Helm)).unwrap_or(Step::Done)
 }
 
 /// `Wait` or `Unlock`, if the newest record is unfinished.
@@ -139,10 +143,18 @@ impl Observed {
                     *record = before.unlocked(record);
                 }
             }
+            Step::Supersede(revisions) => {
+                for record in self.history.0.iter_mut().filter(|record| revisions.contains(&record.number)) {
+                    record.status = Status::Superseded;
+                }
+            }
             Step::Repair(repair) => self.troubles.retain(|trouble| !repair.troubles.contains(trouble)),
             Step::Helm(HelmStep::Uninstall) => *self = Self::default(),
             Step::Helm(_) => {
                 let number = self.history.next_number();
+                for replaced in self.history.0.iter_mut().filter(|record| record.status == Status::Deployed) {
+                    replaced.status = Status::Superseded;
+                }
                 // It is made after every write that is known.
                 let created = Timestamp::MAX;
                 self.history.0.push(Revision { number, status: Status::Deployed, created, ..Revision::default() });

@@ -459,14 +459,14 @@ fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
         Live::Present(live) => live,
     };
     if wanted.is_deleted_before_it_runs() && !hook.id.is_crd() {
-        return lost_with_hook(hook, wanted).or_else(|| refused_anew(live));
+        return lost_with_hook(hook).or_else(|| refused_anew(live));
     }
 
     // A server-side apply takes an existing object, but a Job or Pod that has failed stays failed.
     let has_failed = live["status"]["phase"] == "Failed"
         || items(live, "/status/conditions").iter().any(|one| one["type"] == "Failed" && one["status"] == "True");
     if facts.method.server_side && !has_failed && hook.update.refusal().is_none() && hook.conflicts.is_none() {
-        return lost_with_hook(hook, wanted).filter(|_| wanted.is_deleted_after_it_ran());
+        return lost_with_hook(hook).filter(|_| wanted.is_deleted_after_it_ran());
     }
     if hook.is_terminating() {
         return Some(Problem::Terminating { uid: hook.uid(), holds_up_helm: true });
@@ -477,7 +477,7 @@ fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
 }
 
 /// What is lost if helm deletes the live object in a hook's place, which `resource-policy` does not prevent.
-fn lost_with_hook(hook: &ObjectFacts, wanted: &Object) -> Option<Problem> {
+fn lost_with_hook(hook: &ObjectFacts) -> Option<Problem> {
     // Helm never deletes a hook that is a CRD.
     let live = hook.lasting().filter(|_| !hook.id.is_crd())?;
     let data =
@@ -485,10 +485,8 @@ fn lost_with_hook(hook: &ObjectFacts, wanted: &Object) -> Option<Problem> {
     match data {
         // The chart has always had this one replaced.
         Data::Kept | Data::Content | Data::UnknownClaims if is_hook(live) && hook.stored.is_none() => None,
-        // The chart has read it before helm deletes it.
-        Data::Content if !wanted.is_deleted_after_it_ran() => None,
-        Data::Content | Data::UnknownClaims => Some(Problem::DataLoss(data)),
-        _ if hook.stored.is_some() => Some(Problem::DataBecomesHook),
+        Data::UnknownClaims => Some(Problem::DataLoss(data)),
+        _ if hook.stored.is_some() || !is_hook(live) => Some(Problem::DataBecomesHook),
         _ => Some(Problem::DataLoss(data)),
     }
 }

@@ -207,6 +207,10 @@ impl Step {
     /// One line for each thing that it mends. Creating the namespace is what helm would do, and no repair.
     pub fn repairs(&self) -> Vec<String> {
         match self {
+            Self::Supersede(revisions) => {
+                let line = |number| format!("revision {number} is deployed beside a newer one: mark it superseded");
+                revisions.iter().map(line).collect()
+            }
             Self::Unlock { why, .. } => vec![format!("{why}: mark it failed")],
             Self::Repair(repair) if repair.cure != Cure::CreateNamespace => {
                 let mut lines: Vec<_> = repair.troubles.iter().filter_map(|one| one.with_cure(&repair.cure)).collect();

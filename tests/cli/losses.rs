@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::support::objects::{as_hook, claim, config_map, crd, deployment, job, object, stateful_set};
-use crate::support::{Gateway, Helm, Project, eventually};
+use crate::support::{Fate, Gateway, Helm, Project, eventually};
 
 fn disk() -> Json {
     claim("disk", "1Gi")
@@ -40,6 +40,19 @@ with_each_helm! {
         project.write("charts/raw/crds/widget.yaml", definition);
         project.declare_app(&[as_hook(config_map("settings", "one"), "pre-upgrade"), user], json!({})).orch("apply").succeeds();
         assert!([&format!("crd/widgets.{group}"), "configmap/settings", "pvc/disk"].iter().all(|object| project.exists(object)));
+    }
+
+    fn a_release_is_uninstalled_though_its_kind_goes_just_as_helm_starts(project: Project) {
+        let group = format!("{}.example.com", project.namespace);
+        project.create(&crd(&group, "v1", "size"));
+        project.kubectl(&format!("wait --for condition=Established crd/widgets.{group}")).succeeds();
+        let resources = [object(&format!("{group}/v1"), "Widget", "one", json!({})), config_map("app", "one")];
+        project.declare_app(&resources, json!({})).orch("apply").succeeds();
+
+        let deleting = format!("kubectl delete --ignore-not-found crd/widgets.{group} && sleep 2");
+        project.write("racing", format!("#!/bin/sh\n[ $1 = uninstall ] && {deleting}\nKUBECACHEDIR=empty exec helm \"$@\""));
+        project.orch("--helm-binary ./racing destroy").succeeds();
+        assert!(project.history("app").is_empty() && !project.exists("configmap/app"));
     }
 
     fn a_short_history_loses_neither_proof_of_who_made_an_object(project: Project) {
@@ -220,6 +233,44 @@ fn a_claim_does_not_become_a_hook_that_helm_deletes_afterwards() {
     hook["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-succeeded".into();
     project.declare_app(&[hook], json!({})).orch("apply").exits(1).mentions("--allow delete-data");
     assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn a_revision_that_helm_failed_to_supersede_is_marked_so_without_an_upgrade() {
+    let mut project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    // Within one second, helm's last write to the first revision would count as late.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.decide(|seen| {
+        if seen.line.starts_with("PUT") && seen.line.contains(".app.v1") { Fate::Refused(403) } else { Fate::Passed }
+    });
+    project.declare_app(&[config_map("app", "two")], json!({})).orch("apply").succeeds().mentions("mark it superseded");
+    assert_eq!(project.history("app"), ["superseded", "deployed"]);
+}
+
+#[test]
+fn a_render_that_fails_only_at_its_turn_stops_the_release_and_skips_no_repair() {
+    let mut project = Project::on_clusters(Helm::V3);
+    let mut workload = deployment("app", "app:1");
+    workload["spec"]["replicas"] = 3.into();
+    project.upgrade_with_helm("app", std::slice::from_ref(&workload));
+    project.write("charts/raw/templates/asks.yaml", "# {{ lookup `v1` `ConfigMap` .Release.Namespace `asked` | len }}");
+    project.write("blind", "#!/bin/sh\n[ $1 = template ] && exit 1\nexec helm \"$@\"");
+    let gateway = Gateway::in_front_of(&mut project);
+    let mut has_lease = false;
+    gateway.refuse(move |request| {
+        has_lease |= request.starts_with("POST") && request.contains("/leases");
+        (has_lease && request.contains("configmaps/asked")).then_some(501)
+    });
+
+    workload["spec"].as_object_mut().unwrap().remove("replicas");
+    project
+        .declare_app(&[workload], json!({}))
+        .orch("--helm-binary ./blind apply")
+        .exits(1)
+        .mentions("keep that scale");
+    assert_eq!(project.get("deployment/app")["spec"]["replicas"], 3);
 }
 
 #[test]

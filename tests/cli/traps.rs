@@ -126,6 +126,20 @@ fn what_a_killed_run_left_uncompared_is_mended_by_the_next() {
 }
 
 #[test]
+fn what_a_killed_run_left_uncompared_is_mended_before_the_next_upgrade() {
+    let project = Project::on_clusters(Helm::V4);
+    let secret = |keys: Json| [object("v1", "Secret", "login", json!({"stringData": keys}))];
+    project.upgrade_with_helm("app", &secret(json!({"user": "a", "token": "b"})));
+    project.write("deadly", "#!/bin/sh\nhelm \"$@\" || exit 1\n[ $1 = upgrade ] && kill -s KILL $PPID\nexit 0");
+    project.declare_app(&secret(json!({"user": "a"})), json!({}));
+    assert_eq!(project.orch("--helm-binary ./deadly apply").status, None);
+    project.edit_record("app", 2, |record| record["info"]["status"] = "failed".into());
+
+    project.declare_app(&secret(json!({"user": "b"})), json!({})).orch("apply").succeeds();
+    assert_eq!(project.get("secret/login")["data"], json!({"user": "Yg=="}));
+}
+
+#[test]
 fn a_pod_that_is_stuck_on_a_bad_image_is_replaced_with_consent() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[database("broken", None)]);

@@ -40,7 +40,7 @@ fn a_helm_that_wrote_after_a_newer_revision_began_unsettles_it() {
     // The first revision is 90 s old and the second 60 s. Each was finished 10 s later, unless the row says otherwise.
     for (status, written, overtaken_by, want) in [
         (Failed, 80, None, ""),
-        (Deployed, 80, None, ""),
+        (Deployed, 80, None, "Supersede"),
         (Superseded, 50, None, ""),
         (Failed, 50, None, "Upgrade"),
         (Deployed, 50, None, "Unlock Upgrade"),
@@ -55,6 +55,23 @@ fn a_helm_that_wrote_after_a_newer_revision_began_unsettles_it() {
         history.0[1].written_by_helm = Some(at(50));
         let observed = Observed { history, ..Observed::default() };
         assert_eq!(outline(&desired(Goal::Present), observed, &Policy::default()), want, "{status} {written}");
+    }
+}
+
+#[test]
+fn the_rollback_that_an_overtaken_helm_began_is_dead_once_its_run_says_so() {
+    use Status::*;
+    for (failed, overtaken_by, want) in [
+        (21, Some(3), "Unlock Upgrade"),
+        (21, Some(2), "Wait Upgrade"),
+        (21, None, "Wait Upgrade"),
+        (9, Some(3), "Wait Upgrade"),
+    ] {
+        let mut history = history(&[(Failed, 90, None), (Deployed, 60, None), (PendingRollback, 20, None)]);
+        history.0[0].written_by_helm = Some(at(failed));
+        history.0[0].overtaken_by = overtaken_by;
+        let observed = Observed { history, ..Observed::default() };
+        assert_eq!(outline(&desired(Goal::Present), observed, &Policy::default()), want, "{failed} {overtaken_by:?}");
     }
 }
 

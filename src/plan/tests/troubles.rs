@@ -225,7 +225,8 @@ fn data_in_a_hooks_place_is_named_whenever_helm_would_delete_it() {
     for (kind, live, was_ordinary, policy, want) in [
         ("PersistentVolumeClaim", json!({}), true, "hook-succeeded", "DataBecomesHook Block"),
         ("PersistentVolumeClaim", json!({}), true, "hook-failed", "DataBecomesHook Block"),
-        ("PersistentVolumeClaim", json!({}), false, "hook-succeeded", "DataLoss Notice"),
+        ("PersistentVolumeClaim", json!({}), false, "hook-succeeded", "DataBecomesHook Block"),
+        ("PersistentVolumeClaim", annotated("helm.sh/hook", "pre-upgrade"), false, "hook-succeeded", "DataLoss Notice"),
         ("PersistentVolumeClaim", json!({}), true, "never", ""),
         ("Secret", keep(), true, "before-hook-creation", "DataBecomesHook Block"),
         ("Secret", kept_hook, false, "before-hook-creation", ""),
@@ -240,6 +241,19 @@ fn data_in_a_hooks_place_is_named_whenever_helm_would_delete_it() {
         facts.method.server_side = true;
         assert_eq!(judged(&facts, &Policy::default()), want, "{kind} {policy}");
     }
+}
+
+#[test]
+fn a_secret_whose_content_the_chart_keeps_becomes_a_hook_only_with_consent() {
+    let secret = object("Secret", json!({}));
+    let hook = ObjectFacts {
+        stored: Some(&secret),
+        wanted: Some(&secret),
+        is_looked_up: true,
+        ..existing(&secret, json!({}))
+    };
+    let facts = Facts { hooks: vec![hook], ..upgrade(Vec::new()) };
+    assert_eq!(judged(&facts, &Policy::default()), "DataBecomesHook Block");
 }
 
 #[test]

@@ -154,6 +154,9 @@ impl World {
 
         self.has_run_helm = true;
         let number = self.history.next_number();
+        for replaced in self.history.0.iter_mut().filter(|revision| revision.status == Status::Deployed) {
+            replaced.status = Status::Superseded;
+        }
         self.history.0.push(Revision { number, status: Status::Deployed, ..Revision::default() });
         if step == HelmStep::Uninstall {
             self.history.0.clear();

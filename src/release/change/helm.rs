@@ -45,7 +45,8 @@ impl LockedRelease<'_> {
         let flags = self.flags(step, &options, before);
         done.change.step = Some(step);
         for trouble in &observation.observed.troubles {
-            if matches!(trouble.problem, Problem::DataLoss(_) | Problem::DataBecomesHook) {
+            let is_loss = matches!(trouble.problem, Problem::DataLoss(_) | Problem::DataBecomesHook);
+            if is_loss && !done.change.troubles.contains(trouble) {
                 done.deletes.push(trouble.to_string());
                 done.change.troubles.push(trouble.clone());
             }

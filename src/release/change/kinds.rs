@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Executed;
 use crate::cluster::Write;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Object, ObjectRef, items, text};
@@ -41,6 +42,18 @@ impl LockedRelease<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether helm made no revision because a kind in the stored manifest went while it started. Another release that
+    /// deletes its CRD at the same time does that, and a new observation finds the cure.
+    pub(super) async fn has_lost_a_kind(&self, observation: &Observation, done: &Executed) -> bool {
+        let before = done.change.before.latest().map(|latest| latest.number);
+        let has_left_all = done.change.step.is_some() && done.change.revision == before && done.deleted.is_empty();
+        let custom = Vec::from_iter(observation.base.objects.iter().filter(|object| !object.id.is_built_in()));
+        if !has_left_all || custom.is_empty() || self.cancel.is_stopped() {
+            return false;
+        }
+        self.cluster.rediscover().await.is_ok_and(|apis| custom.iter().any(|object| apis.exactly(object).is_none()))
     }
 
     /// Waits until the kinds of `crds` are discovered, which they are once `Established`.

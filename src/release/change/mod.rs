@@ -96,6 +96,7 @@ impl LockedRelease<'_> {
             self.cluster.rediscover().await?;
         }
 
+        let mut may_try_again = true;
         loop {
             let mut observation = self.cancel.unless_stopped(self.observe_at_turn(plan)).await??;
             if self.verifies() && intent.goal() != Goal::Absent {
@@ -105,6 +106,11 @@ impl LockedRelease<'_> {
             let progress = match self.take_steps(&mut observation, &policy, done).await {
                 Ok(Progress::Overtaken) => continue,
                 Ok(progress) => progress,
+                Err(_) if may_try_again && self.has_lost_a_kind(&observation, done).await => {
+                    may_try_again = false;
+                    self.await_turn(intent.goal(), plan.expected_revision()).await?;
+                    continue;
+                }
                 Err(error) => {
                     let error = self.recover(error, done).await;
                     return Err(self.without_secret_content(&observation.manifests(), error).await);
@@ -191,12 +197,17 @@ impl LockedRelease<'_> {
                     return Box::pin(self.run_helm(*helm, observation, done)).await.map(Progress::RanHelm);
                 }
                 // The user passes `--dry-run` to helm, and so expects no write from orch either.
-                Step::Unlock { .. } if self.settings.is_dry_run => {}
+                Step::Unlock { .. } | Step::Supersede(_) if self.settings.is_dry_run => {}
                 Step::Repair(repair) if self.settings.is_dry_run && repair.cure != Cure::Flags => {}
                 Step::Unlock { revision, why } => {
                     self.confirm().await?;
                     let unlocking = self.unlock(&observation.observed.history, *revision, why);
                     self.cancel.unless_stopped(unlocking).await??;
+                    self.note(&step, done);
+                }
+                Step::Supersede(revisions) => {
+                    self.confirm().await?;
+                    self.cancel.unless_stopped(self.supersede(&observation.observed.history, revisions)).await??;
                     self.note(&step, done);
                 }
                 Step::Repair(repair) => {

@@ -32,6 +32,16 @@ impl LockedRelease<'_> {
         Ok(())
     }
 
+    pub(super) async fn supersede(&self, history: &History, revisions: &[u32]) -> Result<()> {
+        for number in revisions {
+            let Some(revision) = history.get(*number) else { continue };
+            let mut record = self.load(revision).await?;
+            record.release["info"]["status"] = Status::Superseded.to_string().into();
+            self.records()?.rewrite(&self.id, &record).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn map_api(&self, Unserved { revision, kind, from, to }: &Unserved) -> Result<()> {
         let edit = to.clone().map_or(Edit::Remove, Edit::SetApiVersion);
         let choose = |object: &Object| {

@@ -248,6 +248,8 @@ impl Release<'_> {
         stage: Stage,
     ) -> Result<Option<Arc<Render>>> {
         let history = &observation.observed.history;
+        // What has rendered before and now fails has met a failed read, and its plan may hold repairs.
+        let has_rendered = earlier.is_some();
         if let Some(render) = earlier
             && self.still_holds(&render, Occasion::next(history, base.is_some())).await
         {
@@ -262,7 +264,7 @@ impl Release<'_> {
                 Ok(Some(Arc::new(self.apart_from_revision(render, digest, history, &observation.base).await)))
             }
             Ok(render) => Ok(Some(Arc::new(render))),
-            Err(error) if self.may_go_unrendered(observation, stage) => {
+            Err(error) if !has_rendered && self.may_go_unrendered(observation, stage) => {
                 observation.notices.push(format!(
                     "the chart does not render yet, so it is checked again just before it is deployed: {error}"
                 ));
@@ -274,7 +276,7 @@ impl Release<'_> {
 
     /// Without a render nothing tells what helm would delete, so at its turn a release that holds data needs one.
     fn may_go_unrendered(&self, observation: &Observation, stage: Stage) -> bool {
-        let holds_data = observation.base.objects.iter().any(|object| object.id.holds_data());
+        let holds_data = observation.base.objects.iter().any(|one| one.id.holds_data() || one.id.is_stateful_set());
         let is_lenient = if stage == Stage::Plan { observation.intent == Intent::Sync } else { !holds_data };
         is_lenient && !self.cancel.is_stopped()
     }
@@ -354,7 +356,9 @@ impl Release<'_> {
 
     /// The manifest that the newest revision replaced, if a killed run left that revision uncompared.
     async fn uncompared_predecessor(&self, history: &History) -> Result<Option<Arc<Manifest>>> {
-        let is_due = history.latest().is_some_and(|latest| latest.uncompared && latest.is_healthy());
+        // Helm supersedes a revision once it has applied the next, and may then fail to mark that one deployed.
+        let is_applied = |latest: &Revision| latest.is_healthy() || history.deployed().is_none();
+        let is_due = history.base().is_some_and(|base| base.uncompared && is_applied(base));
         match history.0.iter().rfind(|revision| revision.status == Status::Superseded).filter(|_| is_due) {
             Some(replaced) => self.manifest_of(Some(&self.load(replaced).await?)).map(Some),
             None => Ok(None),

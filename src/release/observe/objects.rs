@@ -7,6 +7,7 @@ use crate::cluster::{Address, ApiError, Write};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::strays::Strays;
 use crate::manifest::{Object, ObjectRef, drift, items, owner_of, patch, repeats, selects, successor};
+use crate::plan::deletion::is_hook;
 use crate::plan::{Consent, DryRun, Fix, Ground, Intent, Live, ObjectFacts, Ownership, Refusal};
 use crate::release::handle::Release;
 
@@ -79,6 +80,10 @@ impl Scene<'_> {
             Some(wanted) if self.step.is_some() => {
                 self.try_updating(&address, wanted, &live, &mut facts).await?;
                 facts.strays = self.find_stray_fields(&address, &facts, &live).await?;
+                // This revision's patch starts from the last one's manifest, and so cannot make up for it.
+                if let Some(stored) = facts.stored.filter(|_| address.id.is_built_in()) {
+                    facts.missed = self.find_missed(&address, stored, &live).await?;
+                }
                 facts.pods = self.unready_pods(wanted, &live).await?;
             }
             Some(wanted) => facts.missed = self.find_missed(&address, wanted, &live).await?,
@@ -119,6 +124,8 @@ impl Scene<'_> {
             return Ok(facts);
         };
         facts.live = self.release.read(&address).await?;
+        let is_ordinary = facts.stored.is_some() || facts.lasting().is_some_and(|live| !is_hook(live));
+        facts.is_looked_up = is_ordinary && self.may_be_looked_up(&address.id);
 
         if facts.live == Live::Absent {
             facts.create = self.try_creating(&address, &hook.body).await?;

@@ -149,14 +149,7 @@ impl<'r> Scene<'r> {
         hooks.iter().filter(|hook| !hook.id.name.is_empty()).filter_map(move |hook| {
             let address = self.apis.exactly(hook)?;
             let stored = stored.get(&hook.id).copied();
-            let is_looked_up = stored.is_some() && self.may_be_looked_up(&address.id);
-            let facts = ObjectFacts {
-                id: address.id.clone(),
-                wanted: Some(hook),
-                stored,
-                is_looked_up,
-                ..ObjectFacts::default()
-            };
+            let facts = ObjectFacts { id: address.id.clone(), wanted: Some(hook), stored, ..ObjectFacts::default() };
             Some((address, facts))
         })
     }
@@ -202,7 +195,7 @@ impl<'r> Scene<'r> {
         listed
     }
 
-    fn may_be_looked_up(&self, id: &ObjectRef) -> bool {
+    pub fn may_be_looked_up(&self, id: &ObjectRef) -> bool {
         self.stored_chart_looks_up || self.render.as_ref().is_some_and(|render| render.may_have_looked_up(id))
     }
 

@@ -81,6 +81,9 @@ impl Release<'_> {
         if history.is_unsettled() {
             return Err("an earlier helm may have written over its newest revision");
         }
+        if !history.unsuperseded().is_empty() {
+            return Err("it has several deployed revisions");
+        }
         let mark = Mark::of(latest).ok_or("its newest revision has no fingerprint")?;
         if !mark.is_helms && (self.engine.options.rendered_by == RenderedBy::Helm || latest.needs_helm_to_render) {
             return Err("helm is to render it");
