@@ -11,7 +11,7 @@ use super::{
     CrdFacts, CrdState, Facts, Goal, Ground, History, Intent, Live, ObjectFacts, Ownership, Problem, Refusal, Status,
     Trouble, Wish, recreation,
 };
-use crate::manifest::{Object, ObjectRef, drift, images, is_kept, items, repeats, successor, text};
+use crate::manifest::{Object, ObjectRef, drift, images, is_kept, items, owner_of, repeats, successor, text};
 
 /// What a Secret or ConfigMap may hold.
 const LARGEST_RECORD: usize = 1 << 20;
@@ -459,14 +459,14 @@ fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
         Live::Present(live) => live,
     };
     if wanted.is_deleted_before_it_runs() && !hook.id.is_crd() {
-        return lost_with_hook(hook).or_else(|| refused_anew(live));
+        return lost_with_hook(hook, wanted).or_else(|| refused_anew(live));
     }
 
     // A server-side apply takes an existing object, but a Job or Pod that has failed stays failed.
     let has_failed = live["status"]["phase"] == "Failed"
         || items(live, "/status/conditions").iter().any(|one| one["type"] == "Failed" && one["status"] == "True");
     if facts.method.server_side && !has_failed && hook.update.refusal().is_none() && hook.conflicts.is_none() {
-        return lost_with_hook(hook).filter(|_| wanted.is_deleted_after_it_ran());
+        return lost_with_hook(hook, wanted).filter(|_| wanted.is_deleted_after_it_ran());
     }
     if hook.is_terminating() {
         return Some(Problem::Terminating { uid: hook.uid(), holds_up_helm: true });
@@ -477,7 +477,7 @@ fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
 }
 
 /// What is lost if helm deletes the live object in a hook's place, which `resource-policy` does not prevent.
-fn lost_with_hook(hook: &ObjectFacts) -> Option<Problem> {
+fn lost_with_hook(hook: &ObjectFacts, wanted: &Object) -> Option<Problem> {
     // Helm never deletes a hook that is a CRD.
     let live = hook.lasting().filter(|_| !hook.id.is_crd())?;
     let data =
@@ -485,8 +485,16 @@ fn lost_with_hook(hook: &ObjectFacts) -> Option<Problem> {
     match data {
         // The chart has always had this one replaced.
         Data::Kept | Data::Content | Data::UnknownClaims if is_hook(live) && hook.stored.is_none() => None,
+        // It was put there for the hook, which has read it and brings it back.
+        Data::Content if hook.stored.is_none() && owner_of(live).is_none() && carries_over(wanted, live) => None,
         Data::UnknownClaims => Some(Problem::DataLoss(data)),
         _ if hook.stored.is_some() || !is_hook(live) => Some(Problem::DataBecomesHook),
         _ => Some(Problem::DataLoss(data)),
     }
+}
+
+fn carries_over(hook: &Object, secret: &Json) -> bool {
+    let successor = drift::wanted(hook);
+    let mut entries = secret["data"].as_object().into_iter().flatten();
+    !hook.is_deleted_after_it_ran() && entries.all(|(key, value)| successor["data"][key] == *value)
 }

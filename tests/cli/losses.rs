@@ -129,8 +129,35 @@ fn a_claim_that_moves_to_a_release_which_is_not_selected_stays_and_no_command_of
     new["values"].as_array_mut().unwrap().push("extra.yaml.gotmpl".into());
     project.write("extra.yaml.gotmpl", "word: 'a{{ exec `touch` (list `ran`) }}'\nkey: ref+file://missing");
     project.declare(&[project.release("old", &[], json!({})), new]);
-    project.orch("-l name=old apply").succeeds();
-    assert!(project.exists("pvc/disk") && !project.path("ran").exists());
+    project.orch("-l name=old diff").succeeds().mentions("/new still needs it").omits("cannot tell");
+    assert!(!project.path("ran").exists());
+
+    project.write("extra.yaml.gotmpl", "word: {{ requiredEnv `NOT_SET` }}");
+    project.orch("-l name=old apply").succeeds().mentions("cannot tell in full");
+    assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn a_claim_that_moves_to_a_folder_of_manifests_which_is_not_selected_stays() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("old", &[disk()]);
+    project.write("manifests/disk.yaml", disk());
+    let new = json!({"name": "new", "namespace": project.namespace, "chart": "./manifests"});
+    project.declare(&[project.release("old", &[], json!({"installed": false})), new]);
+    project.orch("-l name=old apply").succeeds().omits("cannot tell");
+    assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn an_uninstall_that_deletes_its_own_kind_and_then_fails_is_not_tried_again() {
+    let project = Project::on_clusters(Helm::V4);
+    let group = format!("{}.example.com", project.namespace);
+    let definition = crd(&group, "v1", "size");
+    project.declare_app(std::slice::from_ref(&definition), json!({})).orch("apply").succeeds();
+    let widget = object(&format!("{group}/v1"), "Widget", "one", json!({}));
+    let resources = [definition, widget, as_hook(job("last", "broken"), "post-delete")];
+    project.declare_app(&resources, json!({})).orch("apply").succeeds();
+    project.orch("destroy --args --keep-history").exits(1);
 }
 
 #[test]

@@ -244,16 +244,21 @@ fn data_in_a_hooks_place_is_named_whenever_helm_would_delete_it() {
 }
 
 #[test]
-fn a_secret_whose_content_the_chart_keeps_becomes_a_hook_only_with_consent() {
-    let secret = object("Secret", json!({}));
-    let hook = ObjectFacts {
-        stored: Some(&secret),
-        wanted: Some(&secret),
-        is_looked_up: true,
-        ..existing(&secret, json!({}))
-    };
-    let facts = Facts { hooks: vec![hook], ..upgrade(Vec::new()) };
-    assert_eq!(judged(&facts, &Policy::default()), "DataBecomesHook Block");
+fn a_secret_whose_content_the_chart_keeps_gives_way_to_a_hook_only_if_it_was_put_there_for_that() {
+    let secret = object("Secret", json!({"data": {"password": "YQ=="}}));
+    let by_hand = || json!({"metadata": {"annotations": null}});
+    for (live, is_stored, password, want) in [
+        (json!({}), true, "a", "DataBecomesHook Block"),
+        (json!({}), false, "a", "DataBecomesHook Block"),
+        (by_hand(), false, "a", ""),
+        (by_hand(), false, "b", "DataBecomesHook Block"),
+    ] {
+        let wanted = object("Secret", json!({"stringData": {"password": password}}));
+        let stored = is_stored.then_some(&secret);
+        let hook = ObjectFacts { stored, wanted: Some(&wanted), is_looked_up: true, ..existing(&secret, live) };
+        let facts = Facts { hooks: vec![hook], ..upgrade(Vec::new()) };
+        assert_eq!(judged(&facts, &Policy::default()), want, "{is_stored} {password}");
+    }
 }
 
 #[test]

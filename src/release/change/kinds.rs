@@ -6,6 +6,7 @@ use super::Executed;
 use crate::cluster::Write;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Object, ObjectRef, items, text};
+use crate::plan::{History, Problem};
 use crate::release::LockedRelease;
 use crate::release::observe::Observation;
 
@@ -47,13 +48,23 @@ impl LockedRelease<'_> {
     /// Whether helm made no revision because a kind in the stored manifest went while it started. Another release that
     /// deletes its CRD at the same time does that, and a new observation finds the cure.
     pub(super) async fn has_lost_a_kind(&self, observation: &Observation, done: &Executed) -> bool {
-        let before = done.change.before.latest().map(|latest| latest.number);
-        let has_left_all = done.change.step.is_some() && done.change.revision == before && done.deleted.is_empty();
-        let custom = Vec::from_iter(observation.base.objects.iter().filter(|object| !object.id.is_built_in()));
-        if !has_left_all || custom.is_empty() || self.cancel.is_stopped() {
+        let stored = &observation.base.objects;
+        let mut explained = Vec::from_iter(stored.iter().filter_map(Object::defines).map(|(_, kind)| kind));
+        for trouble in &done.change.troubles {
+            if let Problem::RemovedApi(unserved) = &trouble.problem {
+                explained.push(&unserved.kind);
+            }
+        }
+        let is_foreign = |object: &&Object| !object.id.is_built_in() && !explained.contains(&object.id.kind.as_str());
+        let foreign = Vec::from_iter(stored.iter().filter(is_foreign));
+        if foreign.is_empty() || done.change.step.is_none() || !done.deleted.is_empty() || self.cancel.is_stopped() {
             return false;
         }
-        self.cluster.rediscover().await.is_ok_and(|apis| custom.iter().any(|object| apis.exactly(object).is_none()))
+
+        let newest = |history: &History| history.latest().map(|latest| latest.number);
+        let is_as_before = |now: History| now.is_installed() && newest(&now) == newest(&done.change.before);
+        self.history().await.is_ok_and(is_as_before)
+            && self.cluster.rediscover().await.is_ok_and(|apis| foreign.iter().any(|one| apis.exactly(one).is_none()))
     }
 
     /// Waits until the kinds of `crds` are discovered, which they are once `Established`.

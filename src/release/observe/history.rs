@@ -62,7 +62,13 @@ impl Release<'_> {
             uid: text(entry, "/updated").to_owned(),
             ..Revision::default()
         };
-        Ok(History(listed.as_array().into_iter().flatten().map(revision).collect()))
+        let mut history = History(listed.as_array().into_iter().flatten().map(revision).collect());
+        // Nor can orch mark these.
+        let stale = history.unsuperseded();
+        for revision in history.0.iter_mut().filter(|revision| stale.contains(&revision.number)) {
+            revision.status = Status::Superseded;
+        }
+        Ok(history)
     }
 
     async fn ask_helm(&self, words: &[&str]) -> Result<Json> {

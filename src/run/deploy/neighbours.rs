@@ -15,7 +15,7 @@ use crate::manifest::{Manifest, ObjectRef, Owner};
 use crate::plan::wish::{Need, Neighbour, need_for};
 use crate::plan::{Ahead, Wish};
 use crate::release::{ReleasePlan, filled_in};
-use crate::run::project::sketch::sketch;
+use crate::run::project::sketch::{Sketch, sketch};
 
 /// A declared release that the run does not uninstall.
 #[derive(Clone)]
@@ -186,9 +186,15 @@ impl EnvironmentRun {
     /// A release that is not selected may lack its variables or logins, and must not stop those that are.
     async fn sketch_of(&self, node: Node, id: ReleaseId) -> Option<Manifest> {
         let services = &self.context.services;
-        let warning = format!("cannot render {id}, so only what it has deployed tells which data it needs");
-        let sketched = services.compute(move |services| sketch(services, &node, &id.namespace)).await;
-        sketched.map_err(|error| services.warn(Diagnostic::new(warning).note(error.message()))).ok()
+        let warning = Diagnostic::new(format!("cannot tell in full whether {id} needs the data that this run deletes"));
+        let (manifest, gap) = match services.compute(move |services| sketch(services, &node, &id.namespace)).await {
+            Ok(Sketch { manifest, gap }) => (Some(manifest), gap),
+            Err(error) => (None, Some(error)),
+        };
+        if let Some(gap) = gap {
+            services.warn(warning.note(gap.message()).hint("select it too, if it may"));
+        }
+        manifest
     }
 
     fn ahead_of(

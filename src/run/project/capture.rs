@@ -269,7 +269,7 @@ fn value_flags(services: &Services, node: &Node) -> state::ValueFlags {
     state::ValueFlags { files: flags.values.iter().map(locate).collect(), sets: flags.set.clone() }
 }
 
-fn read_from_chart(services: &Services, node: &Node, name: &str) -> Result<Option<Arc<[u8]>>> {
+pub(super) fn read_from_chart(services: &Services, node: &Node, name: &str) -> Result<Option<Arc<[u8]>>> {
     let files = services.world.sources.chart(&chart_request(services, node))?.files()?;
     Ok(files.iter().find(|(path, _)| path == name).map(|(_, content)| content.clone()))
 }
@@ -292,7 +292,7 @@ pub(super) fn helm_values(values: &ReleaseValues) -> helm::Values {
 }
 
 /// The release's own chart, or one that is generated from it.
-fn final_chart(
+pub(super) fn final_chart(
     services: &Services,
     node: &Node,
     input: &Input,

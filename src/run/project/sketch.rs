@@ -1,46 +1,85 @@
-//! What a release that the run does not deploy would render, as far as that can be told without side effects.
+//! What a release that the run does not deploy would render, as far as that can be told without running its commands.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::capture;
+use super::capture::{self, Reach};
 use super::world::Machine;
 use crate::diagnostic::{Diagnostic, Result, Source};
-use crate::graph::Node;
+use crate::graph::{Node, ReleaseId};
 use crate::helm;
 use crate::manifest::Manifest;
 use crate::release::{ChartFiles, Input};
-use crate::run::Services;
-use crate::state::{Evaluator, Level, ValueFlags, ValuesReader, World};
+use crate::run::{Services, settings};
+use crate::state::{Evaluator, Level, Release, ReleaseSpec, ValueFlags, ValuesReader, World};
 use crate::template::Host;
 use crate::value::Value;
 
-/// It blocks. helmfile would not look at this release, so its commands and hooks do not run and its secrets stay
-/// unread. Values that cannot be had without them give way to the chart's defaults.
-pub fn sketch(services: &Services, node: &Node, namespace: &str) -> Result<Manifest> {
-    let chart = services.world.sources.chart(&capture::chart_request(services, node))?;
-    let files = chart.files()?;
-    let chart_file = |name: &str| Ok(files.iter().find(|(path, _)| path == name).map(|(_, content)| content.clone()));
-    let evaluator = Evaluator::new(Arc::new(Bystander(services.world.clone())), services.evaluator.rules);
-    let values = ValuesReader::new(&evaluator, &node.file, &node.release, &chart_file).values(&ValueFlags::default());
+pub struct Sketch {
+    pub manifest: Manifest,
+    /// Why some of its values were left out.
+    pub gap: Option<Diagnostic>,
+}
 
+/// It blocks. helmfile would not look at this release, so its hooks, commands and post-renderer do not run, and its
+/// secrets stay unread.
+pub fn sketch(services: &Services, node: &Node, namespace: &str) -> Result<Sketch> {
+    let evaluator = Evaluator::new(Arc::new(Bystander(services.world.clone())), services.evaluator.rules);
+    let chart_file = |name: &str| capture::read_from_chart(services, node, name);
+    let values_of = |release: &Release| {
+        ValuesReader::new(&evaluator, &node.file, release, &chart_file).values(&ValueFlags::default())
+    };
+    let (values, gap) = match values_of(&node.release) {
+        Ok(values) => (values, None),
+        Err(error) => (values_of(&readable_part(&node.release, |part| values_of(part).is_ok()))?, Some(error)),
+    };
+
+    let helm::Settings { kube_version, api_versions, .. } = settings::helm_settings(services, node)?;
     let mut input = Input {
-        id: node.id.clone(),
+        id: ReleaseId { namespace: namespace.to_owned(), ..node.id.clone() },
         helm_binary: capture::helm_binary(services, &node.file).to_owned(),
         folder: node.file.place.working_folder.clone(),
-        chart: Some(ChartFiles {
-            path: chart.path.clone(),
-            digest: chart.digest.clone(),
-            files: files.clone(),
-            ..ChartFiles::default()
-        }),
-        values: values.map(|values| capture::helm_values(&values)).unwrap_or_default(),
-        settings: helm::Settings { skip_schema_validation: true, ..helm::Settings::default() },
+        values: capture::helm_values(&values),
+        settings: helm::Settings { kube_version, api_versions, skip_schema_validation: true, ..Default::default() },
         ..Input::default()
     };
-    namespace.clone_into(&mut input.id.namespace);
-    Manifest::parse(&services.runtime.block_on(services.engine.renderer(&input).quiet_template())?, namespace)
+    let mut reader = ValuesReader::new(&evaluator, &node.file, &node.release, &chart_file);
+    let chart = capture::final_chart(services, node, &input, Reach::Offline, &mut reader, &values)?;
+    let (path, digest) = (chart.path.clone(), chart.digest.clone());
+    input.chart = Some(ChartFiles { path, digest, files: chart.files()?, ..ChartFiles::default() });
+
+    let rendered = services.runtime.block_on(services.engine.renderer(&input).quiet_template())?;
+    Ok(Sketch { manifest: Manifest::parse(&rendered, namespace)?, gap })
+}
+
+/// The release without the entries of values that cannot be read on their own.
+fn readable_part(release: &Release, is_readable: impl Fn(&Release) -> bool) -> Release {
+    fn sift<T: Clone>(
+        part: &mut Release,
+        entries: &[T],
+        list: impl Fn(&mut ReleaseSpec) -> &mut Vec<T>,
+        bare: &Release,
+        is_readable: &impl Fn(&Release) -> bool,
+    ) {
+        for entry in entries {
+            let mut alone = bare.clone();
+            list(&mut alone.spec).push(entry.clone());
+            list(&mut part.spec).extend(is_readable(&alone).then(|| entry.clone()));
+        }
+    }
+
+    let mut bare = release.clone();
+    let spec = &mut bare.spec;
+    (spec.values, spec.secrets, spec.set, spec.set_string, spec.env) = Default::default();
+
+    let mut part = bare.clone();
+    sift(&mut part, &release.spec.values, |spec| &mut spec.values, &bare, &is_readable);
+    sift(&mut part, &release.spec.secrets, |spec| &mut spec.secrets, &bare, &is_readable);
+    sift(&mut part, &release.spec.set, |spec| &mut spec.set, &bare, &is_readable);
+    sift(&mut part, &release.spec.set_string, |spec| &mut spec.set_string, &bare, &is_readable);
+    sift(&mut part, &release.spec.env, |spec| &mut spec.env, &bare, &is_readable);
+    part
 }
 
 /// The machine, but it starts nothing, opens no secret and says nothing.
@@ -97,12 +136,13 @@ impl World for Bystander {
         self.0.fetch(address, ignore_missing_branch)
     }
 
+    /// The keys of an encrypted file are in the clear, which satisfies a chart's `required`.
     fn decrypt(&self, path: &Path) -> Result<Arc<Source>> {
-        Ok(Source::new(self.display(path), "{}"))
+        self.text(path)
     }
 
-    fn decrypt_inline(&self, _: &str) -> Result<Arc<Source>> {
-        Ok(Source::new("secrets", "{}"))
+    fn decrypt_inline(&self, yaml: &str) -> Result<Arc<Source>> {
+        Ok(Source::new("secrets", yaml))
     }
 
     fn report(&self, _: Level, _: Diagnostic) {}
