@@ -145,3 +145,29 @@ fn a_dry_run_that_is_never_answered_stops_the_release() {
         .mentions("cannot check ConfigMap/app");
     assert_eq!(project.history("app"), [""; 0]);
 }
+
+#[test]
+fn a_revision_that_helm_failed_to_supersede_is_marked_so_without_an_upgrade() {
+    let mut project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    // Within one second, helm's last write to the first revision would count as late.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.decide(|seen| {
+        if seen.line.starts_with("PUT") && seen.line.contains(".app.v1") { Fate::Refused(403) } else { Fate::Passed }
+    });
+    project.declare_app(&[config_map("app", "two")], json!({})).orch("apply").succeeds().mentions("mark it superseded");
+    assert_eq!(project.history("app"), ["superseded", "deployed"]);
+}
+
+#[test]
+fn an_install_that_helm_failed_to_record_is_marked_deployed() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.decide(|seen| {
+        if seen.line.starts_with("PUT") && seen.line.contains(".app.v1") { Fate::Refused(403) } else { Fate::Passed }
+    });
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds();
+    assert_eq!(project.history("app"), ["deployed"]);
+    project.orch("diff --detailed-exitcode").succeeds();
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::support::objects::{as_hook, claim, config_map, crd, deployment, job, object, stateful_set};
-use crate::support::{Fate, Gateway, Helm, Project, eventually};
+use crate::support::{Gateway, Helm, Project, eventually};
 
 fn disk() -> Json {
     claim("disk", "1Gi")
@@ -260,20 +260,6 @@ fn a_claim_does_not_become_a_hook_that_helm_deletes_afterwards() {
     hook["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-succeeded".into();
     project.declare_app(&[hook], json!({})).orch("apply").exits(1).mentions("--allow delete-data");
     assert!(project.exists("pvc/disk"));
-}
-
-#[test]
-fn a_revision_that_helm_failed_to_supersede_is_marked_so_without_an_upgrade() {
-    let mut project = Project::on_clusters(Helm::V3);
-    project.upgrade_with_helm("app", &[config_map("app", "one")]);
-    // Within one second, helm's last write to the first revision would count as late.
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    let gateway = Gateway::in_front_of(&mut project);
-    gateway.decide(|seen| {
-        if seen.line.starts_with("PUT") && seen.line.contains(".app.v1") { Fate::Refused(403) } else { Fate::Passed }
-    });
-    project.declare_app(&[config_map("app", "two")], json!({})).orch("apply").succeeds().mentions("mark it superseded");
-    assert_eq!(project.history("app"), ["superseded", "deployed"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Executed;
 use crate::diagnostic::Result;
 use crate::helm::{Settings, Verb};
-use crate::plan::{HelmOptions, HelmStep, History, Operation, Problem, Status};
+use crate::plan::{HelmOptions, HelmStep, History, Operation, Problem, Revision, Status};
 use crate::release::LockedRelease;
 use crate::release::handle::Release;
 use crate::release::observe::Observation;
@@ -86,6 +86,13 @@ impl LockedRelease<'_> {
             }
         }
         done.output = rendered_content(&observation.manifests()).hide(&outcome?.stdout);
+
+        let is_unrecorded =
+            |latest: &&Revision| latest.status == Status::PendingInstall && latest.run == Some(self.run());
+        if let Some(installed) = history.as_ref().and_then(History::latest).filter(is_unrecorded) {
+            self.record_install(installed).await?;
+            return Ok(self.history_after_helm().await);
+        }
         Ok(history)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::cluster::Record;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::rewrite::{self, Edit};
 use crate::manifest::{Manifest, Object, ObjectRef, Owner};
 use crate::plan::deletion::Reason;
@@ -30,6 +30,17 @@ impl LockedRelease<'_> {
             self.records()?.rewrite(&self.id, &record).await?;
         }
         Ok(())
+    }
+
+    /// `helm install` succeeds even if its last write fails, which leaves the release stuck for every later helm.
+    pub(super) async fn record_install(&self, revision: &Revision) -> Result<()> {
+        let recording = async {
+            let mut record = self.load(revision).await?;
+            record.release["info"]["status"] = Status::Deployed.to_string().into();
+            record.release["info"]["description"] = "Install complete".into();
+            Ok::<_, Diagnostic>(self.records()?.rewrite(&self.id, &record).await?)
+        };
+        recording.await.map_err(|error| error.context("helm has installed it, but left it pending-install"))
     }
 
     pub(super) async fn supersede(&self, history: &History, revisions: &[u32]) -> Result<()> {
