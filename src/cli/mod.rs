@@ -84,6 +84,9 @@ fn run(surroundings: Surroundings) -> Status {
             return if error.use_stderr() { Status::Failed } else { Status::Done };
         }
     };
+    if surroundings.variable("TZ").is_some() {
+        crate::template::name_local_zone();
+    }
     let global = global.with_variables(&surroundings, &matches);
     let console = Arc::new(Console::new(&surroundings, global.verbosity(), global.colour()));
     if global.verbosity() == Verbosity::Debug {

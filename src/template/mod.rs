@@ -15,6 +15,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 
+pub use go::time::name_local_zone;
 pub use go::{Data, FieldCase};
 
 use self::functions::{Catalogue, Context};

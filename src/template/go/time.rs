@@ -1,6 +1,7 @@
 //! Go's `time.Time` and `time.Duration`.
 
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
@@ -90,6 +91,13 @@ impl From<Time> for Data {
     }
 }
 
+static IS_LOCAL_NAMED: AtomicBool = AtomicBool::new(false);
+
+/// Go calls the process's zone `Local`, unless `TZ` has chosen it.
+pub fn name_local_zone() {
+    IS_LOCAL_NAMED.store(true, Relaxed);
+}
+
 /// Go's `time.Location`.
 struct Location(TimeZone);
 
@@ -99,8 +107,7 @@ impl Object for Location {
     }
 
     fn display(&self) -> String {
-        // Go names the machine's zone only if `TZ` has chosen it.
-        let is_local = self.0 == TimeZone::system() && self.0 != TimeZone::UTC && std::env::var_os("TZ").is_none();
+        let is_local = self.0 == TimeZone::system() && self.0 != TimeZone::UTC && !IS_LOCAL_NAMED.load(Relaxed);
         if is_local { "Local" } else { self.0.iana_name().unwrap_or_default() }.to_owned()
     }
 
