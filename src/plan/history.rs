@@ -191,6 +191,14 @@ impl History {
         earlier.map(|revision| revision.number).collect()
     }
 
+    /// Leaves only the newest deployed revision so.
+    pub fn supersede(&mut self) {
+        let stale = self.unsuperseded();
+        for revision in self.0.iter_mut().filter(|revision| stale.contains(&revision.number)) {
+            revision.status = Status::Superseded;
+        }
+    }
+
     /// An abandoned revision once it is marked failed. It must go on telling that its helm was overtaken.
     pub fn unlocked(&self, abandoned: &Revision) -> Revision {
         let latest = self.latest().map(|latest| latest.number);

@@ -143,21 +143,15 @@ impl Observed {
                     *record = before.unlocked(record);
                 }
             }
-            Step::Supersede(revisions) => {
-                for record in self.history.0.iter_mut().filter(|record| revisions.contains(&record.number)) {
-                    record.status = Status::Superseded;
-                }
-            }
+            Step::Supersede(_) => self.history.supersede(),
             Step::Repair(repair) => self.troubles.retain(|trouble| !repair.troubles.contains(trouble)),
             Step::Helm(HelmStep::Uninstall) => *self = Self::default(),
             Step::Helm(_) => {
                 let number = self.history.next_number();
-                for replaced in self.history.0.iter_mut().filter(|record| record.status == Status::Deployed) {
-                    replaced.status = Status::Superseded;
-                }
                 // It is made after every write that is known.
                 let created = Timestamp::MAX;
                 self.history.0.push(Revision { number, status: Status::Deployed, created, ..Revision::default() });
+                self.history.supersede();
                 self.troubles.retain(|trouble| trouble.problem.outlasts_helm());
                 self.outdated = false;
             }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::cluster::Record;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::Result;
 use crate::manifest::rewrite::{self, Edit};
 use crate::manifest::{Manifest, Object, ObjectRef, Owner};
 use crate::plan::deletion::Reason;
@@ -26,8 +26,7 @@ impl LockedRelease<'_> {
             let info = &mut record.release["info"];
             let before = info["description"].as_str().unwrap_or_default();
             info["description"] = format!("Marked failed by orch: {why} ({before})").into();
-            info["status"] = Status::Failed.to_string().into();
-            self.records()?.rewrite(&self.id, &record).await?;
+            self.store_as(Status::Failed, record).await?;
         }
         Ok(())
     }
@@ -36,9 +35,8 @@ impl LockedRelease<'_> {
     pub(super) async fn record_install(&self, revision: &Revision) -> Result<()> {
         let recording = async {
             let mut record = self.load(revision).await?;
-            record.release["info"]["status"] = Status::Deployed.to_string().into();
             record.release["info"]["description"] = "Install complete".into();
-            Ok::<_, Diagnostic>(self.records()?.rewrite(&self.id, &record).await?)
+            self.store_as(Status::Deployed, record).await
         };
         recording.await.map_err(|error| error.context("helm has installed it, but left it pending-install"))
     }
@@ -46,11 +44,14 @@ impl LockedRelease<'_> {
     pub(super) async fn supersede(&self, history: &History, revisions: &[u32]) -> Result<()> {
         for number in revisions {
             let Some(revision) = history.get(*number) else { continue };
-            let mut record = self.load(revision).await?;
-            record.release["info"]["status"] = Status::Superseded.to_string().into();
-            self.records()?.rewrite(&self.id, &record).await?;
+            self.store_as(Status::Superseded, self.load(revision).await?).await?;
         }
         Ok(())
+    }
+
+    async fn store_as(&self, status: Status, mut record: Record) -> Result<()> {
+        record.release["info"]["status"] = status.to_string().into();
+        Ok(self.records()?.rewrite(&self.id, &record).await?)
     }
 
     pub(super) async fn map_api(&self, Unserved { revision, kind, from, to }: &Unserved) -> Result<()> {

@@ -63,11 +63,8 @@ impl Release<'_> {
             ..Revision::default()
         };
         let mut history = History(listed.as_array().into_iter().flatten().map(revision).collect());
-        // Nor can orch mark these.
-        let stale = history.unsuperseded();
-        for revision in history.0.iter_mut().filter(|revision| stale.contains(&revision.number)) {
-            revision.status = Status::Superseded;
-        }
+        // orch cannot edit these records, so a second deployed one must call for no repair.
+        history.supersede();
         Ok(history)
     }
 

@@ -81,7 +81,9 @@ impl Scene<'_> {
                 self.try_updating(&address, wanted, &live, &mut facts).await?;
                 facts.strays = self.find_stray_fields(&address, &facts, &live).await?;
                 // This revision's patch starts from the last one's manifest, and so cannot make up for it.
-                if let Some(stored) = facts.stored.filter(|_| address.id.is_built_in()) {
+                if let Some(stored) = facts.stored
+                    && address.id.is_built_in()
+                {
                     facts.missed = self.find_missed(&address, stored, &live).await?;
                 }
                 facts.pods = self.unready_pods(wanted, &live).await?;

@@ -167,7 +167,7 @@ impl EnvironmentRun {
             let mut found = vec![Neighbour { owner: owner.clone(), manifest }];
 
             let is_near = namespaces.contains("") || namespaces.contains(id.namespace.as_str());
-            if let Some(node) = unplanned.filter(|_| is_near) {
+            if is_near && let Some(node) = unplanned {
                 let sketched = self.sketch_of(node, id).await;
                 found.extend(sketched.map(|manifest| Neighbour { owner, manifest: Some(Arc::new(manifest)) }));
             }

@@ -46,8 +46,12 @@ pub fn sketch(services: &Services, node: &Node, namespace: &str) -> Result<Sketc
     };
     let mut reader = ValuesReader::new(&evaluator, &node.file, &node.release, &chart_file);
     let chart = capture::final_chart(services, node, &input, Reach::Offline, &mut reader, &values)?;
-    let (path, digest) = (chart.path.clone(), chart.digest.clone());
-    input.chart = Some(ChartFiles { path, digest, files: chart.files()?, ..ChartFiles::default() });
+    input.chart = Some(ChartFiles {
+        path: chart.path.clone(),
+        digest: chart.digest.clone(),
+        files: chart.files()?,
+        ..ChartFiles::default()
+    });
 
     let rendered = services.runtime.block_on(services.engine.renderer(&input).quiet_template())?;
     Ok(Sketch { manifest: Manifest::parse(&rendered, namespace)?, gap })
