@@ -160,7 +160,7 @@ impl<'a> Executor<'a> {
 
     fn find(&self, name: &str) -> Option<(&Text, &[Node])> {
         let own = || self.units.iter().filter_map(|unit| Some((unit.text, unit.template.definitions.get(name)?)));
-        let parts = |(text, definition): (&'a Text, &'a Definition)| (text, definition.body.as_slice());
+        let parts = |(text, definition): (&'a Text, &'a Definition)| (text, &*definition.body);
         let outer = || match self.outer {
             Outer::Nothing => None,
             Outer::Names(names) => names.0.get(name).copied(),

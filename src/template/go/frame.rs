@@ -96,7 +96,7 @@ impl<'a> Frame<'a> {
 
     /// A struct's field has a type even when it is nil, and Go prints that apart from a missing value.
     fn is_struct_field(&mut self, pipeline: &Pipeline, dot: &Held) -> bool {
-        let [Command { head, .. }] = pipeline.commands.as_slice() else { return false };
+        let [Command { head, .. }] = &*pipeline.commands else { return false };
         let root = match &head.term {
             Term::Dot => Some(&dot.data),
             Term::Variable(name) => self.variable(name).ok().map(|held| &held.data),

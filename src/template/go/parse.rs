@@ -106,19 +106,19 @@ impl<'a> Parser<'a> {
     }
 
     /// Nodes up to `else`, `end` or the end of the text, and the token that stopped them.
-    fn nodes(&mut self) -> Result<(Vec<Node>, Token)> {
+    fn nodes(&mut self) -> Result<(Box<[Node]>, Token)> {
         let mut nodes = Vec::new();
         loop {
             let token = self.next()?;
             match token.kind {
-                Kind::End => return Ok((nodes, token)),
+                Kind::End => return Ok((nodes.into(), token)),
                 Kind::Text => nodes.push(Node::Text(token.start..token.end)),
                 _ => {
                     let first = self.peek(0)?;
                     if first.kind != Kind::Word || !KEYWORDS.contains(&self.spelling(first)) {
                         nodes.push(Node::Action(self.pipeline(Kind::Close, 1)?));
                     } else if matches!(self.spelling(first), "else" | "end") {
-                        return Ok((nodes, self.next()?));
+                        return Ok((nodes.into(), self.next()?));
                     } else {
                         nodes.extend(self.nested(first, Self::control)?);
                     }
@@ -128,7 +128,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The body of a block, and whether `else` rather than `end` follows it.
-    fn body(&mut self, opener: Token) -> Result<(Vec<Node>, bool)> {
+    fn body(&mut self, opener: Token) -> Result<(Box<[Node]>, bool)> {
         let (nodes, stop) = self.nodes()?;
         if stop.kind == Kind::End {
             let error = self.error(opener, format!("this `{}` has no `{{{{ end }}}}`", self.spelling(opener)));
@@ -141,7 +141,7 @@ impl<'a> Parser<'a> {
         Ok((nodes, has_else))
     }
 
-    fn last_body(&mut self, opener: Token) -> Result<Vec<Node>> {
+    fn last_body(&mut self, opener: Token) -> Result<Box<[Node]>> {
         match self.body(opener)? {
             (nodes, false) => Ok(nodes),
             (_, true) => {
@@ -196,11 +196,11 @@ impl<'a> Parser<'a> {
             let (body, has_else) = self.body(keyword)?;
             branches.push(Branch { condition, sets_dot: self.spelling(keyword) == "with", body });
             if !has_else {
-                return Ok(Node::Choice { branches, otherwise: Vec::new() });
+                return Ok(Node::Choice { branches: branches.into(), otherwise: Box::default() });
             }
             let next = self.next()?;
             if next.kind == Kind::Close {
-                return Ok(Node::Choice { branches, otherwise: self.last_body(keyword)? });
+                return Ok(Node::Choice { branches: branches.into(), otherwise: self.last_body(keyword)? });
             }
             if self.spelling(next) != self.spelling(keyword) {
                 return Err(self.unexpected(next));
@@ -213,7 +213,7 @@ impl<'a> Parser<'a> {
         self.loops += 1;
         let (body, has_else) = self.body(keyword)?;
         self.loops -= 1;
-        let otherwise = if has_else { self.close().and_then(|()| self.last_body(keyword))? } else { Vec::new() };
+        let otherwise = if has_else { self.close().and_then(|()| self.last_body(keyword))? } else { Box::default() };
         Ok(Node::Range { pipeline, body, otherwise })
     }
 
@@ -245,60 +245,70 @@ impl<'a> Parser<'a> {
 
     fn pipeline(&mut self, end: Kind, max_variables: usize) -> Result<Pipeline> {
         let first = self.peek(0)?;
-        let mut pipeline = Pipeline { at: first.start, variables: Vec::new(), assigns: false, commands: Vec::new() };
+        let mut variables = Vec::new();
+        let mut assigns = false;
         while self.peek(0)?.kind == Kind::Variable
             && matches!(self.peek(1)?.kind, Kind::Declare | Kind::Assign | Kind::Comma)
         {
             let (variable, operator) = (self.next()?, self.next()?);
             self.variables.push(self.spelling(variable));
-            pipeline.variables.push(self.spelling(variable).to_owned());
-            pipeline.assigns = operator.kind == Kind::Assign;
+            variables.push(self.spelling(variable).to_owned());
+            assigns = operator.kind == Kind::Assign;
             if operator.kind != Kind::Comma {
                 break;
             }
-            if pipeline.variables.len() == max_variables {
+            if variables.len() == max_variables {
                 return Err(self.error(operator, "too many variables are declared here"));
             }
         }
+
+        let mut commands = Vec::with_capacity(1);
         while self.peek(0)?.kind != end {
             let start = self.peek(0)?;
             let command = self.command()?;
             let is_plain = matches!(command.head.term, Term::Constant(_) | Term::Nil | Term::Dot);
-            if is_plain && command.head.fields.is_empty() && !pipeline.commands.is_empty() {
+            if is_plain && command.head.fields.is_empty() && !commands.is_empty() {
                 return Err(self.error(start, "only a function can follow `|`"));
             }
-            pipeline.commands.push(command);
+            commands.push(command);
         }
         let last = self.next()?;
-        if pipeline.commands.is_empty() { Err(self.error(last, "a value is missing here")) } else { Ok(pipeline) }
+        if commands.is_empty() {
+            return Err(self.error(last, "a value is missing here"));
+        }
+        Ok(Pipeline { at: first.start, variables: variables.into(), assigns, commands: commands.into() })
     }
 
     fn command(&mut self) -> Result<Command> {
-        let mut command = Command { head: self.operand()?, arguments: Vec::new() };
+        let head = self.operand()?;
+        let mut arguments = Vec::new();
         loop {
             let next = self.peek(0)?;
             match next.kind {
-                Kind::Close | Kind::RightParen => return Ok(command),
-                Kind::Pipe => return self.next().map(|_| command),
+                Kind::Close | Kind::RightParen => break,
+                Kind::Pipe => {
+                    self.next()?;
+                    break;
+                }
                 _ if next.start == self.last_end => return Err(self.unexpected(next)),
-                _ => command.arguments.push(self.operand()?),
+                _ => arguments.push(self.operand()?),
             }
         }
+        Ok(Command { head, arguments: arguments.into() })
     }
 
     fn operand(&mut self) -> Result<Operand> {
         let first = self.next()?;
-        let mut operand = Operand { at: first.start, term: self.term(first)?, fields: Vec::new() };
+        let term = self.term(first)?;
+        let mut fields = Vec::new();
         let mut field = (first.kind == Kind::Field).then_some(first);
         loop {
-            operand
-                .fields
-                .extend(field.map(|token| Field { at: token.start, name: self.spelling(token)[1..].to_owned() }));
+            fields.extend(field.map(|token| Field { at: token.start, name: self.spelling(token)[1..].to_owned() }));
             let next = self.peek(0)?;
             if next.kind != Kind::Field || next.start != self.last_end {
-                return Ok(operand);
+                return Ok(Operand { at: first.start, term, fields: fields.into() });
             }
-            if first.kind == Kind::Dot || matches!(operand.term, Term::Constant(_) | Term::Nil) {
+            if first.kind == Kind::Dot || matches!(term, Term::Constant(_) | Term::Nil) {
                 return Err(self.unexpected(next));
             }
             field = Some(self.next()?);

@@ -1,4 +1,6 @@
 //! A parsed template. Positions are byte offsets into its text, so one tree serves every copy of that text.
+//!
+//! Its lists are boxed slices: most hold one item, and spare room in them would double the size of a chart's trees.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,7 +11,7 @@ use super::builtins::Builtin;
 
 #[derive(Default)]
 pub struct Template {
-    pub(super) body: Vec<Node>,
+    pub(super) body: Box<[Node]>,
     pub(super) definitions: HashMap<String, Definition>,
     pub(super) calls_templates: bool,
 }
@@ -22,7 +24,7 @@ impl Template {
 }
 
 pub(super) struct Definition {
-    pub body: Vec<Node>,
+    pub body: Box<[Node]>,
     /// Holds only white space, so it does not replace an earlier definition.
     pub blank: bool,
 }
@@ -32,13 +34,13 @@ pub(super) enum Node {
     Action(Pipeline),
     /// `if` or `with`, followed by its `else if` or `else with` branches.
     Choice {
-        branches: Vec<Branch>,
-        otherwise: Vec<Node>,
+        branches: Box<[Branch]>,
+        otherwise: Box<[Node]>,
     },
     Range {
         pipeline: Pipeline,
-        body: Vec<Node>,
-        otherwise: Vec<Node>,
+        body: Box<[Node]>,
+        otherwise: Box<[Node]>,
     },
     Call {
         at: usize,
@@ -52,26 +54,26 @@ pub(super) enum Node {
 pub(super) struct Branch {
     pub condition: Pipeline,
     pub sets_dot: bool,
-    pub body: Vec<Node>,
+    pub body: Box<[Node]>,
 }
 
 pub(super) struct Pipeline {
     pub at: usize,
-    pub variables: Vec<String>,
+    pub variables: Box<[String]>,
     /// `=` rather than `:=`.
     pub assigns: bool,
-    pub commands: Vec<Command>,
+    pub commands: Box<[Command]>,
 }
 
 pub(super) struct Command {
     pub head: Operand,
-    pub arguments: Vec<Operand>,
+    pub arguments: Box<[Operand]>,
 }
 
 pub(super) struct Operand {
     pub at: usize,
     pub term: Term,
-    pub fields: Vec<Field>,
+    pub fields: Box<[Field]>,
 }
 
 pub(super) struct Field {
