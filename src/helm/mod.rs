@@ -17,6 +17,7 @@ pub use settings::{Settings, Verb};
 pub use values::{Layer, Set, Values};
 
 use crate::chart::HelmBuild;
+use crate::diagnostic::mask::MASK;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::process::{Cancel, Launch, Output, Surroundings};
@@ -181,7 +182,12 @@ fn parse_version(text: &str) -> Option<(Version, String)> {
 
 /// Helm's last error as the message, and whatever else it said as notes.
 fn failure(printed: &Printed, status: &str) -> Diagnostic {
-    let stderr = printed.stderr.replace("Use --debug flag to render out invalid YAML", "");
+    // A password that starts with `*`, and that a chart does not quote, reads as an alias.
+    static ANCHOR: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("unknown anchor '[^']*'").ok());
+    let mut stderr = printed.stderr.replace("Use --debug flag to render out invalid YAML", "");
+    if let Some(anchor) = ANCHOR.as_ref() {
+        stderr = anchor.replace_all(&stderr, format!("unknown anchor '{MASK}'")).into_owned();
+    }
     let start = if stderr.starts_with("Error: ") { Some(0) } else { stderr.find("\nError: ").map(|place| place + 1) };
     let Some((before, error)) = start.map(|start| stderr.split_at(start)) else {
         return Diagnostic::new(format!("helm ended with {status}"))
@@ -206,6 +212,13 @@ mod tests {
         assert_eq!(version("Client: v2.17.0+ga690bad").as_deref(), Some("2.17.0"));
         assert_eq!(version("v4.2+unreleased").as_deref(), Some("4.2.0"));
         assert_eq!(version("hello"), None);
+    }
+
+    #[test]
+    fn an_unknown_anchor_may_be_a_password() {
+        let stderr = "Error: YAML parse error on a.yaml: unknown anchor 'hunter2' referenced".to_owned();
+        let error = failure(&Printed { stdout: String::new(), stderr }, "exit status: 1");
+        assert_eq!(error.to_string(), "helm: YAML parse error on a.yaml: unknown anchor '********' referenced");
     }
 
     #[test]

@@ -114,14 +114,24 @@ impl<'a> Loader<'a> {
 
     fn alias(&mut self, name: &str, origin: &Origin, depth: usize) -> Result<Value> {
         let Some(anchor) = self.anchors.get(name) else {
-            return Err(Diagnostic::new(format!("unknown anchor `{name}`"))
-                .at(origin)
-                .hint("define an anchor above its use; it does not reach across `---` or into another file")
-                .suggest(name, self.anchors.keys()));
+            return Err(self.unknown_anchor(name, origin));
         };
         let (value, nodes, height) = (anchor.value.clone(), anchor.nodes, anchor.height);
         self.count(nodes, depth + height, origin)?;
         Ok(value)
+    }
+
+    /// A password that starts with `*` reads as an alias, so only a name that the snippet shows anyway is repeated.
+    fn unknown_anchor(&self, name: &str, origin: &Origin) -> Diagnostic {
+        let is_public = origin.source().is_some_and(|source| !source.confidential);
+        if !is_public || !origin.rest_of_line().starts_with(&format!("*{name}")) {
+            let error = Diagnostic::new("unknown anchor: a value that starts with `*` is read as an alias").at(origin);
+            return error.hint("quote the value, or define the anchor above its use");
+        }
+        Diagnostic::new(format!("unknown anchor `{name}`"))
+            .at(origin)
+            .hint("define an anchor above its use; it does not reach across `---` or into another file")
+            .suggest(name, self.anchors.keys())
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Vec<Value>> {

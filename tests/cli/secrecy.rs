@@ -30,6 +30,19 @@ with_each_helm! {
         project.orch("diff").succeeds().mentions("other").omits(SECRET);
     }
 
+    fn a_password_that_reads_as_a_yaml_alias_is_not_named_as_an_anchor(project: Project) {
+        let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\nstringData:\n  word: {{ .Values.word }}";
+        project.declare_app(&[], json!({"set": [{"name": "word", "value": format!("*{SECRET}")}]}));
+        project.write("charts/raw/templates/secret.yaml", secret);
+        for command in ["diff", "sync"] {
+            project.orch(command).exits(1).mentions("unknown anchor").omits(SECRET);
+        }
+
+        project.write("word", format!("*{SECRET}")).write("values.yaml.gotmpl", "word: {{ readFile `word` }}");
+        project.declare_app(&[], json!({"values": ["values.yaml.gotmpl"]}));
+        project.orch("diff").exits(1).mentions("values.yaml.gotmpl:1").mentions("quote the value").omits(SECRET);
+    }
+
     fn neither_a_refused_dry_run_nor_helm_shows_what_a_secret_holds(project: Project) {
         let is_helm4 = project.helm("version --short").stdout.starts_with("v4");
         let flags = if is_helm4 { "--sync-args=--server-side=false" } else { "" };
