@@ -167,7 +167,7 @@ fn an_install_that_helm_failed_to_record_is_marked_deployed() {
     gateway.decide(|seen| {
         if seen.line.starts_with("PUT") && seen.line.contains(".app.v1") { Fate::Refused(403) } else { Fate::Passed }
     });
-    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds();
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds().mentions("mark it deployed");
     assert_eq!(project.history("app"), ["deployed"]);
     project.orch("diff --detailed-exitcode").succeeds();
 }

@@ -91,6 +91,11 @@ impl LockedRelease<'_> {
             |latest: &&Revision| latest.status == Status::PendingInstall && latest.run == Some(self.run());
         if let Some(installed) = history.as_ref().and_then(History::latest).filter(is_unrecorded) {
             self.record_install(installed).await?;
+            let number = installed.number;
+            self.note_repair(
+                format!("helm installed revision {number}, but failed to store that: mark it deployed"),
+                done,
+            );
             return Ok(self.history_after_helm().await);
         }
         Ok(history)

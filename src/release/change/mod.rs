@@ -242,12 +242,16 @@ impl LockedRelease<'_> {
 
     fn note(&self, step: &Step, done: &mut Executed) {
         for repair in step.repairs() {
-            self.tell(Event::Repaired(repair.clone()));
-            done.repairs.push(repair);
+            self.note_repair(repair, done);
         }
         if let Step::Repair(repair) = step {
             done.change.troubles.extend(repair.troubles.iter().cloned());
         }
+    }
+
+    fn note_repair(&self, repair: String, done: &mut Executed) {
+        self.tell(Event::Repaired(repair.clone()));
+        done.repairs.push(repair);
     }
 
     /// The Lease lives in the namespace, so it can be taken only now.
