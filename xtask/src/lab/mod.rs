@@ -212,6 +212,9 @@ impl Lab {
             "--service-account-signing-key-file=apiserver.key",
             "--service-account-issuer=https://localhost",
         ]);
+        // A request that is cancelled while its token is checked would make the server end the connection, which all
+        // requests through one `kubectl proxy` share.
+        server.args((name != OLD_CLUSTER).then_some("--feature-gates=UnauthenticatedHTTP2DOSMitigation=false"));
         self.servers.spawn(name, &mut server)
     }
 
