@@ -15,6 +15,7 @@ pub mod rewrite;
 mod secret_content;
 pub mod strays;
 pub mod successor;
+pub mod unpatchable;
 
 pub use changes::{Change, DiffOptions, Line, ObjectDiff};
 pub use diff::{diff, diff_live};

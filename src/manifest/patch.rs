@@ -54,7 +54,7 @@ pub fn two_way(original: &Json, wanted: &Json) -> Json {
     patch.into()
 }
 
-fn removals(original: &Json, wanted: &Map<String, Json>) -> Map<String, Json> {
+pub(super) fn removals(original: &Json, wanted: &Map<String, Json>) -> Map<String, Json> {
     let before = original.as_object().into_iter().flat_map(Map::keys);
     before.filter(|key| !wanted.contains_key(*key)).map(|key| (key.clone(), Json::Null)).collect()
 }

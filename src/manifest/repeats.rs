@@ -9,7 +9,7 @@ use super::strays::Strays;
 use super::{drift, patch};
 
 /// The field by which a strategic merge tells the items of a built-in list apart.
-fn key_of(field: &str, items: &[Json]) -> Option<&'static str> {
+pub(super) fn key_of(field: &str, items: &[Json]) -> Option<&'static str> {
     let key = match field {
         "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" => "name",
         "ports" if items.iter().any(|item| !item["containerPort"].is_null()) => "containerPort",
@@ -23,7 +23,7 @@ fn key_of(field: &str, items: &[Json]) -> Option<&'static str> {
 }
 
 /// What else a server-side apply takes into account.
-fn second_key<'a>(field: &str, item: &'a Json) -> &'a str {
+pub(super) fn second_key<'a>(field: &str, item: &'a Json) -> &'a str {
     match field {
         "ports" => item["protocol"].as_str().unwrap_or("TCP"),
         "topologySpreadConstraints" => item["whenUnsatisfiable"].as_str().unwrap_or_default(),
@@ -31,7 +31,7 @@ fn second_key<'a>(field: &str, item: &'a Json) -> &'a str {
     }
 }
 
-fn spelled(field: &str, key: &Json) -> String {
+pub(super) fn spelled(field: &str, key: &Json) -> String {
     format!("{field}[{}]", key.to_string().trim_matches('"'))
 }
 
@@ -62,7 +62,7 @@ fn repeated(field: &str, value: &Json, merge: Merge) -> Option<String> {
 }
 
 /// Other kinds replace their lists whole.
-fn merged_part(object: &Object) -> &Json {
+pub(super) fn merged_part(object: &Object) -> &Json {
     let is_merged = ["", "apps", "batch"].contains(&object.id.group.as_str());
     if is_merged { &object.body["spec"] } else { &Json::Null }
 }
@@ -103,7 +103,7 @@ pub fn missed(old: &Object, new: &Object, live: &Json) -> Strays {
     missed
 }
 
-fn list(value: &Json) -> &[Json] {
+pub(super) fn list(value: &Json) -> &[Json] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 

@@ -132,7 +132,7 @@ pub struct Fix {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Neighbours {
     pub wishes: HashMap<ObjectRef, Wish>,
-    /// The run has uninstalled a release, which a rollback cannot bring back.
+    /// The run uninstalls a release, which a rollback cannot bring back.
     pub lost_a_release: bool,
 }
 

@@ -26,11 +26,13 @@ pub fn troubles(facts: &Facts) -> Vec<Trouble> {
     for object in &facts.unknown_kinds {
         found.push(Trouble::of(&object.id, Problem::UnknownKind { api_version: object.api_version.clone() }));
     }
-    for object in &facts.objects {
+    let handed_to_hooks: BTreeSet<&ObjectRef> =
+        facts.objects.iter().filter(|object| makes_way_for_hook(facts, object)).map(|object| &object.id).collect();
+    for object in facts.objects.iter().filter(|object| !handed_to_hooks.contains(&object.id)) {
         found.extend(of_object(facts, object).into_iter().map(|problem| Trouble::of(&object.id, problem)));
         found.extend(stuck_pods(facts, object));
     }
-    for hook in &facts.hooks {
+    for hook in facts.hooks.iter().filter(|hook| !handed_to_hooks.contains(&hook.id)) {
         found.extend(of_hook(facts, hook).into_iter().map(|problem| Trouble::of(&hook.id, problem)));
     }
 
@@ -43,6 +45,11 @@ fn relate(facts: &Facts, found: &mut Vec<Trouble>) {
     // Helm's flags for taking an object cover the whole release, with every owner and every conflict.
     let takes = found.iter().any(|trouble| trouble.problem.is_about_ownership());
     found.retain(|trouble| takes || trouble.problem != Problem::OwnerUnknown);
+
+    // It holds for every new object alike, so one stands for all.
+    let for_successor = Problem::HarmfulAtomic { reason: Some(Reason::Successor) };
+    let mut is_said = false;
+    found.retain(|trouble| trouble.problem != for_successor || !std::mem::replace(&mut is_said, true));
 
     let is_doubt = |trouble: &&Trouble| matches!(trouble.problem, Problem::Refused { .. } | Problem::Unchecked { .. });
     let doubt = found.iter().filter(is_doubt).find_map(|trouble| trouble.object.clone().filter(|id| !id.is_crd()));
@@ -265,7 +272,11 @@ fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json
 
     let refusal = object.update.refusal();
     if let Some(refusal) = refusal.filter(|refusal| refusal.is_about_immutability()) {
-        found.push(recreation::immutable(facts, object, wanted, live, refusal));
+        let problem = recreation::immutable(facts, object, wanted, live, refusal);
+        // helm patches the stand-in that keeps the scale.
+        let has_stand_in = matches!(problem, Problem::Immutable { scale: Some(_), .. });
+        found.push(problem);
+        found.extend(may_be_missed(facts, object, wanted, live).filter(|_| has_stand_in));
     } else {
         found.extend(object.conflicts.as_ref().and_then(|refusal| conflict(facts, refusal, is_taken)));
         found.extend(match &object.defaults {
@@ -387,7 +398,8 @@ fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_beyond_helm: bool) -> 
 
     // Without `protect`, what this very revision creates goes with it, as the user has asked.
     let fresh_data = || (facts.protects_data && object.id.holds_data()).then_some(Reason::Data(Data::Itself));
-    let reason = reason_to_keep(object, Cause::Atomic).or_else(fresh_data)?;
+    let successor = || object.is_successor.then_some(Reason::Successor);
+    let reason = reason_to_keep(object, Cause::Atomic).or_else(fresh_data).or_else(successor)?;
     let is_kept_anyway = object.wanted.is_some_and(|wanted| is_kept(&wanted.body));
     (!is_kept_anyway).then_some(Problem::HarmfulAtomic { reason: Some(reason) })
 }
@@ -474,6 +486,18 @@ fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
     // Unlike a StatefulSet that is recreated, a hook is deleted with all that it owns.
     let reason = data_in(hook).map(Reason::Data).or_else(|| reason_to_keep(hook, Cause::Recreate));
     Some(Problem::HookInTheWay { uid: hook.uid(), reason: reason.or((!is_hook(live)).then_some(Reason::NotCreated)) })
+}
+
+/// An object has become a hook that needs its name free, and runs only once the upgrade has deleted the object.
+fn makes_way_for_hook(facts: &Facts, object: &ObjectFacts) -> bool {
+    let is_dropped = object.stored.is_some() && object.wish == Some(Wish::Hook) && object.ownership == Ownership::Ours;
+    let upgrades = facts.intent.goal() == Goal::Present && facts.history.last_good().is_some();
+    let comes_after = |hook: &ObjectFacts| {
+        let is_late = hook.wanted.is_some_and(|wanted| wanted.hook_events().all(|event| event != "pre-upgrade"));
+        is_late && matches!(of_hook(facts, hook), Some(Problem::HookInTheWay { reason: Some(Reason::NotCreated), .. }))
+    };
+    let hook = || facts.hooks.iter().find(|hook| hook.id == object.id);
+    is_dropped && upgrades && data_in(object).is_none() && hook().is_some_and(comes_after)
 }
 
 /// What is lost if helm deletes the live object in a hook's place, which `resource-policy` does not prevent.

@@ -25,7 +25,7 @@ impl fmt::Display for Reason {
             Self::NotCreated => write!(out, "it may have been there before the release"),
             Self::Unseen => write!(out, "it may not be read"),
             Self::CustomResource => write!(out, "deleting a custom resource may delete what it stands for"),
-            Self::Successor => write!(out, "it may stand in for a release that this run uninstalled"),
+            Self::Successor => write!(out, "it may stand in for a release that this run uninstalls"),
         }
     }
 }

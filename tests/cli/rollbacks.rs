@@ -109,6 +109,19 @@ fn a_rollback_keeps_the_successor_of_a_release_that_the_run_uninstalled() {
 }
 
 #[test]
+fn atomic_keeps_the_successor_too_but_only_in_a_wave_that_rolls_back() {
+    for (command, is_kept) in [("rollout", true), ("apply", false)] {
+        let project = Project::on_clusters(Helm::V3);
+        project.upgrade_with_helm("old", &[config_map("app", "one")]);
+        let old = project.release("old", &[], json!({"installed": false}));
+        let objects = [config_map("app", "two"), deployment("hangs", "broken")];
+        declare_wave(&project, &[old, project.release("new", &objects, json!({"atomic": true, "timeout": 1}))]);
+        project.orch(command).exits(1);
+        assert_eq!((project.history("old").len(), project.exists("configmap/app")), (0, is_kept), "{command}");
+    }
+}
+
+#[test]
 fn pruning_waits_for_the_gate() {
     let project = Project::on_clusters(Helm::V4);
     declare_wave(&project, &[project.release("old", &[], json!({}))]);

@@ -24,12 +24,65 @@ fn database(image: &str, strategy: Option<&str>) -> Json {
     set
 }
 
+fn dns(protocols: &[&str]) -> Json {
+    let ports: Json =
+        protocols.iter().map(|one| json!({"name": one.to_lowercase(), "port": 53, "protocol": one})).collect();
+    object("v1", "Service", "dns", json!({"spec": {"ports": ports}}))
+}
+
+#[test]
+fn a_service_that_helm_cannot_patch_is_recreated_with_consent() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[dns(&["TCP", "UDP"])]);
+    project.declare_app(&[dns(&["TCP"])], json!({}));
+    project.orch("apply").exits(1).mentions("Service/dns: ports[53]").mentions("--allow recreate");
+    assert_eq!(project.history("app"), ["deployed"]);
+
+    project.orch("apply --allow recreate").succeeds();
+    let ports = json!([{"name": "tcp", "port": 53, "protocol": "TCP", "targetPort": 53}]);
+    assert_eq!(project.get("service/dns")["spec"]["ports"], ports);
+}
+
+#[test]
+fn a_patch_that_contradicts_its_own_order_is_a_blocker() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[with_env(&[("MODE", "a"), ("OTHER", "1"), ("MODE", "b")])]);
+    project.declare_app(&[with_env(&[("MODE", "c"), ("OTHER", "2"), ("MODE", "d")])], json!({}));
+    project.orch("apply --allow recreate").exits(1).mentions("env[MODE] is listed twice");
+    assert_eq!(project.history("app"), ["deployed"]);
+    project.orch("apply --allow unchecked").exits(1).mentions("The order in patch list");
+}
+
+#[test]
+fn a_variable_that_was_listed_twice_survives_recreating_at_the_live_scale() {
+    let project = Project::on_clusters(Helm::V3);
+    let [former, mut app] = [&[("MODE", "a"), ("MODE", "b")][..], &[("MODE", "b")]].map(|pairs| {
+        let mut app = with_env(pairs);
+        app["spec"].as_object_mut().unwrap().remove("replicas");
+        app
+    });
+    project.upgrade_with_helm("app", &[former]);
+    project.patch("deployment/app", json!({"spec": {"replicas": 2}}));
+    app["spec"]["selector"]["matchLabels"]["tier"] = "web".into();
+    app["spec"]["template"]["metadata"]["labels"]["tier"] = "web".into();
+    project.declare_app(&[app], json!({})).orch("apply --allow recreate").succeeds();
+    assert_eq!(env(&project), json!([{"name": "MODE", "value": "b"}]));
+}
+
+#[test]
+fn an_object_makes_way_for_the_post_upgrade_hook_that_it_becomes() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("note", "one")]);
+    let mut hook = as_hook(config_map("note", "two"), "post-upgrade");
+    hook["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-failed".into();
+    project.declare_app(&[hook], json!({})).orch("apply").succeeds();
+    assert_eq!(project.value("note"), "two");
+}
+
 with_each_helm! {
     fn what_the_patch_misses_is_mended(project: Project) {
         let objects = |keys: Json, protocols: &[&str], pairs: &[(&str, &str)]| {
-            let ports: Json = protocols.iter().map(|one| json!({"name": one.to_lowercase(), "port": 53, "protocol": one})).collect();
-            let service = object("v1", "Service", "dns", json!({"spec": {"ports": ports}}));
-            [object("v1", "Secret", "login", json!({"stringData": keys})), service, with_env(pairs)]
+            [object("v1", "Secret", "login", json!({"stringData": keys})), dns(protocols), with_env(pairs)]
         };
         let first = objects(json!({"user": "a", "token": "b"}), &["TCP"], &[("MODE", "default"), ("MODE", "slow")]);
         project.declare_app(&first, json!({})).orch("apply").succeeds();

@@ -6,7 +6,7 @@ use super::scene::Scene;
 use crate::cluster::{Address, ApiError, Write};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::strays::Strays;
-use crate::manifest::{Object, ObjectRef, drift, items, owner_of, patch, repeats, selects, successor};
+use crate::manifest::{Object, ObjectRef, drift, items, owner_of, patch, repeats, selects, successor, unpatchable};
 use crate::plan::deletion::is_hook;
 use crate::plan::{Consent, DryRun, Fix, Ground, Intent, Live, ObjectFacts, Ownership, Refusal};
 use crate::release::handle::Release;
@@ -182,6 +182,15 @@ impl Scene<'_> {
             (Write::MergePatch, patch::two_way(original, &body))
         };
         facts.update = release.dry_run(address, how, &request).await?;
+
+        // Helm's own patch is a strategic one, which can fail on a list where this one does not.
+        let is_patched = !self.method.server_side && !self.method.replaces;
+        if is_patched
+            && facts.update == DryRun::Accepted
+            && let Some(flaw) = unpatchable::flaw(facts.stored.unwrap_or(wanted), wanted, live)
+        {
+            facts.update = DryRun::Refused(flaw.into());
+        }
 
         let is_conflict = |refusal: &&Refusal| self.method.server_side && refusal.ground() == Ground::Conflict;
         facts.conflicts = facts.update.refusal().filter(is_conflict).cloned();

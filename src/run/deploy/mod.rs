@@ -79,6 +79,8 @@ pub struct Request {
     pub shard: Option<Shard>,
     pub keep_going: bool,
     pub prune: bool,
+    /// A rollout under `onFailure: rollback`.
+    pub rolls_back: bool,
     /// `destroy --skip-charts`, which also skips the `prepare` hooks and the global `cleanup`.
     pub skip_charts: bool,
     pub save_to: Option<PathBuf>,

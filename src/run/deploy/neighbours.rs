@@ -13,8 +13,9 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, ReleaseId};
 use crate::manifest::{Manifest, ObjectRef, Owner};
 use crate::plan::wish::{Need, Neighbour, need_for};
-use crate::plan::{Ahead, Wish};
+use crate::plan::{Ahead, Intent, Wish};
 use crate::release::{ReleasePlan, filled_in};
+use crate::run::Action;
 use crate::run::project::sketch::{Sketch, sketch};
 
 /// A declared release that the run does not uninstall.
@@ -42,7 +43,10 @@ pub async fn relate_environments(runs: &mut [&mut EnvironmentRun]) {
 
 impl EnvironmentRun {
     pub(super) async fn relate_plans(&mut self) {
-        let informed = self.find_wishes().await;
+        let mut informed = self.find_wishes().await;
+        informed.extend(self.find_atomic_successors());
+        informed.sort_unstable();
+        informed.dedup();
         self.plan_tasks(&informed).await;
 
         let mut creators: HashMap<(String, ObjectRef), Vec<TaskId>> = HashMap::new();
@@ -140,6 +144,31 @@ impl EnvironmentRun {
             }
         }
         informed
+    }
+
+    /// A wave's rollback keeps what may have replaced an uninstalled release, so `atomic` must not delete it first.
+    /// Returns the releases that need a new plan.
+    fn find_atomic_successors(&mut self) -> Vec<TaskId> {
+        let uninstalls = |(id, plan): (TaskId, &Arc<ReleasePlan>)| {
+            self.tasks[id].intent == Intent::Uninstall && plan.action == Action::Uninstall
+        };
+        if !self.context.request.rolls_back || !self.has_uninstalled() && !self.due_plans().any(uninstalls) {
+            return Vec::new();
+        }
+
+        let is_uninformed = |id: &TaskId| {
+            let task = &self.tasks[*id];
+            let is_atomic = task.input().is_some_and(|input| input.settings.effective().rolls_back);
+            is_atomic && !task.uninstalls() && !task.neighbours.lost_a_release && !self.has_started(*id)
+        };
+        let found: Vec<TaskId> = self.due_plans().map(|(id, _)| id).filter(is_uninformed).collect();
+        for id in &found {
+            let task = &mut self.tasks[*id];
+            task.neighbours.lost_a_release = true;
+            task.inform_input();
+            task.state = State::Unplanned;
+        }
+        found
     }
 
     /// Every declared release counts, selected or not.

@@ -41,7 +41,8 @@ async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&st
         return Err(Diagnostic::new("--prune is refused with --shard").hint("prune in a job that has no shard"));
     }
     // A shard is a share of the environments, and each of them is applied whole.
-    let each = Request { shard: None, ..request.clone() };
+    let rolls_back = services.config.rollout.on_failure == Some(OnFailure::Rollback);
+    let each = Request { shard: None, rolls_back, ..request.clone() };
     let mut stages = Vec::new();
     for (wave, environments) in waves::resolve(services, request, only_wave).await? {
         let load = |name| EnvironmentRun::load(services, each.clone(), name, Some(&wave.name));
