@@ -182,23 +182,24 @@ fn parse_version(text: &str) -> Option<(Version, String)> {
 
 /// Helm's last error as the message, and whatever else it said as notes.
 fn failure(printed: &Printed, status: &str) -> Diagnostic {
-    // A password that starts with `*`, and that a chart does not quote, reads as an alias.
-    static ANCHOR: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("unknown anchor '[^']*'").ok());
-    let mut stderr = printed.stderr.replace("Use --debug flag to render out invalid YAML", "");
-    if let Some(anchor) = ANCHOR.as_ref() {
-        stderr = anchor.replace_all(&stderr, format!("unknown anchor '{MASK}'")).into_owned();
-    }
+    let stdout = without_anchors(&printed.stdout);
+    let stderr = without_anchors(&printed.stderr).replace("Use --debug flag to render out invalid YAML", "");
     let start = if stderr.starts_with("Error: ") { Some(0) } else { stderr.find("\nError: ").map(|place| place + 1) };
     let Some((before, error)) = start.map(|start| stderr.split_at(start)) else {
-        return Diagnostic::new(format!("helm ended with {status}"))
-            .note(stderr.as_str())
-            .note(printed.stdout.as_str());
+        return Diagnostic::new(format!("helm ended with {status}")).note(stderr.as_str()).note(stdout);
     };
     let error = error.trim_start_matches("Error: ").trim();
     let (first, rest) = error.split_once('\n').unwrap_or((error, ""));
     // Helm 4 logs the same error once more.
     let others: Vec<&str> = before.lines().filter(|line| !line.contains(" error=")).collect();
-    Diagnostic::new(format!("helm: {first}")).note(rest).note(others.join("\n")).note(printed.stdout.as_str())
+    Diagnostic::new(format!("helm: {first}")).note(rest).note(others.join("\n")).note(stdout)
+}
+
+/// A password that starts with `*`, and that a chart does not quote, reads as an alias.
+fn without_anchors(text: &str) -> String {
+    static ANCHOR: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("unknown anchor '[^']*'").ok());
+    let masked = format!("unknown anchor '{MASK}'");
+    ANCHOR.as_ref().map_or_else(|| text.to_owned(), |anchor| anchor.replace_all(text, masked).into_owned())
 }
 
 #[cfg(test)]

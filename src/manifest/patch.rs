@@ -60,8 +60,8 @@ pub(super) fn removals(original: &Json, wanted: &Map<String, Json>) -> Map<Strin
 }
 
 fn merge_list(field: &str, original: &Json, wanted: &[Json], live: &[Json]) -> Json {
-    let Some(key) = merge_key(field, wanted) else { return wanted.into() };
     let original = original.as_array().map_or(&[][..], Vec::as_slice);
+    let Some(key) = merge_key(field, original).and(merge_key(field, wanted)) else { return wanted.into() };
     let [in_original, in_wanted, in_live] = [original, wanted, live].map(|items| by_key(items, key));
     let find = |items: &HashMap<&Json, &Json>, item: &Json| items.get(&item[key]).map(|found| (*found).clone());
     let merged = wanted.iter().map(|item| match find(&in_live, item) {
@@ -107,6 +107,14 @@ mod tests {
         let patch = three_way(&original, &wanted, &live);
         apply(&mut live, &patch);
         assert_eq!(live, json!({"env": [{"name": "A", "valueFrom": {"x": 1}}, {"name": "INJECTED"}], "theirs": 2}));
+    }
+
+    #[test]
+    fn an_item_that_was_listed_twice_keeps_nothing_of_the_live_ones() {
+        let original = json!({"env": [{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]});
+        let wanted = json!({"env": [{"name": "A", "value": "2"}]});
+        let live = json!({"env": [{"name": "A", "valueFrom": {"x": 1}}, {"name": "A", "value": "2"}]});
+        assert_eq!(three_way(&original, &wanted, &live), wanted);
     }
 
     #[test]

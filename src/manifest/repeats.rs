@@ -77,6 +77,22 @@ pub fn confuses_patch(object: &Object) -> Option<String> {
     repeated("", merged_part(object), Merge::Strategic)
 }
 
+/// How many entries repeat the key of an earlier one, in all of the object's lists.
+pub fn count_of_twins(object: &Object) -> usize {
+    twins_in("", merged_part(object))
+}
+
+fn twins_in(field: &str, value: &Json) -> usize {
+    match value {
+        Json::Object(fields) => fields.iter().map(|(field, inner)| twins_in(field, inner)).sum(),
+        Json::Array(items) => {
+            let own = key_of(field, items).map_or(0, |key| items.len() - patch::by_key(items, key).len());
+            own + items.iter().map(|item| twins_in("", item)).sum::<usize>()
+        }
+        _ => 0,
+    }
+}
+
 /// The cluster moves `stringData` into `data`, where no patch looks for it.
 fn dropped_secret_keys<'a>(old: &'a Object, new: &'a Object) -> impl Iterator<Item = &'a String> {
     let keys =
@@ -179,6 +195,7 @@ mod tests {
         assert_eq!((confuses_patch(&service).as_deref(), refused_by_apply(&service)), (Some("ports[53]"), None));
         let pod = parse("spec: {containers: [{name: a, env: [{name: A}, {name: A}]}]}");
         assert_eq!(refused_by_apply(&pod).as_deref(), Some("env[A]"));
+        assert_eq!([&service, &pod, &parse("spec: {ports: [{port: 1}, {port: 2}]}")].map(count_of_twins), [1, 1, 0]);
     }
 
     #[test]

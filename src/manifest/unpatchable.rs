@@ -15,7 +15,7 @@ use super::repeats::{confuses_patch, key_of, list, merged_part, second_key, spel
 const SHORT_LIST: usize = 12;
 
 /// With the entry at fault, such as `env[MODE]`.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Flaw {
     /// The patch changes both twins and an item between them, and so contradicts its own order.
     Order(String),

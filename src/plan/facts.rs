@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value as Json;
 
 use super::{History, Intent, Method, Refusal, Wish};
+use crate::manifest::unpatchable::Flaw;
 use crate::manifest::{Object, ObjectRef, Owner, text};
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +23,8 @@ pub struct Facts<'a> {
     pub atomic: bool,
     /// `protect` in a policy.
     pub protects_data: bool,
+    /// The user consents to recreating objects.
+    pub may_recreate: bool,
     /// Helm will install over a failed first install, and not upgrade.
     pub reinstalls: bool,
     /// Helm's records are not in the cluster, so orch cannot edit them.
@@ -65,10 +68,14 @@ pub struct ObjectFacts<'a> {
     pub wish: Option<Wish>,
     /// It came in a run that uninstalled a release, whose work it may have taken over.
     pub is_successor: bool,
+    /// The revision that is being undone has it as a hook.
+    pub is_undone_hook: bool,
     /// What a server-side apply without force said of other managers' fields.
     pub conflicts: Option<Refusal>,
     /// The update that helm would send, with conflicts forced.
     pub update: DryRun,
+    /// Why helm's own patch would fail, which the dry run does not show.
+    pub flaw: Option<Flaw>,
     /// Creating it as it is wanted.
     pub create: DryRun,
     /// Clears the defaults for which `update` was refused. The cluster accepts it.
@@ -194,6 +201,14 @@ impl ObjectFacts<'_> {
         match &self.live {
             Live::Present(live) => text(live, "/metadata/uid").to_owned(),
             _ => String::new(),
+        }
+    }
+
+    /// Whether only recreating it can make the change.
+    pub fn is_frozen(&self) -> bool {
+        match &self.update {
+            DryRun::Refused(refusal) => refusal.is_about_immutability(),
+            _ => matches!(self.flaw, Some(Flaw::Ports(_))),
         }
     }
 

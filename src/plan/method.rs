@@ -50,4 +50,9 @@ impl Method {
         let migrates = server_side && wish.was_server_side == Some(false);
         Self { server_side, migrates, replaces: wish.replaces, problems }
     }
+
+    /// Whether helm sends a client-side patch.
+    pub fn patches(&self) -> bool {
+        !self.server_side && !self.replaces
+    }
 }

@@ -88,6 +88,11 @@ pub enum Problem {
         message: String,
         by_other_objects: bool,
     },
+    /// A client-side patch fails on this `entry` of a list, since it is there twice.
+    Unpatchable {
+        entry: String,
+        can_recreate: bool,
+    },
     /// A check could not be made, or says nothing sure.
     Unchecked {
         message: String,

@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 
 use super::deletion::{Cause, reason_to_keep};
 use super::{DryRun, Facts, ObjectFacts, Problem, Refusal};
+use crate::manifest::unpatchable::Flaw;
 use crate::manifest::{Object, drift};
 
 /// What may change in a StatefulSet. Its refusal lists these, and not the field that is at fault.
@@ -19,16 +20,26 @@ const MUTABLE_IN_STATEFUL_SET: [&str; 7] = [
     "minReadySeconds",
 ];
 
-/// For an object whose update met `refusal`, which is about an immutable field.
-pub fn immutable(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json, refusal: &Refusal) -> Problem {
+/// For an object whose `fields` cannot change in place.
+pub fn immutable(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json, fields: Vec<String>) -> Problem {
     let scale = live["spec"]["replicas"].as_i64().filter(|_| object.id.is_scalable());
     let sets_scale = !wanted.body["spec"]["replicas"].is_null() || facts.method.replaces;
     Problem::Immutable {
         uid: object.uid(),
-        fields: frozen_fields(wanted, live, refusal),
+        fields,
         obstacle: obstacle(object, wanted, live, scale.filter(|_| sets_scale)),
         scale: scale.filter(|replicas| *replicas != 1 && !sets_scale),
     }
+}
+
+/// Unlike an immutable field, a `flaw` does not stop a rollback that lacks consent: helm still restores the rest.
+pub fn unpatchable(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json, flaw: &Flaw) -> Problem {
+    let (Flaw::Order(entry) | Flaw::Ports(entry)) = flaw;
+    let can_recreate = matches!(flaw, Flaw::Ports(_)) && obstacle(object, wanted, live, None).is_none();
+    if can_recreate && facts.may_recreate {
+        return immutable(facts, object, wanted, live, vec![format!("{entry}, which is listed twice,")]);
+    }
+    Problem::Unpatchable { entry: entry.clone(), can_recreate }
 }
 
 /// `overridden_scale` is the live one, if helm will set its own.
@@ -71,7 +82,8 @@ fn selects(selector: &Json, template: &Json) -> bool {
         && selector["matchExpressions"].as_array().into_iter().flatten().all(holds)
 }
 
-fn frozen_fields(wanted: &Object, live: &Json, refusal: &Refusal) -> Vec<String> {
+/// For an object whose update met `refusal`, which is about an immutable field.
+pub fn frozen_fields(wanted: &Object, live: &Json, refusal: &Refusal) -> Vec<String> {
     let mut fields = BTreeSet::new();
     if wanted.id.is_stateful_set() {
         let found = drift::found(wanted, live);

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
-use crate::manifest::unpatchable::Flaw;
 use crate::manifest::{ObjectRef, items};
 
 /// The API server has no code for "immutable". These are the words that its validators use.
@@ -45,19 +44,6 @@ pub enum Ground {
     /// It needs something that is not there yet, such as its namespace.
     Premature,
     Other,
-}
-
-/// What the cluster would answer to helm's patch.
-impl From<Flaw> for Refusal {
-    fn from(flaw: Flaw) -> Self {
-        let (field, why) = match flaw {
-            Flaw::Order(entry) => (entry, "is listed twice, and helm's patch cannot keep the two apart"),
-            Flaw::Ports(entry) => (format!("{entry}, which is listed twice,"), "cannot change"),
-        };
-        let message = format!("{field} {why}");
-        let causes = vec![(field, why.to_owned())];
-        Self { code: 422, reason: "Invalid".to_owned(), shown: message.clone(), message, causes }
-    }
 }
 
 impl Refusal {

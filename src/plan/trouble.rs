@@ -28,8 +28,13 @@ pub fn troubles(facts: &Facts) -> Vec<Trouble> {
     }
     let handed_to_hooks: BTreeSet<&ObjectRef> =
         facts.objects.iter().filter(|object| makes_way_for_hook(facts, object)).map(|object| &object.id).collect();
-    for object in facts.objects.iter().filter(|object| !handed_to_hooks.contains(&object.id)) {
-        found.extend(of_object(facts, object).into_iter().map(|problem| Trouble::of(&object.id, problem)));
+    for object in &facts.objects {
+        let problems = if handed_to_hooks.contains(&object.id) {
+            Vec::from_iter(harmful_atomic(facts, object, true))
+        } else {
+            of_object(facts, object)
+        };
+        found.extend(problems.into_iter().map(|problem| Trouble::of(&object.id, problem)));
         found.extend(stuck_pods(facts, object));
     }
     for hook in facts.hooks.iter().filter(|hook| !handed_to_hooks.contains(&hook.id)) {
@@ -51,7 +56,9 @@ fn relate(facts: &Facts, found: &mut Vec<Trouble>) {
     let mut is_said = false;
     found.retain(|trouble| trouble.problem != for_successor || !std::mem::replace(&mut is_said, true));
 
-    let is_doubt = |trouble: &&Trouble| matches!(trouble.problem, Problem::Refused { .. } | Problem::Unchecked { .. });
+    let is_doubt = |trouble: &&Trouble| {
+        matches!(trouble.problem, Problem::Refused { .. } | Problem::Unpatchable { .. } | Problem::Unchecked { .. })
+    };
     let doubt = found.iter().filter(is_doubt).find_map(|trouble| trouble.object.clone().filter(|id| !id.is_crd()));
     for trouble in found.iter_mut() {
         if let Some(doubt) = &doubt {
@@ -60,7 +67,7 @@ fn relate(facts: &Facts, found: &mut Vec<Trouble>) {
         // Helm checks ownership and kinds before it runs a chart's hooks.
         let follows_chart_hook = facts.hook_comes_first
             && match trouble.problem {
-                Problem::Immutable { .. } | Problem::StuckPod { .. } => true,
+                Problem::Immutable { .. } | Problem::Unpatchable { .. } | Problem::StuckPod { .. } => true,
                 Problem::HookInTheWay { .. } => facts.hooks.iter().any(|other| {
                     Some(&other.id) != trouble.object.as_ref() && other.wanted.is_some_and(Object::starts_programs)
                 }),
@@ -248,9 +255,15 @@ fn of_wanted(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Vec<Proble
     }
 
     let is_recreated = found.iter().any(|problem| matches!(problem, Problem::Immutable { .. }));
-    let gains_key = object.stored.is_some_and(|stored| repeats::dropped_secret_key(wanted, stored).is_some());
-    found.extend(harmful_atomic(facts, object, is_recreated || gains_key));
+    let is_beyond_helm = is_recreated || object.stored.is_some_and(|stored| cannot_patch_back(facts, stored, wanted));
+    found.extend(harmful_atomic(facts, object, is_beyond_helm));
     found
+}
+
+/// Going back would leave a Secret's new key, or delete both entries of a list that has gained a twin.
+fn cannot_patch_back(facts: &Facts, stored: &Object, wanted: &Object) -> bool {
+    let gains_twin = || repeats::count_of_twins(wanted) > repeats::count_of_twins(stored);
+    repeats::dropped_secret_key(wanted, stored).is_some() || facts.atomic && facts.method.patches() && gains_twin()
 }
 
 fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Vec<Problem> {
@@ -260,6 +273,7 @@ fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json
     if object.stored.is_none() {
         found.extend(match object.ownership.clone() {
             Ownership::Ours => None,
+            Ownership::Nobody if object.is_undone_hook && is_hook(live) => None,
             Ownership::Nobody => Some(Problem::Unowned { former: None }),
             Ownership::Former(owner) => Some(Problem::Unowned { former: Some(owner) }),
             Ownership::Other(owner) => Some(Problem::Foreign { owner }),
@@ -271,18 +285,22 @@ fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json
     }
 
     let refusal = object.update.refusal();
+    let mut is_patched = true;
     if let Some(refusal) = refusal.filter(|refusal| refusal.is_about_immutability()) {
-        let problem = recreation::immutable(facts, object, wanted, live, refusal);
+        let problem =
+            recreation::immutable(facts, object, wanted, live, recreation::frozen_fields(wanted, live, refusal));
         // helm patches the stand-in that keeps the scale.
-        let has_stand_in = matches!(problem, Problem::Immutable { scale: Some(_), .. });
+        is_patched = matches!(problem, Problem::Immutable { scale: Some(_), .. });
         found.push(problem);
-        found.extend(may_be_missed(facts, object, wanted, live).filter(|_| has_stand_in));
     } else {
         found.extend(object.conflicts.as_ref().and_then(|refusal| conflict(facts, refusal, is_taken)));
         found.extend(match &object.defaults {
             Some(fix) => Some(Problem::DefaultsInTheWay(fix.clone())),
             None => refusal.and_then(|refusal| refused(facts, object, refusal)),
         });
+    }
+    if is_patched {
+        found.extend(object.flaw.as_ref().map(|flaw| recreation::unpatchable(facts, object, wanted, live, flaw)));
         found.extend(may_be_missed(facts, object, wanted, live));
     }
     found.extend(scale_change(facts, object, wanted, live));
@@ -331,7 +349,7 @@ fn unchecked(refusal: &Refusal) -> Problem {
 }
 
 fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Option<Problem> {
-    let patches = !facts.method.server_side && !facts.method.replaces;
+    let patches = facts.method.patches();
     let what = if !object.id.is_built_in() {
         // The patch for a custom resource comes from the two manifests, whatever the cluster holds.
         let may_have_strayed = object.stored.is_none() || facts.history.is_unsettled() || !object.changes();
@@ -385,8 +403,7 @@ fn lost_scale(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option<Pr
     Some(Problem::ScaleLost { replicas })
 }
 
-/// Helm's own rollback deletes all that is new to the revision, and can neither change an immutable field back
-/// nor take a key out of a Secret's `stringData`.
+/// Helm's own rollback deletes all that is new to the revision, and cannot undo a change that `is_beyond_helm`.
 fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_beyond_helm: bool) -> Option<Problem> {
     let installs = !facts.history.is_installed() || facts.reinstalls;
     if !facts.atomic || facts.intent.goal() != Goal::Present || !installs && facts.history.last_good().is_none() {

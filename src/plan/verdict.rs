@@ -148,9 +148,10 @@ fn stops_release(problem: &Problem, policy: &Policy) -> bool {
     match problem {
         Problem::DataLoss(_) => policy.protect && !allows(Consent::DeleteData),
         Problem::DataBecomesHook => !allows(Consent::DeleteData),
-        Problem::Refused { .. } | Problem::RecordTooLarge { .. } | Problem::HookInTheWay { .. } => {
-            !allows(Consent::Unchecked)
-        }
+        Problem::Refused { .. }
+        | Problem::Unpatchable { .. }
+        | Problem::RecordTooLarge { .. }
+        | Problem::HookInTheWay { .. } => !allows(Consent::Unchecked),
         Problem::StuckPod { is_hopeless, .. } => *is_hopeless && !allows(Consent::Unchecked),
         Problem::OwnerUnknown | Problem::AlsoCreated { .. } => !allows(Consent::Transfer),
         Problem::OutdatedCrd { .. }

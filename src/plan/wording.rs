@@ -77,6 +77,9 @@ impl fmt::Display for Trouble {
                 write!(out, "{object}: the cluster's {} does not go with the chart's change", fix.fields.join(", "))
             }
             Problem::Refused { message, .. } => write!(out, "the cluster refuses {object}: {message}"),
+            Problem::Unpatchable { entry, .. } => {
+                write!(out, "{object}: {entry} is listed twice, and helm's patch cannot keep the two apart")
+            }
             Problem::Unchecked { message, .. } => write!(out, "{object} could not be checked: {message}"),
             Problem::Terminating { .. } => write!(out, "{object} is being deleted"),
             Problem::HookInTheWay { .. } => write!(out, "the hook {object} exists already"),
@@ -153,7 +156,8 @@ impl Trouble {
             Problem::Immutable { .. } if is_stateful => "--allow recreate keeps its pods and volumes",
             Problem::Immutable { .. } => "--allow recreate deletes and creates it",
             Problem::Conflict { .. } => "--allow overwrite sets the chart's value",
-            Problem::Refused { .. } => "correct that, or --allow unchecked lets helm try",
+            Problem::Unpatchable { can_recreate: true, .. } => "--allow recreate deletes and creates it",
+            Problem::Refused { .. } | Problem::Unpatchable { .. } => "correct that, or --allow unchecked lets helm try",
             Problem::Terminating { .. } => "a finalizer holds it, and it will be gone once that lets go",
             Problem::HookInTheWay { reason: Some(reason), .. } => {
                 &format!("it is kept, because {reason}: remove it by hand")
@@ -254,7 +258,9 @@ fn notice(trouble: &Trouble, verdict: Verdict) -> Option<String> {
         return match trouble.problem {
             // These have a list or a warning of their own.
             Problem::DataLoss(_) | Problem::DataBecomesHook | Problem::Unchecked { .. } | Problem::OwnerUnknown => None,
-            Problem::Refused { .. } | Problem::RecordTooLarge { .. } => Some(format!("{trouble}; helm runs anyway")),
+            Problem::Refused { .. } | Problem::Unpatchable { .. } | Problem::RecordTooLarge { .. } => {
+                Some(format!("{trouble}; helm runs anyway"))
+            }
             Problem::AlsoCreated { .. } => Some(format!("{trouble}; it is taken over when this release is deployed")),
             _ => Some(trouble.with_advice()),
         };

@@ -20,11 +20,7 @@ pub async fn chosen(services: &Arc<Services>) -> Result<Vec<String>> {
     let names = given.split(',').map(str::trim).filter(|name| !name.is_empty());
     let patterns: Vec<Spanned> = names.map(|name| Spanned::new(name, &origin)).collect();
     let choose = move |services: &Services| {
-        let mut known = declared(services, &patterns)?;
-        if known.is_empty() || patterns.iter().any(|pattern| pattern.text == state::DEFAULT_ENVIRONMENT) {
-            known.insert(state::DEFAULT_ENVIRONMENT.to_owned());
-        }
-
+        let known = available(services, &patterns)?;
         let mut chosen = IndexSet::new();
         for pattern in &patterns {
             chosen.extend(matches(pattern, &known)?);
@@ -51,9 +47,18 @@ pub(super) fn matches(pattern: &Spanned, known: &BTreeSet<String>) -> Result<Vec
     Ok(found)
 }
 
+/// The default environment needs no declaration.
+pub(super) fn available(services: &Services, patterns: &[Spanned]) -> Result<BTreeSet<String>> {
+    let mut known = declared(services, patterns)?;
+    if known.is_empty() || patterns.iter().any(|pattern| pattern.text == state::DEFAULT_ENVIRONMENT) {
+        known.insert(state::DEFAULT_ENVIRONMENT.to_owned());
+    }
+    Ok(known)
+}
+
 /// A file may fail under a name that it does not know, or declare whichever name it is asked for. So the
 /// names that the patterns spell out are tried too.
-pub(super) fn declared(services: &Services, patterns: &[Spanned]) -> Result<BTreeSet<String>> {
+fn declared(services: &Services, patterns: &[Spanned]) -> Result<BTreeSet<String>> {
     let spelled = patterns.iter().map(|pattern| &*pattern.text).filter(|pattern| is_literal(pattern));
     let (mut known, mut failure) = (BTreeSet::new(), None);
     for name in [NO_ENVIRONMENT].into_iter().chain(spelled).chain([state::DEFAULT_ENVIRONMENT]) {

@@ -5,6 +5,7 @@ use serde_json::{Value as Json, json};
 use crate::losses::{image, relabelled};
 use crate::support::objects::{as_hook, claim, config_map, deployment, job, object, stateful_set};
 use crate::support::{Gateway, Helm, Project, eventually};
+use crate::traps::dns;
 
 /// One wave on `east`, whose gate passes once the file `approved` exists.
 fn declare_wave(project: &Project, releases: &[Json]) {
@@ -14,7 +15,7 @@ fn declare_wave(project: &Project, releases: &[Json]) {
         "orch.yaml",
         json!({"project": project.namespace, "rollout": {"onFailure": "rollback", "waves": waves}}),
     );
-    project.write("helmfile.yaml", format!("environments: {{default: {{}}}}\n---\nreleases: {}", json!(releases)));
+    project.declare(releases);
 }
 
 with_each_helm! {
@@ -118,6 +119,34 @@ fn atomic_keeps_the_successor_too_but_only_in_a_wave_that_rolls_back() {
         declare_wave(&project, &[old, project.release("new", &objects, json!({"atomic": true, "timeout": 1}))]);
         project.orch(command).exits(1);
         assert_eq!((project.history("old").len(), project.exists("configmap/app")), (0, is_kept), "{command}");
+    }
+}
+
+#[test]
+fn atomic_keeps_the_successor_of_a_release_in_another_environment_of_the_wave() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("old", &[config_map("old", "one")]);
+    let old = project.release("old", &[], json!({"installed": false}));
+    let objects = [config_map("new", "two"), deployment("hangs", "broken")];
+    let new = project.release("new", &objects, json!({"atomic": true, "timeout": 1}));
+    let releases = format!("{{{{ if eq .Environment.Name `a` }}}}[{old}]{{{{ else }}}}[{new}]{{{{ end }}}}");
+    project.write("helmfile.yaml.gotmpl", format!("environments: {{a: {{}}, b: {{}}}}\n---\nreleases: {releases}"));
+    let waves = json!([{"name": "all", "environments": ["a", "b"], "maxParallel": 1}]);
+    project.write("orch.yaml", json!({"rollout": {"onFailure": "rollback", "waves": waves}}));
+    project.orch("rollout").exits(1);
+    assert_eq!((project.history("old").len(), project.exists("configmap/new")), (0, true));
+}
+
+#[test]
+fn a_service_that_helm_cannot_patch_back_does_not_stop_the_rollback_of_the_rest() {
+    for (consent, ports) in [("", 2), ("--allow recreate", 1)] {
+        let project = Project::on_clusters(Helm::V3);
+        project.upgrade_with_helm("app", &[dns(&["TCP"]), config_map("app", "one")]);
+        let objects = [dns(&["TCP", "UDP"]), config_map("app", "two")];
+        declare_wave(&project, &[project.release("app", &objects, json!({}))]);
+        project.orch(format!("rollout {consent}").trim()).exits(1);
+        assert_eq!(project.value("app"), "one", "{consent}");
+        assert_eq!(project.get("service/dns")["spec"]["ports"].as_array().unwrap().len(), ports, "{consent}");
     }
 }
 

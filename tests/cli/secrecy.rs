@@ -34,7 +34,7 @@ with_each_helm! {
         let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\nstringData:\n  word: {{ .Values.word }}";
         project.declare_app(&[], json!({"set": [{"name": "word", "value": format!("*{SECRET}")}]}));
         project.write("charts/raw/templates/secret.yaml", secret);
-        for command in ["diff", "sync"] {
+        for command in ["diff", "sync", "lint"] {
             project.orch(command).exits(1).mentions("unknown anchor").omits(SECRET);
         }
 

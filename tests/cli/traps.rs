@@ -24,7 +24,7 @@ fn database(image: &str, strategy: Option<&str>) -> Json {
     set
 }
 
-fn dns(protocols: &[&str]) -> Json {
+pub fn dns(protocols: &[&str]) -> Json {
     let ports: Json =
         protocols.iter().map(|one| json!({"name": one.to_lowercase(), "port": 53, "protocol": one})).collect();
     object("v1", "Service", "dns", json!({"spec": {"ports": ports}}))
@@ -54,6 +54,40 @@ fn a_patch_that_contradicts_its_own_order_is_a_blocker() {
 }
 
 #[test]
+fn nothing_is_recreated_for_a_patch_that_would_fail_on_the_stand_in() {
+    let project = Project::on_clusters(Helm::V3);
+    let [former, mut app] = [["a", "1", "b"], ["c", "2", "d"]].map(|[first, other, last]| {
+        let mut app = with_env(&[("immutable", first), ("OTHER", other), ("immutable", last)]);
+        app["spec"].as_object_mut().unwrap().remove("replicas");
+        app
+    });
+    project.upgrade_with_helm("app", &[former]);
+    project.patch("deployment/app", json!({"spec": {"replicas": 2}}));
+    let uid = project.get("deployment/app")["metadata"]["uid"].take();
+    project.declare_app(&[app.clone()], json!({})).orch("apply --allow recreate").exits(1).omits("cannot change");
+
+    app["spec"]["selector"]["matchLabels"]["tier"] = "web".into();
+    app["spec"]["template"]["metadata"]["labels"]["tier"] = "web".into();
+    project.declare_app(&[app], json!({})).orch("apply --allow recreate").exits(1).mentions("is listed twice");
+    assert_eq!(project.get("deployment/app")["metadata"]["uid"], uid);
+}
+
+#[test]
+fn atomic_takes_back_a_second_protocol_and_leaves_the_first() {
+    let project = Project::on_clusters(Helm::V3);
+    let [former, service] = [&["TCP"][..], &["TCP", "UDP"]].map(|protocols| {
+        let mut service = dns(protocols);
+        service["spec"]["ports"].as_array_mut().unwrap().push(json!({"name": "web", "port": 80}));
+        service
+    });
+    project.upgrade_with_helm("app", &[former]);
+    let ports = project.get("service/dns")["spec"]["ports"].take();
+    project.declare_app(&[service, deployment("hangs", "broken")], json!({"atomic": true, "timeout": 2}));
+    project.orch("apply").exits(1).mentions("has been rolled back");
+    assert_eq!(project.get("service/dns")["spec"]["ports"], ports);
+}
+
+#[test]
 fn a_variable_that_was_listed_twice_survives_recreating_at_the_live_scale() {
     let project = Project::on_clusters(Helm::V3);
     let [former, mut app] = [&[("MODE", "a"), ("MODE", "b")][..], &[("MODE", "b")]].map(|pairs| {
@@ -75,8 +109,15 @@ fn an_object_makes_way_for_the_post_upgrade_hook_that_it_becomes() {
     project.upgrade_with_helm("app", &[config_map("note", "one")]);
     let mut hook = as_hook(config_map("note", "two"), "post-upgrade");
     hook["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-failed".into();
+    let failing = as_hook(job("late", "broken"), "post-upgrade");
+    project.declare_app(&[hook.clone(), failing], json!({"atomic": true, "timeout": 4}));
+    project.orch("apply").exits(1).mentions("has been rolled back");
+    assert_eq!(project.value("note"), "one");
+
     project.declare_app(&[hook], json!({})).orch("apply").succeeds();
     assert_eq!(project.value("note"), "two");
+    project.orch("rollback").succeeds();
+    assert_eq!(project.value("note"), "one");
 }
 
 with_each_helm! {

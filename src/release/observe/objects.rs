@@ -101,7 +101,7 @@ impl Scene<'_> {
     /// A plain change to built-in objects makes no such search, and needs no rights for one.
     fn must_know_dependents(&self, object: &ObjectFacts) -> bool {
         let is_custom = !object.id.is_built_in();
-        let is_frozen = object.update.refusal().is_some_and(Refusal::is_about_immutability);
+        let is_frozen = object.is_frozen();
         let is_asked_for = match self.intent {
             Intent::Apply | Intent::Sync => self.history.last_good().is_some(),
             other => other == Intent::Uninstall,
@@ -184,12 +184,8 @@ impl Scene<'_> {
         facts.update = release.dry_run(address, how, &request).await?;
 
         // Helm's own patch is a strategic one, which can fail on a list where this one does not.
-        let is_patched = !self.method.server_side && !self.method.replaces;
-        if is_patched
-            && facts.update == DryRun::Accepted
-            && let Some(flaw) = unpatchable::flaw(facts.stored.unwrap_or(wanted), wanted, live)
-        {
-            facts.update = DryRun::Refused(flaw.into());
+        if self.method.patches() {
+            facts.flaw = unpatchable::flaw(facts.stored.unwrap_or(wanted), wanted, live);
         }
 
         let is_conflict = |refusal: &&Refusal| self.method.server_side && refusal.ground() == Ground::Conflict;
@@ -198,16 +194,15 @@ impl Scene<'_> {
             facts.update = release.dry_run(address, Write::Apply { force: true }, &body).await?;
         }
 
-        match facts.update.refusal() {
-            Some(refusal) if refusal.is_about_immutability() => {
-                facts.create = release.dry_run(address, Write::Create, &body).await?;
-            }
-            Some(refusal) if refusal.ground() == Ground::Invalid && address.id.is_built_in() => {
-                let fields: Vec<&str> = refusal.causes.iter().map(|(field, _)| field.as_str()).collect();
-                let clearing = successor::without_defaults(&fields, &body, live).unwrap_or_default();
-                facts.defaults = self.accepted_fix(address, clearing, |_| true).await?;
-            }
-            _ => {}
+        if facts.is_frozen() {
+            facts.create = release.dry_run(address, Write::Create, &body).await?;
+        } else if let Some(refusal) = facts.update.refusal()
+            && refusal.ground() == Ground::Invalid
+            && address.id.is_built_in()
+        {
+            let fields: Vec<&str> = refusal.causes.iter().map(|(field, _)| field.as_str()).collect();
+            let clearing = successor::without_defaults(&fields, &body, live).unwrap_or_default();
+            facts.defaults = self.accepted_fix(address, clearing, |_| true).await?;
         }
         Ok(())
     }

@@ -95,6 +95,7 @@ impl<'r> Scene<'r> {
             runs_helm: self.step.is_some(),
             atomic: release.settings.rolls_back,
             protects_data: release.input.policy.protect,
+            may_recreate: release.input.policy.allow.contains(&Consent::Recreate),
             reinstalls: self.reinstalls,
             records_elsewhere: release.cluster.records.is_none(),
             hook_comes_first: hooks.iter().any(|hook| self.runs_at("pre", hook)),
@@ -186,7 +187,10 @@ impl<'r> Scene<'r> {
             }
         }
 
+        let undone_hooks = self.base.hooks.iter().filter(|_| matches!(self.intent.goal(), Goal::Revision(_)));
+        let undone_hooks: HashSet<_> = undone_hooks.map(|hook| self.apis.canonical(&hook.id)).collect();
         for (_, facts) in listed.values_mut() {
+            facts.is_undone_hook = undone_hooks.contains(&facts.id);
             facts.is_looked_up = self.may_be_looked_up(&facts.id);
             facts.is_successor = self.release.input.neighbours.lost_a_release;
             facts.wish = if facts.wanted.is_none() { self.wish_for(facts) } else { None };

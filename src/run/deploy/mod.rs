@@ -23,7 +23,7 @@ use std::time::SystemTime;
 
 pub(super) use approval::approve;
 use indexmap::IndexMap;
-pub(super) use neighbours::relate_environments;
+pub(super) use neighbours::{relate_environments, relate_wave};
 pub(super) use prune::orphans;
 pub use retreat::{Retreat, Target};
 pub(super) use waves::EarlierWaves;
@@ -148,6 +148,8 @@ pub(super) struct EnvironmentRun {
     changed: Vec<TaskId>,
     /// The releases of a rollout's other environments.
     other_residents: Vec<neighbours::Resident>,
+    /// Another environment of its wave uninstalls a release.
+    wave_uninstalls: bool,
     /// Empty once they have run.
     earlier_waves: EarlierWaves,
     errors: Vec<Diagnostic>,
@@ -200,6 +202,7 @@ impl EnvironmentRun {
             twins: Vec::new(),
             changed: Vec::new(),
             other_residents: Vec::new(),
+            wave_uninstalls: false,
             earlier_waves: EarlierWaves::default(),
             errors: Vec::new(),
             listing: None,

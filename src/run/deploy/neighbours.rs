@@ -41,6 +41,16 @@ pub async fn relate_environments(runs: &mut [&mut EnvironmentRun]) {
     }
 }
 
+/// A release's successor may be in another environment of the same wave.
+pub async fn relate_wave(runs: &mut [EnvironmentRun]) {
+    if runs.len() > 1 && runs.iter().any(EnvironmentRun::uninstalls_a_release) {
+        for run in runs.iter_mut().filter(|run| run.context.request.rolls_back && run.errors.is_empty()) {
+            run.wave_uninstalls = true;
+            run.relate_plans().await;
+        }
+    }
+}
+
 impl EnvironmentRun {
     pub(super) async fn relate_plans(&mut self) {
         let mut informed = self.find_wishes().await;
@@ -146,13 +156,17 @@ impl EnvironmentRun {
         informed
     }
 
-    /// A wave's rollback keeps what may have replaced an uninstalled release, so `atomic` must not delete it first.
-    /// Returns the releases that need a new plan.
-    fn find_atomic_successors(&mut self) -> Vec<TaskId> {
+    fn uninstalls_a_release(&self) -> bool {
         let uninstalls = |(id, plan): (TaskId, &Arc<ReleasePlan>)| {
             self.tasks[id].intent == Intent::Uninstall && plan.action == Action::Uninstall
         };
-        if !self.context.request.rolls_back || !self.has_uninstalled() && !self.due_plans().any(uninstalls) {
+        self.has_uninstalled() || self.due_plans().any(uninstalls)
+    }
+
+    /// A wave's rollback keeps what may have replaced an uninstalled release, so `atomic` must not delete it first.
+    /// Returns the releases that need a new plan.
+    fn find_atomic_successors(&mut self) -> Vec<TaskId> {
+        if !self.context.request.rolls_back || !self.wave_uninstalls && !self.uninstalls_a_release() {
             return Vec::new();
         }
 

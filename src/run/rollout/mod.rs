@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::{join_all, try_join_all};
 
 use super::config::{OnFailure, Wave};
-use super::deploy::{EarlierWaves, EnvironmentRun, approve, relate_environments};
+use super::deploy::{EarlierWaves, EnvironmentRun, approve, relate_environments, relate_wave};
 use super::{Event, Request, Services, Summary};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::process::Launch;
@@ -70,6 +70,7 @@ async fn plan(stages: &mut [Stage]) {
 
     let mut earlier = EarlierWaves::default();
     for stage in stages {
+        relate_wave(&mut stage.runs).await;
         for run in &mut stage.runs {
             run.follow_waves(&earlier).await;
         }

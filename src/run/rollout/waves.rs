@@ -19,7 +19,7 @@ pub async fn resolve(
         return Err(Diagnostic::new("there are no waves to roll out").hint(hint));
     }
     let patterns: Vec<_> = waves.iter().flat_map(|wave| wave.environments.0.clone()).collect();
-    let known = services.compute(move |services| environments::declared(services, &patterns)).await?;
+    let known = services.compute(move |services| environments::available(services, &patterns)).await?;
     let (mut taken, mut resolved) = (HashSet::new(), Vec::new());
     for wave in waves {
         let mut own = Vec::new();
