@@ -46,9 +46,12 @@ fn check_keys(source: &Arc<Source>) -> Result<()> {
     if source.text.lines().any(|line| top_level_key(line).is_some()) {
         return Ok(());
     }
-    Err(Diagnostic::new("this state file has no top-level key")
-        .at(&Origin::new(source, 0))
-        .hint("start a line with a key such as `releases:`, without indentation or quotes"))
+    let hint = if source.text.split('\r').any(|line| top_level_key(line).is_some()) {
+        "its lines end in a carriage return alone: save it with LF or CRLF"
+    } else {
+        "start a line with a key such as `releases:`, without indentation or quotes"
+    };
+    Err(Diagnostic::new("this state file has no top-level key").at(&Origin::new(source, 0)).hint(hint))
 }
 
 /// helmfile judges the order of keys from column 0 of the unrendered text.

@@ -170,6 +170,8 @@ pub(super) fn top_level_map(document: Value) -> Result<Value> {
             Ok(entries.collect::<Value>().at(&document.origin))
         }
         Kind::Map(_) => Ok(document),
+        Kind::Str(text) if text.contains(":\u{a0}") => Err(mismatch("a map of values", &document)
+            .hint("a no-break space follows the colon, where YAML needs a plain one: retype it")),
         _ => Err(mismatch("a map of values", &document).hint("a values file holds `name: value` lines")),
     }
 }

@@ -1,0 +1,1 @@
+# The shop.releases:- name: app  chart: ./charts/echo

@@ -1,0 +1,4 @@
+releases:
+- name: app
+  chart: ./charts/echo
+  values: [values.yaml]
