@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::model::{Edit, Farewell, History, Step};
 use crate::files;
@@ -30,8 +30,12 @@ impl Abilities {
             Ok(answer.status.success() && answer.stderr.is_empty())
         };
 
+        // Without any command, every history would be empty, and so pass.
+        let help = String::from_utf8(ask(&["--help"])?.stdout)?;
+        ensure!(lists(&help, "apply"), "`{} --help` does not list `apply`", orch.display());
+
         Ok(Self {
-            help: String::from_utf8(ask(&["--help"])?.stdout)?,
+            help,
             apply_help: String::from_utf8(ask(&["apply", "--help"])?.stdout)?,
             knows_protect: accepts("policies: [{protect: true}]")?,
             knows_moved: accepts("moved: [{from: n/a, to: n/b}]")?,
@@ -50,8 +54,7 @@ impl Abilities {
         history.steps.retain_mut(|step| match step {
             Step::Orch(run) => {
                 run.consents.retain(|consent| self.apply_help.contains(consent.word()));
-                let command = run.command.words().split(' ').next();
-                self.help.lines().any(|line| line.split_whitespace().next() == command)
+                run.command.words().split(' ').next().is_some_and(|command| lists(&self.help, command))
             }
             Step::Edit(Edit::Rename { farewell: farewell @ Farewell::Moved, .. }) if !self.knows_moved => {
                 *farewell = Farewell::Forgotten;
@@ -61,4 +64,8 @@ impl Abilities {
         });
         history
     }
+}
+
+fn lists(help: &str, command: &str) -> bool {
+    help.lines().any(|line| line.split_whitespace().next() == Some(command))
 }
