@@ -1,7 +1,7 @@
 //! Password hashes, derived passwords and AES.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 
 use aes::Aes256;
 use aes::cipher::block_padding::{NoPadding, Pkcs7};
@@ -62,10 +62,23 @@ impl MasterKeys {
             .clone();
         *slot.get_or_init(|| {
             budget::spend(SLOW_STEPS);
-            let mut key = [0; 64];
-            scrypt::scrypt(password, salt, &scrypt::Params::new(15, 8, 2).ok()?, &mut key).ok().map(|()| key)
+            master_key(password.into(), salt.into())
         })
     }
+}
+
+/// scrypt's lanes run side by side in a pool of their own, and the caller only waits. If it helped, or used
+/// `install`, rayon could hand it another template that asks for the key that it is deriving.
+fn master_key(password: Vec<u8>, salt: Vec<u8>) -> Option<[u8; 64]> {
+    const LANES: u32 = 2;
+    let params = scrypt::Params::new(15, 8, LANES).ok()?;
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(LANES as usize).build().ok()?;
+    let (reply, derived) = mpsc::channel();
+    pool.spawn(move || {
+        let mut key = [0; 64];
+        let _ = reply.send(scrypt::scrypt(&password, &salt, &params, &mut key).ok().map(|()| key));
+    });
+    derived.recv().ok()?
 }
 
 /// The patterns of the Master Password algorithm, in its order.
@@ -152,4 +165,22 @@ fn decrypt(call: &Call) -> Result<Data> {
         Some(plain)
     });
     opened.map_or_else(|| fail("the password is wrong, or the text is not from `encryptAES`"), ok)
+}
+
+#[cfg(test)]
+mod tests {
+    use rayon::prelude::*;
+
+    use super::MasterKeys;
+
+    #[test]
+    fn tasks_of_one_pool_share_a_master_key_without_deadlock() {
+        for threads in [1, 4] {
+            let keys = MasterKeys::default();
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            let start_of_key = |_| hex::encode(&keys.get(b"password", b"salt").unwrap()[..16]);
+            let found: Vec<String> = pool.install(|| (0..16).into_par_iter().map(start_of_key).collect());
+            assert_eq!(found, ["1e3ab70b58f3d5a26da672236ffb5425"; 16]);
+        }
+    }
 }
