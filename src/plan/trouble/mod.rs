@@ -1,23 +1,27 @@
 //! Finds the troubles in what was observed. Whether one blocks is for `verdict` to say.
 
+mod hooks;
+mod pods;
+mod scale;
+
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+pub use hooks::skips_install_hooks;
+use hooks::{makes_way_for_hook, of_hook};
+use pods::stuck_pods;
+use scale::{lost_scale, pinned_scale, scale_change};
 use serde_json::Value as Json;
 
-use super::deletion::{Cause, Data, Reason, claims_deleted, claims_of, data_in, is_hook, reason_to_keep};
+use super::deletion::{Cause, Data, Reason, claims_of, data_in, is_hook, reason_to_keep};
 use super::verdict::{Clearer, governs};
 use super::{
-    CrdFacts, CrdState, Facts, Goal, Ground, History, Intent, Live, ObjectFacts, Ownership, Problem, Refusal, Status,
-    Trouble, Wish, recreation,
+    CrdFacts, CrdState, Facts, Goal, Ground, Intent, Live, ObjectFacts, Ownership, Problem, Refusal, Trouble, Wish,
+    recreation,
 };
-use crate::manifest::{Object, ObjectRef, drift, images, is_kept, items, owner_of, repeats, successor, text};
+use crate::manifest::{Object, ObjectRef, drift, is_kept, repeats};
 
 /// What a Secret or ConfigMap may hold.
 const LARGEST_RECORD: usize = 1 << 20;
-/// Only another image ends these.
-const BAD_IMAGE: [&str; 3] = ["ImagePullBackOff", "ErrImagePull", "InvalidImageName"];
-const BAD_START: [&str; 3] = ["CrashLoopBackOff", "CreateContainerConfigError", "RunContainerError"];
 
 pub fn troubles(facts: &Facts) -> Vec<Trouble> {
     let mut found: Vec<Trouble> = of_release(facts).into_iter().map(Trouble::of_release).collect();
@@ -107,33 +111,6 @@ fn of_release(facts: &Facts) -> Vec<Problem> {
         found.extend(facts.method.problems.iter().cloned());
     }
     found
-}
-
-/// Whether a release that never deployed has a hook which only an install runs, and which has yet to do its work.
-/// `latest` is Helm's JSON of the newest revision, and `wanted` the chart's hooks as they are now, if known.
-pub fn skips_install_hooks(history: &History, latest: &Json, wanted: &[Object]) -> bool {
-    fn events(hook: &Json) -> Vec<&str> {
-        items(hook, "/events").iter().filter_map(Json::as_str).collect()
-    }
-    let only_installs = |events: Vec<&str>| {
-        let pairs = [("pre-install", "pre-upgrade"), ("post-install", "post-upgrade")];
-        pairs.iter().any(|(install, upgrade)| events.contains(install) && !events.contains(upgrade))
-    };
-    let is_open = |hook: &Json| hook["last_run"]["phase"] != "Succeeded";
-
-    let hooks = items(latest, "/hooks");
-    // Then no object was applied, and the hook that failed may need the others as they are now.
-    let stopped_early = hooks.iter().any(|hook| events(hook).contains(&"pre-install") && is_open(hook));
-    let stored: Vec<&Json> = hooks.iter().filter(|hook| only_installs(events(hook))).collect();
-    // By number, since a hook's name may be random.
-    let has_gained = wanted.iter().filter(|hook| only_installs(hook.hook_events().collect())).count() > stored.len();
-    let is_skipped = has_gained || stored.iter().any(|hook| stopped_early || is_open(hook));
-
-    // Helm writes Go's zero time until an uninstall begins.
-    let was_uninstalled = !matches!(text(latest, "/info/deleted"), "" | "0001-01-01T00:00:00Z");
-    let never_deployed =
-        history.0.iter().all(|revision| revision.has_failed() && revision.status != Status::Uninstalling);
-    never_deployed && !was_uninstalled && is_skipped
 }
 
 fn of_namespace(facts: &Facts, namespace: &ObjectFacts) -> Option<Trouble> {
@@ -363,46 +340,6 @@ fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Js
     what.map(|what| Problem::MayBeMissed { what })
 }
 
-fn scale_change(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Option<Problem> {
-    let replicas = live["spec"]["replicas"].as_i64().filter(|_| object.id.is_scalable())?;
-    // A server-side apply also removes what a failed revision set.
-    let is_managed = facts.method.server_side && !successor::releasing_replicas(live).is_empty();
-    let was_set = is_managed || object.stored.is_some_and(|stored| !stored.body["spec"]["replicas"].is_null());
-
-    // A replacement that sets no replicas gets the default.
-    match wanted.body["spec"]["replicas"].as_i64().or(facts.method.replaces.then_some(1)) {
-        None if was_set && replicas != 1 => Some(Problem::ScaleHandedOver { replicas }),
-        Some(fewer) if fewer < replicas => {
-            let claims = claims_deleted(&wanted.body, "whenScaled")?;
-            let can_keep = matches!(facts.intent, Intent::Rollback(_)) && !facts.method.replaces;
-            Some(if can_keep {
-                Problem::ScaleHoldsClaims { replicas }
-            } else {
-                Problem::DataLoss(Data::Claims(claims))
-            })
-        }
-        _ => None,
-    }
-}
-
-fn pinned_scale(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Json) -> Option<Problem> {
-    let former = live["spec"]["replicas"].as_i64().filter(|_| object.id.is_scalable())?;
-    let was_free = object.stored?.body["spec"]["replicas"].is_null();
-    let shrinks = wanted.body["spec"]["replicas"].as_i64()? < former;
-    (was_free && shrinks && facts.intent.goal() == Goal::Present).then_some(Problem::ScalePinned { former })
-}
-
-/// A note is void once a later revision has deployed, or the release was uninstalled.
-fn lost_scale(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option<Problem> {
-    let revisions = &facts.history.0;
-    let last_success = revisions.iter().rposition(|revision| !revision.has_failed()).unwrap_or(0);
-    let mut recent =
-        revisions[last_success..].iter().rev().take_while(|revision| revision.status != Status::Uninstalled);
-    let noted = recent.find_map(|revision| revision.scales.get(&object.id.to_string()));
-    let replicas = *noted.filter(|_| wanted.body["spec"]["replicas"].is_null())?;
-    Some(Problem::ScaleLost { replicas })
-}
-
 /// Helm's own rollback deletes all that is new to the revision, and cannot undo a change that `is_beyond_helm`.
 fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_beyond_helm: bool) -> Option<Problem> {
     let installs = !facts.history.is_installed() || facts.reinstalls;
@@ -419,123 +356,4 @@ fn harmful_atomic(facts: &Facts, object: &ObjectFacts, is_beyond_helm: bool) -> 
     let reason = reason_to_keep(object, Cause::Atomic).or_else(fresh_data).or_else(successor)?;
     let is_kept_anyway = object.wanted.is_some_and(|wanted| is_kept(&wanted.body));
     (!is_kept_anyway).then_some(Problem::HarmfulAtomic { reason: Some(reason) })
-}
-
-/// A StatefulSet replaces a pod only once it is ready, so one that cannot start stays as it is.
-fn stuck_pods(facts: &Facts, set: &ObjectFacts) -> Vec<Trouble> {
-    let Some(wanted) = set.wanted else { return Vec::new() };
-    let spec = &wanted.body["spec"];
-    let is_held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().is_some_and(|count| count > 0);
-    if spec["updateStrategy"]["type"] == "OnDelete" || spec["podManagementPolicy"] == "Parallel" || is_held_back {
-        return Vec::new();
-    }
-
-    let template_changes = set.stored.is_none_or(|stored| stored.body["spec"]["template"] != spec["template"]);
-    let wanted_images = images(&spec["template"]);
-    let settled = set.lasting().filter(|live| !drift::differs(wanted, live));
-    let newest = settled.and_then(|live| live["status"]["updateRevision"].as_str());
-    let undone_since = set.listed_since.filter(|_| matches!(facts.intent, Intent::Rollback(_)));
-
-    let stuck = |pod: &Json| {
-        let (container, state) = failure_to_start(pod)?;
-        let image = |template: &Json| {
-            let containers = items(template, "/spec/initContainers").iter().chain(items(template, "/spec/containers"));
-            containers.into_iter().find(|one| one["name"] == *container).map(|one| one["image"].clone())
-        };
-        let gets_other_image = image(&spec["template"]).is_some_and(|other| Some(other) != image(pod));
-        let is_outdated = newest.is_some_and(|newest| pod["metadata"]["labels"]["controller-revision-hash"] != newest);
-        let created = text(pod, "/metadata/creationTimestamp").parse::<Timestamp>().ok();
-
-        let problem = Problem::StuckPod {
-            uid: text(pod, "/metadata/uid").to_owned(),
-            set: set.id.clone(),
-            images: wanted_images.clone(),
-            state: state.to_owned(),
-            is_hopeless: gets_other_image && BAD_IMAGE.contains(&state),
-            is_undone: created.zip(undone_since).is_some_and(|(created, since)| created >= since),
-        };
-        let id = set.id.pod(text(pod, "/metadata/name"));
-        (template_changes || gets_other_image || is_outdated).then(|| Trouble::of(&id, problem))
-    };
-    set.pods.iter().filter_map(stuck).collect()
-}
-
-/// The name of the container that is at fault, if one is, and the state that the pod is in.
-fn failure_to_start(pod: &Json) -> Option<(&Json, &str)> {
-    let mut statuses =
-        items(pod, "/status/initContainerStatuses").iter().chain(items(pod, "/status/containerStatuses"));
-    let of_container = statuses.find_map(|status| {
-        let state = text(status, "/state/waiting/reason");
-        (BAD_IMAGE.contains(&state) || BAD_START.contains(&state)).then_some((&status["name"], state))
-    });
-    let is_unscheduled = |condition: &Json| condition["type"] == "PodScheduled" && condition["status"] == "False";
-    let is_pending = pod["status"]["phase"] == "Pending" || items(pod, "/status/conditions").iter().any(is_unscheduled);
-    of_container.or(is_pending.then_some((&Json::Null, "Pending")))
-}
-
-/// For a hook, `stored` is set if the stored revision has it as an ordinary object.
-fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
-    let wanted = hook.wanted?;
-    // An uninstall may itself clear what refuses a hook.
-    let refused_anew = |live: &Json| {
-        let refusal = hook.create.refusal().filter(|_| facts.intent.goal() != Goal::Absent)?;
-        (!refusal.ends_with_the_deletion_of(&hook.id, live, &wanted.body)).then(|| refused(facts, hook, refusal))?
-    };
-
-    let live = match &hook.live {
-        Live::Forbidden(message) => return Some(Problem::Unchecked { message: message.clone(), lacks_rights: true }),
-        Live::Absent => return refused_anew(&Json::Null),
-        Live::Present(live) => live,
-    };
-    if wanted.is_deleted_before_it_runs() && !hook.id.is_crd() {
-        return lost_with_hook(hook, wanted).or_else(|| refused_anew(live));
-    }
-
-    // A server-side apply takes an existing object, but a Job or Pod that has failed stays failed.
-    let has_failed = live["status"]["phase"] == "Failed"
-        || items(live, "/status/conditions").iter().any(|one| one["type"] == "Failed" && one["status"] == "True");
-    if facts.method.server_side && !has_failed && hook.update.refusal().is_none() && hook.conflicts.is_none() {
-        return lost_with_hook(hook, wanted).filter(|_| wanted.is_deleted_after_it_ran());
-    }
-    if hook.is_terminating() {
-        return Some(Problem::Terminating { uid: hook.uid(), holds_up_helm: true });
-    }
-    // Unlike a StatefulSet that is recreated, a hook is deleted with all that it owns.
-    let reason = data_in(hook).map(Reason::Data).or_else(|| reason_to_keep(hook, Cause::Recreate));
-    Some(Problem::HookInTheWay { uid: hook.uid(), reason: reason.or((!is_hook(live)).then_some(Reason::NotCreated)) })
-}
-
-/// An object has become a hook that needs its name free, and runs only once the upgrade has deleted the object.
-fn makes_way_for_hook(facts: &Facts, object: &ObjectFacts) -> bool {
-    let is_dropped = object.stored.is_some() && object.wish == Some(Wish::Hook) && object.ownership == Ownership::Ours;
-    let upgrades = facts.intent.goal() == Goal::Present && facts.history.last_good().is_some();
-    let comes_after = |hook: &ObjectFacts| {
-        let is_late = hook.wanted.is_some_and(|wanted| wanted.hook_events().all(|event| event != "pre-upgrade"));
-        is_late && matches!(of_hook(facts, hook), Some(Problem::HookInTheWay { reason: Some(Reason::NotCreated), .. }))
-    };
-    let hook = || facts.hooks.iter().find(|hook| hook.id == object.id);
-    is_dropped && upgrades && data_in(object).is_none() && hook().is_some_and(comes_after)
-}
-
-/// What is lost if helm deletes the live object in a hook's place, which `resource-policy` does not prevent.
-fn lost_with_hook(hook: &ObjectFacts, wanted: &Object) -> Option<Problem> {
-    // Helm never deletes a hook that is a CRD.
-    let live = hook.lasting().filter(|_| !hook.id.is_crd())?;
-    let data =
-        if hook.id.holds_data() { Data::Itself } else { data_in(&ObjectFacts { wanted: None, ..hook.clone() })? };
-    match data {
-        // The chart has always had this one replaced.
-        Data::Kept | Data::Content | Data::UnknownClaims if is_hook(live) && hook.stored.is_none() => None,
-        // It was put there for the hook, which has read it and brings it back.
-        Data::Content if hook.stored.is_none() && owner_of(live).is_none() && carries_over(wanted, live) => None,
-        Data::UnknownClaims => Some(Problem::DataLoss(data)),
-        _ if hook.stored.is_some() || !is_hook(live) => Some(Problem::DataBecomesHook),
-        _ => Some(Problem::DataLoss(data)),
-    }
-}
-
-fn carries_over(hook: &Object, secret: &Json) -> bool {
-    let successor = drift::wanted(hook);
-    let mut entries = secret["data"].as_object().into_iter().flatten();
-    !hook.is_deleted_after_it_ran() && entries.all(|(key, value)| successor["data"][key] == *value)
 }

@@ -1,0 +1,102 @@
+//! A chart's hooks: those that Helm would skip, what is in their way, and what they would delete.
+
+use serde_json::Value as Json;
+
+use super::refused;
+use crate::manifest::{Object, drift, items, owner_of, text};
+use crate::plan::deletion::{Cause, Data, Reason, data_in, is_hook, reason_to_keep};
+use crate::plan::{Facts, Goal, History, Live, ObjectFacts, Ownership, Problem, Status, Wish};
+
+/// Whether a release that never deployed has a hook which only an install runs, and which has yet to do its work.
+/// `latest` is Helm's JSON of the newest revision, and `wanted` the chart's hooks as they are now, if known.
+pub fn skips_install_hooks(history: &History, latest: &Json, wanted: &[Object]) -> bool {
+    fn events(hook: &Json) -> Vec<&str> {
+        items(hook, "/events").iter().filter_map(Json::as_str).collect()
+    }
+    let only_installs = |events: Vec<&str>| {
+        let pairs = [("pre-install", "pre-upgrade"), ("post-install", "post-upgrade")];
+        pairs.iter().any(|(install, upgrade)| events.contains(install) && !events.contains(upgrade))
+    };
+    let is_open = |hook: &Json| hook["last_run"]["phase"] != "Succeeded";
+
+    let hooks = items(latest, "/hooks");
+    // Then no object was applied, and the hook that failed may need the others as they are now.
+    let stopped_early = hooks.iter().any(|hook| events(hook).contains(&"pre-install") && is_open(hook));
+    let stored: Vec<&Json> = hooks.iter().filter(|hook| only_installs(events(hook))).collect();
+    // By number, since a hook's name may be random.
+    let has_gained = wanted.iter().filter(|hook| only_installs(hook.hook_events().collect())).count() > stored.len();
+    let is_skipped = has_gained || stored.iter().any(|hook| stopped_early || is_open(hook));
+
+    // Helm writes Go's zero time until an uninstall begins.
+    let was_uninstalled = !matches!(text(latest, "/info/deleted"), "" | "0001-01-01T00:00:00Z");
+    let never_deployed =
+        history.0.iter().all(|revision| revision.has_failed() && revision.status != Status::Uninstalling);
+    never_deployed && !was_uninstalled && is_skipped
+}
+
+/// For a hook, `stored` is set if the stored revision has it as an ordinary object.
+pub(super) fn of_hook(facts: &Facts, hook: &ObjectFacts) -> Option<Problem> {
+    let wanted = hook.wanted?;
+    // An uninstall may itself clear what refuses a hook.
+    let refused_anew = |live: &Json| {
+        let refusal = hook.create.refusal().filter(|_| facts.intent.goal() != Goal::Absent)?;
+        (!refusal.ends_with_the_deletion_of(&hook.id, live, &wanted.body)).then(|| refused(facts, hook, refusal))?
+    };
+
+    let live = match &hook.live {
+        Live::Forbidden(message) => return Some(Problem::Unchecked { message: message.clone(), lacks_rights: true }),
+        Live::Absent => return refused_anew(&Json::Null),
+        Live::Present(live) => live,
+    };
+    if wanted.is_deleted_before_it_runs() && !hook.id.is_crd() {
+        return lost_with_hook(hook, wanted).or_else(|| refused_anew(live));
+    }
+
+    // A server-side apply takes an existing object, but a Job or Pod that has failed stays failed.
+    let has_failed = live["status"]["phase"] == "Failed"
+        || items(live, "/status/conditions").iter().any(|one| one["type"] == "Failed" && one["status"] == "True");
+    if facts.method.server_side && !has_failed && hook.update.refusal().is_none() && hook.conflicts.is_none() {
+        return lost_with_hook(hook, wanted).filter(|_| wanted.is_deleted_after_it_ran());
+    }
+    if hook.is_terminating() {
+        return Some(Problem::Terminating { uid: hook.uid(), holds_up_helm: true });
+    }
+    // Unlike a StatefulSet that is recreated, a hook is deleted with all that it owns.
+    let reason = data_in(hook).map(Reason::Data).or_else(|| reason_to_keep(hook, Cause::Recreate));
+    Some(Problem::HookInTheWay { uid: hook.uid(), reason: reason.or((!is_hook(live)).then_some(Reason::NotCreated)) })
+}
+
+/// An object has become a hook that needs its name free, and runs only once the upgrade has deleted the object.
+pub(super) fn makes_way_for_hook(facts: &Facts, object: &ObjectFacts) -> bool {
+    let is_dropped = object.stored.is_some() && object.wish == Some(Wish::Hook) && object.ownership == Ownership::Ours;
+    let upgrades = facts.intent.goal() == Goal::Present && facts.history.last_good().is_some();
+    let comes_after = |hook: &ObjectFacts| {
+        let is_late = hook.wanted.is_some_and(|wanted| wanted.hook_events().all(|event| event != "pre-upgrade"));
+        is_late && matches!(of_hook(facts, hook), Some(Problem::HookInTheWay { reason: Some(Reason::NotCreated), .. }))
+    };
+    let hook = || facts.hooks.iter().find(|hook| hook.id == object.id);
+    is_dropped && upgrades && data_in(object).is_none() && hook().is_some_and(comes_after)
+}
+
+/// What is lost if helm deletes the live object in a hook's place, which `resource-policy` does not prevent.
+fn lost_with_hook(hook: &ObjectFacts, wanted: &Object) -> Option<Problem> {
+    // Helm never deletes a hook that is a CRD.
+    let live = hook.lasting().filter(|_| !hook.id.is_crd())?;
+    let data =
+        if hook.id.holds_data() { Data::Itself } else { data_in(&ObjectFacts { wanted: None, ..hook.clone() })? };
+    match data {
+        // The chart has always had this one replaced.
+        Data::Kept | Data::Content | Data::UnknownClaims if is_hook(live) && hook.stored.is_none() => None,
+        // It was put there for the hook, which has read it and brings it back.
+        Data::Content if hook.stored.is_none() && owner_of(live).is_none() && carries_over(wanted, live) => None,
+        Data::UnknownClaims => Some(Problem::DataLoss(data)),
+        _ if hook.stored.is_some() || !is_hook(live) => Some(Problem::DataBecomesHook),
+        _ => Some(Problem::DataLoss(data)),
+    }
+}
+
+fn carries_over(hook: &Object, secret: &Json) -> bool {
+    let successor = drift::wanted(hook);
+    let mut entries = secret["data"].as_object().into_iter().flatten();
+    !hook.is_deleted_after_it_ran() && entries.all(|(key, value)| successor["data"][key] == *value)
+}
