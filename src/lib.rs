@@ -4,6 +4,8 @@
 
 mod diagnostic;
 
+mod memo;
+
 mod value;
 
 mod yaml;

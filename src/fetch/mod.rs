@@ -1,7 +1,7 @@
-//! What clusters, secrets and charts have in common: HTTP, other programs, and doing each thing once.
+//! What clusters, secrets and charts have in common: HTTP, other programs, and waiting for many at a time.
 
 mod dial;
-mod memo;
+mod parallel;
 mod proxy;
 #[cfg(test)]
 pub mod testing;
@@ -15,7 +15,7 @@ pub mod web;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use memo::{Memo, side_by_side};
+pub use parallel::side_by_side;
 pub use tls::{Identity, Pem, Tls};
 use tokio::runtime::Handle;
 

@@ -17,8 +17,9 @@ use url::Origin;
 pub use url::Url;
 
 use super::transport::{Fault, FaultKind, PATIENCE, Transport, Via, next_chunk, within};
-use super::{Memo, Outside, Tls};
+use super::{Outside, Tls};
 use crate::diagnostic::{Diagnostic, Result, limits, mask};
+use crate::memo::Memo;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a server may stay silent.

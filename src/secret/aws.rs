@@ -6,8 +6,8 @@ use super::aws_login::Account;
 use super::reference::Reference;
 use super::{Secrets, bytes_value, parse_map};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::fetch::Memo;
 use crate::fetch::transport::root_cause;
+use crate::memo::Memo;
 use crate::value::Value;
 
 /// The key under which a `meta` secret lists the secrets beside it.

@@ -8,7 +8,8 @@ use super::providers::BUILT_IN;
 use super::{Secrets, bytes_value, parse_map};
 use crate::cluster::locked;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::fetch::{Memo, side_by_side};
+use crate::fetch::side_by_side;
+use crate::memo::Memo;
 use crate::process::Launch;
 use crate::value::Value;
 

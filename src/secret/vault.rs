@@ -12,7 +12,8 @@ use super::{Secrets, bytes_value};
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::fetch::transport::Via;
 use crate::fetch::web::{Header, Method, Redirects, Request, parse_url};
-use crate::fetch::{Identity, Memo, Pem, Tls, is_true, read};
+use crate::fetch::{Identity, Pem, Tls, is_true, read};
+use crate::memo::Memo;
 use crate::template::Data;
 use crate::value::Value;
 

@@ -44,8 +44,9 @@ pub use versions::Versions;
 
 use self::locate::Location;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::fetch::Outside;
 use crate::fetch::web::{Url, Web};
-use crate::fetch::{Memo, Outside};
+use crate::memo::Memo;
 use crate::process::{Cancel, Surroundings};
 use crate::state::{Project, clean};
 

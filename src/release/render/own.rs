@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 use super::Renderer;
 use crate::chart::{self, BuildQuery, Chart, Dialect, HelmBuild, Keys, NoCluster, Rendered, Sprig};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::fetch::Memo;
 use crate::helm::{Call, Helm, Printed, Rendering, Verb};
+use crate::memo::Memo;
 use crate::process::{Cancel, Surroundings};
 use crate::release::{ChartFiles, Event};
 

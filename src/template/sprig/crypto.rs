@@ -1,7 +1,6 @@
 //! Password hashes, derived passwords and AES.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::mpsc;
 
 use aes::Aes256;
 use aes::cipher::block_padding::{NoPadding, Pkcs7};
@@ -12,6 +11,7 @@ use sha2::Sha256;
 
 use super::encoding::decode_base64;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::memo::Memo;
 use crate::template::functions::{Call, Function, fail, ok};
 use crate::template::go::{Data, budget};
 
@@ -45,24 +45,15 @@ fn htpasswd(call: &Call) -> Result<Data> {
     })
 }
 
-type MasterKey = Arc<OnceLock<Option<[u8; 64]>>>;
-
-/// The scrypt keys of a run, by password and salt. Threads that need the same key wait for one derivation.
+/// The scrypt keys of a run, by password and salt.
 #[derive(Default)]
-pub(super) struct MasterKeys(Mutex<HashMap<[Vec<u8>; 2], MasterKey>>);
+pub(super) struct MasterKeys(Memo<[Vec<u8>; 2], [u8; 64]>);
 
 impl MasterKeys {
-    fn get(&self, password: &[u8], salt: &[u8]) -> Option<[u8; 64]> {
-        let slot = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry([password.into(), salt.into()])
-            .or_default()
-            .clone();
-        *slot.get_or_init(|| {
+    fn get(&self, password: &[u8], salt: &[u8]) -> Result<[u8; 64]> {
+        self.0.get([password.into(), salt.into()], || {
             budget::spend(SLOW_STEPS);
-            master_key(password.into(), salt.into())
+            master_key(password.into(), salt.into()).ok_or_else(|| Diagnostic::new("cannot derive the key"))
         })
     }
 }
@@ -121,11 +112,9 @@ fn derive_password(call: &Call) -> Result<Data> {
         return ok(format!("cannot find password template {}", call.text(1)));
     };
     let scoped = |name: &[u8]| [b"com.lyndir.masterpassword", &(name.len() as u32).to_be_bytes()[..], name].concat();
-    let key = call.context.engine.caches.master_keys.get(call.bytes(2), &scoped(call.bytes(3)));
-    let Some(mac) = key.and_then(|key| Hmac::<Sha256>::new_from_slice(&key).ok()) else {
-        return fail("cannot derive the key");
-    };
-    let seed = mac
+    let key = call.context.engine.caches.master_keys.get(call.bytes(2), &scoped(call.bytes(3)))?;
+    // The key is exactly one block of SHA-256, which is the size that `new` takes.
+    let seed = Hmac::<Sha256>::new(&key.into())
         .chain_update(scoped(call.bytes(4)))
         .chain_update((call.int(0) as u32).to_be_bytes())
         .finalize()
