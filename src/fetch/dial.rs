@@ -23,6 +23,8 @@ use super::web::basic;
 
 /// Lets the system notice a connection that a firewall has dropped.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// The system waits a whole second before it repeats a first packet, which a server with a full queue drops.
+const SECOND_DIAL_AFTER: Duration = Duration::from_millis(250);
 
 pub(super) struct Dialer {
     pub proxies: Proxies,
@@ -83,7 +85,8 @@ impl Dialer {
         connector.set_keepalive_interval(Some(KEEP_ALIVE));
         // It shares this time among the addresses of a name.
         connector.set_connect_timeout(Some(self.timeout));
-        Ok(Stream::new(connector.oneshot(place).await?.into_inner()))
+        let connection = with_second_dial(|| connector.clone().oneshot(place.clone())).await?;
+        Ok(Stream::new(connection.into_inner()))
     }
 
     async fn through(&self, proxy: &Proxy, target: Uri, wants_tls: bool) -> Result<Stream, BoxError> {
@@ -120,6 +123,19 @@ impl Proxy {
     pub(super) fn authorization(&self) -> Option<HeaderValue> {
         let (user, password) = self.login.as_ref().filter(|_| self.protocol != Protocol::Socks)?;
         basic(user, password).1.try_into().ok()
+    }
+}
+
+/// Dials again beside a slow first attempt, and takes whichever connects. Only the first one's failure counts.
+async fn with_second_dial<T, E, F: Future<Output = Result<T, E>>>(dial: impl Fn() -> F) -> Result<T, E> {
+    let second = async {
+        tokio::time::sleep(SECOND_DIAL_AFTER).await;
+        dial().await
+    };
+    tokio::select! {
+        biased;
+        outcome = dial() => outcome,
+        Ok(connection) = second => Ok(connection),
     }
 }
 
@@ -161,5 +177,34 @@ impl AsyncWrite for Stream {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.inner).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_second_dial_stands_in_for_a_slow_one_but_never_fails_it() {
+        let (at_once, late, never) = (Duration::ZERO, SECOND_DIAL_AFTER * 2, Duration::MAX);
+        for (attempts, want) in [
+            (vec![(at_once, Ok("first"))], Ok("first")),
+            (vec![(at_once, Err("refused"))], Err("refused")),
+            (vec![(never, Ok("first")), (at_once, Ok("second"))], Ok("second")),
+            (vec![(late, Ok("first")), (at_once, Err("no more files"))], Ok("first")),
+            (vec![(late, Err("timed out")), (never, Ok("second"))], Err("timed out")),
+        ] {
+            let made = Cell::new(0);
+            let dial = || {
+                let (delay, outcome) = attempts[made.replace(made.get() + 1)];
+                async move {
+                    tokio::time::sleep(delay).await;
+                    outcome
+                }
+            };
+            assert_eq!(with_second_dial(dial).await, want, "{attempts:?}");
+        }
     }
 }
