@@ -83,7 +83,7 @@ pub fn chart(input: &[u8]) {
         let cluster = chart::NoCluster {
             version: dialect.kube_version(None)?,
             apis: dialect.built_in_apis(),
-            helm_build: Box::new(|| Ok(chart::HelmBuild::default())),
+            helm_build: Some(chart::HelmBuild::default()),
         };
         let request = chart::Request {
             release: chart::Release { name: "app".into(), namespace: "web".into(), revision: 1, is_upgrade: false },

@@ -177,4 +177,12 @@ impl HelmBuild {
             kube_client_version: field("KubeClientVersion").unwrap_or_default(),
         })
     }
+
+    /// What `helm version --short` prints.
+    pub fn short(&self) -> String {
+        match self.git_commit.get(..7) {
+            Some(commit) => format!("{}+g{commit}", self.version),
+            None => self.version.clone(),
+        }
+    }
 }

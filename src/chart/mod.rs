@@ -41,17 +41,15 @@ pub trait Cluster {
     fn apis(&self) -> &[String];
     /// The object, or the list if there is no name. None if it does not exist.
     fn lookup(&self, lookup: &Lookup) -> Result<Option<Json>>;
-    /// `.Capabilities.HelmVersion`, which few charts want more of than the version.
-    fn helm_build(&self) -> Result<HelmBuild>;
+    /// `.Capabilities.HelmVersion`, if helm tells it.
+    fn helm_build(&self) -> Option<HelmBuild>;
 }
-
-pub type BuildQuery = Box<dyn Fn() -> Result<HelmBuild> + Send + Sync>;
 
 /// What a chart sees under `helm template`.
 pub struct NoCluster {
     pub version: KubeVersion,
     pub apis: Vec<String>,
-    pub helm_build: BuildQuery,
+    pub helm_build: Option<HelmBuild>,
 }
 
 impl Cluster for NoCluster {
@@ -67,8 +65,8 @@ impl Cluster for NoCluster {
         Ok(None)
     }
 
-    fn helm_build(&self) -> Result<HelmBuild> {
-        (self.helm_build)()
+    fn helm_build(&self) -> Option<HelmBuild> {
+        self.helm_build.clone()
     }
 }
 

@@ -22,8 +22,8 @@ impl Cluster for Fake {
         Ok((lookup.name == "there").then(|| json!({"data": {"password": "kept"}, "spec": {"replicas": 12345678}})))
     }
 
-    fn helm_build(&self) -> Result<HelmBuild> {
-        Ok(HelmBuild::default())
+    fn helm_build(&self) -> Option<HelmBuild> {
+        Some(HelmBuild::default())
     }
 }
 

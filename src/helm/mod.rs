@@ -37,8 +37,10 @@ const GO_SETTINGS: [(&str, &str); 2] = [("GOMAXPROCS", "1"), ("GOGC", "200")];
 pub struct Helm {
     binary: String,
     pub version: Version,
-    /// As helm prints it, with its commit.
+    /// As `helm version --short` prints it, with its commit.
     pub build: String,
+    /// What charts find in `.Capabilities.HelmVersion`. A wrapper may tell no more than the version.
+    pub details: Option<HelmBuild>,
 }
 
 /// What one helm command is about.
@@ -69,10 +71,12 @@ pub struct Printed {
 impl Helm {
     pub async fn detect(binary: &str, surroundings: &Surroundings, cancel: &Cancel) -> Result<Self> {
         let mut command = surroundings.command(binary);
-        command.args(["version", "--short"]);
+        command.arg("version");
         let printed = Invocation { launch: Launch::new(command), layers: Vec::new() }.run(cancel).await?;
-        let (version, build) = parse_version(&printed.stdout).ok_or_else(|| {
-            Diagnostic::new(format!("`{binary} version --short` printed no version"))
+        let details = HelmBuild::parse(&printed.stdout);
+        let short = details.as_ref().map_or_else(|| printed.stdout.clone(), HelmBuild::short);
+        let (version, build) = parse_version(&short).ok_or_else(|| {
+            Diagnostic::new(format!("`{binary} version` printed no version"))
                 .note(printed.stdout.as_str())
                 .hint("point --helm-binary at Helm 3 or 4")
         })?;
@@ -81,19 +85,11 @@ impl Helm {
             let message = format!("`{binary}` is Helm {found}, and orch needs {oldest} or later");
             return Err(Diagnostic::new(message).hint("install a newer Helm, or choose one with --helm-binary"));
         }
-        Ok(Self { binary: binary.to_owned(), version, build })
+        Ok(Self { binary: binary.to_owned(), version, build, details })
     }
 
     pub fn major(&self) -> u64 {
         self.version[0]
-    }
-
-    /// What charts find in `.Capabilities.HelmVersion`.
-    pub async fn details(&self, surroundings: &Surroundings, cancel: &Cancel) -> Result<HelmBuild> {
-        let mut command = surroundings.command(&self.binary);
-        command.arg("version");
-        let printed = Invocation { launch: Launch::new(command), layers: Vec::new() }.run(cancel).await?;
-        HelmBuild::parse(&printed.stdout).ok_or_else(|| Diagnostic::unsupported("helm does not tell its build"))
     }
 
     pub fn is_v4(&self) -> bool {
@@ -213,6 +209,19 @@ mod tests {
         assert_eq!(version("Client: v2.17.0+ga690bad").as_deref(), Some("2.17.0"));
         assert_eq!(version("v4.2+unreleased").as_deref(), Some("4.2.0"));
         assert_eq!(version("hello"), None);
+    }
+
+    /// Releases that are deployed already carry a digest of the short form.
+    #[test]
+    fn the_short_form_follows_from_the_long_one() {
+        for (version, commit, want) in [
+            ("v3.19.0", "3d8990f0836691f0229297773f3524598f46bda6", "v3.19.0+g3d8990f"),
+            ("v4.2+unreleased", "3d8990f", "v4.2+unreleased+g3d8990f"),
+            ("v4.2.0", "", "v4.2.0"),
+        ] {
+            let fields = format!(r#"Version:"{version}", GitCommit:"{commit}", GitTreeState:"", GoVersion:"go1.25""#);
+            assert_eq!(HelmBuild::parse(&format!("version.BuildInfo{{{fields}}}")).unwrap().short(), want);
+        }
     }
 
     #[test]

@@ -26,6 +26,15 @@ const KEPT_PASSWORD: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: logi
     {{ if .Values.stamp }}# {{ now }}{{ end }}";
 
 with_each_helm! {
+    fn helm_is_asked_for_its_version_once_even_if_a_chart_reads_all_of_it(project: Project) {
+        let template = config_map("build", "{{ .Capabilities.HelmVersion | toString }}");
+        project.write("charts/raw/templates/build.yaml", template).declare_app(&[], json!({}));
+        helm_calls(&project, "template");
+        assert_eq!(project.read("calls"), "version\n");
+        let by_helm = project.orch("template --renderer helm").succeeds().mentions(" go1.").stdout.clone();
+        assert_eq!(project.orch("template").succeeds().stdout, by_helm);
+    }
+
     fn a_change_costs_one_upgrade_and_no_change_costs_nothing(project: Project) {
         project.upgrade_with_helm("app", &[config_map("app", "one")]);
         assert_skipped(project.declare_app(&[config_map("app", "one")], json!({})));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::objects::Tagged;
 use crate::chart::{Cluster, Dialect, KubeVersion, Reads};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::template::go::{Args, Data, List, NamedList, Object, Signature, budget};
 use crate::value::Value;
 
@@ -31,7 +31,7 @@ impl Capabilities {
     }
 
     fn helm_version(&self) -> Result<Data> {
-        let build = self.cluster.helm_build()?;
+        let build = self.cluster.helm_build().ok_or_else(|| Diagnostic::unsupported("helm does not tell its build"))?;
         let mut fields = vec![
             ("Version", "version", build.version.into()),
             ("GitCommit", "git_commit", build.git_commit.into()),

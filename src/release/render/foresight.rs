@@ -28,7 +28,7 @@ impl Renderer<'_> {
             order.cluster = Arc::new(NoCluster {
                 version: order.dialect.kube_version(Some(version))?,
                 apis: apis.to_vec(),
-                helm_build: self.engine.charts.build_query(&self.engine.helm_for(self.input).await?),
+                helm_build: self.engine.helm_for(self.input).await?.details.clone(),
             });
             let selection = order.rendering.selection.clone();
             self.engine.charts.render(order, move |rendered| rendered.printed(&selection)).await

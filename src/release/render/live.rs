@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::own::Order;
 use super::{Account, Digest, Maker, Occasion, Render};
-use crate::chart::{self, BuildQuery, HelmBuild, Keys, KubeVersion, Lookup, Rendered};
+use crate::chart::{self, HelmBuild, Keys, KubeVersion, Lookup, Rendered};
 use crate::cluster::{Address, Apis, Cluster, Depth};
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::helm::{Call, Verb};
@@ -26,7 +26,7 @@ struct Live {
     /// With those that an install brings before helm renders.
     served: Vec<String>,
     version: KubeVersion,
-    helm_build: BuildQuery,
+    helm_build: Option<HelmBuild>,
     runtime: Handle,
     cancel: Cancel,
 }
@@ -44,8 +44,8 @@ impl chart::Cluster for Live {
         self.runtime.block_on(self.cancel.unless_stopped(look_up(&self.cluster, &self.apis, lookup, Depth::Whole)))?
     }
 
-    fn helm_build(&self) -> Result<HelmBuild> {
-        (self.helm_build)()
+    fn helm_build(&self) -> Option<HelmBuild> {
+        self.helm_build.clone()
     }
 }
 
@@ -163,7 +163,7 @@ impl Release<'_> {
                 apis: apis.clone(),
                 served: [apis.capabilities(), coming].concat(),
                 version: KubeVersion::served(&apis.version, &apis.major, &apis.minor),
-                helm_build: self.engine.charts.build_query(helm),
+                helm_build: helm.details.clone(),
                 runtime: Handle::current(),
                 cancel: self.cancel.clone(),
             }))

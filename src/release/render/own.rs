@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::Renderer;
-use crate::chart::{self, BuildQuery, Chart, Dialect, HelmBuild, Keys, NoCluster, Rendered, Sprig};
+use crate::chart::{self, Chart, Dialect, Keys, NoCluster, Rendered, Sprig};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::{Call, Helm, Printed, Rendering, Verb};
 use crate::memo::Memo;
@@ -26,11 +25,8 @@ pub enum RenderedBy {
 pub struct Charts {
     /// By digest.
     loaded: Memo<(String, Dialect), Arc<Chart>>,
-    /// By what `helm version --short` printed.
-    builds: Memo<String, HelmBuild>,
     with_usual_keys: Sprig,
     with_quick_keys: Sprig,
-    surroundings: Surroundings,
     cancel: Cancel,
 }
 
@@ -50,10 +46,8 @@ impl Charts {
         let sprig = |keys| Sprig::new(surroundings.variable("TZ").map(str::to_owned), keys);
         Arc::new(Self {
             loaded: Memo::default(),
-            builds: Memo::default(),
             with_usual_keys: sprig(Keys::Usual),
             with_quick_keys: sprig(Keys::Quick),
-            surroundings: surroundings.clone(),
             cancel: cancel.clone(),
         })
     }
@@ -79,18 +73,6 @@ impl Charts {
             cluster: order.cluster.clone(),
             sprig: if order.keys == Keys::Quick { &self.with_quick_keys } else { &self.with_usual_keys },
             options: rendering.options,
-        })
-    }
-
-    /// Asks helm for the details of its build, once a chart wants them.
-    pub(super) fn build_query(self: &Arc<Self>, helm: &Helm) -> BuildQuery {
-        let charts = self.clone();
-        let helm = helm.clone();
-        let runtime = Handle::current();
-        Box::new(move || {
-            charts
-                .builds
-                .get(helm.build.clone(), || runtime.block_on(helm.details(&charts.surroundings, &charts.cancel)))
         })
     }
 }
@@ -216,7 +198,7 @@ impl Renderer<'_> {
             Ok(Arc::new(NoCluster {
                 version: dialect.kube_version(rendering.kube_version.as_deref())?,
                 apis: [dialect.built_in_apis(), rendering.api_versions.clone()].concat(),
-                helm_build: self.engine.charts.build_query(&helm),
+                helm_build: helm.details.clone(),
             }))
         })
     }
