@@ -8,7 +8,8 @@ use crate::support::{Helm, Project, eventually};
 /// The commands that a run gives helm, besides asking for its version.
 fn helm_calls(project: &Project, arguments: &str) -> Vec<String> {
     let shim = format!("#!/bin/sh\necho $1 >> {}\nexec helm \"$@\"", project.path("calls").display());
-    project.write("calls", "").write("shim", shim).orch(&format!("--helm-binary ./shim {arguments}")).succeeds();
+    project.write("calls", "").write("shim", shim);
+    project.orch(&format!("--helm-binary {} {arguments}", project.path("shim").display())).succeeds();
     project.read("calls").lines().filter(|call| *call != "version").map(str::to_owned).collect()
 }
 
