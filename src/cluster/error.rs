@@ -100,7 +100,7 @@ impl Diagnostic {
             401 => Self::new(format!("{cluster} refused the credentials: {message}"))
                 .hint("the token or certificate has expired, or is for another cluster; log in again"),
             403 if error.lacks_rights() => Self::new(format!("{cluster} denied access: {message}"))
-                .hint("grant this right, or use an account that has it; docs/rbac.md lists what orch needs"),
+                .hint("grant this right, or use an account that has it; docs/access.md lists what orch needs"),
             _ => Self::new(format!("{cluster}: {message}")),
         }
     }

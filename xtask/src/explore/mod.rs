@@ -1,4 +1,4 @@
-//! Plays generated histories on real clusters, and checks orch's laws after each step. See `docs/testing.md`.
+//! Plays generated histories on real clusters, and checks orch's laws after each step. See `docs/contributing.md`.
 
 mod accounts;
 mod audit;
