@@ -41,11 +41,6 @@ impl Identity {
         Some(self.uid.as_ref()? == other.uid.as_ref()?)
     }
 
-    /// Surely two clusters. `--prune` uninstalls no namesake on less.
-    pub fn differs_from(&self, other: &Self) -> bool {
-        self.by_uid(other) == Some(false)
-    }
-
     pub fn is_certain(&self) -> bool {
         self.uid.is_some()
     }
@@ -63,6 +58,10 @@ impl ClusterIdentity for Identity {
 
     fn resembles(&self, other: &Self) -> bool {
         self.by_uid(other).unwrap_or_else(|| self.way.resembles(&other.way))
+    }
+
+    fn differs_from(&self, other: &Self) -> bool {
+        self.by_uid(other) == Some(false)
     }
 }
 

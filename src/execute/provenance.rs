@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::environment::EnvironmentRun;
+use super::tasks::Tasks;
 use crate::plan::digest;
 use crate::plan::journal::is_another_run;
 use crate::plan::runs::Provenance;
@@ -81,12 +81,12 @@ pub fn shared_id(services: &Services) -> Option<String> {
     of_plan.or_else(|| Some(format!("ci-{}", &pipeline(&services.surroundings)?[..16])))
 }
 
-fn run_id(services: &Services, runs: &[&EnvironmentRun], commit: Option<&str>) -> String {
-    let request = runs.first().map(|run| &run.context.request);
+fn run_id(services: &Services, environments: &[&Tasks], commit: Option<&str>) -> String {
+    let request = environments.first().map(|tasks| &tasks.context().request);
     let of_shards =
         request.and_then(|request| request.shard).and(commit).map(|commit| format!("commit-{}", &commit[..16]));
     let is_over = |id: &String| {
-        let mut plans = runs.iter().flat_map(|run| run.due_plans());
+        let mut plans = environments.iter().flat_map(|tasks| tasks.due_plans());
         services.saved_plan.is_none() && plans.any(|(_, plan)| is_another_run(&plan.journal, id, &plan.situation))
     };
     let goes_back = request.is_some_and(|request| request.mode.goes_backward());
@@ -94,15 +94,15 @@ fn run_id(services: &Services, runs: &[&EnvironmentRun], commit: Option<&str>) -
 }
 
 /// The first call counts. A plan that was approved with work makes it, or else the first release that finds work later.
-pub async fn announce(services: &Services, runs: &[&EnvironmentRun]) {
+/// `undoes` is the run that `orch rollback` takes back.
+pub async fn announce(services: &Services, environments: &[&Tasks], undoes: Option<String>) {
     let gather = async {
-        let undoes = runs.iter().find_map(|run| run.undoes.clone());
         let mut own = Provenance { job: job(&services.surroundings), undoes, ..Provenance::default() };
         let folder = services.surroundings.folder.join(&services.config.folder);
         if let Some(root) = folder.ancestors().find(|above| above.join(".git").exists()) {
             (own.commit, own.is_uncommitted) = tokio::join!(commit(services, root), is_uncommitted(services, root));
         }
-        Provenance { run: run_id(services, runs, own.commit.as_deref()), ..own }
+        Provenance { run: run_id(services, environments, own.commit.as_deref()), ..own }
     };
     services.engine.provenance.get_or_init(|| gather).await;
 }

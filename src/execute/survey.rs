@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::future::join_all;
 
-use super::environment::prune::orphans;
+use super::prune::orphans;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Input, Stored};
 use crate::graph::{Node, ReleaseId, explain_no_match};
@@ -97,7 +97,7 @@ async fn wanted_in(services: &Arc<Services>, workspace: Workspace, scope: &Scope
     let mut wanted: Vec<Result<Wanted>> = nodes.iter().map(declared).collect();
     if scope.with_orphans {
         let orphan = |id: ReleaseId| Ok((environment.clone(), None, Input { id, ..Input::default() }));
-        match orphans(services, workspace).await {
+        match orphans(&workspace).await {
             Ok(ids) => wanted.extend(ids.into_iter().map(orphan)),
             Err(error) => wanted.push(Err(error)),
         }

@@ -56,7 +56,10 @@ pub use rules::method::{Method, MethodWish};
 pub use rules::trouble::{may_have_stuck_pods, replaces_live_data, skips_install_hooks, troubles};
 pub use rules::verdict::{Ahead, Effects, Verdict, transfers, verdict};
 pub use rules::wish::Wish;
-pub use rules::{ahead, deletion, neighbours, prune, reversal, rollback, runs, waits, wave, wish};
+pub use rules::{
+    ahead, deletion, moves, neighbours, prune, residents, reversal, rollback, rollback_scope, runs, skipping, stakes,
+    twins, verification, waits, wave, wish,
+};
 pub use saved::Reviewed;
 pub use situation::{Rendered, Situation, Stage};
 pub use step::{Desired, Forecast, HelmStep, Observed, Repair, Step, forecast, next_step};

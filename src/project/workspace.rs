@@ -55,6 +55,15 @@ pub struct Workspace {
     /// So many slots, in turn, are known to have been in a batch.
     batched: usize,
     learned: Learned,
+    reread: Reread,
+}
+
+/// What has been read anew.
+pub enum Reread {
+    /// Slots and nodes may have moved.
+    Project,
+    /// Only these slots. Their nodes stand where they stood, or after all others.
+    Slots(Vec<usize>),
 }
 
 impl Workspace {
@@ -76,6 +85,7 @@ impl Workspace {
             slots: HashMap::new(),
             batched: 0,
             learned: Learned::default(),
+            reread: Reread::Project,
         };
         let may_run = if selection.takes_turns { MayRun::Nothing } else { MayRun::Everything };
         workspace.evaluate(Stale { may_run, ..Stale::default() }).await?;
@@ -111,7 +121,7 @@ impl Workspace {
             skipped.into_iter().for_each(|warning| self.services.warn(warning));
         }
 
-        (self.batched, self.learned) = (0, learned);
+        (self.batched, self.learned, self.reread) = (0, learned, Reread::Project);
         self.groups = graph.groups();
         self.slots = project.slots.iter().enumerate().map(|(slot, state)| (state.key.clone(), slot)).collect();
         self.selected = vec![Vec::new(); project.slots.len()];
@@ -301,7 +311,15 @@ impl Workspace {
         }
         Arc::make_mut(&mut self.project).slots[slot] = new;
         self.learned = self.services.world.sources.learn_of_slot(&self.project, self.learned, slot);
+        if let Reread::Slots(slots) = &mut self.reread {
+            slots.push(slot);
+        }
         Ok(())
+    }
+
+    /// Since the last call.
+    pub fn take_reread(&mut self) -> Reread {
+        std::mem::replace(&mut self.reread, Reread::Slots(Vec::new()))
     }
 
     /// Brings the graph up to date with the `new` content of a slot. Returns false if it must be built anew.

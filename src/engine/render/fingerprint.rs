@@ -15,6 +15,7 @@ use crate::engine::Release;
 use crate::helm::Verb;
 use crate::manifest::Manifest;
 use crate::plan::chart_reads::Reads;
+use crate::plan::skipping::Skipping;
 use crate::plan::{Answers, Fingerprint, History, Inputs, Mark, Revision, digest};
 
 #[derive(Clone, Debug, Default)]
@@ -90,36 +91,15 @@ impl Fingerprints<'_> {
     /// The mark of the deployed revision, if it was found equal to the render of these very inputs and the cluster
     /// still gives the chart the same answers. Otherwise, why it must be rendered.
     pub async fn current_mark(&self, digest: &Digest, history: &History) -> Result<Mark, &'static str> {
-        let latest = history.latest().ok_or("it is not installed")?;
-        if self.release.engine.options.no_cache {
-            return Err("--no-cache is given");
-        }
-        if !latest.is_healthy() {
-            return Err("its newest revision is not deployed");
-        }
-        if history.is_unsettled() {
-            return Err("an earlier helm may have written over its newest revision");
-        }
-        if !history.unsuperseded().is_empty() {
-            return Err("it has several deployed revisions");
-        }
-        let mark = Mark::of(latest).ok_or("its newest revision has no fingerprint")?;
-        // Behind `renderer: helm` may stand a wrapper, which reads what no fingerprint covers.
-        if self.release.engine.options.rendered_by == RenderedBy::Helm || !mark.is_helms && latest.needs_helm_to_render
-        {
-            return Err("helm is to render it");
-        }
-
-        if mark.ignores_chance() && !self.release.input.policy.ignores_random {
-            return Err("its chart has random values, which are no longer ignored");
-        }
-
-        let expected = self.fingerprint(digest, Answers::default(), mark.is_helms);
-        if !digest.complete || !expected.has_inputs_of(&mark, latest) {
-            return Err(
-                "its chart, values, flags, helm, revision or Kubernetes have changed, or no fingerprint covers them",
-            );
-        }
+        let Release { engine, input, .. } = self.release;
+        let skipping = Skipping {
+            no_cache: engine.options.no_cache,
+            helm_renders: engine.options.rendered_by == RenderedBy::Helm,
+            ignores_random: input.policy.ignores_random,
+        };
+        let expected =
+            |mark: &Mark| digest.complete.then(|| self.fingerprint(digest, Answers::default(), mark.is_helms));
+        let mark = skipping.mark_in(history, expected)?;
         match self.release.on_cluster().answer(&mark.questions).await {
             Some(answers) if mark.has_answers(&answers) => Ok(mark),
             _ => Err("an object or an API that it depends on has changed"),

@@ -1,98 +1,155 @@
-//! The one pipeline of `diff`, `apply`, `sync`, `destroy` and each environment of a rollout.
+//! The one pipeline of `diff`, `apply`, `sync`, `destroy`, `rollback` and each environment of a rollout.
+//!
+//! It takes an environment's [`StateFiles`] and [`Tasks`] through the schedule of `plan`. Each of the two guards its own
+//! state, and the modules here only tell them in which order to work.
 
-pub mod approval;
-mod binding;
-pub mod claims;
-pub mod driver;
-pub mod file;
-pub mod objections;
-pub mod parts;
-pub mod planning;
-pub mod prune;
-pub mod relations;
-pub mod removals;
+mod driver;
+mod parts;
+mod planning;
+mod removals;
 mod replan;
-mod report;
-pub mod residents;
-pub mod retreat;
-mod several;
-mod state;
-pub mod summary;
-pub mod task;
-pub mod tasks;
-mod turn;
-mod twins;
+mod summary;
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-pub use retreat::{Retreat, Target};
-pub use several::plan_each;
-pub use state::EnvironmentRun;
+pub use summary::{finish_all, note_failures};
+use tokio::task::JoinHandle;
 
-use self::claims::Shared;
-use crate::graph::{NeedsPolicy, Shard};
-use crate::plan::Summary;
-use crate::plan::schedule::Mode;
-use crate::plan::schedule::files::Turn;
-use crate::project::Services;
-use crate::project::hooks::Hooks;
+use super::files::StateFiles;
+use super::prune;
+use super::request::{Context, Request};
+use super::tasks::claims::Shared;
+use super::tasks::{OtherEnvironments, Progress, Task, TaskId, Tasks};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::hook::HookEvent;
+use crate::plan::Intent;
+use crate::plan::schedule::replan::Moment;
+use crate::project::hooks::Subject;
+use crate::project::workspace::Selection;
+use crate::project::{Services, Workspace, config_checks};
 
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub mode: Mode,
-    pub needs: NeedsPolicy,
-    pub shard: Option<Shard>,
-    pub keep_going: bool,
-    pub prune: bool,
-    /// `destroy --skip-charts`, which also skips the `prepare` hooks and the global `cleanup`.
-    pub skip_charts: bool,
-    /// `destroy --dry-run`.
-    pub is_dry_run: bool,
-    /// The environments that `rollout --skip` leaves out.
-    pub skipped: Vec<String>,
-    pub save_to: Option<PathBuf>,
-    pub retreat: Retreat,
+pub struct EnvironmentRun {
+    files: StateFiles,
+    tasks: Tasks,
+    others: OtherEnvironments,
+    /// Those that belong to no release.
+    errors: Vec<Diagnostic>,
+    /// Lists Helm's records while the inputs are captured.
+    listing: Option<JoinHandle<()>>,
+    /// When every input of the present part had been captured.
+    planned_at: Moment,
+    is_under_way: bool,
 }
 
-impl Request {
-    pub fn only_plans(&self) -> bool {
-        self.mode == Mode::Diff || self.is_dry_run || self.retreat.is_dry_run
+impl EnvironmentRun {
+    pub async fn load_alone(services: &Arc<Services>, request: Request, environment: &str) -> Result<Self> {
+        Self::load(services, request, environment, None, Arc::default()).await
     }
-}
 
-/// What the tasks of one environment share.
-pub struct Context {
-    pub services: Arc<Services>,
-    pub hooks: Arc<Hooks>,
-    pub request: Request,
-    pub environment: String,
-    pub wave: Option<String>,
-    /// Says whose releases these are, for `--prune`.
-    pub project: Option<String>,
-    pub shared: Arc<Mutex<Shared>>,
-}
-
-pub async fn deploy(services: &Arc<Services>, request: Request) -> Summary {
-    let mut run = match planning::load(services, request, &services.options.environment, None, Arc::default()).await {
-        Ok(run) => run,
-        Err(error) => return error.into(),
-    };
-    planning::capture(&mut run, Turn::Come).await;
-    planning::plan(&mut run).await;
-
-    let is_whole = run.context.request.shard.is_none();
-    let approved = async {
-        objections::raise(&mut [&mut run]).await?;
-        approval::approve(&[&run], is_whole).await
-    };
-    match approved.await {
-        Ok(true) => {
-            driver::execute(&mut run).await;
-            removals::remove_unnamed(&mut run).await;
+    pub async fn load(
+        services: &Arc<Services>,
+        request: Request,
+        environment: &str,
+        wave: Option<&str>,
+        shared: Arc<Shared>,
+    ) -> Result<Self> {
+        if request.prune {
+            prune::check_request(services, &request)?;
         }
-        Ok(false) => {}
-        Err(error) => run.errors.push(error),
+        let selection = Selection {
+            needs: Some(request.needs),
+            shard: request.shard,
+            reversed: request.mode.goes_backward(),
+            takes_turns: true,
+        };
+        let workspace = Workspace::load(services, environment, selection).await?;
+        config_checks::warn_of_idle_policies(&workspace);
+
+        let context = Arc::new(Context {
+            services: services.clone(),
+            hooks: workspace.hooks.clone(),
+            request,
+            environment: environment.to_owned(),
+            wave: wave.map(str::to_owned),
+            project: prune::project(services, environment),
+            shared,
+        });
+        let mut run = Self {
+            files: StateFiles::new(context.clone(), workspace),
+            tasks: Tasks::new(context),
+            others: OtherEnvironments::default(),
+            errors: Vec::new(),
+            listing: None,
+            planned_at: Moment::default(),
+            is_under_way: false,
+        };
+        run.follow_files();
+        Ok(run)
     }
-    summary::finish(&mut run).await
+
+    fn follow_files(&mut self) {
+        let reread = self.files.follow_workspace();
+        self.tasks.follow(&self.files, reread);
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        self.tasks.context()
+    }
+
+    pub fn files(&self) -> &StateFiles {
+        &self.files
+    }
+
+    pub fn tasks(&self) -> &Tasks {
+        &self.tasks
+    }
+
+    pub fn tasks_mut(&mut self) -> &mut Tasks {
+        &mut self.tasks
+    }
+
+    pub fn others_mut(&mut self) -> &mut OtherEnvironments {
+        &mut self.others
+    }
+
+    pub fn progress(&self) -> Progress<'_> {
+        Progress { files: &self.files, tasks: &self.tasks, others: &self.others }
+    }
+
+    /// Gives a task to a release that no state file names.
+    pub fn add_unnamed(&mut self, release: super::tasks::removals::Former, intent: Intent) -> TaskId {
+        super::tasks::removals::add(&mut self.tasks, self.files.workspace(), release, intent)
+    }
+
+    pub fn fail(&mut self, error: Diagnostic) {
+        self.errors.push(error);
+    }
+
+    /// Those that belong to no release.
+    pub fn errors(&self) -> &[Diagnostic] {
+        &self.errors
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.errors.is_empty() || self.tasks.errors().next().is_some()
+    }
+
+    /// Whether its plan has been approved, and its turn has begun.
+    pub fn is_under_way(&self) -> bool {
+        self.is_under_way
+    }
+
+    /// Whether it is to change something, or cannot go on.
+    pub fn has_work_ahead(&self) -> bool {
+        self.files.is_waiting() || self.has_failed() || self.tasks.iter().any(Task::is_due)
+    }
+
+    /// Whether it runs hooks or commands that may write what another environment's releases read.
+    pub fn needs_the_disk_alone(&self) -> bool {
+        let preapplies =
+            |task: &Task| task.node.as_ref().is_some_and(|node| Subject::from(node).listens(HookEvent::Preapply));
+        self.context().services.world.activity.now().commands > 0
+            || self.files.has_met_any_programs()
+            || self.tasks.iter().any(preapplies)
+    }
 }

@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use crate::diagnostic::Result;
 use crate::execute::environment::EnvironmentRun;
-use crate::execute::environment::tasks::TaskId;
+use crate::execute::tasks::{TaskId, Tasks};
 use crate::execute::{change, provenance};
 use crate::plan::journal::{Entry, Undoing};
 use crate::plan::rollback::{Undo, WayBack, spare_successors, way_back};
@@ -25,11 +25,11 @@ pub struct Change {
 
 /// The last one first.
 pub async fn changes(services: &Services, runs: &mut [EnvironmentRun]) -> Vec<Change> {
-    provenance::announce(services, &Vec::from_iter(&*runs)).await;
+    provenance::announce(services, &Vec::from_iter(runs.iter().map(EnvironmentRun::tasks)), None).await;
     let mut reads = Vec::new();
-    for (place, run) in runs.iter().enumerate() {
-        for task in run.tasks.ids().filter(|id| !run.tasks[*id].goes_last) {
-            reads.push(async move { (place, task, change_of(run, task).await) });
+    for (place, tasks) in runs.iter().map(EnvironmentRun::tasks).enumerate() {
+        for task in tasks.all_ids().filter(|id| !tasks[*id].goes_last) {
+            reads.push(async move { (place, task, change_of(tasks, task).await) });
         }
     }
 
@@ -39,8 +39,8 @@ pub async fn changes(services: &Services, runs: &mut [EnvironmentRun]) -> Vec<Ch
             Ok(Some((entry, way))) => changes.push(Change { run, task, entry, way }),
             Ok(None) => {}
             Err(error) => {
-                let error = error.context(format_args!("cannot roll back {}", runs[run].tasks[task].id));
-                runs[run].errors.push(error);
+                let error = error.context(format_args!("cannot roll back {}", runs[run].tasks()[task].id));
+                runs[run].fail(error);
             }
         }
     }
@@ -53,10 +53,10 @@ pub async fn changes(services: &Services, runs: &mut [EnvironmentRun]) -> Vec<Ch
 }
 
 /// The entry that this job has in memory, or else the one that an earlier job of the wave has stored.
-async fn change_of(run: &EnvironmentRun, id: TaskId) -> Result<Option<(Arc<Entry>, WayBack)>> {
-    let (task, engine) = (&run.tasks[id], &run.context.services.engine);
+async fn change_of(tasks: &Tasks, id: TaskId) -> Result<Option<(Arc<Entry>, WayBack)>> {
+    let (task, engine) = (&tasks[id], &tasks.context().services.engine);
     let own = task.executed().and_then(|executed| executed.entry.clone());
-    let may_be_resumed = provenance::shared_id(&run.context.services).is_some() && task.plan().is_some();
+    let may_be_resumed = provenance::shared_id(&tasks.context().services).is_some() && task.plan().is_some();
     let Some(input) = task.input().filter(|_| own.is_some() || may_be_resumed) else { return Ok(None) };
     let release = engine.open(input).await?;
 
@@ -68,7 +68,9 @@ async fn change_of(run: &EnvironmentRun, id: TaskId) -> Result<Option<(Arc<Entry
             let is_ours = |run_id: &String| engine.provenance.get().is_some_and(|own| own.run == *run_id);
             match headers.iter().rfind(|header| header.is_a_change()) {
                 Some(header)
-                    if is_ours(&header.run) && header.wave == run.context.wave && header.undoing != Undoing::Done =>
+                    if is_ours(&header.run)
+                        && header.wave == tasks.context().wave
+                        && header.undoing != Undoing::Done =>
                 {
                     Arc::new(journal.load(header).await?)
                 }
@@ -85,7 +87,7 @@ pub async fn roll_back(services: &Services, runs: &mut [EnvironmentRun], changes
     let peers = Vec::from_iter(changes.iter().map(|change| change.entry.header.release.clone()));
     for Change { run, task: id, entry, way } in changes.iter().filter(|_| !services.cancel.is_stopped()) {
         let run = &mut runs[*run];
-        let task = &mut run.tasks[*id];
+        let task = &mut run.tasks_mut()[*id];
         task.give_up();
         let Some(input) = task.input().cloned() else { continue };
 
@@ -110,6 +112,7 @@ pub async fn roll_back(services: &Services, runs: &mut [EnvironmentRun], changes
         let has_hooks = task.node.as_ref().is_some_and(|node| !node.release.spec.hooks.is_empty());
         let (name, is_removed) = (task.id.to_string(), *way == WayBack::Go(Intent::Withdraw));
         let Some(ending) = task.ending_mut() else { continue };
+        let mut second_failure = None;
         match outcome {
             Ok(done) => {
                 ending.remarks.extend(done.remarks);
@@ -119,11 +122,14 @@ pub async fn roll_back(services: &Services, runs: &mut [EnvironmentRun], changes
                 }
             }
             Err(error) if ending.error.is_none() => ending.fail(error.context("cannot roll back")),
-            Err(error) => run.errors.push(error.context(format_args!("cannot roll back {name}"))),
+            Err(error) => second_failure = Some(error.context(format_args!("cannot roll back {name}"))),
         }
         if has_hooks {
             ending.remarks.push("what its hooks have done is not undone".to_owned());
         }
-        services.tell(Event::Finished(&task.report(&run.context)));
+        if let Some(error) = second_failure {
+            run.fail(error);
+        }
+        run.tasks().tell_finished(*id);
     }
 }

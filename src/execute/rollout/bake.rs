@@ -15,7 +15,8 @@ const TELLS_EVERY: Duration = Duration::from_secs(1);
 impl Stage {
     pub(super) async fn bake(&mut self, services: &Arc<Services>) -> Result<()> {
         // A rerun waits only for what an earlier run has left of the time.
-        let left = self.wave.bake.0.saturating_sub(self.runs.iter().map(environment::age).min().unwrap_or_default());
+        let left =
+            self.wave.bake.0.saturating_sub(self.tasks().into_iter().map(environment::age).min().unwrap_or_default());
         let watched = services.cancel.unless_stopped(self.watch_for(services, left)).await;
         services.tell(Event::Busy(""));
 
@@ -23,7 +24,7 @@ impl Stage {
             Ok(()) if left.is_zero() => Ok(()),
             Ok(()) => self.verify(services).await,
             Err(Alarm::Release((run, id), fault)) => {
-                if let Some(ending) = self.runs[run].tasks[id].ending_mut() {
+                if let Some(ending) = self.runs[run].tasks_mut()[id].ending_mut() {
                     ending.fail(Diagnostic::new(format!("during the bake, {fault}")));
                 }
                 self.check(services)
@@ -37,7 +38,7 @@ impl Stage {
     async fn watch_for(&self, services: &Arc<Services>, time: Duration) -> Result<(), Alarm> {
         let metrics = Metrics::new(services, &self.wave.watch).await.map_err(Alarm::Wave)?;
         if !time.is_zero() {
-            let mut lookout = Lookout::post(services, &self.runs).await?;
+            let mut lookout = Lookout::post(services, &self.tasks()).await?;
             self.announce(services, &format!("baking for {}", whole_seconds(time)));
             tokio::select! {
                 alarm = lookout.watch() => return Err(alarm),

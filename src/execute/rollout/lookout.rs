@@ -12,9 +12,8 @@ use serde_json::Value as Json;
 use crate::cluster::{ApiError, Cluster, Selection};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::Release;
-use crate::execute::environment::EnvironmentRun;
-use crate::execute::environment::tasks::TaskId;
 use crate::execute::survey::read_all;
+use crate::execute::tasks::{TaskId, Tasks};
 use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Pod, Pods};
 use crate::plan::wave::{Capacity, Restarts, Stake};
 use crate::project::Services;
@@ -52,12 +51,11 @@ pub struct Lookout(IndexMap<(usize, String, String), Post>);
 
 impl Lookout {
     /// Takes the first look, against which all later ones are held.
-    pub async fn post(services: &Services, runs: &[EnvironmentRun]) -> Result<Self, Alarm> {
+    pub async fn post(services: &Services, environments: &[&Tasks]) -> Result<Self, Alarm> {
         let mut releases = Vec::new();
-        for (index, run) in runs.iter().enumerate() {
-            let is_watched = |id: &TaskId| run.tasks[*id].stake() != Stake::Untouched && !run.tasks[*id].uninstalls();
-            releases
-                .extend(run.task_ids().filter(is_watched).filter_map(|id| Some(((index, id), run.tasks[id].input()?))));
+        for (index, tasks) in environments.iter().enumerate() {
+            let is_watched = |id: &TaskId| tasks[*id].stake() != Stake::Untouched && !tasks[*id].uninstalls();
+            releases.extend(tasks.ids().filter(is_watched).filter_map(|id| Some(((index, id), tasks[id].input()?))));
         }
         let read = async |(owner, input)| -> Result<_> {
             let release = services.engine.open(input).await?;

@@ -16,14 +16,15 @@ use futures::StreamExt;
 use futures::future::{join_all, try_join_all};
 
 pub use self::members::in_order_of_waves;
-use self::stakes::Later;
-use super::environment::approval::approve;
-use super::environment::planning::load as load_environment;
-use super::environment::task::Task;
-use super::environment::{EnvironmentRun, Request, claims, driver, file, objections, removals, residents, summary};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use super::approval::{Extent, approve};
+use super::environment::{EnvironmentRun, finish_all, note_failures};
+use super::request::Request;
+use super::tasks::residents::Residents;
+use super::tasks::{Task, Tasks, claims, objections};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Summary;
 use crate::plan::schedule::waves::{self, Command, Phase, Rollout};
+use crate::plan::stakes::LaterWaves;
 use crate::process::Launch;
 use crate::project::config::{OnFailure, Wave};
 use crate::project::{Event, Services};
@@ -39,27 +40,27 @@ pub async fn rollout(services: &Arc<Services>, request: Request, only_wave: Opti
         Ok(loaded) => loaded,
         Err(error) => return error.into(),
     };
-    let is_whole = only_wave.is_none() && request.shard.is_none() && request.skipped.is_empty();
-    let outcome = run_waves(services, &mut stages, later, is_whole).await;
-    let is_stuck = |run: &EnvironmentRun| run.has_failed() || run.tasks().any(Task::is_blocked);
+    let extent = if only_wave.is_none() { Extent::of(&request) } else { Extent::Part };
+    let outcome = run_waves(services, &mut stages, later, extent).await;
+    let is_stuck = |run: &EnvironmentRun| run.has_failed() || run.tasks().iter().any(Task::is_blocked);
     if let Some(stage) = stages.iter().find(|stage| !stage.has_passed && !stage.runs.is_empty())
         && !request.only_plans()
         && (outcome.is_err() || stage.runs.iter().any(is_stuck))
     {
-        passing::note_failure(services, &stage.runs).await;
+        passing::note_failure(services, &stage.tasks()).await;
     }
-    let (mut summary, mut no_match) = (Summary { skipped: request.skipped, ..Summary::default() }, None);
-    for mut run in stages.into_iter().flat_map(|stage| stage.runs) {
-        let mut part = summary::finish(&mut run).await;
-        no_match = no_match.or(part.no_match.take());
-        summary.absorb(part);
-    }
+
+    let mut summary = Summary { skipped: request.skipped, ..Summary::default() };
+    finish_all(stages.into_iter().flat_map(|stage| stage.runs), &mut summary).await;
     summary.errors.extend(outcome.err().filter(|_| !services.cancel.is_stopped()));
-    summary.no_match = no_match.filter(|_| summary.records.is_empty());
     summary
 }
 
-async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&str>) -> Result<(Vec<Stage>, Later)> {
+async fn load(
+    services: &Arc<Services>,
+    request: &Request,
+    only_wave: Option<&str>,
+) -> Result<(Vec<Stage>, LaterWaves)> {
     if request.prune && request.shard.is_some() {
         return Err(Diagnostic::new("--prune is refused with --shard").hint("prune in a job that has no shard"));
     }
@@ -69,28 +70,33 @@ async fn load(services: &Arc<Services>, request: &Request, only_wave: Option<&st
     let members = members::resolve(services, request, only_wave).await?;
     passing::check_earlier_waves(services, &members.done_earlier).await?;
     for (wave, environments) in members.waves {
-        let load = |name| load_environment(services, each.clone(), name, Some(&wave.name), Arc::clone(&shared));
+        let load = |name| EnvironmentRun::load(services, each.clone(), name, Some(&wave.name), Arc::clone(&shared));
         let runs = try_join_all(environments.iter().map(String::as_str).map(load)).await?;
         stages.push(Stage { wave, runs, has_passed: false });
     }
-    Ok((stages, Later::of_other_jobs(services, &members.left_for_later)))
+    Ok((stages, stakes::of_other_jobs(services, &members.left_for_later)))
 }
 
-async fn run_waves(services: &Arc<Services>, stages: &mut [Stage], mut later: Later, is_whole: bool) -> Result<()> {
+async fn run_waves(
+    services: &Arc<Services>,
+    stages: &mut [Stage],
+    mut later: LaterWaves,
+    extent: Extent,
+) -> Result<()> {
     planning::plan(stages).await;
     for stage in stages.iter_mut().rev() {
-        stage.runs.iter_mut().for_each(|run| later.inform(run));
-        stage.runs.iter().for_each(|run| later.add(run));
+        stage.runs.iter_mut().for_each(|run| stakes::inform(run.tasks_mut(), &later));
+        stage.runs.iter().for_each(|run| stakes::add(&mut later, run.progress()));
     }
-    let mut all = Vec::from_iter(stages.iter_mut().flat_map(|stage| &mut stage.runs));
-    join_all(all.iter_mut().map(|run| stakes::note_health(run))).await;
+    let mut all = Vec::from_iter(stages.iter_mut().flat_map(Stage::tasks_mut));
+    join_all(all.iter_mut().map(|tasks| stakes::note_health(tasks))).await;
     objections::raise(&mut all).await?;
 
     let all: Vec<&EnvironmentRun> = stages.iter().flat_map(|stage| &stage.runs).collect();
     for run in &all {
-        claims::check_claims(run).await?;
+        claims::check_claims(run.tasks()).await?;
     }
-    if !approve(&all, is_whole).await? {
+    if !approve(&all, extent).await? {
         return Ok(());
     }
 
@@ -105,7 +111,7 @@ async fn run_waves(services: &Arc<Services>, stages: &mut [Stage], mut later: La
                 outcome = stage.run(services, phase, &others).await;
                 event = stage.event_for(services, &outcome);
                 if event == waves::Event::Failed {
-                    join_all(stage.runs.iter().map(|run| summary::note_failures(run, |task| task.error().is_none())))
+                    join_all(stage.runs.iter().map(|run| note_failures(run.tasks(), |task| task.error().is_none())))
                         .await;
                 }
                 stages.insert(wave, stage);
@@ -122,15 +128,26 @@ async fn run_waves(services: &Arc<Services>, stages: &mut [Stage], mut later: La
 }
 
 impl Stage {
+    fn names(&self) -> Vec<&str> {
+        self.runs.iter().map(|run| &*run.context().environment).collect()
+    }
+
+    fn tasks(&self) -> Vec<&Tasks> {
+        self.runs.iter().map(EnvironmentRun::tasks).collect()
+    }
+
+    fn tasks_mut(&mut self) -> impl Iterator<Item = &mut Tasks> {
+        self.runs.iter_mut().map(EnvironmentRun::tasks_mut)
+    }
+
     /// `others` are the environments of the other waves.
     async fn run(&mut self, services: &Arc<Services>, phase: Phase, others: &[&EnvironmentRun]) -> Result<()> {
         match phase {
             Phase::Deploy => {
-                let names: Vec<&str> = self.runs.iter().map(EnvironmentRun::environment).collect();
-                self.announce(services, &names.join(", "));
+                self.announce(services, &self.names().join(", "));
                 // The look for the plan is out of date once another wave has run.
-                if others.iter().any(|other| other.executed) {
-                    join_all(self.runs.iter_mut().map(stakes::note_health)).await;
+                if others.iter().any(|other| other.is_under_way()) {
+                    join_all(self.tasks_mut().map(stakes::note_health)).await;
                 }
                 self.execute(others).await;
                 self.check(services)
@@ -144,11 +161,11 @@ impl Stage {
             }
             Phase::Remove => {
                 for run in &mut self.runs {
-                    removals::remove_unnamed(run).await;
+                    run.remove_unnamed().await;
                     close(run).await;
                 }
                 self.check(services)?;
-                passing::note_success(services, &self.runs).await;
+                passing::note_success(services, &self.tasks()).await;
                 self.has_passed = true;
                 self.announce(services, "done");
                 Ok(())
@@ -157,31 +174,30 @@ impl Stage {
     }
 
     fn event_for(&self, services: &Services, outcome: &Result<()>) -> waves::Event {
-        let has_failed = self.runs.iter().any(EnvironmentRun::has_failed);
+        let failures = self.runs.iter().flat_map(|run| run.errors().iter().chain(run.tasks().errors()));
         match outcome {
             Ok(()) => waves::Event::Passed,
             Err(_) if services.cancel.is_stopped() => waves::Event::Stopped,
-            Err(_) if has_failed && !self.runs.iter().any(environment::has_known_failure) => waves::Event::Unknown,
-            Err(error) if !has_failed && error.kind() == Kind::Unreadable => waves::Event::Unknown,
-            Err(_) => waves::Event::Failed,
+            Err(cause) => waves::Event::of_failure(cause, &Vec::from_iter(failures)),
         }
     }
 
     async fn execute(&mut self, others: &[&EnvironmentRun]) {
-        if !self.runs.iter().any(|run| run.needs_the_disk_alone() || run.is_waiting()) {
+        if !self.runs.iter().any(|run| run.needs_the_disk_alone() || run.files().is_waiting()) {
             let at_once = self.at_once();
-            return futures::stream::iter(&mut self.runs).for_each_concurrent(at_once, driver::execute).await;
+            return futures::stream::iter(&mut self.runs).for_each_concurrent(at_once, EnvironmentRun::execute).await;
         }
         for index in 0..self.runs.len() {
             let (done, rest) = self.runs.split_at_mut(index);
             let Some((run, later)) = rest.split_first_mut() else { continue };
-            if run.is_waiting() {
+            if run.files().is_waiting() {
                 for earlier in &mut *done {
                     close(earlier).await;
                 }
-                residents::learn_of(run, &Vec::from_iter(done.iter().chain(&*later).chain(others.iter().copied())));
+                let others = done.iter().chain(&*later).chain(others.iter().copied());
+                run.others_mut().residents = Residents::of(&Vec::from_iter(others.map(EnvironmentRun::progress)));
             }
-            driver::execute(run).await;
+            run.execute().await;
         }
     }
 
@@ -195,7 +211,7 @@ impl Stage {
 
     fn check(&self, services: &Services) -> Result<()> {
         let failed: Vec<&str> =
-            self.runs.iter().filter(|one| one.has_failed()).map(EnvironmentRun::environment).collect();
+            self.runs.iter().filter(|one| one.has_failed()).map(|one| &*one.context().environment).collect();
         if failed.is_empty() && !services.is_halted() {
             return Ok(());
         }
@@ -207,23 +223,22 @@ impl Stage {
     async fn verify(&mut self, services: &Services) -> Result<()> {
         services.tell(Event::Busy(&format!("verifying wave {}", self.wave.name)));
         let at_once = self.at_once();
-        futures::stream::iter(&mut self.runs).for_each_concurrent(at_once, environment::verify).await;
+        futures::stream::iter(self.tasks_mut()).for_each_concurrent(at_once, environment::verify).await;
         services.tell(Event::Busy(""));
         self.check(services)
     }
 
     async fn check_revisions(&mut self, services: &Services) -> Result<()> {
-        futures::stream::iter(&mut self.runs).for_each_concurrent(None, passing::check_revisions).await;
+        futures::stream::iter(self.tasks_mut()).for_each_concurrent(None, passing::check_revisions).await;
         self.check(services)
     }
 
     async fn pass_gate(&self, services: &Services) -> Result<()> {
         let Some((program, arguments)) = self.wave.gate.split_first() else { return Ok(()) };
         self.announce(services, "running its gate");
-        let names: Vec<&str> = self.runs.iter().map(EnvironmentRun::environment).collect();
         let mut command = services.surroundings.in_folder(&services.config.folder).command(&program.text);
         command.args(arguments.iter().map(|argument| &argument.text));
-        command.env("ORCH_WAVE", &self.wave.name.text).env("ORCH_ENVIRONMENTS", names.join(","));
+        command.env("ORCH_WAVE", &self.wave.name.text).env("ORCH_ENVIRONMENTS", self.names().join(","));
         let stopped = format!("the rollout stopped at the gate of wave `{}`", self.wave.name);
         let output = Launch::new(command).run(&services.cancel).await;
         services.world.note_hook();
@@ -250,8 +265,9 @@ impl Stage {
 
 /// Runs the `cleanup` hooks that an environment has left until its wave no longer needs it.
 async fn close(run: &mut EnvironmentRun) {
-    let closed = file::close_files(run).await;
-    run.errors.extend(closed.err());
+    if let Err(error) = run.close_files().await {
+        run.fail(error);
+    }
 }
 
 const RESUME: &str = "later waves were not touched; once this is fixed, the same command resumes here";

@@ -8,9 +8,8 @@ use futures::future::{join_all, try_join_all};
 use crate::cluster::Journal;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::{Engine, Input};
-use crate::execute::environment::EnvironmentRun;
-use crate::execute::environment::task::Task;
 use crate::execute::provenance;
+use crate::execute::tasks::{Task, Tasks};
 use crate::manifest::Owner;
 use crate::plan::journal::{Deed, Entry, Header, failed_environment};
 use crate::project::Services;
@@ -19,19 +18,19 @@ use crate::project::Services;
 const NOTED_WITHIN: Duration = Duration::from_secs(5);
 
 /// Fails each release that someone has changed since this run deployed it. What was checked is then not what goes on.
-pub async fn check_revisions(run: &mut EnvironmentRun) {
-    let services = run.context.services.clone();
+pub async fn check_revisions(tasks: &mut Tasks) {
+    let services = tasks.context().services.clone();
     let mut checks = Vec::new();
-    for id in run.tasks.ids().filter(|id| run.tasks[*id].has_succeeded() && !run.tasks[*id].uninstalls()) {
+    for id in tasks.all_ids().filter(|id| tasks[*id].has_succeeded() && !tasks[*id].uninstalls()) {
         // What an earlier file deploys, a later one that declares it again may change.
-        if run.twins.iter().all(|(earlier, _)| *earlier != id) {
-            let (task, engine) = (&run.tasks[id], &services.engine);
+        if tasks.twins().iter().all(|(earlier, _)| *earlier != id) {
+            let (task, engine) = (&tasks[id], &services.engine);
             checks.push(async move { (id, check_revision(engine, task).await) });
         }
     }
 
     for (id, checked) in join_all(checks).await.into_iter().filter(|_| !services.cancel.is_stopped()) {
-        if let (Err(error), Some(ending)) = (checked, run.tasks[id].ending_mut()) {
+        if let (Err(error), Some(ending)) = (checked, tasks[id].ending_mut()) {
             ending.fail(error);
         }
     }
@@ -86,13 +85,13 @@ pub async fn check_earlier_waves(services: &Services, earlier: &[String]) -> Res
 }
 
 /// Leaves word in each environment for the jobs of later waves, beside the first release whose namespace takes it.
-pub async fn note_failure(services: &Services, runs: &[EnvironmentRun]) {
+pub async fn note_failure(services: &Services, environments: &[&Tasks]) {
     let Some(id) = provenance::shared_id(services).filter(|_| services.saved_plan.is_some()) else { return };
-    let note = async |run: &EnvironmentRun| {
-        for (journal, release) in journals(run).await {
+    let note = async |tasks: &Tasks| {
+        for (journal, release) in journals(tasks).await {
             let Ok(headers) = journal.list(&release.namespace, Some(&release.name)).await else { continue };
             let number = headers.last().map_or(1, |last| last.number.saturating_add(1));
-            let (environment, wave) = (run.context.environment.clone(), run.context.wave.clone());
+            let (environment, wave) = (tasks.context().environment.clone(), tasks.context().wave.clone());
             let header = Header {
                 release,
                 number,
@@ -102,7 +101,7 @@ pub async fn note_failure(services: &Services, runs: &[EnvironmentRun]) {
                 deed: Deed::FailedWave,
                 ..Header::default()
             };
-            if headers.iter().any(|other| is_note_of(other, run, &id))
+            if headers.iter().any(|other| is_note_of(other, tasks, &id))
                 || journal.store(&header, Journal::packed(&Entry::default())).await.is_ok()
             {
                 return;
@@ -110,21 +109,22 @@ pub async fn note_failure(services: &Services, runs: &[EnvironmentRun]) {
         }
     };
     let mut noting = Vec::new();
-    for run in runs {
-        noting.push(note(run));
+    for &tasks in environments {
+        noting.push(note(tasks));
     }
     let _ = tokio::time::timeout(NOTED_WITHIN, join_all(noting)).await;
 }
 
 /// Takes back what an earlier job of the wave has noted.
-pub async fn note_success(services: &Services, runs: &[EnvironmentRun]) {
+pub async fn note_success(services: &Services, environments: &[&Tasks]) {
     let Some(id) = provenance::shared_id(services).filter(|_| services.saved_plan.is_some()) else { return };
     let mut clearing = Vec::new();
-    for run in runs {
-        for (journal, Owner { namespace, .. }) in journals(run).await {
+    for &tasks in environments {
+        for (journal, Owner { namespace, .. }) in journals(tasks).await {
             let id = &id;
             clearing.push(async move {
-                for header in journal.list(&namespace, None).await?.iter().filter(|header| is_note_of(header, run, id))
+                for header in
+                    journal.list(&namespace, None).await?.iter().filter(|header| is_note_of(header, tasks, id))
                 {
                     journal.forget(&header.release, header.number).await?;
                 }
@@ -137,14 +137,14 @@ pub async fn note_success(services: &Services, runs: &[EnvironmentRun]) {
     }
 }
 
-fn is_note_of(header: &Header, run: &EnvironmentRun, id: &str) -> bool {
-    header.deed == Deed::FailedWave && header.run == id && header.environment == run.context.environment
+fn is_note_of(header: &Header, tasks: &Tasks, id: &str) -> bool {
+    header.deed == Deed::FailedWave && header.run == id && header.environment == tasks.context().environment
 }
 
 /// One for each namespace, with its first release. None if the run is to write nothing.
-async fn journals(run: &EnvironmentRun) -> Vec<(Journal, Owner)> {
-    let engine = &run.context.services.engine;
-    let inputs = Vec::from_iter(run.tasks().filter_map(Task::input));
+async fn journals(tasks: &Tasks) -> Vec<(Journal, Owner)> {
+    let engine = &tasks.context().services.engine;
+    let inputs = Vec::from_iter(tasks.iter().filter_map(Task::input));
     let (mut seen, mut found) = (HashSet::new(), Vec::new());
     for input in inputs.iter().filter(|_| inputs.iter().all(|input| !input.settings.effective().is_dry_run)) {
         if seen.insert((&input.id.kube_context, &input.id.namespace))

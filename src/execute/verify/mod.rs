@@ -12,11 +12,12 @@ use k8s_openapi::api::batch::v1::CronJob;
 pub use tracking::Tracker;
 
 use crate::cluster::{Address, Selection};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Engine, Input, Release};
 use crate::execute::{back_off, watches};
 use crate::graph::ReleaseId;
-use crate::manifest::{LiveObject, Manifest, Metadata, ObjectRef, Owner, Readiness, readiness};
+use crate::manifest::{LiveObject, Manifest, Metadata, ObjectRef, Owner};
+use crate::plan::verification::{self, Absence, Fault, Standard};
 use crate::plan::wave::Health;
 use crate::plan::{Expected, Revision};
 
@@ -30,24 +31,13 @@ pub struct Workload {
 }
 
 struct Finding {
-    message: String,
-    /// It fails the release, where others only warn.
-    is_fatal: bool,
-    may_pass: bool,
-    /// Nothing is known of the object.
-    is_unread: bool,
+    fault: Fault,
     /// Where a watch can show that it has passed.
     watchable: Option<(Address, Absence)>,
 }
 
-/// What it means if an object is missing.
-#[derive(Clone, Copy, PartialEq)]
-enum Absence {
-    Fault,
-    /// It is named under `expect`, and something else may still create it.
-    Awaited,
-    /// It is a Job that the cluster removes once it has finished.
-    Expired,
+fn faults(findings: &[Finding]) -> Vec<&Fault> {
+    findings.iter().map(|finding| &finding.fault).collect()
 }
 
 /// Does nothing unless `Options::verify`, `wait`, `atomic`, tracking or `expect` asks for it. `before` are the workloads
@@ -96,11 +86,9 @@ impl Verifier<'_> {
     /// What one look shows of the objects of `revision`.
     pub async fn health_of(&self, revision: &Revision) -> Result<Health> {
         let manifest = self.release.load(revision).await?.manifest(&self.release.id.namespace)?;
-        let findings = self.inspect(&manifest).await;
-        Ok(match findings.iter().find(|finding| finding.is_fatal && !finding.is_unread) {
-            Some(finding) => Health::Unwell(self.release.input.secrets.hide(&finding.message)),
-            None if findings.iter().any(|finding| finding.is_unread) => Health::Unknown,
-            None => Health::Well,
+        Ok(match verification::health(&faults(&self.inspect(&manifest).await)) {
+            Health::Unwell(why) => Health::Unwell(self.release.input.secrets.hide(&why)),
+            health => health,
         })
     }
 
@@ -111,33 +99,31 @@ impl Verifier<'_> {
         let mut patience = self.release.patience(self.release.settings.timeout);
         let findings = loop {
             let findings = if self.inspects() { self.inspect(manifest).await } else { Vec::new() };
-            let fatal: Vec<&Finding> = findings.iter().filter(|finding| finding.is_fatal).collect();
-            let Some(first) = fatal.first().filter(|_| fatal.iter().all(|finding| finding.may_pass)) else {
-                break findings;
-            };
-            if !patience.wait_for(&first.message, self.watch_findings(&fatal)).await? {
+            let Some(first) = verification::worth_waiting_for(&faults(&findings)) else { break findings };
+            if !patience.wait_for(&first.message, self.watch_findings(&findings)).await? {
                 break findings;
             }
         };
         self.report_vanished(before).await;
-        let (fatal, warnings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.is_fatal);
-        warnings.into_iter().for_each(|finding| self.release.warn(Diagnostic::new(finding.message)));
-        if fatal.is_empty() {
-            return Ok(());
+
+        let faults = faults(&findings);
+        for warning in faults.iter().filter(|fault| !fault.is_fatal) {
+            self.release.warn(Diagnostic::new(warning.message.clone()));
         }
-        let kind = if fatal.iter().all(|finding| finding.is_unread) { Kind::Unreadable } else { Kind::Other };
-        let messages: Vec<_> = fatal.into_iter().map(|finding| finding.message).collect();
-        let error = Diagnostic::new(format!("verification failed: {}", messages.join("; "))).of_kind(kind);
-        Err(Explainer { release: self.release }.explain(manifest, error).await)
+        match verification::failure(&faults) {
+            Some(error) => Err(Explainer { release: self.release }.explain(manifest, error).await),
+            None => Ok(()),
+        }
     }
 
-    /// Ends at once if one of them cannot be watched.
-    async fn watch_findings(&self, findings: &[&Finding]) {
+    /// Watches those that fail the release. It ends at once if one of them cannot be watched.
+    async fn watch_findings(&self, findings: &[Finding]) {
         let mut objects = Vec::new();
-        for finding in findings {
+        for finding in findings.iter().filter(|finding| finding.fault.is_fatal) {
             let Some((address, absence)) = &finding.watchable else { return };
-            objects
-                .push((address.clone(), move |live: Option<&LiveObject>| self.health(Some(address), live, *absence)));
+            let readiness =
+                move |live: Option<&LiveObject>| self.standard().readiness(Some(&address.id).zip(live), *absence);
+            objects.push((address.clone(), readiness));
         }
         watches::watch_until_settled(&self.release.cluster, objects).await;
     }
@@ -159,13 +145,8 @@ impl Verifier<'_> {
                     Ok(apis) => find(&apis),
                     Err(error) => {
                         let message = format!("{expected} cannot be looked for: {}", error.message());
-                        findings.push(Finding {
-                            message,
-                            is_fatal: true,
-                            may_pass: true,
-                            is_unread: true,
-                            watchable: None,
-                        });
+                        let fault = self.standard().fault_of_unread(message, true, Absence::Awaited);
+                        findings.push(Finding { fault, watchable: None });
                         continue;
                     }
                 },
@@ -178,40 +159,27 @@ impl Verifier<'_> {
     }
 
     async fn inspect_one(&self, name: String, address: Option<Address>, absence: Absence) -> Option<Finding> {
-        let (strict, is_expected) = (self.release.engine.options.verify, absence == Absence::Awaited);
-        let live = match &address {
+        let read = match &address {
             Some(address) => self.release.cluster.get(address).await.map(|live| live.map(LiveObject::from)),
             None => Ok(None),
         };
-
-        let (state, is_fatal, may_pass) = match &live {
-            Err(error) => (format!("cannot be read: {}", error.brief()), strict || is_expected, !error.is_forbidden()),
+        match read {
             Ok(live) => {
-                let is_missing = live.as_ref().is_none_or(Metadata::is_terminating);
-                match self.health(address.as_ref(), live.as_ref(), absence) {
-                    Readiness::Ready => return None,
-                    Readiness::Waiting(state) => (state, strict || is_missing, true),
-                    Readiness::Failed(state) => (state, strict, false),
-                }
+                let id = address.as_ref().map(|address| &address.id);
+                let fault = self.standard().fault_of(&name, id.zip(live.as_ref()), absence)?;
+                Some(Finding { fault, watchable: address.map(|address| (address, absence)) })
             }
-        };
-        let watchable = address.filter(|_| live.is_ok()).map(|address| (address, absence));
-        Some(Finding { message: format!("{name} {state}"), is_fatal, may_pass, is_unread: live.is_err(), watchable })
+            Err(error) => {
+                let message = format!("{name} cannot be read: {}", error.brief());
+                let fault = self.standard().fault_of_unread(message, !error.is_forbidden(), absence);
+                Some(Finding { fault, watchable: None })
+            }
+        }
     }
 
-    /// With the words that follow the object's name. One that is being deleted counts as missing.
-    fn health(&self, address: Option<&Address>, live: Option<&LiveObject>, absence: Absence) -> Readiness {
-        match (address.zip(live.filter(|live| !live.is_terminating())), absence) {
-            (None, Absence::Awaited) => Readiness::Waiting("is expected, and missing".to_owned()),
-            (None, Absence::Expired) => Readiness::Ready,
-            (None, Absence::Fault) => Readiness::Failed("is missing".to_owned()),
-            (Some((address, _)), _) if self.release.input.policy.ignores_health_of(&address.id) => Readiness::Ready,
-            (Some((address, live)), _) => match readiness(&address.id, live, self.release.settings.waits_for_jobs) {
-                Readiness::Ready => Readiness::Ready,
-                Readiness::Waiting(why) => Readiness::Waiting(format!("is not ready: {why}")),
-                Readiness::Failed(why) => Readiness::Failed(format!("has failed: {why}")),
-            },
-        }
+    fn standard(&self) -> Standard<'_> {
+        let Release { engine, settings, input, .. } = self.release;
+        Standard { is_strict: engine.options.verify, waits_for_jobs: settings.waits_for_jobs, policy: &input.policy }
     }
 
     /// The workloads of the release's namespace, as far as they may be listed.

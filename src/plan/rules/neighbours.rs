@@ -12,6 +12,8 @@ pub trait ClusterIdentity: Clone {
     fn is(&self, other: &Self) -> bool;
     /// One cluster, or so alike that what happens on either must be allowed for on the other.
     fn resembles(&self, other: &Self) -> bool;
+    /// Surely two clusters. `--prune` uninstalls no namesake on less.
+    fn differs_from(&self, other: &Self) -> bool;
 }
 
 /// A release whose work is still ahead.
@@ -92,8 +94,7 @@ impl<'a, C: ClusterIdentity> Takers<'a, C> {
 }
 
 /// Tells a release that would take objects along with a CRD or Namespace which of those the others delete anyway.
-/// Returns whether that is news.
-pub fn learn_of_deletions<C: ClusterIdentity>(release: Due<C>, all: &[Due<C>], known: &mut Neighbours) -> bool {
+pub fn learn_of_deletions<C: ClusterIdentity>(release: Due<C>, all: &[Due<C>], known: &mut Neighbours) {
     let held = release.plan.troubles.iter().filter_map(|trouble| match &trouble.problem {
         Problem::DataInUse { holds: Fact::Known(held) } => Some(held),
         _ => None,
@@ -101,12 +102,10 @@ pub fn learn_of_deletions<C: ClusterIdentity>(release: Due<C>, all: &[Due<C>], k
     let held: HashSet<_> = held.flatten().map(|object| &object.namespace).collect();
     let others = all.iter().filter(|other| !held.is_empty() && other.cluster.is(release.cluster));
 
-    let before = known.deleted.len() + known.uninstalled.len();
     for Due { plan, .. } in others.filter(|other| other.plan.owner() != release.plan.owner()) {
         known.deleted.extend(plan.effects.deletes.iter().filter(|object| held.contains(&object.namespace)).cloned());
         known.uninstalled.extend((plan.action == Action::Uninstall).then(|| plan.owner().clone()));
     }
-    known.deleted.len() + known.uninstalled.len() > before
 }
 
 /// The objects that several releases create on one cluster, each with the places of those in `releases`.

@@ -1,10 +1,15 @@
-//! Whether a release that carries the project's mark, and that no state file names, may be pruned.
+//! Which releases carry the project's mark though no state file names them, and whether they may be pruned.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::neighbours::ClusterIdentity;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::ReleaseId;
 use crate::plan::Revision;
+use crate::state::{Opened, Slot, StateFile};
 
 /// Where a release's name and namespace came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +68,74 @@ pub fn reason_to_spare_all(coverage: &Coverage) -> Option<String> {
     }
     let skipped = coverage.skipped_file.as_ref().map(|skipped| format!("it is {skipped}"));
     skipped.or_else(|| coverage.displaced.as_ref().map(|release| format!("the kubeconfig has changed for {release}")))
+}
+
+pub fn refusal(cause: impl fmt::Display) -> Diagnostic {
+    Diagnostic::new(format!("--prune is refused {cause}"))
+}
+
+/// Refuses a file that may hide releases. `redirection` gives the argument by which helm deploys a file's releases
+/// elsewhere than they say.
+pub fn check_file(slot: &Slot, environment: &str, redirection: impl Fn(&StateFile) -> Option<String>) -> Result<()> {
+    if let Some(error) = slot.error() {
+        return Err(error.clone());
+    }
+    if let Ok(Opened::Skipped { .. }) = slot.opened {
+        let hint = format!("give it the environment `{environment}`, or take it out of `helmfiles`");
+        return Err(refusal(format!("because {} is skipped", slot.name)).hint(hint));
+    }
+
+    let Some(file) = slot.file() else { return Ok(()) };
+    if let Some(entry) = file.missing_children.first() {
+        let error = refusal(format!("because the state file `{entry}` is missing and skipped")).at(&entry.origin);
+        return Err(error.hint("restore it, or remove the entry"));
+    }
+    match redirection(file) {
+        Some(word) => Err(refusal(format!("with `{word}` among helm's arguments"))
+            .hint("use `namespace` and `kubeContext`, and preview with `diff --prune`")),
+        None => Ok(()),
+    }
+}
+
+/// What the project names on one kube context, and what is there.
+pub struct OnContext<'a, C> {
+    /// As they are written, selected or not.
+    pub declared: Vec<&'a ReleaseId>,
+    /// Absent if the context cannot be reached.
+    pub found: Option<Found<C>>,
+}
+
+pub struct Found<C> {
+    pub cluster: C,
+    /// The releases with the project's mark, each with its newest revision.
+    pub marked: Vec<(ReleaseId, Revision)>,
+}
+
+/// The marked releases that the project surely does not name, each once. Two contexts may be one cluster.
+pub fn unnamed<'a, C: ClusterIdentity>(contexts: &'a [OnContext<C>]) -> Vec<&'a (ReleaseId, Revision)> {
+    let mut named: HashMap<(&str, &str), Vec<&C>> = HashMap::new();
+    let mut spared_everywhere = HashSet::new();
+    for OnContext { declared, found } in contexts {
+        for id in declared {
+            // The default namespace is no part of the mark, so a namesake elsewhere may belong to another copy.
+            match found.as_ref().filter(|_| !id.namespace.is_empty()) {
+                Some(found) => named.entry((&id.namespace, &id.name)).or_default().push(&found.cluster),
+                None => _ = spared_everywhere.insert(&id.name),
+            }
+        }
+    }
+
+    let mut seen = HashSet::new();
+    let mut unnamed = Vec::new();
+    for Found { cluster, marked } in contexts.iter().filter_map(|context| context.found.as_ref()) {
+        for release @ (id, _) in marked.iter().filter(|(_, latest)| seen.insert(&latest.uid)) {
+            let mut places = named.get(&(id.namespace.as_str(), id.name.as_str())).into_iter().flatten();
+            if places.all(|other| cluster.differs_from(other)) && !spared_everywhere.contains(&id.name) {
+                unnamed.push(release);
+            }
+        }
+    }
+    unnamed
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,9 +1,11 @@
 //! A saved plan. It holds operations and digests but no values, and binds a later run to what was reviewed.
 
+mod explained;
 mod review;
 
 use std::sync::Arc;
 
+pub use explained::OwnChanges;
 pub use review::{Reviewed, Steady};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};

@@ -1,12 +1,15 @@
 //! Whose turn it is. Each machine takes what has happened, and says what to do next.
 //!
-//! A rollout goes through `waves`. Each environment is read in parts, as `files` says, and the `releases` of a part run
-//! side by side as their needs allow.
+//! A rollout plans its `environments`, and goes through its `waves`. Each environment is read in parts, as `files` says,
+//! and the `releases` of a part run side by side as their needs allow.
 
+pub mod environments;
 pub mod files;
 pub mod hooks;
+pub mod order;
 pub mod releases;
 pub mod replan;
+pub mod rollback;
 pub mod waves;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

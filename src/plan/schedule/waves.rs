@@ -1,5 +1,7 @@
 //! Takes a rollout through its waves, and stops at the first that goes wrong.
 
+use crate::diagnostic::{Diagnostic, Kind};
+
 /// What is done to a wave, in this order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -37,6 +39,22 @@ pub enum Event {
     Unknown,
     /// By a signal.
     Stopped,
+}
+
+impl Event {
+    /// For a phase that has ended with `cause`. `failures` are those of the wave's environments and releases.
+    pub fn of_failure(cause: &Diagnostic, failures: &[&Diagnostic]) -> Self {
+        let is_known = match failures {
+            [] => cause.kind() != Kind::Unreadable,
+            _ => failures.iter().copied().any(is_known_failure),
+        };
+        if is_known { Self::Failed } else { Self::Unknown }
+    }
+}
+
+/// Whether something is known to be wrong, as opposed to not known to be right.
+pub fn is_known_failure(error: &Diagnostic) -> bool {
+    !matches!(error.kind(), Kind::Unreadable | Kind::Cancelled)
 }
 
 pub struct Rollout {
@@ -90,6 +108,20 @@ mod tests {
             let mut rollout = Rollout::new(2, rolls_back);
             (0..=passed).for_each(|_| _ = rollout.next(Event::Passed));
             assert_eq!(rollout.next(event), want, "{passed} {event:?}");
+        }
+    }
+
+    #[test]
+    fn a_wave_has_failed_only_if_something_is_known_to_be_wrong() {
+        let [wrong, unread, cancelled] =
+            [Kind::Other, Kind::Unreadable, Kind::Cancelled].map(|kind| Diagnostic::new("").of_kind(kind));
+        for (cause, failures, want) in [
+            (&wrong, vec![], Event::Failed),
+            (&unread, vec![], Event::Unknown),
+            (&wrong, vec![&unread, &cancelled], Event::Unknown),
+            (&wrong, vec![&unread, &wrong], Event::Failed),
+        ] {
+            assert_eq!(Event::of_failure(cause, &failures), want, "{failures:?}");
         }
     }
 }

@@ -1,6 +1,8 @@
 mod deletion;
 mod model;
+mod order;
 mod prune;
+mod releases;
 mod steps;
 mod traps;
 mod troubles;
@@ -12,6 +14,7 @@ use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
 use super::*;
+use crate::graph::ReleaseId;
 use crate::manifest::{Manifest, Object, Owner};
 
 const NOW: i64 = 1_000_000;
@@ -39,6 +42,30 @@ fn history(records: &[(Status, i64, Option<&str>)]) -> History {
 
 fn owner(name: &str) -> Owner {
     Owner { namespace: "web".into(), name: name.into() }
+}
+
+/// From `CONTEXT/NAMESPACE/NAME`.
+fn release(text: &str) -> ReleaseId {
+    let [kube_context, namespace, name] = Vec::from_iter(text.split('/').map(str::to_owned)).try_into().unwrap();
+    ReleaseId { kube_context, namespace, name }
+}
+
+/// A cluster by its name, which ends in `?` if only its address is known.
+#[derive(Clone)]
+struct Place(&'static str);
+
+impl neighbours::ClusterIdentity for Place {
+    fn is(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+
+    fn resembles(&self, other: &Self) -> bool {
+        self.0.trim_end_matches('?') == other.0.trim_end_matches('?')
+    }
+
+    fn differs_from(&self, other: &Self) -> bool {
+        self.0 != other.0 && !self.0.ends_with('?') && !other.0.ends_with('?')
+    }
 }
 
 /// An object named `a`, of a built-in kind or a `Widget`.

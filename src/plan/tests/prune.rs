@@ -1,6 +1,7 @@
 use super::*;
 use crate::plan::prune::{
-    Authorship, Coverage, Doubt, NameSources, Naming, Present, reason_to_spare, reason_to_spare_all,
+    Authorship, Coverage, Doubt, Found, NameSources, Naming, OnContext, Present, reason_to_spare, reason_to_spare_all,
+    unnamed,
 };
 
 #[test]
@@ -38,5 +39,29 @@ fn prune_keeps_everything_unless_the_whole_project_is_known() {
         (Coverage { displaced: Some("web/app".into()), ..whole() }, Some("the kubeconfig has changed for web/app")),
     ] {
         assert_eq!(reason_to_spare_all(&coverage).as_deref(), want);
+    }
+}
+
+#[test]
+fn a_marked_release_is_unnamed_only_if_no_declaration_can_mean_it() {
+    let marked = || vec![(release("east/web/app"), Revision { uid: "u".into(), ..Revision::default() })];
+    // A second context, with what it declares and its cluster.
+    for (declared, cluster, want) in [
+        ("b/web/db", Some("east"), 1),
+        ("b/web/app", Some("east"), 0),
+        ("b/shop/app", Some("east"), 1),
+        ("b/web/app", Some("west"), 1),
+        ("b/web/app", Some("west?"), 0),
+        ("b//app", Some("west"), 0),
+        ("b/shop/app", None, 0),
+        ("b/web/db", None, 1),
+    ] {
+        let found = |name| Found { cluster: Place(name), marked: if name == "east" { marked() } else { Vec::new() } };
+        let id = release(declared);
+        let contexts = [
+            OnContext { declared: Vec::new(), found: Some(found("east")) },
+            OnContext { declared: vec![&id], found: cluster.map(found) },
+        ];
+        assert_eq!(unnamed(&contexts).len(), want, "{declared} on {cluster:?}");
     }
 }

@@ -30,6 +30,10 @@ impl ClusterIdentity for OneCluster {
     fn resembles(&self, _: &Self) -> bool {
         true
     }
+
+    fn differs_from(&self, _: &Self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, PartialEq)]

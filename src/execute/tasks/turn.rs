@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::task::{ChartUse, State, Task};
-use super::{Context, objections};
+use super::planning::{self, ChartUse};
+use super::task::{State, Task};
+use super::{binding, objections, report};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::Input;
 use crate::execute::lease::LockedRelease;
 use crate::execute::planning::{Planned, look_again, plan_upgrade_anew};
+use crate::execute::request::Context;
 use crate::execute::verify::{Verifier, verify};
 use crate::execute::{change, provenance};
 use crate::graph::Node;
@@ -16,7 +18,7 @@ use crate::helm::without_receipt;
 use crate::hook::HookEvent;
 use crate::plan::schedule::Mode;
 use crate::plan::schedule::replan::Outdated;
-use crate::plan::{Action, Executed, Outcome, Summary, wave};
+use crate::plan::{Action, Executed, Outcome, Summary, rollback_scope, wave};
 use crate::process::Cancel;
 use crate::project::Event;
 use crate::project::hooks::Subject;
@@ -29,27 +31,25 @@ struct Turn<'a> {
     executed: Option<Arc<Executed>>,
 }
 
-impl Task {
-    pub async fn take_turn(self, context: &Context) -> Self {
-        let began = Instant::now();
-        let mut turn = Turn { task: self, context, has_presynced: false, executed: None };
-        // Its state is large, and would be copied into the frame of every caller.
-        let error = Box::pin(turn.run()).await.err();
+pub async fn take(task: Task, context: &Context) -> Task {
+    let began = Instant::now();
+    let mut turn = Turn { task, context, has_presynced: false, executed: None };
+    // Its state is large, and would be copied into the frame of every caller.
+    let error = Box::pin(turn.run()).await.err();
 
-        let Turn { mut task, executed, .. } = turn;
-        let outcome = match (&error, &executed) {
-            (None, None) if task.has_work() => Outcome::Skipped,
-            (None, _) => Outcome::Ok,
-            (Some(error), None) if error.is_cancellation() => Outcome::Skipped,
-            (Some(_), Some(executed)) if executed.is_blocked() => Outcome::Blocked,
-            (Some(_), _) => Outcome::Failed,
-        };
-        task.end(outcome, error, executed, began.elapsed().as_secs_f64());
-        if task.stops_the_run(context) {
-            context.services.halt();
-        }
-        task
+    let Turn { mut task, executed, .. } = turn;
+    let outcome = match (&error, &executed) {
+        (None, None) if task.has_work() => Outcome::Skipped,
+        (None, _) => Outcome::Ok,
+        (Some(error), None) if error.is_cancellation() => Outcome::Skipped,
+        (Some(_), Some(executed)) if executed.is_blocked() => Outcome::Blocked,
+        (Some(_), _) => Outcome::Failed,
+    };
+    task.end(outcome, error, executed, began.elapsed().as_secs_f64());
+    if task.stops_the_run(context) {
+        context.services.halt();
     }
+    task
 }
 
 impl Turn<'_> {
@@ -64,13 +64,13 @@ impl Turn<'_> {
         }
         self.catch_up().await?;
 
-        let (Some(captured), Some(plan)) = (self.task.captured.clone(), self.task.plan().cloned()) else {
+        let (Some(captured), Some(plan)) = (self.task.capture.get().cloned(), self.task.plan().cloned()) else {
             return Err(Diagnostic::new("the release has not been planned"));
         };
         if !plan.has_work() {
             return self.leave_alone(&captured.input, &plan).await;
         }
-        provenance::announce(services, &[]).await;
+        provenance::announce(services, &[], None).await;
         services.tell(Event::Started(&self.task.id, plan.action));
         let release = services.engine.open(&captured.input).await?;
         let mut release = LockedRelease::take(release, plan.situation.goal(), plan.expected_revision()).await?;
@@ -83,25 +83,26 @@ impl Turn<'_> {
     async fn catch_up(&mut self) -> Result<()> {
         let Self { task, context, .. } = self;
         let services = &context.services;
-        let shown = task.plan().is_some().then(|| task.report(context));
+        let shown = task.plan().is_some().then(|| report(task, context));
 
         if shown.is_none() {
             // What it waited for may have filled a secret store.
             services.world.secrets.forget();
-            (task.captured_at, task.is_input_final) = (None, false);
+            task.capture.reopen();
         }
-        let reads_again = task.hooks_come_first || !task.needs.is_empty() && context.request.mode != Mode::Rollback;
+        let (hooks_come_first, is_twin) = (task.capture.place().hooks_come_first, task.capture.place().is_twin);
+        let reads_again = hooks_come_first || !task.needs.is_empty() && context.request.mode != Mode::Rollback;
         if shown.is_none() || task.has_work() && reads_again {
             services.world.forget_what_programs_may_have_changed();
-            task.capture(context, ChartUse::Keep, Commands::Run).await?;
+            planning::capture(task, context, ChartUse::Keep, Commands::Run).await?;
         }
-        if task.is_twin && context.request.mode != Mode::Rollback || task.plan().is_none() {
+        if is_twin && context.request.mode != Mode::Rollback || task.plan().is_none() {
             services.refresh_clusters(task.input()).await;
-            task.drop_plan(if task.is_twin { Outdated::DeclaredTwice } else { Outdated::PutOff });
+            task.drop_plan(if is_twin { Outdated::DeclaredTwice } else { Outdated::PutOff });
         }
-        task.make_plan(context).await?;
+        planning::plan(task, context).await?;
 
-        let report = task.report(context);
+        let report = report(task, context);
         if task.has_work() && !shown.is_some_and(|shown| shown.has_plan_of(&report)) {
             services.tell(Event::Replanned(&Summary { records: vec![report], ..Summary::default() }));
         }
@@ -136,8 +137,11 @@ impl Turn<'_> {
     fn keep_to(&mut self, plan: Planned) -> Result<Arc<Planned>> {
         let plan = Arc::new(plan);
         self.task.set_plan(plan.clone());
-        self.task.keep_to_chosen_record(&plan)?;
-        self.task.keep_to_saved_plan(self.context)?;
+        let is_overtaken = |uid: &String| plan.has_work() && plan.record_uid() != Some(uid);
+        if self.task.bound_to.as_ref().is_some_and(is_overtaken) {
+            return Err(rollback_scope::refusal("someone else has changed the release meanwhile"));
+        }
+        binding::check_task(&self.task, self.context)?;
         Ok(plan)
     }
 
@@ -165,7 +169,8 @@ impl Turn<'_> {
     ) -> Result<Arc<Planned>> {
         let services = &self.context.services;
         let has_hooks = |node: &Node| Subject::from(node).listens(HookEvent::Presync);
-        let (Some(node), Some(before)) = (self.task.node.clone().filter(has_hooks), self.task.captured.clone()) else {
+        let (Some(node), Some(before)) = (self.task.node.clone().filter(has_hooks), self.task.capture.get().cloned())
+        else {
             return Ok(plan);
         };
 
@@ -179,10 +184,10 @@ impl Turn<'_> {
         let after = read_again.await?;
         drop(alone);
 
-        self.task.adopt(after, self.context);
+        planning::adopt(&mut self.task, after, self.context);
         let Some(input) = self.task.input().filter(|_| self.task.plan().is_none()).cloned() else { return Ok(plan) };
         if input.destination != before.input.destination {
-            self.task.captured = Some(before);
+            self.task.capture.set(before);
             self.task.set_plan(plan);
             let error =
                 Diagnostic::new("a hook has switched the kubeconfig to another cluster since the release was planned");
@@ -192,7 +197,7 @@ impl Turn<'_> {
         release.use_input(input);
         let plan = self.keep_to(plan_upgrade_anew(release).await?)?;
         services
-            .tell(Event::Replanned(&Summary { records: vec![self.task.report(self.context)], ..Summary::default() }));
+            .tell(Event::Replanned(&Summary { records: vec![report(&self.task, self.context)], ..Summary::default() }));
         Ok(plan)
     }
 

@@ -1,39 +1,23 @@
-//! `orch rollback`: gives each release its way back from the journal, or else from Helm's records. The rest is the usual
-//! plan and turn.
+//! Gives each release its way back from the journal, or else from Helm's records.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::task::Task;
-use super::tasks::TaskId;
-use super::{EnvironmentRun, removals};
 use crate::cluster::{Destination, marks};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Stored, filled_in};
+use crate::execute::environment::EnvironmentRun;
+use crate::execute::request::{Retreat, Target};
+use crate::execute::tasks::{TaskId, Tasks};
 use crate::graph::ReleaseId;
 use crate::manifest::Owner;
+use crate::plan::Intent;
 use crate::plan::journal::{Entry, Header};
-use crate::plan::rollback::{Undo, WayBack, spare_successors, way_back};
-use crate::plan::runs::{Choice, run_to_undo, runs, way_out_of};
-use crate::plan::{History, Intent, ReleasePlan, Trouble};
-
-#[derive(Clone, Debug, Default)]
-pub struct Retreat {
-    /// Only this one of the selected releases.
-    pub release: Option<String>,
-    pub target: Target,
-    pub is_dry_run: bool,
-}
-
-#[derive(Clone, Debug, Default)]
-pub enum Target {
-    #[default]
-    BeforeNewestRun,
-    BeforeRun(String),
-    Revision(u32),
-}
+use crate::plan::rollback::{Undo, WayBack, spare_successors};
+use crate::plan::rollback_scope::{Scope, choose_run, refusal, way_back_past};
+use crate::plan::runs::{Choice, way_out_of};
 
 /// A release that a run may have changed.
 struct Candidate {
@@ -48,12 +32,12 @@ struct Candidate {
 
 /// Ends the task of each release that stays as it is. Returns the run that is undone.
 pub async fn choose_ways_back(runs: &mut [EnvironmentRun]) -> Result<Option<String>> {
-    let Some(context) = runs.first().map(|run| run.context.clone()) else { return Ok(None) };
+    let Some(context) = runs.first().map(|run| run.context().clone()) else { return Ok(None) };
     let Retreat { release, target, .. } = &context.request.retreat;
-    let meant = releases_named(runs, release.as_deref())?;
+    let meant = releases_named(&Vec::from_iter(runs.iter().map(EnvironmentRun::tasks)), release.as_deref())?;
     let mut reads = Vec::new();
     for (place, (run, meant)) in runs.iter().zip(&meant).enumerate() {
-        reads.push(candidates(run, place, meant));
+        reads.push(candidates(run.tasks(), place, meant));
     }
     let candidates = Vec::from_iter(try_join_all(reads).await?.into_iter().flatten());
 
@@ -90,33 +74,34 @@ pub async fn choose_ways_back(runs: &mut [EnvironmentRun]) -> Result<Option<Stri
     for (one, entry, way) in ways.into_iter().filter(|(.., way)| *way != WayBack::Arrived) {
         let run = &mut runs[one.run];
         let unnamed = (one.stored.id.clone(), one.destination.clone());
-        let id = one.task.unwrap_or_else(|| removals::add_removal(run, unnamed, Intent::Withdraw));
-        let (task, history) = (&mut run.tasks[id], &one.stored.history);
+        let id = one.task.unwrap_or_else(|| run.add_unnamed(unnamed, Intent::Withdraw));
+        let (task, history) = (&mut run.tasks_mut()[id], &one.stored.history);
         going.insert((one.run, id));
 
         task.intent = way.intent(history).unwrap_or(task.intent);
         task.bound_to = history.latest().map(|latest| latest.uid.clone());
-        task.undo = entry.map(|entry| Undo { entry, peers: peers.clone(), holds: true, ..Undo::default() });
-        task.inform_input();
+        let undo = entry.map(|entry| Undo { entry, peers: peers.clone(), holds: true, ..Undo::default() });
+        task.capture.learn(|place| place.undo = undo);
         if let WayBack::None(why) = way {
             task.refuse(refusal(&why));
         }
     }
     for (place, run) in runs.iter_mut().enumerate() {
-        let staying = Vec::from_iter(run.task_ids().filter(|id| !going.contains(&(place, *id))));
-        staying.into_iter().for_each(|id| run.tasks[id].leave(None));
+        let staying = Vec::from_iter(run.tasks().ids().filter(|id| !going.contains(&(place, *id))));
+        staying.into_iter().for_each(|id| run.tasks_mut()[id].leave(None));
     }
     Ok(undone)
 }
 
 /// For each environment.
-fn releases_named(runs: &[EnvironmentRun], name: Option<&str>) -> Result<Vec<Vec<TaskId>>> {
-    let is_meant = |run: &EnvironmentRun, id: &TaskId| name.is_none_or(|name| run.tasks[*id].id.answers_to(name));
-    let meant = Vec::from_iter(runs.iter().map(|run| Vec::from_iter(run.task_ids().filter(|id| is_meant(run, id)))));
-    let mut names = runs.iter().flat_map(EnvironmentRun::tasks).map(|task| &task.id.name).peekable();
+fn releases_named(environments: &[&Tasks], name: Option<&str>) -> Result<Vec<Vec<TaskId>>> {
+    let is_meant = |tasks: &Tasks, id: &TaskId| name.is_none_or(|name| tasks[*id].id.answers_to(name));
+    let meant =
+        Vec::from_iter(environments.iter().map(|tasks| Vec::from_iter(tasks.ids().filter(|id| is_meant(tasks, id)))));
+    let mut names = environments.iter().flat_map(|tasks| tasks.iter()).map(|task| &task.id.name).peekable();
     match name.filter(|_| meant.iter().all(Vec::is_empty) && names.peek().is_some()) {
         Some(name) => {
-            let environment = &runs[0].context.services.options.environment;
+            let environment = &environments[0].context().services.options.environment;
             let error = Diagnostic::new(format!("environment `{environment}` has no release `{name}`"));
             Err(error.hint("`orch list` shows the releases").suggest(name, names))
         }
@@ -125,12 +110,12 @@ fn releases_named(runs: &[EnvironmentRun], name: Option<&str>) -> Result<Vec<Vec
 }
 
 /// The releases that are meant, their former names, and those of the project that its files no longer name.
-async fn candidates(run: &EnvironmentRun, place: usize, meant: &[TaskId]) -> Result<Vec<Candidate>> {
-    let (context, engine) = (&run.context, &run.context.services.engine);
-    engine.preload(&Vec::from_iter(meant.iter().map(|id| run.tasks[*id].id.clone()))).await;
+async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec<Candidate>> {
+    let (context, engine) = (tasks.context(), &tasks.context().services.engine);
+    engine.preload(&Vec::from_iter(meant.iter().map(|id| tasks[*id].id.clone()))).await;
     let mut reads = Vec::new();
     for id in meant {
-        let task = &run.tasks[*id];
+        let task = &tasks[*id];
         let unknown = || task.error().cloned().unwrap_or_else(|| Diagnostic::new("its cluster is not known"));
         let input = task.input().ok_or_else(unknown)?;
         reads.push(async move {
@@ -140,13 +125,13 @@ async fn candidates(run: &EnvironmentRun, place: usize, meant: &[TaskId]) -> Res
     }
     let mut found = try_join_all(reads).await?;
 
-    let is_whole = context.request.retreat.release.is_none() && run.workspace.options.selectors.is_empty();
+    let is_whole = context.request.retreat.release.is_none() && context.services.options.selectors.is_empty();
     let project = context.project.as_deref().filter(|_| is_whole).map(marks::short_digest);
     let clusters: BTreeSet<String> = found.iter().map(|one| one.stored.id.kube_context.clone()).collect();
     for cluster in clusters {
         let beside = Vec::from_iter((0..found.len()).filter(|index| found[*index].stored.id.kube_context == cluster));
         let former_names = |one: &Candidate| {
-            let moves = one.task.into_iter().flat_map(|id| context.services.config.moves_to(&run.tasks[id].id));
+            let moves = one.task.into_iter().flat_map(|id| context.services.config.moves_to(&tasks[id].id));
             Vec::from_iter(moves.filter_map(|(from, _)| Some(owner_of(&filled_in(&from, one.destination.as_ref()?)))))
         };
         let former = Vec::from_iter(beside.iter().flat_map(|index| former_names(&found[*index])));
@@ -155,13 +140,9 @@ async fn candidates(run: &EnvironmentRun, place: usize, meant: &[TaskId]) -> Res
         let (first, destination) = (&found[beside[0]].stored, found[beside[0]].destination.clone());
         let namespaces = named.iter().chain(&former).map(|release| release.namespace.as_str()).collect();
         let journal = first.journals(&namespaces, project.is_some()).await?;
-        let is_ours =
-            |header: &&Header| former.contains(&header.release) || project.is_some() && header.project == project;
         let mut unnamed = Vec::new();
-        for header in journal.iter().filter(is_ours).filter(|header| !named.contains(&header.release)) {
-            if unnamed.iter().all(|other: &Stored| owner_of(&other.id) != header.release) {
-                unnamed.push(first.of_neighbour(&header.release).await?);
-            }
+        for release in (Scope { named: &named, former_names: &former, project: project.as_deref() }).unnamed(&journal) {
+            unnamed.push(first.of_neighbour(release).await?);
         }
 
         let candidate = |stored| Candidate {
@@ -186,22 +167,10 @@ fn owner_of(id: &ReleaseId) -> Owner {
 }
 
 fn chosen_run(target: &Target, candidates: &[Candidate]) -> Result<Choice> {
-    let histories: Vec<&History> = candidates.iter().map(|one| &one.stored.history).collect();
+    let histories = Vec::from_iter(candidates.iter().map(|one| &one.stored.history));
     let journal = Vec::from_iter(candidates.iter().flat_map(|one| &one.journal));
-    let Target::BeforeRun(id) = target else {
-        return run_to_undo(&histories, &journal).ok_or_else(|| {
-            Diagnostic::new("no stored revision of these releases was made by orch")
-                .hint("choose one with `orch history` and --run, or use RELEASE --to-revision N")
-        });
-    };
-    let known = runs(&histories).into_iter().map(|run| run.id).chain(journal.iter().map(|header| header.run.clone()));
-    let known = Vec::from_iter(known);
-    if known.contains(id) {
-        return Ok(Choice::Undo(id.clone()));
-    }
-    Err(Diagnostic::new(format!("no stored revision of these releases was made by run `{id}`"))
-        .hint("`orch history` shows the runs")
-        .suggest(id, &known))
+    let asked_for = if let Target::BeforeRun(id) = target { Some(id.as_str()) } else { None };
+    choose_run(asked_for, &histories, &journal)
 }
 
 type Way<'a> = (&'a Candidate, Option<Arc<Entry>>, WayBack);
@@ -221,12 +190,7 @@ async fn ways_out_of<'a>(run: &str, candidates: &'a [Candidate]) -> Result<Vec<W
                 return Ok(way_out_of(run, history).map(|way| (one, None, way)));
             };
             let entry = Arc::new(one.stored.journal_entry(&one.journal[place]).await?);
-            let way = match (way_back(&entry, history), one.journal[place + 1..].iter().find(|later| later.stands())) {
-                (WayBack::Go(_) | WayBack::Objects, Some(later)) => {
-                    WayBack::None(format!("run {} has changed it since", later.run))
-                }
-                (way, _) => way,
-            };
+            let way = way_back_past(&one.journal[place + 1..], &entry, history);
             Ok::<_, Diagnostic>(Some((one, Some(entry), way)))
         });
     }
@@ -236,33 +200,4 @@ async fn ways_out_of<'a>(run: &str, candidates: &'a [Candidate]) -> Result<Vec<W
         ways.iter_mut().filter_map(|(_, entry, way)| Some((&entry.as_ref()?.header, way))),
     ));
     Ok(ways)
-}
-
-/// Uninstalling it would delete what a rollback never may, and that is no reason to leave the others broken.
-pub fn leave_indispensable_installs(run: &mut EnvironmentRun) {
-    for id in Vec::from_iter(run.task_ids()) {
-        let task = &mut run.tasks[id];
-        if let Some(reason) = task
-            .plan()
-            .filter(|_| task.intent == Intent::Withdraw)
-            .and_then(|plan| plan.troubles.iter().find_map(Trouble::why_install_stays))
-        {
-            task.leave(Some(reason));
-        }
-    }
-}
-
-fn refusal(why: &str) -> Diagnostic {
-    Diagnostic::new(format!("the rollback is blocked: {why}"))
-        .hint("leave the release out with a selector, or choose its revision with RELEASE --to-revision N")
-}
-
-impl Task {
-    /// Fails if the release has had another revision since its way back was chosen.
-    pub(super) fn keep_to_chosen_record(&self, plan: &ReleasePlan) -> Result<()> {
-        if self.bound_to.is_some() && plan.has_work() && self.bound_to.as_ref() != plan.record_uid() {
-            return Err(refusal("someone else has changed the release meanwhile"));
-        }
-        Ok(())
-    }
 }

@@ -2,25 +2,19 @@
 
 use std::sync::Arc;
 
-use super::{Context, prune};
-use crate::cluster::marks;
-use crate::diagnostic::{Diagnostic, Result};
+use super::capture::Capture;
+use super::objections::Vetting;
+use crate::diagnostic::Diagnostic;
 use crate::engine::Input;
-use crate::execute::planning::{self, Planned};
-use crate::execute::provenance;
+use crate::execute::planning::Planned;
+use crate::execute::request::Context;
 use crate::execute::verify::Workload;
 use crate::graph::{Node, ReleaseId};
 use crate::hook::HookEvent;
-use crate::plan::journal::Author;
-use crate::plan::rollback::Undo;
-use crate::plan::schedule::Mode;
 use crate::plan::schedule::replan::{Moment, Outdated};
-use crate::plan::wave::Health;
-use crate::plan::{Ahead, Executed, Finding, Goal, Intent, Neighbours, Outcome};
-use crate::project::Services;
-use crate::project::capture::{self, Captured, Reach};
+use crate::plan::wave::{Health, Stake};
+use crate::plan::{Ahead, Executed, Goal, Intent, Outcome};
 use crate::project::hooks::Subject;
-use crate::state::Commands;
 
 #[derive(Clone)]
 pub struct Task {
@@ -30,28 +24,18 @@ pub struct Task {
     pub intent: Intent,
     pub needs: Vec<ReleaseId>,
     state: State,
-    pub captured: Option<Arc<Captured>>,
-    /// Absent once its declaration was evaluated again.
-    pub captured_at: Option<Moment>,
-    /// The programs of a later file have run, so capturing it again would give what those have left.
-    pub is_input_final: bool,
+    pub capture: Capture,
     pub planned_at: Moment,
-    pub neighbours: Neighbours,
-    pub hooks_come_first: bool,
-    /// An earlier file declares the same release, and may change it.
-    pub is_twin: bool,
-    /// It has moved, and goes at the end of the run, since its new name is not planned yet. The task of its declaration
-    /// then gives way to one without a node, whose `id` is the same.
+    pub vetting: Vetting,
+    /// Its file's turn has begun, so it may be in flight, and is not to be changed.
+    pub has_started: bool,
+    /// It is uninstalled at the end of the run or wave. The task of its declaration then gives way to one without a
+    /// node, whose `id` is the same.
     pub goes_last: bool,
     /// The uid of the record from which its way back was chosen.
     pub bound_to: Option<String>,
-    pub undo: Option<Undo>,
     /// Those of its namespace before its change, if it is to be verified.
     pub workloads: Vec<Workload>,
-    /// Blockers from `checks` and `checkImages`.
-    pub objections: Vec<Finding>,
-    /// The plan that those have seen.
-    pub vetted: Option<Arc<Planned>>,
     /// Before its wave.
     pub health_before: Health,
     /// A later wave changes the same release, or may.
@@ -84,16 +68,6 @@ pub struct Ending {
     pub seconds: f64,
 }
 
-/// What to do about the chart when an input is captured again.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ChartUse {
-    Fetch,
-    /// Use the one that was captured, if there is one.
-    Keep,
-    /// The same, but a generated chart is made anew from the new values.
-    KeepUnlessGenerated,
-}
-
 impl Task {
     pub fn new(id: ReleaseId, intent: Intent) -> Self {
         Self {
@@ -102,19 +76,13 @@ impl Task {
             intent,
             needs: Vec::new(),
             state: State::Unplanned,
-            captured: None,
-            captured_at: None,
-            is_input_final: false,
+            capture: Capture::default(),
             planned_at: Moment::default(),
-            neighbours: Neighbours::default(),
-            hooks_come_first: false,
-            is_twin: false,
+            vetting: Vetting::default(),
+            has_started: false,
             goes_last: false,
             bound_to: None,
-            undo: None,
             workloads: Vec::new(),
-            objections: Vec::new(),
-            vetted: None,
             health_before: Health::Unknown,
             is_changed_later: false,
         }
@@ -186,7 +154,7 @@ impl Task {
     }
 
     pub fn input(&self) -> Option<&Input> {
-        self.captured.as_ref().map(|captured| &captured.input)
+        self.capture.input()
     }
 
     pub fn error(&self) -> Option<&Diagnostic> {
@@ -219,7 +187,7 @@ impl Task {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.plan().is_some_and(|plan| plan.is_blocked() || !self.objections.is_empty())
+        self.plan().is_some_and(|plan| plan.is_blocked() || !self.vetting.objections().is_empty())
     }
 
     /// Whether it has failed, and the releases that do not need it must stop too.
@@ -239,102 +207,26 @@ impl Task {
         subject.is_some_and(|subject| events.any(|event| subject.listens(*event)))
     }
 
-    /// Captures the input if it is missing or may be out of date. One that comes out differently loses its plan.
-    pub async fn capture(&mut self, context: &Context, chart_use: ChartUse, commands: Commands) -> Result<()> {
-        let activity = &context.services.world.activity;
-        let is_current = self.is_input_final || self.captured_at.is_some_and(|then| !activity.may_differ_since(then));
-        let Some(node) = self.node.clone().filter(|_| !is_current) else { return Ok(()) };
-
-        let now = activity.now();
-        let needs_chart = self.intent.goal() == Goal::Present;
-        let is_generated = |captured: &Captured| captured.chart.as_ref().is_some_and(|chart| chart.generated);
-        let kept = self.captured.clone().filter(|captured| {
-            chart_use == ChartUse::Keep || chart_use == ChartUse::KeepUnlessGenerated && !is_generated(captured)
-        });
-        // A plan that was made with the chart must not lose it.
-        let has_chart = self.captured.as_ref().is_some_and(|captured| captured.promised.is_none());
-        let reach = if self.intent == Intent::Apply && !has_chart { Reach::ClusterIfChanged } else { Reach::Cluster };
-        let capture = move |services: &Services| {
-            if needs_chart {
-                capture::prepare(services, &node, reach, commands, kept.as_deref())
-            } else {
-                capture::address(services, &node)
+    pub fn stake(&self) -> Stake {
+        match self.plan() {
+            Some(plan) if plan.has_work() || plan.is_begun_by_saved_plan() || plan.made_by_earlier_job().is_some() => {
+                Stake::Changed
             }
-        };
-        let captured = context.services.compute(capture).await?;
-
-        self.adopt(captured, context);
-        self.captured_at = Some(now);
-        Ok(())
-    }
-
-    /// Takes `captured` as its input, with what the run knows of the release.
-    pub fn adopt(&mut self, mut captured: Captured, context: &Context) {
-        let input = &mut captured.input;
-        input.destination =
-            input.destination.take().or_else(|| context.services.engine.destination(&input.access()).ok());
-        captured.input.is_sent_back = context.request.mode == Mode::Rollback;
-        captured.input.is_in_wave = context.wave.is_some();
-        captured.input.author = Author {
-            shared_run: provenance::shared_id(&context.services),
-            environment: context.environment.clone(),
-            wave: context.wave.clone(),
-            project: context.project.as_deref().map(marks::short_digest),
-            destroys: context.request.mode == Mode::Destroy,
-        };
-        captured.input.mark = self.node.as_ref().and_then(|node| prune::mark(context, node));
-        captured.input.reviewed =
-            context.services.saved_plan.as_ref().and_then(|plan| plan.reviewed(&context.environment, &self.id));
-        let is_same = self.captured.as_ref().is_some_and(|earlier| earlier.equals(&captured));
-        self.captured = Some(Arc::new(captured));
-        self.inform_input();
-        if !is_same || matches!(self.state, State::Unplannable(_)) {
-            self.drop_plan(Outdated::Input);
+            _ if self.executed().is_some() => Stake::Changed,
+            _ if self.is_changed_later => Stake::ChangedLater,
+            _ => Stake::Untouched,
         }
     }
 
     pub fn forget_input(&mut self, state: State) {
         if self.ending().is_none() {
-            (self.captured, self.captured_at, self.state) = (None, None, state);
+            self.capture.forget();
+            self.state = state;
         }
     }
 
-    /// Passes on what the run has learned of the release's place among the others.
-    pub fn inform_input(&mut self) {
-        if let Some(captured) = &mut self.captured {
-            let input = &mut Arc::make_mut(captured).input;
-            input.hooks_come_first = self.hooks_come_first;
-            input.is_twin = self.is_twin;
-            input.undo.clone_from(&self.undo);
-            input.neighbours.clone_from(&self.neighbours);
-        }
-    }
-
-    /// Makes the plan if there is none.
-    pub async fn make_plan(&mut self, context: &Context) -> Result<()> {
-        let (Some(mut captured), State::Unplanned | State::PutOff { .. }) = (self.captured.clone(), &self.state) else {
-            return Ok(());
-        };
-        let services = &context.services;
-        let now = services.world.activity.now();
-
-        let mut skipped = None;
-        if let Some(node) = self.node.clone().filter(|_| captured.promised.is_some()) {
-            skipped = planning::plan_without_chart(&services.engine, &captured.input)
-                .await?
-                .filter(|_| self.intent == Intent::Apply);
-            if skipped.is_none() {
-                captured = Arc::new(services.compute(move |services| captured.fetched(services, &node)).await?);
-                self.captured = Some(captured.clone());
-            }
-        }
-        let plan = match skipped {
-            Some(plan) => plan,
-            None => planning::plan(&services.engine, &captured.input, self.intent).await?,
-        };
-        self.state = State::Planned(Arc::new(plan));
-        self.planned_at = now;
-        Ok(())
+    pub fn awaits_plan(&self) -> bool {
+        matches!(self.state, State::Unplanned | State::PutOff { .. })
     }
 
     pub fn end(&mut self, outcome: Outcome, error: Option<Diagnostic>, executed: Option<Arc<Executed>>, seconds: f64) {

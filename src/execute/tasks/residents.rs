@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
-use super::EnvironmentRun;
+use super::progress::Progress;
 use super::task::Task;
 use crate::cluster::{Address, Cluster, Destination, Identity, Selection};
 use crate::diagnostic::{Diagnostic, Kind, Result};
@@ -16,20 +16,36 @@ use crate::graph::{Node, ReleaseId};
 use crate::manifest::{Manifest, Metadata, ObjectRef, Owner, holds_crds};
 use crate::plan::Departure;
 use crate::plan::neighbours::{ClusterIdentity, Due};
+use crate::plan::residents::{Evidence, Prospect, Search, within_reach};
 use crate::plan::schedule::Mode;
-use crate::plan::schedule::files::{Files, Stage};
+use crate::plan::schedule::files::Stage;
 use crate::plan::wish::{Neighbour, Neighbourhood, Unknown};
 use crate::project::Services;
 use crate::project::capture::Captured;
 use crate::project::sketch::{Sketch, sketch};
 
-/// What is known of a rollout's other environments.
+/// What some environments want by now.
 #[derive(Default)]
-pub struct Others {
+pub struct Residents {
     releases: Vec<Resident>,
     later_files: Vec<LaterFile>,
-    /// The plans that take objects from other releases.
-    pub takers: Vec<Arc<Planned>>,
+    takers: Vec<Arc<Planned>>,
+}
+
+impl Residents {
+    pub fn of(environments: &[Progress]) -> Self {
+        let plans = environments.iter().flat_map(|one| one.tasks.due_plans()).map(|(_, plan)| plan);
+        Self {
+            releases: environments.iter().copied().flat_map(residents).collect(),
+            later_files: environments.iter().copied().flat_map(later_files).collect(),
+            takers: plans.filter(|plan| !plan.transfers().is_empty()).cloned().collect(),
+        }
+    }
+
+    /// The releases that take objects from others.
+    pub fn takers(&self) -> impl Iterator<Item = Due<'_, Identity>> {
+        self.takers.iter().map(|plan| plan.as_due())
+    }
 }
 
 /// A release that the run knows of.
@@ -38,18 +54,8 @@ struct Resident {
     id: ReleaseId,
     destination: Destination,
     prospect: Prospect,
-}
-
-#[derive(Clone)]
-enum Prospect {
-    Uninstalled,
-    /// With what it has deployed, and what it will.
-    Changed(Arc<Manifest>, Arc<Manifest>),
-    /// Helm's record lacks its `crds/`, which its input has.
-    Unchanged(Node, Arc<Captured>),
-    /// The run has no plan for it, so its files may ask for more than it has deployed.
-    Unplanned(Node),
-    AsDeployed,
+    node: Option<Node>,
+    captured: Option<Arc<Captured>>,
 }
 
 /// A release of a file that is read later, or all that such a file may declare.
@@ -60,55 +66,54 @@ struct LaterFile {
     destination: Option<Destination>,
 }
 
-/// Takes note of what the other environments of a rollout want by now, for the plans that are yet to be made.
-pub fn learn_of(run: &mut EnvironmentRun, others: &[&EnvironmentRun]) {
-    run.others.releases = others.iter().flat_map(|other| residents(other)).collect();
-    run.others.later_files = others.iter().flat_map(|other| later_files(other)).collect();
-    let plans = others.iter().flat_map(|other| other.due_plans()).map(|(_, plan)| plan);
-    run.others.takers = plans.filter(|plan| !plan.transfers().is_empty()).cloned().collect();
-}
-
-fn destroys_all(run: &EnvironmentRun) -> bool {
-    run.context.request.mode == Mode::Destroy && run.workspace.options.selectors.is_empty()
-}
-
 /// Every declared release counts, selected or not, and so do those that `moved` and `--prune` remove.
-fn residents(run: &EnvironmentRun) -> Vec<Resident> {
+fn residents(progress: Progress) -> Vec<Resident> {
     let declared = |(index, node): (usize, &Node)| {
-        let task = run.task_of[index].map(|id| &run.tasks[id]);
-        let is_wanted = node.release.enabled && node.release.is_installed();
-        let prospect = match task.and_then(|task| task.plan().zip(task.captured.clone())) {
+        let task = progress.task_at(index);
+        let prospect = match progress.files.stage(node.slot) {
             _ if task.is_some_and(Task::uninstalls) => Prospect::Uninstalled,
-            _ if matches!(run.stage(node.slot), Stage::Waiting { .. }) => return None,
-            Some((plan, _)) if let Some(wanted) = plan.manifest() => {
-                Prospect::Changed(plan.situation.base.clone(), wanted.clone())
+            Stage::Waiting { .. } => return None,
+            _ => {
+                let plan = task.and_then(Task::plan).map(|planned| &planned.plan);
+                Prospect::of(plan, node.release.enabled && node.release.is_installed())
             }
-            Some((_, captured)) => Prospect::Unchanged(node.clone(), captured),
-            None if is_wanted => Prospect::Unplanned(node.clone()),
-            None => Prospect::AsDeployed,
         };
-        let destination = run.destination_of(index)?;
-        Some(Resident { id: filled_in(&node.id, &destination), destination, prospect })
+        let destination = progress.destination_of(index)?;
+        let captured = task.and_then(|task| task.capture.get()).cloned();
+        Some(Resident {
+            id: filled_in(&node.id, &destination),
+            destination,
+            prospect,
+            node: Some(node.clone()),
+            captured,
+        })
     };
     let removed = |task: &Task| {
         let destination = task.input().filter(|_| task.node.is_none())?.destination.clone()?;
-        Some(Resident { id: filled_in(&task.id, &destination), destination, prospect: Prospect::Uninstalled })
+        let id = filled_in(&task.id, &destination);
+        Some(Resident { id, destination, prospect: Prospect::Uninstalled, node: None, captured: None })
     };
-    run.workspace.graph.nodes().enumerate().filter_map(declared).chain(run.tasks().filter_map(removed)).collect()
+    let declared = progress.graph().nodes().enumerate().filter_map(declared);
+    declared.chain(progress.tasks.iter().filter_map(removed)).collect()
 }
 
-fn later_files(run: &EnvironmentRun) -> Vec<LaterFile> {
+fn later_files(progress: Progress) -> Vec<LaterFile> {
+    let workspace = progress.files.workspace();
+    if progress.tasks.context().request.mode == Mode::Destroy && workspace.options.selectors.is_empty() {
+        return Vec::new();
+    }
+
     let mut found = Vec::new();
-    for (slot, ..) in run.waiting_files().filter(|_| !destroys_all(run)) {
-        let file = &run.workspace.project.slots[slot];
+    for slot in progress.files.waiting().map(|file| file.slot) {
+        let file = &workspace.project.slots[slot];
         let later =
             |namespace, destination| LaterFile { reach: Unknown { name: file.name.clone(), namespace }, destination };
         found.extend(file.error().map(|_| later(None, None)));
 
-        for (index, node) in run.workspace.graph.nodes().enumerate().filter(|(_, node)| node.slot == slot) {
-            let goes = run.task_of[index].is_some_and(|id| run.tasks[id].uninstalls());
+        for (index, node) in workspace.graph.nodes().enumerate().filter(|(_, node)| node.slot == slot) {
+            let goes = progress.task_at(index).is_some_and(Task::uninstalls);
             let namespace = Some(node.id.namespace.clone()).filter(|name| !name.is_empty());
-            let destination = run.destination_of(index).filter(|_| !node.id.kube_context.is_empty());
+            let destination = progress.destination_of(index).filter(|_| !node.id.kube_context.is_empty());
             found.extend((!goes).then(|| later(namespace, destination)));
         }
     }
@@ -117,18 +122,18 @@ fn later_files(run: &EnvironmentRun) -> Vec<LaterFile> {
 
 /// On the cluster of `input`, where the `due` releases let go of `leaving`.
 pub async fn neighbourhood(
-    run: &EnvironmentRun,
+    progress: Progress<'_>,
     input: &Input,
     due: &[Due<'_, Identity>],
     leaving: &[&Departure],
 ) -> Result<Neighbourhood> {
-    let services = &run.context.services;
+    let (services, others) = (&progress.tasks.context().services, &progress.others.residents);
     let destination = services.engine.destination_of(input)?;
-    let search = Search { services, cluster: services.engine.cluster(&destination).await?, destination, leaving };
+    let reader = Reader { services, cluster: services.engine.cluster(&destination).await?, destination, leaving };
 
     let mut reads = Vec::new();
-    for resident in residents(run).into_iter().chain(run.others.releases.clone()) {
-        reads.push(search.read_resident(resident));
+    for resident in residents(progress).into_iter().chain(others.releases.clone()) {
+        reads.push(reader.read_resident(resident));
     }
     let (mut found, mut known) = (Neighbourhood::default(), HashSet::new());
     for (owner, part) in try_join_all(reads).await?.into_iter().flatten() {
@@ -139,11 +144,11 @@ pub async fn neighbourhood(
 
     let staying = due.iter().flat_map(|release| &release.plan.departures).filter(|departure| departure.stays);
     found.kept.extend(staying.map(|departure| departure.id.clone()));
-    if leaving.iter().any(|departure| departure.data.is_some()) {
-        search.add_undeclared(&mut found, known).await?;
-        for LaterFile { reach, destination } in later_files(run).into_iter().chain(run.others.later_files.clone()) {
+    if let Some(search) = Search::for_data_among(leaving) {
+        reader.add_undeclared(&search, &mut found, known).await?;
+        for LaterFile { reach, destination } in later_files(progress).into_iter().chain(others.later_files.clone()) {
             match destination {
-                Some(there) if !services.engine.identify(&there).await.resembles(&search.cluster.identity) => {}
+                Some(there) if !services.engine.identify(&there).await.resembles(&reader.cluster.identity) => {}
                 _ => found.unknown.push(reach),
             }
         }
@@ -151,22 +156,21 @@ pub async fn neighbourhood(
     Ok(found)
 }
 
-struct Search<'a> {
+struct Reader<'a> {
     services: &'a Arc<Services>,
     cluster: Arc<Cluster>,
     destination: Destination,
     leaving: &'a [&'a Departure],
 }
 
-impl Search<'_> {
+impl Reader<'_> {
     /// Nothing if it is on another cluster.
     async fn read_resident(
         &self,
-        Resident { id, destination, prospect }: Resident,
+        Resident { id, destination, prospect, node, captured }: Resident,
     ) -> Result<Option<(Owner, Neighbourhood)>> {
         let engine = &self.services.engine;
-        let reaches = |one: &&&Departure| one.id.namespace.is_empty() || one.id.namespace == id.namespace;
-        let near = Vec::from_iter(self.leaving.iter().filter(reaches));
+        let near = within_reach(self.leaving, &id.namespace);
         // Only a release beside the object is worth a login to a cluster that the run may have no other use for.
         let cluster =
             if near.is_empty() { engine.known_identity(&destination) } else { engine.identify(&destination).await };
@@ -178,23 +182,23 @@ impl Search<'_> {
         let mut found = Neighbourhood::default();
         let planned =
             |manifest: Arc<Manifest>, deployed| Neighbour { owner: owner.clone(), manifest: Some(manifest), deployed };
-        match prospect {
-            Prospect::Uninstalled => return Ok(Some((owner, found))),
-            Prospect::Changed(deployed, wanted) => {
-                found.releases.push(planned(wanted, deployed));
+        match (prospect.evidence(&near), node, captured) {
+            (Evidence::None, ..) => return Ok(Some((owner, found))),
+            (Evidence::Plan { deployed, wanted }, ..) => {
+                found.releases.push(planned(wanted.clone(), deployed.clone()));
                 return Ok(Some((owner, found)));
             }
-            Prospect::Unchanged(node, captured) if near.iter().any(|departure| departure.id.is_crd()) => {
+            (Evidence::RecordAndCrds, Some(node), Some(captured)) => {
                 let crds = self.services.compute(move |services| crds_of(services, &node, &captured)).await?;
                 found.releases.push(planned(Arc::new(crds), Arc::default()));
             }
-            Prospect::Unplanned(node) if near.iter().any(|departure| departure.data.is_some()) => {
+            (Evidence::RecordAndRender, Some(node), _) => {
                 let (manifest, is_whole) = self.sketch(node, &id).await;
                 found.releases.extend(manifest.map(|manifest| planned(Arc::new(manifest), Arc::default())));
                 let unknown = Unknown { name: format!("release {owner}"), namespace: Some(owner.namespace.clone()) };
                 found.unknown.extend((!is_whole).then_some(unknown));
             }
-            Prospect::Unchanged(..) | Prospect::Unplanned(_) | Prospect::AsDeployed => {}
+            (Evidence::Record | Evidence::RecordAndCrds | Evidence::RecordAndRender, ..) => {}
         }
         found.releases.push(self.as_deployed(&owner, &destination).await?);
         Ok(Some((owner, found)))
@@ -223,26 +227,27 @@ impl Search<'_> {
     }
 
     /// Releases of other environments, projects and tools, and what earlier uninstalls have kept.
-    async fn add_undeclared(&self, found: &mut Neighbourhood, mut known: HashSet<Owner>) -> Result<()> {
-        let (mut namespaces, mut contents) = (HashSet::new(), Vec::new());
-        for (id, data) in self.leaving.iter().filter_map(|one| Some((&one.id, one.data.as_ref()?))) {
-            if id.is_namespace() {
-                namespaces.insert(&id.name);
-                contents.push(Address::of::<PersistentVolumeClaim>(&id.name, ""));
-            } else if let Some((group, kind)) = data.defines() {
-                let kind = ObjectRef { group: group.to_owned(), kind: kind.to_owned(), ..ObjectRef::default() };
-                contents.extend(self.cluster.apis().anywhere(&kind));
-            } else if !id.namespace.is_empty() {
-                namespaces.insert(&id.namespace);
-            }
+    async fn add_undeclared(
+        &self,
+        search: &Search<'_>,
+        found: &mut Neighbourhood,
+        mut known: HashSet<Owner>,
+    ) -> Result<()> {
+        let mut contents =
+            Vec::from_iter(search.claims_in.iter().map(|name| Address::of::<PersistentVolumeClaim>(name, "")));
+        for &(group, kind) in &search.kinds {
+            let kind = ObjectRef { group: group.to_owned(), kind: kind.to_owned(), ..ObjectRef::default() };
+            contents.extend(self.cluster.apis().anywhere(&kind));
         }
 
         let mut owners = Vec::new();
         let hidden = |what: String, namespace: &str| Unknown { name: what, namespace: Some(namespace.to_owned()) };
-        for namespace in namespaces {
+        for &namespace in &search.releases_in {
             let Some(records) = &self.cluster.records else { break };
             match records.installed_in(namespace).await {
-                Ok(names) => owners.extend(names.into_iter().map(|name| Owner { namespace: namespace.clone(), name })),
+                Ok(names) => {
+                    owners.extend(names.into_iter().map(|name| Owner { namespace: namespace.to_owned(), name }))
+                }
                 Err(error) if error.is_forbidden() => {
                     found.unknown.push(hidden(format!("a release in {namespace}"), namespace))
                 }

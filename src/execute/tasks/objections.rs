@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::list::{TaskId, Tasks};
+use super::report;
 use super::task::Task;
-use super::tasks::TaskId;
-use super::{Context, EnvironmentRun};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::planning::Planned;
+use crate::execute::request::Context;
 use crate::fetch::side_by_side;
 use crate::graph::Node;
 use crate::manifest::{self, ObjectChange};
@@ -17,47 +18,66 @@ use crate::plan::{Consent, Finding, FindingKind, ReleaseReport, Summary};
 use crate::project::{Services, capture, checks};
 use crate::source::Presence;
 
+/// What `checks` and `checkImages` have said of a release.
+#[derive(Clone, Default)]
+pub struct Vetting {
+    objections: Vec<Finding>,
+    /// The plan that they have seen.
+    seen: Option<Arc<Planned>>,
+}
+
+impl Vetting {
+    pub fn objections(&self) -> &[Finding] {
+        &self.objections
+    }
+
+    fn withdraw_objections(&mut self) {
+        if !std::mem::take(&mut self.objections).is_empty() {
+            self.seen = None;
+        }
+    }
+}
+
 /// Holds the plans that are yet to be carried out against both. The checks see all environments as one plan.
-pub async fn raise(runs: &mut [&mut EnvironmentRun]) -> Result<()> {
-    let Some(context) =
-        runs.first().map(|first| first.context.clone()).filter(|context| !context.request.mode.goes_backward())
-    else {
+pub async fn raise(environments: &mut [&mut Tasks]) -> Result<()> {
+    let goes_forward = |context: &Arc<Context>| !context.request.mode.goes_backward();
+    let Some(context) = environments.first().map(|first| first.context().clone()).filter(goes_forward) else {
         return Ok(());
     };
+    let is_ahead = |task: &Task| task.ending().is_none() && task.plan().is_some() && !task.has_started;
     let mut places: Vec<(usize, TaskId)> = Vec::new();
-    for (index, run) in runs.iter().enumerate() {
-        let is_ahead =
-            |id: &TaskId| run.tasks[*id].ending().is_none() && run.tasks[*id].plan().is_some() && !run.has_started(*id);
-        places.extend(run.task_ids().filter(is_ahead).map(|id| (index, id)));
+    for (index, tasks) in environments.iter().enumerate() {
+        places.extend(tasks.ids().filter(|id| is_ahead(&tasks[*id])).map(|id| (index, id)));
     }
     for (index, id) in &places {
-        runs[*index].tasks[*id].withdraw_objections();
+        environments[*index][*id].vetting.withdraw_objections();
     }
-    let tasks = Vec::from_iter(places.iter().map(|(index, id)| (&runs[*index].tasks[*id], &*runs[*index].context)));
-    if tasks.iter().all(|(task, _)| !task.has_work() || task.is_vetted(&context.services)) {
+    let with_context = |(index, id): &(usize, TaskId)| (&environments[*index][*id], &**environments[*index].context());
+    let tasks = Vec::from_iter(places.iter().map(with_context));
+    if tasks.iter().all(|(task, _)| !task.has_work() || is_vetted(task, &context.services)) {
         return Ok(());
     }
 
     // A hook may be what pushes the image.
-    let asks = |task: &Task| !task.hooks_come_first;
+    let asks = |task: &Task| !task.capture.place().hooks_come_first;
     let mut objections =
         missing_images(&context.services, tasks.iter().map(|(task, _)| Some(*task).filter(|task| asks(task)))).await?;
     objections.extend(refusals(&context.services, &tasks).await?);
 
     for (index, id) in &places {
-        let task = &mut runs[*index].tasks[*id];
-        task.vetted = task.plan().filter(|_| asks(task) || !checks_images(task)).cloned();
+        let task = &mut environments[*index][*id];
+        task.vetting.seen = task.plan().filter(|_| asks(task) || !checks_images(task)).cloned();
     }
     for (place, finding) in objections {
         let (index, id) = places[place];
-        runs[index].tasks[id].objections.push(finding);
+        environments[index][id].vetting.objections.push(finding);
     }
     Ok(())
 }
 
 /// For a release whose plan may have been made anew, just before its change.
 pub async fn raise_at_turn(task: &Task, context: &Context) -> Result<()> {
-    if context.request.mode.goes_backward() || task.is_vetted(&context.services) {
+    if context.request.mode.goes_backward() || is_vetted(task, &context.services) {
         return Ok(());
     }
     let mut objections = missing_images(&context.services, [Some(task)].into_iter()).await?;
@@ -65,21 +85,13 @@ pub async fn raise_at_turn(task: &Task, context: &Context) -> Result<()> {
     objections.into_iter().next().map_or(Ok(()), |(_, finding)| Err(Diagnostic::new(finding.text)))
 }
 
-impl Task {
-    fn withdraw_objections(&mut self) {
-        if !std::mem::take(&mut self.objections).is_empty() {
-            self.vetted = None;
-        }
-    }
-
-    fn is_vetted(&self, services: &Services) -> bool {
-        let is_same = |(then, now): (&Arc<Planned>, &Arc<Planned>)| {
-            let [shown, due] = [then, now].map(|one| (one.action, &one.situation.base, &one.situation.wanted));
-            Arc::ptr_eq(then, now) || shown == due
-        };
-        services.config.checks.is_empty() && !checks_images(self)
-            || self.vetted.as_ref().zip(self.plan()).is_some_and(is_same)
-    }
+fn is_vetted(task: &Task, services: &Services) -> bool {
+    let is_same = |(then, now): (&Arc<Planned>, &Arc<Planned>)| {
+        let [shown, due] = [then, now].map(|one| (one.action, &one.situation.base, &one.situation.wanted));
+        Arc::ptr_eq(then, now) || shown == due
+    };
+    services.config.checks.is_empty() && !checks_images(task)
+        || task.vetting.seen.as_ref().zip(task.plan()).is_some_and(is_same)
 }
 
 fn checks_images(task: &Task) -> bool {
@@ -92,7 +104,7 @@ async fn refusals(services: &Services, tasks: &[(&Task, &Context)]) -> Result<Ve
     }
     let records = tasks
         .iter()
-        .map(|(task, context)| ReleaseReport { objects: object_changes(task), ..task.report(context) })
+        .map(|(task, context)| ReleaseReport { objects: object_changes(task), ..report(task, context) })
         .collect();
     checks::objections(services, &Summary { records, ..Summary::default() }).await
 }

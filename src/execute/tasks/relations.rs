@@ -1,0 +1,149 @@
+//! Tells each plan what the other releases of the run mean for it: what they still want, and what they do first.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::list::{TaskId, Tasks};
+use super::progress::{OtherEnvironments, Progress};
+use super::task::Task;
+use super::{planning, residents};
+use crate::cluster::Identity;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::execute::files::StateFiles;
+use crate::execute::planning::Planned;
+use crate::manifest::{ObjectRef, Owner};
+use crate::plan::ahead::{Earlier, Precedents};
+use crate::plan::neighbours::{ClusterIdentity, Due, Takers, learn_of_deletions, shared_creations};
+use crate::plan::schedule::order;
+use crate::plan::schedule::replan::Outdated;
+use crate::plan::wish::Neighbourhood;
+use crate::plan::{Ahead, Wish};
+
+/// The releases that create each object which several create.
+type Creators = HashMap<ObjectRef, Vec<TaskId>>;
+
+pub async fn relate_plans(tasks: &mut Tasks, files: &StateFiles, others: &OtherEnvironments) {
+    let mut informed = Vec::new();
+    for (id, wishes) in find_wishes(Progress { files, tasks, others }).await {
+        match wishes {
+            Ok(wishes) => {
+                informed.extend(tasks[id].capture.learn(|place| place.neighbours.wishes = wishes).then_some(id))
+            }
+            Err(error) => tasks[id].refuse(error),
+        }
+    }
+    plan_again(tasks, &informed).await;
+
+    // What the others delete is sure only now.
+    let informed = find_deletions(tasks);
+    plan_again(tasks, &informed).await;
+
+    judge(tasks, files, others);
+}
+
+async fn plan_again(tasks: &mut Tasks, ids: &[TaskId]) {
+    ids.iter().for_each(|id| tasks[*id].drop_plan(Outdated::Neighbours));
+    planning::plan_all(tasks, ids).await;
+}
+
+/// Returns the releases that have learned something.
+fn find_deletions(tasks: &mut Tasks) -> Vec<TaskId> {
+    let plans = Vec::from_iter(tasks.due_plans().map(|(id, plan)| (id, plan.clone())));
+    let due = Vec::from_iter(plans.iter().map(|(_, plan)| plan.as_due()));
+    let mut informed = Vec::new();
+    for (id, plan) in &plans {
+        let task = &mut tasks[*id];
+        if !task.has_started
+            && task.capture.learn(|place| learn_of_deletions(plan.as_due(), &due, &mut place.neighbours))
+        {
+            informed.push(*id);
+        }
+    }
+    informed
+}
+
+/// What the others want of the objects that each release lets go of.
+async fn find_wishes(progress: Progress<'_>) -> Vec<(TaskId, Result<HashMap<ObjectRef, Wish>>)> {
+    let plans = Vec::from_iter(progress.tasks.due_plans());
+    let due = Vec::from_iter(plans.iter().map(|(_, plan)| plan.as_due()));
+    let takers = Takers::among(&Vec::from_iter(progress.others.residents.takers().chain(due.iter().copied())));
+
+    let nobody = Ok(Neighbourhood::default());
+    let mut known: Vec<(&Identity, Result<Neighbourhood>)> = Vec::new();
+    let mut all = Vec::new();
+    for (id, planned) in plans {
+        let task = &progress.tasks[id];
+        let Some(input) = task.input().filter(|_| !task.has_started) else { continue };
+        let (release, cluster) = (planned.as_due(), planned.cluster());
+        let asks_for = takers.open_questions(release).first().map(|departure| &departure.id);
+        if asks_for.is_some() && !known.iter().any(|(other, _)| other.is(cluster)) {
+            let beside = Vec::from_iter(due.iter().copied().filter(|other| other.cluster.is(cluster)));
+            let leaving = Vec::from_iter(beside.iter().flat_map(|other| takers.open_questions(*other)));
+            known.push((cluster, residents::neighbourhood(progress, input, &beside, &leaving).await));
+        }
+
+        let found = asks_for.and_then(|_| known.iter().find(|(other, _)| other.is(cluster)));
+        let wishes = match found.map_or(&nobody, |(_, neighbourhood)| neighbourhood) {
+            Ok(neighbourhood) => takers.wishes(release, neighbourhood).map_err(hidden_release),
+            Err(error) => Err(undecided(error.clone(), asks_for)),
+        };
+        all.push((id, wishes));
+    }
+    all
+}
+
+/// Gives the troubles of each declared release their verdicts, knowing what runs before it.
+fn judge(tasks: &mut Tasks, files: &StateFiles, others: &OtherEnvironments) {
+    let (ids, due): (Vec<TaskId>, Vec<Due<Identity>>) = tasks.due_plans().map(|(id, plan)| (id, plan.as_due())).unzip();
+    let by_id =
+        |(object, places): (ObjectRef, Vec<usize>)| (object, places.into_iter().map(|place| ids[place]).collect());
+    let creators: Creators = shared_creations(&due).into_iter().map(by_id).collect();
+    let colliding: HashSet<TaskId> = creators.values().flatten().copied().collect();
+
+    for id in ids {
+        let may_differ = |plan: &&Arc<Planned>| {
+            let follows_a_wave = others.earlier_waves.last_on(plan.cluster()).is_some();
+            plan.depends_on_what_is_ahead() || colliding.contains(&id) || follows_a_wave
+        };
+        let is_open = tasks[id].node.is_some() && !tasks[id].has_started;
+        let Some(plan) = tasks[id].plan().filter(|_| is_open).filter(may_differ) else { continue };
+        let ahead = ahead_of(Progress { files, tasks, others }, id, plan, &creators);
+
+        let task = &mut tasks[id];
+        // The hooks of earlier releases may make a namespace or bring kinds as well.
+        if ahead.hooks && task.is_blocked() {
+            task.capture.learn(|place| place.hooks_come_first = true);
+        }
+        task.judge(ahead);
+    }
+}
+
+fn ahead_of(progress: Progress, id: TaskId, plan: &Planned, creators: &Creators) -> Ahead {
+    let tasks = progress.tasks;
+    let due = order::before(&progress, id).into_iter().map(|other| &tasks[other]).filter(|other| other.is_due());
+    let precedents = Precedents {
+        releases: due.map(as_earlier).collect(),
+        waves: &progress.others.earlier_waves,
+        follows_programs: order::follows_programs(&progress, id),
+        asks_outside: tasks.context().services.world.activity.has_asked_outside(),
+    };
+
+    precedents.ahead_of(plan.as_due(), |object| {
+        let first = creators.get(object)?.iter().filter(|other| order::creates_first(&progress, **other, id));
+        let rivals = first.filter_map(|other| tasks[*other].plan()).filter(|other| other.cluster().is(plan.cluster()));
+        rivals.map(|other| other.owner()).find(|owner| *owner != plan.owner()).cloned()
+    })
+}
+
+fn as_earlier(task: &Task) -> Earlier<'_, Identity> {
+    Earlier { due: task.plan().map(|plan| plan.as_due()), runs_hooks: task.runs_hooks() }
+}
+
+fn hidden_release((object, owner): (&ObjectRef, Owner)) -> Diagnostic {
+    let error = Diagnostic::new(format!("the revisions of release {owner} may not be read"));
+    undecided(error.hint("run this change with the right to read them"), Some(object))
+}
+
+fn undecided(error: Diagnostic, object: Option<&ObjectRef>) -> Diagnostic {
+    object.into_iter().fold(error, |error, object| error.context(format_args!("cannot tell who still needs {object}")))
+}
