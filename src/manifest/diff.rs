@@ -1,7 +1,6 @@
 //! Compares two manifests object by object.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use serde_json::Value as Json;
@@ -11,9 +10,6 @@ use super::object::{Manifest, Object, ObjectRef, to_yaml};
 use super::secret_places::Masker;
 use super::{Change, DiffOptions, Gist, Line, ObjectDiff, drift, redact};
 use crate::diagnostic::mask::{Kind, Reach, ReleaseSecrets};
-
-/// After this long the diff of one object settles for a coarser result.
-const PATIENCE: Duration = Duration::from_millis(500);
 
 /// One entry for each object that differs, whether or not `options` let its lines show.
 pub fn diff(old: &Manifest, new: &Manifest, options: &DiffOptions, secrets: &ReleaseSecrets) -> Vec<ObjectDiff> {
@@ -157,8 +153,8 @@ fn lines<'a>(old: &'a str, new: &'a str, options: &DiffOptions) -> Vec<Line> {
         lines.filter(|line| !options.suppress_lines.iter().any(|pattern| pattern.is_match(line))).collect()
     };
     let (old, new) = (shown(old), shown(new));
-    #[expect(clippy::disallowed_methods, reason = "the deadline only makes a diff coarser")]
-    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
+    // Its search is bounded by the size of the texts, as git's is, so equal texts give equal lines under any load.
+    let steps = similar::capture_diff_slices(Algorithm::Myers, &old, &new);
     let everything = old.len() + new.len();
     let mut out = Vec::new();
     for group in similar::group_diff_ops(steps, options.context.unwrap_or(everything).min(everything)) {
