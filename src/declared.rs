@@ -4,7 +4,8 @@ mod set_at;
 
 pub use set_at::{Clues, follow};
 
-use crate::diagnostic::{Origin, Result, mask};
+use crate::diagnostic::mask::{self, Resolved};
+use crate::diagnostic::{Origin, Result};
 use crate::graph::Node;
 use crate::state::field::Field;
 use crate::state::{BUILT_IN_LABELS, ChartFile, Evaluator, StateFile, ValueFlags, ValuesReader};
@@ -32,8 +33,9 @@ pub struct Declared {
     /// Its chart, version and other keys, over those of `helmDefaults`.
     pub settings: Value,
     /// What its chart is given. Nothing, if the release is not to be installed.
-    values: Value,
+    pub values: Value,
     secret_paths: Vec<Vec<String>>,
+    secrets: Resolved,
 }
 
 /// A setting or a value that two evaluations of a release disagree on.
@@ -58,7 +60,8 @@ impl Declared {
         let settings = written.filter(|(key, _)| !MEANS.contains(&key.as_str()));
         let settings = settings.map(|(key, value)| (key.clone(), value.clone())).collect();
 
-        let mut declared = Self { settings, values: Value::empty_map(), secret_paths: Vec::new() };
+        let secrets = Resolved::within(&node.file.secrets);
+        let mut declared = Self { settings, values: Value::empty_map(), secret_paths: Vec::new(), secrets };
         declared.set("chart", node.file.chart_of(release).encode());
         declared.set("enabled", release.enabled.into());
         declared.set("installed", release.is_installed().into());
@@ -82,6 +85,7 @@ impl Declared {
         let values = reader.values(&ValueFlags::default())?;
         self.values = values.with_assignments();
         self.secret_paths.clone_from(&values.secret_paths);
+        self.secrets.include(&values.secrets);
 
         let spec = &node.release.spec;
         reader.show_release_values(&values);
@@ -97,8 +101,9 @@ impl Declared {
     }
 
     /// These values count as secrets too.
-    pub fn hide(&mut self, paths: impl Iterator<Item = mask::Path>) {
+    pub fn hide(&mut self, paths: Vec<mask::Path>, secrets: &Resolved) {
         self.secret_paths.extend(paths);
+        self.secrets.include(secrets);
     }
 
     pub fn has_values_of(&self, other: &Self) -> bool {
@@ -116,7 +121,11 @@ impl Declared {
                 subject == Subject::Value && self.secret_paths.iter().chain(&other.secret_paths).any(touches);
             let is_secret = is_at_secret
                 || subject == Subject::Setting && [self, other].iter().any(|side| side.patches_a_secret(&difference))
-                || difference.sides.iter().flatten().any(holds_secret);
+                || difference
+                    .sides
+                    .iter()
+                    .flatten()
+                    .any(|side| [self, other].iter().any(|one| holds_secret(side, &one.secrets)));
             Disagreement { subject, difference, is_secret }
         };
         settings.chain(values).map(judge).collect()
@@ -133,19 +142,19 @@ impl Declared {
     }
 }
 
-fn holds_secret(value: &Value) -> bool {
-    let mut found = holds_secret_key(value);
+fn holds_secret(value: &Value, secrets: &Resolved) -> bool {
+    let mut found = holds_secret_key(value, secrets);
     value.for_each_scalar(&mut |scalar| {
         found |= scalar.origin.source().is_some_and(|source| source.confidential);
-        found |= !scalar.secrets().is_empty();
+        found |= !scalar.secrets(secrets).is_empty();
     });
     found
 }
 
-fn holds_secret_key(value: &Value) -> bool {
+fn holds_secret_key(value: &Value, secrets: &Resolved) -> bool {
     let mut entries = value.as_map().into_iter().flatten();
-    entries.any(|(key, item)| mask::holds_secret(key.as_str()) || holds_secret_key(item))
-        || value.as_list().is_some_and(|items| items.iter().any(holds_secret_key))
+    entries.any(|(key, item)| secrets.are_in(key.as_str()) || holds_secret_key(item, secrets))
+        || value.as_list().is_some_and(|items| items.iter().any(|item| holds_secret_key(item, secrets)))
 }
 
 impl Disagreement {

@@ -1,6 +1,6 @@
 //! The implementation of the `orch` program. Its interface is the command line, not this crate.
 //!
-//! A module uses only those that are declared in an earlier group. Those up to `plan` do no I/O: see clippy.toml.
+//! A module uses only those that are declared in an earlier group. Those up to `secrecy` do no I/O: see clippy.toml.
 
 #[cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 mod diagnostic;
@@ -34,6 +34,9 @@ mod manifest;
 
 #[cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 mod plan;
+
+#[cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
+mod secrecy;
 
 mod process;
 

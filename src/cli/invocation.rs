@@ -13,6 +13,7 @@ use crate::process::{Cancel, Surroundings};
 use crate::project::flags::Flags;
 use crate::project::{Services, Setup, Workspace};
 use crate::report::{Console, Progress};
+use crate::secrecy::{About, RunSecrets};
 
 /// What a shell reports for a program that SIGINT has ended.
 const INTERRUPTED: i32 = 130;
@@ -23,6 +24,7 @@ pub struct Invocation {
     pub surroundings: Surroundings,
     pub global: GlobalFlags,
     pub console: Arc<Console>,
+    pub secrets: RunSecrets,
     pub cancel: Cancel,
     started: Arc<OnceLock<(Arc<Progress>, Arc<Services>)>>,
     /// From `start` to `close`, when there may be helm to wait for and Leases to give back.
@@ -38,16 +40,26 @@ pub struct Scrutiny {
 }
 
 impl Invocation {
-    pub fn new(surroundings: Surroundings, global: GlobalFlags, console: Arc<Console>) -> Result<Self> {
+    pub fn new(
+        surroundings: Surroundings,
+        global: GlobalFlags,
+        console: Arc<Console>,
+        secrets: RunSecrets,
+    ) -> Result<Self> {
         let cancel =
             Cancel::on_signals().map_err(|error| Diagnostic::new(format!("cannot listen for signals: {error}")))?;
         let surroundings = global.with_kubeconfig(surroundings);
-        refused::idle_variables(&surroundings).iter().for_each(|warning| console.warning(warning));
+        refused::idle_variables(&surroundings)
+            .iter()
+            .for_each(|warning| console.warning(&secrets.about_all(), warning));
         if global.otel_tracing {
-            console.warning(&Diagnostic::new(format!("--otel-tracing has no effect: {}", refused::NO_TELEMETRY)));
+            console.warning(
+                &secrets.about_all(),
+                &Diagnostic::new(format!("--otel-tracing has no effect: {}", refused::NO_TELEMETRY)),
+            );
         }
         let (started, is_working) = Default::default();
-        let invocation = Self { surroundings, global, console, cancel: cancel.clone(), started, is_working };
+        let invocation = Self { surroundings, global, console, secrets, cancel: cancel.clone(), started, is_working };
         let (started, is_working) = (invocation.started.clone(), invocation.is_working.clone());
         tokio::spawn(async move {
             tokio::select! {
@@ -71,8 +83,13 @@ impl Invocation {
     ) -> Result<Arc<Services>> {
         let (global, surroundings) = (&self.global, self.surroundings.clone());
         let (options, warnings) = global.state_options(&surroundings)?;
-        warnings.iter().for_each(|warning| self.console.warning(warning));
-        let progress = Progress::new(self.console.clone(), &surroundings, flags.diff.output.unwrap_or_default());
+        warnings.iter().for_each(|warning| self.console.warning(&self.about_all(), warning));
+        let progress = Progress::new(
+            self.console.clone(),
+            self.secrets.clone(),
+            &surroundings,
+            flags.diff.output.unwrap_or_default(),
+        );
         let flags = Flags {
             helm_binary: global.helm_binary.clone().unwrap_or_default(),
             kustomize_binary: global.kustomize_binary.clone().unwrap_or_default(),
@@ -87,12 +104,26 @@ impl Invocation {
             interactive: global.interactive,
             ..flags
         };
-        let (observer, cancel) = (progress.clone(), self.cancel.clone());
-        let services =
-            Services::new(Setup { surroundings, observer, cancel, flags, options, drift, verify, saved_plan })?;
+        let (observer, cancel, secrets) = (progress.clone(), self.cancel.clone(), self.secrets.clone());
+        let services = Services::new(Setup {
+            surroundings,
+            observer,
+            cancel,
+            secrets,
+            flags,
+            options,
+            drift,
+            verify,
+            saved_plan,
+        })?;
         self.is_working.store(true, Ordering::Relaxed);
         let _ = self.started.set((progress, services.clone()));
         Ok(services)
+    }
+
+    /// For a text that is about several releases, or none.
+    pub fn about_all(&self) -> About {
+        self.secrets.about_all()
     }
 
     pub fn progress(&self) -> Option<&Progress> {
@@ -121,10 +152,10 @@ impl Invocation {
 
     pub fn no_match(&self, reason: &Diagnostic) -> Status {
         if self.global.allow_no_matching_release {
-            self.console.warning(&Diagnostic::new(reason.message()));
+            self.console.warning(&self.about_all(), &Diagnostic::new(reason.message()));
             return Status::Done;
         }
-        self.console.error(reason);
+        self.console.error(&self.about_all(), reason);
         Status::NoMatch
     }
 

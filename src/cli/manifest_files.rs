@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::output_file::{self, Readers};
-use crate::diagnostic::{Result, mask};
+use crate::diagnostic::Result;
 use crate::fetch::{cannot, read};
 
 /// For documents that a post-renderer has added, or whose `# Source` it has dropped.
@@ -62,9 +62,7 @@ impl ManifestFiles {
         let mut told = String::new();
         for (path, content) in &self.0 {
             let path = folder.join(path);
-            // A patch may bring a secret that the values lack.
-            let is_secret = SECRET.is_match(content) || mask::holds_secret(&String::from_utf8_lossy(content));
-            output_file::write(&path, content, if is_secret { Readers::Owner } else { readers })?;
+            output_file::write(&path, content, if SECRET.is_match(content) { Readers::Owner } else { readers })?;
             told += &format!("wrote {}\n", path.display());
         }
         Ok(told)

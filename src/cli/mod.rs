@@ -20,6 +20,7 @@ use self::invocation::Invocation;
 use crate::diagnostic::{Diagnostic, Result, limits};
 use crate::process::{self, Surroundings};
 use crate::report::{Console, Verbosity, trace_to};
+use crate::secrecy::RunSecrets;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,11 +66,12 @@ enum Status {
 
 pub fn main() -> ExitCode {
     process::raise_open_files();
+    let secrets = RunSecrets::default();
     let status = match Surroundings::of_this_process() {
-        Ok(surroundings) => run(surroundings),
+        Ok(surroundings) => run(surroundings, &secrets),
         Err(error) => {
             let console = Console::new(&Surroundings::default(), Default::default(), None);
-            console.error(&Diagnostic::new(format!("cannot tell the working folder: {error}")));
+            console.error(&secrets.about_all(), &Diagnostic::new(format!("cannot tell the working folder: {error}")));
             Status::Failed
         }
     };
@@ -77,7 +79,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-fn run(surroundings: Surroundings) -> Status {
+fn run(surroundings: Surroundings, secrets: &RunSecrets) -> Status {
     let (Cli { command, global, .. }, matches) = match arguments::parse(std::env::args_os().collect()) {
         Ok(parsed) => parsed,
         Err(error) => {
@@ -92,12 +94,12 @@ fn run(surroundings: Surroundings) -> Status {
     let global = global.with_variables(&surroundings, &matches);
     let console = Arc::new(Console::new(&surroundings, global.verbosity(), global.colour()));
     if global.verbosity() == Verbosity::Debug {
-        trace_to(&console);
+        trace_to(&console, secrets.about_all());
     }
     let outcome = refused::check(&matches, &surroundings).and_then(|()| {
         let runtime = start_threads()?;
         let outcome = runtime.block_on(async {
-            let mut invocation = Invocation::new(surroundings, global, console.clone())?;
+            let mut invocation = Invocation::new(surroundings, global, console.clone(), secrets.clone())?;
             let outcome = command.run(&mut invocation).await;
             invocation.close();
             outcome
@@ -107,7 +109,7 @@ fn run(surroundings: Surroundings) -> Status {
         outcome
     });
     outcome.and_then(|status| console.take_failure().map_or(Ok(status), Err)).unwrap_or_else(|error| {
-        console.error(&error);
+        console.error(&secrets.about_all(), &error);
         Status::Failed
     })
 }

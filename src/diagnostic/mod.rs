@@ -24,6 +24,7 @@ struct Details {
     origin: Origin,
     notes: Vec<String>,
     hint: Option<String>,
+    has_snippet: bool,
     volatile: bool,
     kind: Kind,
 }
@@ -61,6 +62,7 @@ impl Diagnostic {
             origin: Origin::default(),
             notes: Vec::new(),
             hint: None,
+            has_snippet: true,
             volatile: false,
             kind: Kind::Other,
         }))
@@ -95,6 +97,12 @@ impl Diagnostic {
     /// Points at `origin`, wherever it pointed before.
     pub fn moved_to(mut self, origin: Origin) -> Self {
         self.0.origin = origin;
+        self
+    }
+
+    /// Its place is named, and the line there is not shown.
+    pub fn without_snippet(mut self) -> Self {
+        self.0.has_snippet = false;
         self
     }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use super::mask::Resolved;
+
 /// A file, or a flag, as the user wrote it.
 #[derive(Debug)]
 pub struct Source {
@@ -10,6 +12,8 @@ pub struct Source {
     pub text: String,
     /// Decrypted text, which no snippet may show.
     pub confidential: bool,
+    /// The secrets of a decrypted file.
+    pub secrets: Option<Resolved>,
     /// Where each line ends, once one is asked for.
     line_ends: OnceLock<Vec<usize>>,
 }
@@ -21,16 +25,25 @@ impl PartialEq for Source {
 }
 
 impl Source {
+    fn plain(name: String, text: String) -> Self {
+        Self { name, text, confidential: false, secrets: None, line_ends: OnceLock::new() }
+    }
+
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.into(), confidential: false, line_ends: OnceLock::new() })
+        Arc::new(Self::plain(name.into(), text.into()))
     }
 
     pub fn confidential(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.into(), confidential: true, line_ends: OnceLock::new() })
+        Arc::new(Self { confidential: true, ..Self::plain(name.into(), text.into()) })
+    }
+
+    pub fn decrypted(name: &str, text: String, secrets: Resolved) -> Arc<Self> {
+        Arc::new(Self { confidential: true, secrets: Some(secrets), ..Self::plain(name.to_owned(), text) })
     }
 
     pub fn with_text(&self, text: String) -> Arc<Self> {
-        Arc::new(Self { name: self.name.clone(), text, confidential: self.confidential, line_ends: OnceLock::new() })
+        let (confidential, secrets) = (self.confidential, self.secrets.clone());
+        Arc::new(Self { confidential, secrets, ..Self::plain(self.name.clone(), text) })
     }
 }
 
@@ -76,6 +89,11 @@ impl Origin {
     /// The source's text from this place to the end of its line.
     pub fn rest_of_line(&self) -> &str {
         self.split().1.lines().next().unwrap_or_default()
+    }
+
+    pub fn whole_line(&self) -> &str {
+        let start = self.split().0.rfind('\n').map_or(0, |end| end + 1);
+        self.source.as_ref().and_then(|source| source.text[start..].lines().next()).unwrap_or_default()
     }
 
     /// The line, counted from 1.

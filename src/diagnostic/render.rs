@@ -35,7 +35,7 @@ impl Diagnostic {
         let _ = writeln!(out, "{gutter} ┌─ {origin}:{}", origin.column());
         let line = format!("{before}{after}");
         // Cutting a line could split a secret so that it is no longer recognised.
-        if mask::apply(&line) != line {
+        if !self.0.has_snippet || mask::apply(&line) != line {
             return;
         }
         let before = &before[before.floor_char_boundary(before.len().saturating_sub(WINDOW))..];

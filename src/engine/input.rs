@@ -49,6 +49,8 @@ pub struct Input {
     pub diff: DiffOptions,
     pub mark: Option<ProjectMark>,
     pub neighbours: Neighbours,
+    /// It or its file has a hook, which may print what helm has put into a Secret.
+    pub has_hooks: bool,
     /// A `preapply` or `presync` hook runs first, and may clear a blocker.
     pub hooks_come_first: bool,
     /// An earlier file declares the same release, and may change it.

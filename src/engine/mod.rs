@@ -37,6 +37,7 @@ use crate::plan::Revision;
 use crate::plan::chart_reads::Reads;
 use crate::plan::runs::Provenance;
 use crate::process::{Cancel, Surroundings};
+use crate::secrecy::RunSecrets;
 
 /// How helm begins what it prints after a change.
 pub const HELMS_REPORT: &str = "NAME: ";
@@ -99,6 +100,7 @@ pub struct Engine {
     pub surroundings: Surroundings,
     pub options: Options,
     pub cancel: Cancel,
+    pub secrets: RunSecrets,
     on_event: OnEvent,
     /// By the chart's digest.
     chart_reads: Mutex<HashMap<String, Reads>>,
@@ -116,7 +118,13 @@ pub struct Engine {
 
 impl Engine {
     /// `--kubeconfig` arrives as KUBECONFIG in `surroundings`.
-    pub fn new(surroundings: Surroundings, options: Options, cancel: Cancel, on_event: OnEvent) -> Self {
+    pub fn new(
+        surroundings: Surroundings,
+        options: Options,
+        cancel: Cancel,
+        secrets: RunSecrets,
+        on_event: OnEvent,
+    ) -> Self {
         // A helm also waits for the cluster now and then, so two share each processor.
         let slots = 2 * std::thread::available_parallelism().map_or(2, usize::from);
         Self {
@@ -127,6 +135,7 @@ impl Engine {
             surroundings,
             options,
             cancel,
+            secrets,
             on_event,
             chart_reads: Mutex::default(),
             helms: Mutex::default(),
@@ -253,6 +262,7 @@ impl Engine {
     }
 
     pub async fn open<'a>(&'a self, input: &'a Input) -> Result<Release<'a>> {
+        self.secrets.enter(&input.id, &input.secrets);
         let destination = self.destination_of(input)?;
         let (helm, cluster) = futures::join!(self.helm_for(input), self.cluster(&destination));
         Ok(Release {

@@ -80,7 +80,12 @@ impl Release<'_> {
     /// What helm has printed after a change to `manifests`. It has made their random values anew.
     pub async fn hide_output(&self, manifests: &[&Manifest], output: &str) -> String {
         self.note_content(manifests.iter().flat_map(|manifest| manifest.secrets()).map(|secret| &secret.body));
-        if output.contains(NOTES) || output.contains("\nMANIFEST:\n") {
+        // A dry run prints what it has drawn, and stores none of it.
+        let documents = without_notes(output).split("\n---\n").filter(|document| document.contains("Secret"));
+        for printed in documents.filter_map(|document| Manifest::parse(document, &self.id.namespace).ok()) {
+            self.note_content(printed.secrets().map(|secret| &secret.body));
+        }
+        if self.input.has_hooks || output.contains(NOTES) || output.contains("\nMANIFEST:\n") {
             self.note_live_secrets(manifests).await;
         }
         if self.input.secrets.has_gap() {

@@ -31,8 +31,9 @@ pub fn for_each(documents: &[Value], visit: &mut impl FnMut(&Path, &Value, &str)
 
 /// Adds the secrets in `documents`, which are values or patches.
 pub fn note(documents: &[Value], secrets: &ReleaseSecrets) {
+    let resolved = secrets.resolved();
     for_each(documents, &mut |_, value, _| {
-        for secret in value.secrets() {
+        for secret in value.secrets(&resolved) {
             secrets.add(Kind::Given, secret.as_bytes());
             // Helm reads every number of a values file as a float.
             if let value::Kind::Int(number) = value.kind {
@@ -51,7 +52,7 @@ pub fn note_with_places(input: &Input) {
     note(&input.values.written, &input.secrets);
     let mut paths = Vec::new();
     for_each(&input.values.written, &mut |path, value, text| {
-        if !value.secrets().is_empty() {
+        if !value.secrets(&input.values.secrets).is_empty() {
             let masked = input.secrets.mask_field(text, Kind::Given, Reach::All);
             paths.extend(PlaceMarks::paths(path, &Vec::from_iter(text.split('\n')), &masked));
         }
@@ -103,7 +104,7 @@ fn flat_yaml(text: &str) -> Option<Json> {
 /// For `text` that helm has rendered, or an error: adds the parts of secrets that stand in it.
 pub(super) fn note_parts_in(text: &str, input: &Input) {
     for_each(&input.values.written, &mut |_, value, _| {
-        for part in value.secrets().iter().flat_map(|secret| parts_of(secret)) {
+        for part in value.secrets(&input.values.secrets).iter().flat_map(|secret| parts_of(secret)) {
             if !mask::is_trivial(&part) && mask::is_spelled_in(&part, text) {
                 input.secrets.add(Kind::Given, part.as_bytes());
             }

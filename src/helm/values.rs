@@ -9,7 +9,8 @@ use indexmap::IndexMap;
 use super::rendering::{ReadFile, set_files};
 use crate::chart::set::{self, Assignment, Step, Typed, unescape};
 use crate::chart::{Given, Ignored};
-use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::diagnostic::mask::Resolved;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::process::Launch;
 use crate::value::Value;
 use crate::value::merge::{Rule, merge};
@@ -22,6 +23,8 @@ pub struct Values {
     pub sets: Vec<Set>,
     /// Those among helm's arguments, which come after the release's own.
     pub later_sets: Vec<Set>,
+    /// They say which of the sets are secret.
+    pub secrets: Resolved,
     /// Secrets stay in their flags, as in helmfile. Such values must never reach a process.
     pub keeps_secrets_in_flags: bool,
     /// Numbers that stand openly in the project, and so are no secret even if one equals them.
@@ -173,7 +176,7 @@ impl Values {
         let is_secret = |item: &str| {
             !self.keeps_secrets_in_flags
                 && !self.open_numbers.iter().any(|open| open == item)
-                && (mask::holds_secret(&unescape(item)) || mask::holds_secret(&item.replace("\\,", ",")))
+                && (self.secrets.are_in(&unescape(item)) || self.secrets.are_in(&item.replace("\\,", ",")))
         };
         let holds_secret = |(flag, one): &(&Set, Assignment)| {
             !matches!(flag, Set::File(_)) && one.items.iter().any(|item| is_secret(item))
@@ -315,9 +318,14 @@ fn number_layer(assignment: &Assignment, value: &str) -> Option<Layer> {
 mod tests {
     use super::*;
 
+    fn with_secrets() -> Values {
+        let values = Values::default();
+        ["snowy,owl-77", "654321"].into_iter().for_each(|secret| values.secrets.add(secret));
+        values
+    }
+
     fn hide(sets: &[Set]) -> Hidden {
-        ["snowy,owl-77", "654321"].into_iter().for_each(mask::register);
-        Values { sets: sets.to_vec(), ..Values::default() }.hide_secrets().unwrap()
+        Values { sets: sets.to_vec(), ..with_secrets() }.hide_secrets().unwrap()
     }
 
     fn plain(text: &str) -> Set {
@@ -345,10 +353,9 @@ mod tests {
 
     #[test]
     fn an_argument_beats_a_secret_wherever_it_would_beat_its_flag() {
-        mask::register("snowy,owl-77");
         let secret = r"word=snowy\,owl-77";
         for (own, files) in [(plain(secret), 0), (Set::String(secret.to_owned()), 1)] {
-            let values = Values { sets: vec![own], later_sets: vec![plain("word=open")], ..Values::default() };
+            let values = Values { sets: vec![own], later_sets: vec![plain("word=open")], ..with_secrets() };
             assert_eq!(values.hide_secrets().unwrap().files.len(), files);
         }
     }

@@ -57,7 +57,7 @@ impl Manifest {
     }
 
     /// Beside its passwords a Secret often says where to use them, which other objects say too.
-    fn is_public(&self, value: &str) -> bool {
+    pub fn is_public(&self, value: &str) -> bool {
         static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"^([a-z+]+://[a-z0-9.-]+(:[0-9]+)?/?|[a-z0-9.-]+(:[0-9]+|\.[a-z]+)|[0-9.]+)$")
                 .expect("a constant")

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value as Json;
 
 use super::object::{Manifest, Object};
-use crate::diagnostic::mask::{self, Kind, MASK, Path, PlaceMarks, Reach, ReleaseSecrets};
+use crate::diagnostic::mask::{Kind, MASK, Path, PlaceMarks, Reach, ReleaseSecrets};
 
 /// The step from a field to its own key.
 const KEY: &str = "\0key";
@@ -76,7 +76,7 @@ impl SecretPlaces {
         let mut places = Self { paths: Vec::from_iter(has_any.then(mark_of_exactness)), is_vague: false };
 
         for object in manifest.objects.iter().chain(&manifest.hooks) {
-            if !has_any && mask::distinctive(&object.text) == object.text {
+            if !has_any && !secrets.is_in_field(&object.text) {
                 continue;
             }
             let other = others.get(&object.id).copied().unwrap_or(&Json::Null);

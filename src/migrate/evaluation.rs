@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::templates;
 use crate::declared::{Declared, Subject};
 use crate::diagnostic::{Diagnostic, mask};
+use crate::engine::secret_values::is_from_outside;
 use crate::graph::{Graph, Node, ReleaseId};
 use crate::state::field::Field;
 use crate::state::{Evaluator, Opened, Options, Project};
@@ -94,7 +95,10 @@ impl Evaluation {
                 findings.push(Finding { place: id.to_string(), how: format!("only {ours} declares this release") });
                 continue;
             };
-            for disagreement in old.declared.disagreements(&new.declared) {
+            for mut disagreement in old.declared.disagreements(&new.declared) {
+                // No chart is rendered here, so nothing tells which of these goes into a Secret.
+                disagreement.is_secret |= disagreement.subject == Subject::Value
+                    && disagreement.difference.sides.iter().flatten().any(is_from_outside);
                 let what = match disagreement.subject {
                     _ if old.error.is_some() && new.error.is_none() => continue,
                     Subject::Value => "value",

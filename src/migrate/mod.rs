@@ -138,7 +138,7 @@ impl Request {
 
                 let mut differences = original.differences(&migrated, sides);
                 if !differences.is_empty() {
-                    // What differs between two runs of the original is random, and no fault of the migration.
+                    // What differs between two runs of the original comes from a command, and is no fault of the migration.
                     let again = original.differences(&Evaluation::of(old, &self.options, name), sides);
                     let random: BTreeSet<String> = again.into_iter().map(|one| one.place).collect();
                     differences.retain(|one| !random.contains(&one.place));

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::FileChange;
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Origin, Result, Source};
 use crate::state::{Level, Sighting, World};
 use crate::template::Host;
@@ -121,8 +122,13 @@ impl Host for Sandbox {
         self.real.exec(folder, program, args, env, stdin)
     }
 
-    fn resolve_references(&self, folder: &Path, value: &Value) -> Result<Value> {
-        self.real.resolve_references(folder, value)
+    fn resolve_references(&self, folder: &Path, value: &Value, secrets: &Resolved) -> Result<Value> {
+        self.real.resolve_references(folder, value, secrets)
+    }
+
+    /// So that a value with a random part is compared by the rest.
+    fn repeats(&self) -> bool {
+        true
     }
 }
 

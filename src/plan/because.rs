@@ -89,7 +89,7 @@ pub struct ValueChanges<'a> {
     pub declared_at: &'a Origin,
     /// A value is spelled out only if these show it anyway, so that a reason gives away nothing that a diff hides.
     pub shown: &'a [ObjectDiff],
-    /// Whether a text is, or holds, the content of one of the release's Secrets.
+    /// Whether a text is, or holds, one of the release's secrets or the content of a Secret.
     pub is_secret_content: &'a dyn Fn(&str) -> bool,
 }
 
@@ -127,7 +127,7 @@ impl ValueChanges<'_> {
         let touches = |secret: &Vec<String>| secret.starts_with(path) || path.starts_with(secret);
         let mut texts = sides.iter().flatten().filter_map(Value::text);
         self.sides.iter().flat_map(|side| side.secret_paths).any(touches)
-            || texts.any(|text| mask::holds_secret(&text) || (self.is_secret_content)(&text))
+            || texts.any(|text| (self.is_secret_content)(&text))
     }
 
     fn spelled(&self, value: &Value) -> Option<String> {

@@ -135,7 +135,6 @@ impl Pair<'_> {
         if report.hides_diffs || latest.names_only {
             report.withhold_lines();
         }
-        *report = std::mem::take(report).masked(&secrets);
         Ok(())
     }
 

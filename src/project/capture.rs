@@ -167,8 +167,11 @@ pub fn address(services: &Services, node: &Node) -> Result<Captured> {
         diff: comparison.options,
         state_values: node.file.values.clone(),
         declared_at: node.origin().clone(),
+        has_hooks: !node.release.spec.hooks.is_empty() || !node.file.spec.hooks.is_empty(),
         ..Input::default()
     };
+    input.secrets.resolved().include(&node.file.secrets);
+    services.engine.secrets.enter(&input.id, &input.secrets);
     Ok(Captured { names_only: comparison.names_only, ..input.into() })
 }
 
@@ -197,10 +200,15 @@ pub fn prepare(
     let mut reader = ValuesReader::new(&evaluator, &node.file, &release, &chart_file);
     let values = reader.values(&value_flags(services, node))?;
     if let Some(kept) = kept {
+        prepared.input.secrets = kept.input.secrets.clone();
+        services.engine.secrets.enter(&node.id, &prepared.input.secrets);
+    }
+    prepared.input.secrets.resolved().include(&values.secrets);
+
+    if let Some(kept) = kept {
         (prepared.input.chart, prepared.chart) = (kept.input.chart.clone(), kept.chart.clone());
         prepared.promised.clone_from(&kept.promised);
         prepared.input.unpatched_chart.clone_from(&kept.input.unpatched_chart);
-        prepared.input.secrets = kept.input.secrets.clone();
     } else if let Some(promised) = promise(services, node, reach) {
         let Promised { name, version, archive, .. } = promised.clone();
         prepared.input.chart = Some(ChartFiles { name, version, archive: Some(archive), ..ChartFiles::default() });
@@ -288,6 +296,8 @@ pub fn embedded(services: &Services, node: &Node) -> Result<state::ReleaseSpec> 
     let chart_file = |name: &str| read_from_chart(services, node, name);
     let (reader, spec) =
         (ValuesReader::new(&services.evaluator, &node.file, &node.release, &chart_file), &node.release.spec);
+    // Whoever prints this prints the whole file.
+    let reader = reader.adding_secrets_to_its_file();
     Ok(state::ReleaseSpec {
         values: reader.embed(&spec.values)?,
         secrets: reader.embed(&spec.secrets)?,
@@ -345,6 +355,7 @@ pub fn helm_values(values: &ReleaseValues) -> helm::Values {
     helm::Values {
         layers: values.layers.iter().map(layer).collect(),
         sets: values.assignments.iter().map(set).collect(),
+        secrets: values.secrets.clone(),
         open_numbers: values.assignments.iter().flat_map(Assignment::open_numbers).collect(),
         written: documents.chain(values.assignments.iter().map(|assignment| &assignment.tree)).cloned().collect(),
         ..helm::Values::default()
@@ -414,7 +425,7 @@ pub fn final_chart(
     };
     let render = |path: &Path, folder: &Path| {
         let made = reader.render_manifest(path, folder)?.into_string();
-        for secret in mask::secrets_added(&made, &services.world.text(path)?.text) {
+        for secret in values.secrets.added(&made, &services.world.text(path)?.text) {
             input.secrets.add(mask::Kind::Given, secret.as_bytes());
         }
         Ok(made)

@@ -23,8 +23,9 @@ pub enum Event<'a> {
     Doing(&'a ReleaseId, &'a str),
     /// Why a release stands still.
     Waiting(&'a ReleaseId, &'a str),
-    /// What helm or a hook printed, or a repair that was made.
+    /// What helm or a hook printed.
     Output(Option<&'a ReleaseId>, &'a str),
+    Repaired(&'a ReleaseId, &'a str),
     /// A line from helm that is shown at once.
     LiveOutput(&'a ReleaseId, &'a str),
     Finished(&'a ReleaseReport),

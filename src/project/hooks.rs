@@ -141,7 +141,10 @@ impl Hooks {
         let surroundings = services.surroundings.in_folder(&subject.file.place.folder);
         let printed = call.run(hook, &surroundings, cancel).await;
         services.world.note_hook();
-        let printed = printed?;
+
+        let secrets = &services.engine.secrets;
+        let about = subject.id().map_or_else(|| secrets.about_all(), |id| secrets.about(id));
+        let printed = about.hide_quoted(&printed.map_err(|error| error.reworded(|text| about.hide_quoted(text)))?);
         let log: String = printed.lines().map(|line| format!("{} | {line}\n", call.name())).collect();
         if hook.show_logs {
             services.tell(Event::Output(subject.id(), &log));

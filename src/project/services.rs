@@ -22,6 +22,7 @@ use crate::graph::ReleaseId;
 use crate::plan::saved::SavedPlan;
 use crate::plan::schedule::replan::Moment;
 use crate::process::{Cancel, Surroundings};
+use crate::secrecy::RunSecrets;
 use crate::secret::Secrets;
 use crate::source::{self, Sources};
 pub use crate::state::is_true;
@@ -34,6 +35,7 @@ pub struct Setup {
     pub surroundings: Surroundings,
     pub observer: Arc<dyn Observer>,
     pub cancel: Cancel,
+    pub secrets: RunSecrets,
     pub flags: Flags,
     /// An empty `file` stands for the usual state file of the folder.
     pub options: state::Options,
@@ -69,7 +71,7 @@ pub struct Services {
 impl Services {
     /// Call it within the runtime.
     pub fn new(setup: Setup) -> Result<Arc<Self>> {
-        let Setup { surroundings, observer, cancel, flags, mut options, drift, verify, saved_plan } = setup;
+        let Setup { surroundings, observer, cancel, secrets, flags, mut options, drift, verify, saved_plan } = setup;
         let restricted = surroundings.variable("HELMFILE_DISABLE_INSECURE_FEATURES").is_some_and(is_true);
         let world = Arc::new(machine(&surroundings, &observer, &cancel, &flags, restricted));
         let config = super::config_search::find(&*world, &config_folder(&world, &options), &options.folder)?;
@@ -88,7 +90,7 @@ impl Services {
         let listener = observer.clone();
         let on_event = Arc::new(move |id: &ReleaseId, event| forward(&*listener, id, event));
         Ok(Arc::new(Self {
-            engine: Engine::new(surroundings.clone(), engine_options, cancel.clone(), on_event),
+            engine: Engine::new(surroundings.clone(), engine_options, cancel.clone(), secrets, on_event),
             evaluator: Evaluator::new(world.clone(), rules),
             runtime: Handle::current(),
             capacity: Capacity::new(flags.concurrency),
@@ -123,6 +125,7 @@ impl Services {
             surroundings,
             observer,
             cancel,
+            secrets: self.engine.secrets.clone(),
             flags,
             options,
             drift: false,
@@ -229,6 +232,7 @@ fn machine(
     let options = source::Options {
         no_cache: flags.no_cache,
         plain_http: flags.oci_plain_http,
+        secrets_are_closed: flags.offline,
         retries: flags.repo_retries,
         disable_remote,
         helm_arguments: flags.helm_args.clone(),
@@ -236,7 +240,7 @@ fn machine(
         on_event,
     };
     let outside = Outside { surroundings: surroundings.clone(), runtime: Handle::current(), cancel: cancel.clone() };
-    let secrets = Secrets::new(surroundings.clone(), Handle::current()).cancelled_by(cancel);
+    let secrets = Secrets::new(outside.clone());
     let sources = Sources::new(surroundings.clone(), Handle::current(), cancel.clone(), options);
     Machine::new(outside, secrets, sources, observer.clone(), flags)
 }
@@ -278,7 +282,7 @@ fn forward(observer: &dyn Observer, id: &ReleaseId, event: engine::Event) {
             observer.tell(Event::Message(Level::Warning, &warning))
         }
         engine::Event::Warning(warning) => observer.tell(Event::Message(Level::Warning, &warning.context(id))),
-        engine::Event::Repaired(repair) => observer.tell(Event::Output(Some(id), &format!("repair: {repair}"))),
+        engine::Event::Repaired(repair) => observer.tell(Event::Repaired(id, &repair)),
         engine::Event::Output(line) => observer.tell(Event::LiveOutput(id, &line)),
         engine::Event::Debug(command) => observer.tell(Event::Message(Level::Debug, &Diagnostic::new(command))),
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::capture::{self, Reach};
 use super::world::Machine;
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Result, Source};
 use crate::engine::{ChartFiles, Input};
 use crate::graph::{Node, ReleaseId};
@@ -114,7 +115,7 @@ impl Host for Bystander {
         Ok(Vec::new())
     }
 
-    fn resolve_references(&self, _: &Path, value: &Value) -> Result<Value> {
+    fn resolve_references(&self, _: &Path, value: &Value, _: &Resolved) -> Result<Value> {
         Ok(value.clone())
     }
 }

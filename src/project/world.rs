@@ -9,6 +9,7 @@ use super::activity::Activity;
 use super::disk::Disk;
 use super::flags::Flags;
 use crate::cluster::locked;
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Kind, Result, Source, limits};
 use crate::fetch::Outside;
 use crate::plan::schedule::replan::Moment;
@@ -128,9 +129,9 @@ impl Host for Machine {
         output.map_err(Diagnostic::volatile)
     }
 
-    fn resolve_references(&self, folder: &Path, value: &Value) -> Result<Value> {
+    fn resolve_references(&self, folder: &Path, value: &Value, secrets: &Resolved) -> Result<Value> {
         if self.is_offline {
-            return self.secrets.leave_unresolved(value, folder);
+            return self.secrets.leave_unresolved(value, folder, secrets);
         }
         let mut has_reference = false;
         value.for_each_scalar(&mut |scalar| {
@@ -141,7 +142,7 @@ impl Host for Machine {
         if has_reference {
             self.activity.note_reference();
         }
-        self.secrets.resolve(value, folder)
+        self.secrets.resolve(value, folder, secrets)
     }
 
     fn repeats(&self) -> bool {

@@ -11,6 +11,7 @@ use super::words::count;
 use crate::diagnostic::{inert, mask};
 use crate::preview::{Found, Severity};
 use crate::process::Surroundings;
+use crate::secrecy::About;
 
 const VERSION: u32 = 1;
 
@@ -51,12 +52,12 @@ fn places(environments: &[String]) -> String {
     if environments.is_empty() { String::new() } else { format!(" [{}]", environments.join(", ")) }
 }
 
-pub fn text(found: &Found, console: &Console) -> String {
+pub fn text(found: &Found, console: &Console, about: &About) -> String {
     let (findings, mut text) = (found.findings(), String::new());
     for finding in &findings {
         let tone = if finding.severity == Severity::Warning { Tone::Change } else { Tone::Bad };
         let label = console.out.paint(tone, &format!("{}{}:", word(finding.severity), places(&finding.environments)));
-        text += &format!("{label} {}\n", finding.diagnostic.render());
+        text += &format!("{label} {}\n", about.hide_error(finding.diagnostic.clone()).render());
     }
 
     let tally = |severity| (findings.iter().filter(|finding| finding.severity == severity).count(), word(severity));

@@ -1,12 +1,13 @@
 //! The one place where text leaves the program, and so the one that masks secrets and makes text inert.
+//! Each method wants the secrets of what its text is about.
 
-use std::borrow::Cow;
 use std::io::{self, IsTerminal};
 use std::sync::{Mutex, PoisonError};
 
 use crate::diagnostic::{Diagnostic, inert, mask};
 use crate::process::Surroundings;
 use crate::process::screen::{self, Stream};
+use crate::secrecy::{About, MaskedSummary};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, clap::ValueEnum)]
 pub enum Verbosity {
@@ -70,18 +71,24 @@ impl Console {
     }
 
     /// Writes text for people to stdout.
-    pub fn result(&self, text: &str) {
-        screen::write(Stream::Out, shown(text));
+    pub fn result(&self, about: &About, text: &str) {
+        screen::write(Stream::Out, shown(about, text));
     }
 
     /// Writes a plan to stdout. It was masked release by release, so a word that only equals a common secret stays.
-    pub fn plan(&self, text: &str) {
-        screen::write(Stream::Out, shown_after(text, mask::distinctive));
+    pub(super) fn plan(&self, plan: &MaskedSummary, lay_out: impl FnOnce(&MaskedSummary) -> String) {
+        screen::write(Stream::Out, shown_after(&lay_out(plan), |text| mask::distinctive(text).into_owned()));
     }
 
-    /// Writes JSON or YAML to stdout. Only its secrets are changed.
-    pub fn data(&self, text: &str) {
-        self.unmasked_result(&mask::apply(text));
+    /// Writes JSON or YAML to stdout. Its values are masked already, so a key that only equals a common secret stays.
+    pub fn data(&self, about: &About, text: &str) {
+        self.unmasked_result(&mask::distinctive(&about.hide(text)));
+    }
+
+    /// Other programs read the names in it, so a word that only equals a common secret stays.
+    pub fn json(&self, about: &About, mut json: serde_json::Value) {
+        about.hide_in_json(&mut json);
+        self.unmasked_result(&format!("{json:#}\n"));
     }
 
     /// Only for commands whose job is to give real values to another program.
@@ -90,14 +97,15 @@ impl Console {
     }
 
     /// Writes to stderr.
-    pub fn log(&self, verbosity: Verbosity, text: &str) {
+    pub fn log(&self, about: &About, verbosity: Verbosity, text: &str) {
         if verbosity <= self.verbosity {
-            screen::write(Stream::Err, shown(text));
+            screen::write(Stream::Err, shown(about, text));
         }
     }
 
-    pub fn error(&self, error: &Diagnostic) {
-        self.log(Verbosity::Error, &format!("{} {}", self.err.paint(Tone::Bad, "error:"), error.render()));
+    pub fn error(&self, about: &About, error: &Diagnostic) {
+        let error = about.hide_error(error.clone());
+        self.log(about, Verbosity::Error, &format!("{} {}", self.err.paint(Tone::Bad, "error:"), error.render()));
     }
 
     /// All so far, also those that the log level hides.
@@ -105,9 +113,10 @@ impl Console {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub fn warning(&self, warning: &Diagnostic) {
+    pub fn warning(&self, about: &About, warning: &Diagnostic) {
+        let warning = about.hide_error(warning.clone());
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(warning.clone());
-        self.log(Verbosity::Warn, &format!("{} {}", self.err.paint(Tone::Change, "warning:"), warning.render()));
+        self.log(about, Verbosity::Warn, &format!("{} {}", self.err.paint(Tone::Change, "warning:"), warning.render()));
     }
 
     /// Waits until all is written, and says why a result could not be.
@@ -116,20 +125,20 @@ impl Console {
     }
 
     /// Replaces the lines at the bottom of the terminal. They are cut to its width.
-    pub(super) fn draw(&self, lines: &[String]) {
+    pub(super) fn draw(&self, about: &About, lines: &[String]) {
         let width = usize::from(console::Term::stderr().size().1).saturating_sub(1).max(1);
-        let cut = |line: &String| console::truncate_str(&shown(line), width, "…").into_owned();
+        let cut = |line: &String| console::truncate_str(&shown(about, line), width, "…").into_owned();
         screen::draw(lines.iter().map(cut).collect::<Vec<_>>().join("\n"));
     }
 }
 
-fn shown(text: &str) -> String {
-    shown_after(text, mask::apply)
+fn shown(about: &About, text: &str) -> String {
+    shown_after(text, |text| mask::apply(&about.hide(text)).into_owned())
 }
 
 /// Dropping a colour may join the parts of a secret, and spelling out a control character may change one.
-fn shown_after(text: &str, mask: fn(&str) -> Cow<'_, str>) -> String {
+fn shown_after(text: &str, mask: impl Fn(&str) -> String) -> String {
     let masked = mask(text);
     let inert = inert::apply(&masked);
-    if inert == masked { inert } else { mask(&inert).into_owned() }
+    if inert == masked { inert } else { mask(&inert) }
 }

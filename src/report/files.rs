@@ -10,6 +10,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::cannot;
 use crate::plan::Summary;
 use crate::process::Surroundings;
+use crate::secrecy::MaskedSummary;
 
 #[derive(Clone, Debug)]
 pub struct ReportFile {
@@ -36,7 +37,7 @@ impl FromStr for ReportFile {
 pub fn write_reports(
     files: &[ReportFile],
     command: &str,
-    summary: &Summary,
+    summary: &MaskedSummary,
     surroundings: &Surroundings,
 ) -> Vec<Diagnostic> {
     let write = |file: &ReportFile| {
@@ -47,7 +48,7 @@ pub fn write_reports(
 }
 
 /// Nobody has asked for it, so its failure is only worth a warning.
-pub fn write_step_summary(command: &str, summary: &Summary, surroundings: &Surroundings) -> Result<()> {
+pub fn write_step_summary(command: &str, summary: &MaskedSummary, surroundings: &Surroundings) -> Result<()> {
     let Some(path) = surroundings.variable("GITHUB_STEP_SUMMARY") else { return Ok(()) };
     save(&surroundings.folder.join(path), &markdown::report(command, summary), File::options().append(true))
 }

@@ -9,6 +9,7 @@ use super::words;
 use crate::diagnostic::Diagnostic;
 use crate::manifest::{Change, ObjectDiff, ObjectRef};
 use crate::plan::{Action, Because, Finding, FindingKind, Outcome, ReleaseReport, Summary};
+use crate::secrecy::About;
 
 const VERSION: u32 = 1;
 
@@ -137,10 +138,11 @@ pub fn report(command: &str, summary: &Summary) -> String {
 }
 
 /// The report, with whole objects in place of their headings.
-pub fn for_checks(summary: &Summary) -> String {
+pub fn for_checks(summary: &Summary, about: &About) -> String {
     let mut report = json!(whole("plan", summary));
     for (release, record) in report["releases"].as_array_mut().into_iter().flatten().zip(&summary.records) {
         release["objects"] = json!(record.objects);
+        about.hide_in_json(&mut release["objects"]);
     }
     format!("{report}\n")
 }

@@ -14,6 +14,7 @@ use crate::plan::{ReleaseReport, Summary};
 use crate::process::Surroundings;
 use crate::project::flags::DiffFormat;
 use crate::project::{Event, Observer};
+use crate::secrecy::{MaskedSummary, RunSecrets};
 use crate::state::Level;
 
 const REDRAW: Duration = Duration::from_millis(150);
@@ -29,7 +30,8 @@ enum Folding {
 }
 
 pub struct Progress {
-    pub console: Arc<Console>,
+    console: Arc<Console>,
+    secrets: RunSecrets,
     /// If the plan goes to stdout as JSON, its text goes to stderr.
     format: DiffFormat,
     folding: Folding,
@@ -40,15 +42,28 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(console: Arc<Console>, surroundings: &Surroundings, format: DiffFormat) -> Arc<Self> {
+    pub fn new(
+        console: Arc<Console>,
+        secrets: RunSecrets,
+        surroundings: &Surroundings,
+        format: DiffFormat,
+    ) -> Arc<Self> {
         let folding = match ["GITHUB_ACTIONS", "GITLAB_CI"].map(|name| surroundings.variable(name) == Some("true")) {
             [true, _] => Folding::GitHub,
             [_, true] => Folding::GitLab,
             _ => Folding::None,
         };
         let (sections, board, warned) = Default::default();
-        let progress =
-            Arc::new(Self { console, format, folding, sections, board, spoke_at: Instant::now().into(), warned });
+        let progress = Arc::new(Self {
+            console,
+            secrets,
+            format,
+            folding,
+            sections,
+            board,
+            spoke_at: Instant::now().into(),
+            warned,
+        });
         let watched = Arc::downgrade(&progress);
         std::thread::spawn(move || {
             while let Some(progress) = watched.upgrade() {
@@ -79,12 +94,12 @@ impl Progress {
     }
 
     /// Prints the outcome of each release, unless the run was only to plan, and then every failure.
-    pub fn conclude(&self, summary: &Summary, was_only_a_plan: bool) {
+    pub fn conclude(&self, summary: &MaskedSummary, was_only_a_plan: bool) {
         self.close();
         if !was_only_a_plan && !summary.records.is_empty() {
             self.show(&format!("\n{}", summary::outcomes(summary, self.palette())));
         }
-        summary::errors(summary).iter().for_each(|error| self.console.error(error));
+        summary::errors(summary).iter().for_each(|error| self.console.error(&self.secrets.about_all(), error));
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {
@@ -95,7 +110,7 @@ impl Progress {
         if self.console.is_live {
             let (rows, columns) = console::Term::stderr().size();
             let most = usize::from(rows).saturating_sub(2).clamp(1, MOST_LIVE_LINES);
-            self.console.draw(&board.lines(most, columns.into(), self.console.err));
+            self.console.draw(&self.secrets.about_all(), &board.lines(most, columns.into(), self.console.err));
         }
     }
 
@@ -105,15 +120,15 @@ impl Progress {
 
     fn show(&self, text: &str) {
         if self.format == DiffFormat::Json {
-            self.console.log(Verbosity::Info, text)
+            self.console.log(&self.secrets.about_all(), Verbosity::Info, text)
         } else {
-            self.console.result(text)
+            self.console.result(&self.secrets.about_all(), text)
         }
     }
 
     fn info(&self, text: &str) {
         *self.spoke_at() = Instant::now();
-        self.console.log(Verbosity::Info, &format!("{}\n", text.trim_end()));
+        self.console.log(&self.secrets.about_all(), Verbosity::Info, &format!("{}\n", text.trim_end()));
     }
 
     /// A title and its lines, which a CI system shows folded.
@@ -130,7 +145,7 @@ impl Progress {
         }
     }
 
-    fn planned(&self, summary: &Summary, is_first: bool) {
+    fn plan_text(&self, summary: &Summary, is_first: bool) -> String {
         let palette = self.palette();
         let mut text = if is_first { String::new() } else { "\nPlanned after the changes so far:\n\n".to_owned() };
         if self.format == DiffFormat::Summary {
@@ -144,10 +159,15 @@ impl Progress {
         if is_first {
             text = format!("{text}{}{}\n", if text.is_empty() { "" } else { "\n" }, words::plan_totals(summary));
         }
+        text
+    }
+
+    fn planned(&self, summary: &Summary, is_first: bool) {
+        let summary = &self.secrets.masked(summary.clone());
         if self.format != DiffFormat::Json {
-            self.console.plan(&text);
+            self.console.plan(summary, |summary| self.plan_text(summary, is_first));
         } else {
-            self.show(&text);
+            self.show(&self.plan_text(summary, is_first));
             self.console.unmasked_result(&json::changed_objects(summary));
         }
         let mut board = self.board();
@@ -159,9 +179,11 @@ impl Progress {
     fn message(&self, level: Level, message: &Diagnostic) {
         let is_news = || self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message.to_string());
         match level {
-            Level::Warning if is_news() => self.console.warning(message),
+            Level::Warning if is_news() => self.console.warning(&self.secrets.about_all(), message),
             Level::Info if is_news() => self.info(&message.to_string()),
-            Level::Debug => self.console.log(Verbosity::Debug, &format!("debug: {message}\n")),
+            Level::Debug => {
+                self.console.log(&self.secrets.about_all(), Verbosity::Debug, &format!("debug: {message}\n"))
+            }
             _ => {}
         }
     }
@@ -187,7 +209,11 @@ impl Progress {
         );
         let earlier = open.and_then(|open| open.waiting.replace(reason.to_owned()));
         if !is_shown && earlier.as_deref() != Some(reason) {
-            self.console.log(Verbosity::Warn, &format!("{:11}  {label}: {reason}\n", "waiting"));
+            self.console.log(
+                &self.secrets.about_all(),
+                Verbosity::Warn,
+                &format!("{:11}  {label}: {reason}\n", "waiting"),
+            );
         }
     }
 
@@ -215,6 +241,7 @@ impl Progress {
 
 impl Observer for Progress {
     fn tell(&self, event: Event) {
+        let about = |id: &ReleaseId| self.secrets.about(id);
         match event {
             Event::Message(level, message) => self.message(level, message),
             Event::Busy(text) => text.clone_into(&mut self.board().busy),
@@ -232,24 +259,27 @@ impl Observer for Progress {
                     }
                 });
             }
-            Event::Doing(id, text) => self.update(id, |open| (open.doing, open.waiting) = (text.to_owned(), None)),
-            Event::Waiting(id, reason) => self.waiting(id, reason),
-            Event::Output(id, text) => self.output(id, text),
-            Event::LiveOutput(id, line) => self.info(&format!("{id} | {line}")),
-            Event::Finished(record) => self.finished(record),
+            Event::Doing(id, text) => self.update(id, |open| (open.doing, open.waiting) = (about(id).hide(text), None)),
+            Event::Waiting(id, reason) => self.waiting(id, &about(id).hide(reason)),
+            Event::Output(id, text) => {
+                self.output(id, &id.map_or_else(|| self.secrets.about_all(), about).hide_quoted(text))
+            }
+            Event::Repaired(id, text) => self.output(Some(id), &format!("repair: {}", about(id).hide(text))),
+            Event::LiveOutput(id, line) => self.info(&format!("{id} | {}", about(id).hide_quoted(line))),
+            Event::Finished(record) => self.finished(&self.secrets.masked_report(record.clone())),
         }
     }
 
     fn plan_for_checks(&self, plan: &Summary) -> String {
-        json::for_checks(plan)
+        json::for_checks(&self.secrets.masked(plan.clone()), &self.secrets.about_all())
     }
 
     fn confirm(&self, question: &str) -> Result<bool> {
         // Holding the board keeps the live view from drawing over the question.
         let _board = self.console.is_live.then(|| self.board());
-        self.console.draw(&[]);
+        self.console.draw(&self.secrets.about_all(), &[]);
         loop {
-            self.console.log(Verbosity::Error, &format!("\n{question} [y/n] "));
+            self.console.log(&self.secrets.about_all(), Verbosity::Error, &format!("\n{question} [y/n] "));
             let mut answer = String::new();
             if !matches!(std::io::stdin().read_line(&mut answer), Ok(1..)) {
                 return Err(Diagnostic::new("--interactive got no answer on stdin").hint("leave the flag out in CI"));

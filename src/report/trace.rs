@@ -8,12 +8,13 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
 use super::{Console, Verbosity};
+use crate::secrecy::About;
 
-struct ToConsole(Arc<Console>);
+struct ToConsole(Arc<Console>, About);
 
-pub fn trace_to(console: &Arc<Console>) {
+pub fn trace_to(console: &Arc<Console>, about: About) {
     // It fails only if there is one already.
-    let _ = tracing::subscriber::set_global_default(ToConsole(console.clone()));
+    let _ = tracing::subscriber::set_global_default(ToConsole(console.clone(), about));
 }
 
 impl Subscriber for ToConsole {
@@ -30,7 +31,7 @@ impl Subscriber for ToConsole {
                 name => write!(line, " {name}={value:?}"),
             };
         });
-        self.0.log(Verbosity::Debug, &(line + "\n"));
+        self.0.log(&self.1, Verbosity::Debug, &(line + "\n"));
     }
 
     // No span is ever enabled.

@@ -8,19 +8,20 @@ use sha2::{Digest, Sha256};
 
 use super::reference::Reference;
 use super::{Secrets, expand, opened};
-use crate::diagnostic::{Diagnostic, Result, Source, mask};
+use crate::diagnostic::mask::Resolved;
+use crate::diagnostic::{Diagnostic, Result, Source};
 use crate::fetch::read;
 use crate::value::Value;
 
 impl Secrets {
     /// `value` with its references as they are written. What one holds of a secret itself is masked.
-    pub fn leave_unresolved(&self, value: &Value, folder: &Path) -> Result<Value> {
+    pub fn leave_unresolved(&self, value: &Value, folder: &Path, secrets: &Resolved) -> Result<Value> {
         for address in expand::addresses(value) {
             // Reading it masks the logins in it.
-            let reference = Reference::parse(address, folder, &self.outside.surroundings)
+            let reference = Reference::parse(address, folder, &self.client.outside.surroundings)
                 .map_err(|error| error.context("a reference cannot be read").at(&value.origin))?;
             if reference.scheme == "echo" {
-                mask::register(&reference.path);
+                secrets.add(&reference.path);
             }
         }
         Ok(value.clone())
@@ -28,9 +29,10 @@ impl Secrets {
 
     /// The keys of an encrypted file, each with a stand-in that changes with its ciphertext.
     pub fn leave_encrypted(&self, file: &Path) -> Result<Arc<Source>> {
-        let path = self.outside.surroundings.folder.join(file);
+        let path = self.client.outside.surroundings.folder.join(file);
         self.decrypted.get(path.clone(), || {
-            let name = path.strip_prefix(&self.outside.surroundings.folder).unwrap_or(&path).display().to_string();
+            let name =
+                path.strip_prefix(&self.client.outside.surroundings.folder).unwrap_or(&path).display().to_string();
             opened(&name, read(&path).and_then(|content| self.stand_ins(&String::from_utf8_lossy(&content))))
         })
     }
@@ -41,7 +43,7 @@ impl Secrets {
     }
 
     fn stand_ins(&self, content: &str) -> Result<Vec<u8>> {
-        match self.outside.variable("HELM_SECRETS_BACKEND").unwrap_or("sops") {
+        match self.client.outside.variable("HELM_SECRETS_BACKEND").unwrap_or("sops") {
             "sops" if !content.contains("sops") => Err(Diagnostic::new("it is not encrypted")
                 .hint("encrypt it with `sops encrypt --in-place`, or list it under `values`")),
             "sops" => Ok(with_stand_ins(&without_metadata(content)).into()),

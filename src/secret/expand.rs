@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use super::{bytes_value, parse_map};
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::template::Data;
 use crate::value::{Key, Kind, Map, Value};
@@ -59,27 +60,31 @@ pub(super) fn addresses(value: &Value) -> BTreeSet<&str> {
     found
 }
 
-pub(super) fn value(original: &Value, look_up: LookUp) -> Result<Value> {
+pub(super) fn value(original: &Value, look_up: LookUp, secrets: &Resolved) -> Result<Value> {
     let origin = &original.origin;
     let kind = match &original.kind {
         Kind::Str(text) if find(text).is_some() => {
             return Ok(moved(&string(text, look_up).map_err(|error| error.at(origin))?, origin));
         }
         Kind::List(items) => Kind::List(Arc::new(
-            items.iter().map(|item| value(item, look_up)).collect::<Result<_>>().map_err(|error| error.at(origin))?,
+            items
+                .iter()
+                .map(|item| value(item, look_up, secrets))
+                .collect::<Result<_>>()
+                .map_err(|error| error.at(origin))?,
         )),
-        Kind::Map(entries) => Kind::Map(Arc::new(map(entries, look_up).map_err(|error| error.at(origin))?)),
+        Kind::Map(entries) => Kind::Map(Arc::new(map(entries, look_up, secrets).map_err(|error| error.at(origin))?)),
         _ => return Ok(original.clone()),
     };
     Ok(Value::new(kind, origin.clone()))
 }
 
 /// A reference as the key of a map splices the map that it names in, over the other entries.
-fn map(entries: &Map, look_up: LookUp) -> Result<Map> {
+fn map(entries: &Map, look_up: LookUp, secrets: &Resolved) -> Result<Map> {
     let (mut plain, mut spliced) = (Map::new(), Map::new());
     for (key, item) in entries {
         if item.as_map().is_none() || find(key.as_str()).is_none() {
-            plain.insert(key.clone(), value(item, look_up)?);
+            plain.insert(key.clone(), value(item, look_up, secrets)?);
             continue;
         }
         let found = string(key.as_str(), look_up).and_then(|found| match found.as_map() {
@@ -87,7 +92,7 @@ fn map(entries: &Map, look_up: LookUp) -> Result<Map> {
             None => parse_map(&found).map_err(|error| error.context(format_args!("cannot splice `{}` in", key.text))),
         });
         let found = moved(&found.map_err(|error| error.at(&key.origin))?, &key.origin);
-        found.mask();
+        found.add_to(secrets);
         spliced.extend(found.as_map().cloned().unwrap_or_default());
     }
     plain.extend(spliced);

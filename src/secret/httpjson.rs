@@ -3,7 +3,7 @@
 use sxd_document::dom::Element;
 use sxd_xpath::nodeset::Node;
 
-use super::Secrets;
+use super::Client;
 use super::reference::Reference;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::web::{Request, parse_url};
@@ -14,32 +14,30 @@ const LONGEST_QUERY: usize = 1000;
 /// The element that stands for an item of a list. No query can name it.
 const ITEM: &str = "list item";
 
-impl Secrets {
-    pub(super) fn http_json(&self, reference: &Reference) -> Result<Value> {
-        let written = reference.address.split_once("://").and_then(|(_, rest)| rest.split_once("#/"));
-        let Some((location, query)) = written.filter(|(_, query)| query.len() <= LONGEST_QUERY) else {
-            return Err(Diagnostic::new("it needs an XPath query").hint("end it as in `#///items/*[1]/name`"));
-        };
-        let is_set = |name| reference.parameter(name) == Some("true");
-        let mut url = parse_url(&format!("{}://{location}", if is_set("insecure") { "http" } else { "https" }))?;
-        let kept: Vec<_> =
-            url.query_pairs().into_owned().filter(|(name, _)| name != "insecure" && name != "floatAsInt").collect();
-        url.set_query(None);
-        if !kept.is_empty() {
-            url.query_pairs_mut().extend_pairs(kept);
-        }
-        let document = self.fetched.get(url.to_string(), || {
-            let json = serde_json::from_slice::<serde_json::Value>(&self.web.bytes(&Request::get(url))?);
-            Ok((&json.map_err(|error| Diagnostic::new(format!("the reply is not JSON: {error}")))?).into())
-        })?;
-        let text = select(&document, query)?;
-        if !is_set("floatAsInt") {
-            return Ok(text.into());
-        }
-        let number: f64 =
-            text.parse().map_err(|_| Diagnostic::new("`floatAsInt` is set, but the value is not a number"))?;
-        Ok(format!("{number:.0}").into())
+pub(super) fn get(client: &Client, reference: &Reference) -> Result<Value> {
+    let written = reference.address.split_once("://").and_then(|(_, rest)| rest.split_once("#/"));
+    let Some((location, query)) = written.filter(|(_, query)| query.len() <= LONGEST_QUERY) else {
+        return Err(Diagnostic::new("it needs an XPath query").hint("end it as in `#///items/*[1]/name`"));
+    };
+    let is_set = |name| reference.parameter(name) == Some("true");
+    let mut url = parse_url(&format!("{}://{location}", if is_set("insecure") { "http" } else { "https" }))?;
+    let kept: Vec<_> =
+        url.query_pairs().into_owned().filter(|(name, _)| name != "insecure" && name != "floatAsInt").collect();
+    url.set_query(None);
+    if !kept.is_empty() {
+        url.query_pairs_mut().extend_pairs(kept);
     }
+    let document = client.fetched.get(url.to_string(), || {
+        let json = serde_json::from_slice::<serde_json::Value>(&client.web.bytes(&Request::get(url))?);
+        Ok((&json.map_err(|error| Diagnostic::new(format!("the reply is not JSON: {error}")))?).into())
+    })?;
+    let text = select(&document, query)?;
+    if !is_set("floatAsInt") {
+        return Ok(text.into());
+    }
+    let number: f64 =
+        text.parse().map_err(|_| Diagnostic::new("`floatAsInt` is set, but the value is not a number"))?;
+    Ok(format!("{number:.0}").into())
 }
 
 /// The text of the first match. A list of scalars is joined by commas.

@@ -11,7 +11,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value as Json;
 
-use super::Secrets;
+use super::Client;
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::fetch::retry::Persistence;
 use crate::fetch::transport::Via;
@@ -63,7 +63,7 @@ impl Tokens {
     }
 }
 
-impl Secrets {
+impl Client {
     pub(super) fn token_from(&self, request: &Request) -> Result<Token> {
         Token::of(&json_of(request, &self.web.send(request)?)?)
     }

@@ -4,7 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::reference::Reference;
-use super::{Secrets, bytes_value, envsubst, parse_map};
+use super::{Secrets, bytes_value, envsubst, httpjson, sops};
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::read;
 use crate::value::Value;
@@ -30,54 +31,44 @@ pub(super) fn is_slow(address: &str) -> bool {
 }
 
 impl Secrets {
-    pub(super) fn provide(&self, reference: &Reference) -> Result<Value> {
+    /// `secrets` get what a chart may take out of the value.
+    pub(super) fn provide(&self, reference: &Reference, secrets: &Resolved) -> Result<Value> {
         match reference.scheme.as_str() {
             "echo" => echo(reference),
-            "file" => self.file(reference),
+            "file" => self.file(reference, secrets),
             "envsubst" => {
-                let text =
-                    envsubst::substitute(reference.path.trim_end_matches('/').trim(), &self.outside.surroundings)?;
-                self.whole_or_part(reference, &reference.path, || Ok(text.as_str().into()))
+                let text = envsubst::substitute(
+                    reference.path.trim_end_matches('/').trim(),
+                    &self.client.outside.surroundings,
+                )?;
+                self.client.whole_or_part(reference, &reference.path, || Ok(text.as_str().into()))
             }
-            "vault" | "openbao" => self.vault(reference),
-            "gcpsecrets" => self.or_through_vals(reference, self.google_secret(reference)),
-            "azurekeyvault" => self.or_through_vals(reference, self.key_vault_secret(reference)),
+            "vault" | "openbao" => self.vault.get(reference),
+            "gcpsecrets" => self.vals.standing_in(reference, self.google.get(reference)),
+            "azurekeyvault" => self.vals.standing_in(reference, self.azure.get(reference)),
             #[cfg(feature = "aws")]
-            "awsssm" => self.parameter_store(reference),
+            "awsssm" => self.aws.parameter_store(reference),
             #[cfg(feature = "aws")]
-            "awssecrets" => self.secrets_manager(reference),
-            "k8s" => self.kubernetes(reference),
-            "httpjson" => self.http_json(reference),
-            "sops" => self.sops(reference),
-            _ => self.ask_vals(reference.address, &[], reference.folder),
+            "awssecrets" => self.aws.secrets_manager(reference),
+            "k8s" => self.kubernetes.get(reference, secrets),
+            "httpjson" => httpjson::get(&self.client, reference),
+            "sops" => sops::get(&self.client, reference, secrets),
+            _ => self.vals.ask(reference.address, &[], reference.folder),
         }
     }
 
-    /// The text at `location`, or with a fragment a part of the map that it spells. Each step is done once.
-    pub(super) fn whole_or_part(
-        &self,
-        reference: &Reference,
-        location: &str,
-        fetch: impl FnOnce() -> Result<Value>,
-    ) -> Result<Value> {
-        let text = self.fetched.get(reference.cache_key("text", location), fetch)?;
-        if reference.fragment.is_empty() {
-            return Ok(text);
-        }
-        reference.select(&self.fetched.get(reference.cache_key("map", location), || parse_map(&text))?)
-    }
-
-    fn file(&self, reference: &Reference) -> Result<Value> {
+    fn file(&self, reference: &Reference, secrets: &Resolved) -> Result<Value> {
         let path = reference.file();
         let location = path.to_string_lossy();
         match reference.parameter("encode").filter(|_| reference.fragment.is_empty()).unwrap_or("raw") {
-            "raw" => self.whole_or_part(reference, &location, || read(&path).map(bytes_value)),
-            "base64" => self.fetched.get(reference.cache_key("base64", &location), || {
-                let content = read(&path)?;
+            "raw" => self.client.whole_or_part(reference, &location, || read(&path).map(bytes_value)),
+            "base64" => {
+                let encode = || Ok(STANDARD.encode(read(&path)?).into());
+                let encoded = self.client.fetched.get(reference.cache_key("base64", &location), encode)?;
                 // A chart may well decode it again.
-                bytes_value(content.clone()).mask();
-                Ok(STANDARD.encode(content).into())
-            }),
+                bytes_value(STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap_or_default()).add_to(secrets);
+                Ok(encoded)
+            }
             other => Err(Diagnostic::new(format!("`encode={other}` is unknown")).hint("use `raw` or `base64`")),
         }
     }

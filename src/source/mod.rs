@@ -60,6 +60,8 @@ pub struct Options {
     pub no_cache: bool,
     /// Speaks to every registry without TLS.
     pub plain_http: bool,
+    /// References and encrypted files have given stand-ins.
+    pub secrets_are_closed: bool,
     /// Refuses files and charts that are named by a web or git address.
     pub disable_remote: bool,
     /// `--repo-retries`.

@@ -13,6 +13,7 @@ use super::rules::Rules;
 use super::schema::{ReleaseSpec, StateSpec};
 use super::section::Section;
 use super::world::Evaluator;
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::template::Data;
 use crate::value::{Key, Kind, Value};
@@ -29,6 +30,8 @@ pub struct StateFile {
     pub environment: Environment,
     /// The final state values.
     pub values: Value,
+    /// What references and encrypted files have given to it, or to a file above it.
+    pub secrets: Resolved,
     pub selectors: Vec<Spanned>,
     /// The entries of `helmfiles` that name no file, which `missingFileHandler` let pass.
     pub missing_children: Vec<Spanned>,

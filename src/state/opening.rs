@@ -12,6 +12,7 @@ use super::project::FileKey;
 use super::schema::{Child, Inheritance, StateSpec};
 use super::state_values::ValuesList;
 use super::world::Evaluator;
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::value::Value;
 use crate::value::merge::{Rule, merge};
@@ -75,6 +76,8 @@ impl Entry<'_> {
     }
 
     fn evaluate(&self, evaluator: &Evaluator, options: &Options) -> Result<Opened> {
+        let secrets = self.parent.map(|(_, parent)| Resolved::within(&parent.secrets)).unwrap_or_default();
+        let evaluator = &evaluator.with_secrets(secrets.clone());
         let withheld = self.parent.map(|(_, parent)| parent.values.clone()).unwrap_or_default();
         let overrides = self.overrides(evaluator, options)?;
         let inherits_values = self.child.inherits.contains(&Inheritance::Environments);
@@ -108,8 +111,18 @@ impl Entry<'_> {
         if self.parent.is_some() {
             warn_of_unreached_flags(evaluator, &options.set_values, &values, "");
         }
-        let file =
-            StateFile { path, place, spec, environment, values, selectors, missing_children, withheld, as_meant: None };
+        let file = StateFile {
+            path,
+            place,
+            spec,
+            environment,
+            values,
+            secrets,
+            selectors,
+            missing_children,
+            withheld,
+            as_meant: None,
+        };
         Ok(Opened::File { file: Arc::new(file), children })
     }
 

@@ -111,7 +111,8 @@ impl<'a> Renderer<'a> {
             }
             let data = self.data.get_or_init(|| self.file.release_context(self.seen, &self.file.values));
             let (template, place) = (Text::generated(&field.text, &field.origin), &self.file.place);
-            let rendered = self.evaluator.render(Syntax::Go, &template, data, &place.folder, &place.working_folder)?;
+            let evaluator = self.evaluator.with_secrets(self.file.secrets.clone());
+            let rendered = evaluator.render(Syntax::Go, &template, data, &place.folder, &place.working_folder)?;
             field.text = rendered.into_string();
         }
         Ok(())

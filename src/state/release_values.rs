@@ -15,6 +15,7 @@ use super::set_entries::{self, Assignment, SetFlag};
 use super::slips::{self, Slip};
 use super::state_values::top_level_map;
 use super::world::{Documents, Evaluator, Reading, syntax_of};
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text};
 use crate::template::{Data, Syntax};
 use crate::value::merge::{Rule, merge};
@@ -48,6 +49,8 @@ pub struct ReleaseValues {
     pub assignments: Vec<Assignment>,
     /// A list index is its decimal number.
     pub secret_paths: Vec<Vec<String>>,
+    /// What references and encrypted files have given to the release, or to its file.
+    pub secrets: Resolved,
     /// The layers that `--values` gave.
     flag_layers: Range<usize>,
     /// The library with which helmfile reads and writes them.
@@ -105,7 +108,7 @@ pub struct ValueFlags {
 pub type ChartFile<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<[u8]>>>;
 
 pub struct ValuesReader<'a> {
-    evaluator: &'a Evaluator,
+    evaluator: Evaluator,
     file: &'a StateFile,
     release: &'a Release,
     chart_file: ChartFile<'a>,
@@ -117,10 +120,15 @@ pub struct ValuesReader<'a> {
 }
 
 impl<'a> ValuesReader<'a> {
-    pub fn new(evaluator: &'a Evaluator, file: &'a StateFile, release: &'a Release, chart_file: ChartFile<'a>) -> Self {
+    pub fn new(evaluator: &Evaluator, file: &'a StateFile, release: &'a Release, chart_file: ChartFile<'a>) -> Self {
         let values = release.changed_values.as_ref().unwrap_or(&file.values);
         let data = file.release_context(&release.as_seen_by_files(evaluator.rules), values);
+        let evaluator = evaluator.with_secrets(Resolved::within(&file.secrets));
         Self { evaluator, file, release, chart_file, data, release_values: None, secret_paths: Vec::new() }
+    }
+
+    pub fn adding_secrets_to_its_file(self) -> Self {
+        Self { evaluator: self.evaluator.with_secrets(self.file.secrets.clone()), ..self }
     }
 
     pub fn values(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
@@ -155,12 +163,14 @@ impl<'a> ValuesReader<'a> {
 
     fn finish(&mut self, values: Result<ReleaseValues>) -> Result<ReleaseValues> {
         let mut values = values.map_err(|error| self.explain(error))?;
-        slips::warn(self.evaluator, self.file, &values);
+        slips::warn(&self.evaluator, self.file, &values);
 
         values.secret_paths = std::mem::take(&mut self.secret_paths);
+        values.secrets = self.evaluator.secrets.clone();
+        let is_secret = |value: &Value| !value.secrets(&self.evaluator.secrets).is_empty();
         let documents = values.layers.iter().flat_map(|layer| layer.documents.iter());
         for value in documents.chain(values.assignments.iter().map(|one| &one.tree)) {
-            find_paths(value, &mut Vec::new(), |value| !value.secrets().is_empty(), &mut values.secret_paths);
+            find_paths(value, &mut Vec::new(), &is_secret, &mut values.secret_paths);
         }
         Ok(values)
     }
@@ -175,7 +185,7 @@ impl<'a> ValuesReader<'a> {
     }
 
     fn read_layers(&mut self, flags: &ValueFlags) -> Result<ReleaseValues> {
-        let (spec, world) = (&self.release.spec, &*self.evaluator.world);
+        let (spec, world) = (&self.release.spec, self.evaluator.world.clone());
         let dialect = self.evaluator.rules.yaml;
         let mut drafts = Vec::new();
         for entry in &spec.values {
@@ -208,7 +218,7 @@ impl<'a> ValuesReader<'a> {
 
     fn add_assignments(&self, mut values: ReleaseValues, flags: &ValueFlags) -> Result<ReleaseValues> {
         let spec = &self.release.spec;
-        let (json_layer, assignments) = set_entries::assignments(self.evaluator, self.file, spec, &flags.sets)?;
+        let (json_layer, assignments) = set_entries::assignments(&self.evaluator, self.file, spec, &flags.sets)?;
         values.layers.extend(json_layer.iter().map(inline_layer));
         Ok(ReleaseValues { assignments, ..values })
     }
@@ -257,7 +267,7 @@ impl<'a> ValuesReader<'a> {
             render(&self.file.release_context(&self.release.spec, &seen))
         })?;
         Patch { file: self.file, release: self.release, path, source, seen: &seen, release_values }
-            .warn(self.evaluator);
+            .warn(&self.evaluator);
         Ok(text)
     }
 
@@ -312,13 +322,12 @@ impl<'a> ValuesReader<'a> {
     }
 
     fn secret_layer(&self, entry: &Value) -> Result<Option<Draft>> {
-        let world = &*self.evaluator.world;
         let (path, decrypted) = if entry.as_map().is_some() {
-            (Default::default(), world.decrypt_inline(&yaml::emit(entry)))
+            (Default::default(), self.evaluator.decrypt_inline(&yaml::emit(entry)))
         } else {
             let name = format!("{}{}", self.release.spec.values_path_prefix, Spanned::decode(entry)?);
             let Some(path) = self.find(&Spanned::new(name, &entry.origin), "secrets file")? else { return Ok(None) };
-            let decrypted = world.decrypt(&path);
+            let decrypted = self.evaluator.decrypt(&path);
             (path, decrypted)
         };
         self.file_layer(&path, &decrypted.map_err(|error| error.at(&entry.origin))?).map(Some)
@@ -340,7 +349,7 @@ impl<'a> ValuesReader<'a> {
     }
 
     fn plain_layer(&self, source: &Arc<Source>) -> Result<Layer> {
-        let evaluator = self.evaluator;
+        let evaluator = &self.evaluator;
         let Documents { read: documents, unread } =
             evaluator.parse_once(source, Reading::HelmValues, |text| evaluator.as_helm_reads(text))?;
         Ok(Layer { name: source.name.clone(), yaml: source.text.as_str().into(), documents, unread })
@@ -364,11 +373,11 @@ impl<'a> ValuesReader<'a> {
         find_paths(
             value,
             &mut Vec::new(),
-            |value| value.as_str().is_some_and(|text| text.contains("ref+")),
+            &|value| value.as_str().is_some_and(|text| text.contains("ref+")),
             &mut self.secret_paths,
         );
-        let resolved = self.evaluator.world.resolve_references(&self.file.place.working_folder, value)?;
-        later_versions::warn_of_map_fragments(self.evaluator, value, &resolved);
+        let resolved = self.evaluator.resolve_references(&self.file.place.working_folder, value)?;
+        later_versions::warn_of_map_fragments(&self.evaluator, value, &resolved);
         Ok(resolved)
     }
 }
@@ -399,7 +408,7 @@ fn with_string_keys(value: &Value, dialect: Dialect) -> Value {
     }
 }
 
-fn find_paths(value: &Value, path: &mut Vec<String>, wanted: fn(&Value) -> bool, found: &mut Vec<Vec<String>>) {
+fn find_paths(value: &Value, path: &mut Vec<String>, wanted: &impl Fn(&Value) -> bool, found: &mut Vec<Vec<String>>) {
     let mut descend = |step: String, item: &Value| {
         path.push(step);
         find_paths(item, path, wanted, found);

@@ -9,7 +9,7 @@ use super::place::{IfMissing, clean};
 use super::schema::{ReleaseSpec, SetEntry};
 use super::world::Evaluator;
 use crate::chart::set::{self, unescape};
-use crate::diagnostic::{Diagnostic, Origin, Result, mask};
+use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::value::{Kind, Value};
 
 /// In the order in which Helm applies them.
@@ -141,13 +141,13 @@ impl Entries<'_> {
     }
 
     fn resolve(&self, value: &Value) -> Result<Value> {
-        self.evaluator.world.resolve_references(&self.file.place.working_folder, value)
+        self.evaluator.resolve_references(&self.file.place.working_folder, value)
     }
 
     fn resolved_text(&self, value: &Value) -> Result<Spanned> {
         let text = Spanned::decode(&self.resolve(value)?.at(&value.origin))?;
-        if text.contains('\\') && mask::holds_secret(&text) {
-            mask::register(&unescape(&escape(&text)));
+        if text.contains('\\') && self.evaluator.secrets.are_in(&text) {
+            self.evaluator.secrets.add(&unescape(&escape(&text)));
         }
         Ok(text)
     }

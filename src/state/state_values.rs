@@ -129,8 +129,10 @@ impl<'a> ValuesList<'a> {
         for name in names {
             files.extend(self.place.find(world, name, "secrets file", self.if_missing)?.into_iter().map(|f| (name, f)));
         }
-        let decrypted: Vec<_> =
-            files.par_iter().map(|(name, file)| world.decrypt(&file.path).map_err(|e| e.at(&name.origin))).collect();
+        let decrypted: Vec<_> = files
+            .par_iter()
+            .map(|(name, file)| self.evaluator.decrypt(&file.path).map_err(|e| e.at(&name.origin)))
+            .collect();
         let (mut merged, mut hcl_files) = (Value::empty_map(), Vec::new());
         for ((_, file), source) in files.iter().zip(decrypted) {
             if is_hcl(&file.path) {

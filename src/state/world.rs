@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use super::field::Spanned;
 use super::place::Place;
 use super::rules::Rules;
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Origin, Result, Source, Text};
 use crate::template::{Data, Engine, Host, Syntax};
 use crate::value::merge::{Rule, merge};
@@ -100,6 +101,8 @@ pub enum Commands {
 pub struct Evaluator {
     pub world: Arc<dyn World>,
     pub rules: Rules,
+    /// Those of the file or the release that is evaluated.
+    pub secrets: Resolved,
     commands: Commands,
     unread: Unread,
     engine: Arc<Engine>,
@@ -115,6 +118,7 @@ impl Evaluator {
         Self {
             world,
             rules,
+            secrets: Resolved::default(),
             commands: Commands::Run,
             unread: Unread::Dropped(Arc::default()),
             engine,
@@ -125,6 +129,27 @@ impl Evaluator {
     /// It shares all that this one has parsed.
     pub fn with(&self, commands: Commands) -> Self {
         Self { commands, ..self.clone() }
+    }
+
+    /// The same for a file or a release that has these secrets.
+    pub(super) fn with_secrets(&self, secrets: Resolved) -> Self {
+        Self { secrets, ..self.clone() }
+    }
+
+    pub(super) fn resolve_references(&self, folder: &Path, value: &Value) -> Result<Value> {
+        self.world.resolve_references(folder, value, &self.secrets)
+    }
+
+    pub(super) fn decrypt(&self, path: &Path) -> Result<Arc<Source>> {
+        self.world.decrypt(path).inspect(|source| self.take_secrets_of(source))
+    }
+
+    pub(super) fn decrypt_inline(&self, yaml: &str) -> Result<Arc<Source>> {
+        self.world.decrypt_inline(yaml).inspect(|source| self.take_secrets_of(source))
+    }
+
+    fn take_secrets_of(&self, decrypted: &Source) {
+        decrypted.secrets.iter().for_each(|secrets| self.secrets.include(secrets));
     }
 
     /// The same, with a note of its own for where state values are first dropped.
@@ -160,7 +185,7 @@ impl Evaluator {
         folder: &Path,
         working_folder: &Path,
     ) -> Result<Text> {
-        let host = Anchored { world: &*self.world, working_folder, commands: self.commands };
+        let host = Anchored { world: &*self.world, working_folder, commands: self.commands, secrets: &self.secrets };
         self.engine.render(syntax, text, data, folder, &host)
     }
 
@@ -273,6 +298,7 @@ struct Anchored<'a> {
     world: &'a dyn World,
     working_folder: &'a Path,
     commands: Commands,
+    secrets: &'a Resolved,
 }
 
 impl Host for Anchored<'_> {
@@ -312,8 +338,12 @@ impl Host for Anchored<'_> {
         }
     }
 
-    fn resolve_references(&self, _folder: &Path, value: &Value) -> Result<Value> {
-        self.world.resolve_references(self.working_folder, value)
+    fn resolve_references(&self, _folder: &Path, value: &Value, secrets: &Resolved) -> Result<Value> {
+        self.world.resolve_references(self.working_folder, value, secrets)
+    }
+
+    fn secrets(&self) -> Resolved {
+        self.secrets.clone()
     }
 
     fn repeats(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use super::go::{Args, Data, FieldCase, Library, Runtime, Signature, Site};
 use super::{Engine, Host, Syntax, helmfile, sprig};
-use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::diagnostic::{Diagnostic, Result};
 
 /// The names of a function, separated by spaces, its [`Signature`] and its body.
 pub(super) type Function = (&'static str, &'static str, fn(&Call) -> Result<Data>);
@@ -77,8 +77,8 @@ impl Runtime for Context<'_> {
                 false => error.context(format_args!("`{name}`")),
             }
         })?;
-        if DECODERS.contains(&name) && mask::is_secret(&args.text(0)) {
-            data.to_value(FieldCase::Kept)?.mask();
+        if DECODERS.contains(&name) && self.host.secrets().is_secret(&args.text(0)) {
+            data.to_value(FieldCase::Kept)?.add_to(&self.host.secrets());
         }
         Ok(data)
     }

@@ -297,7 +297,8 @@ fn tpl(call: &Call) -> Result<Data> {
 
 fn resolve(call: &Call, data: Data) -> Result<Value> {
     let value = data.to_value(FieldCase::Lower)?.at(&call.site.origin());
-    call.context.host.resolve_references(call.context.folder, &value).map_err(Diagnostic::volatile)
+    let host = call.context.host;
+    host.resolve_references(call.context.folder, &value, &host.secrets()).map_err(Diagnostic::volatile)
 }
 
 fn fetch_secret_value(call: &Call) -> Result<Data> {

@@ -20,6 +20,7 @@ pub use go::{Data, FieldCase};
 
 use self::functions::{Catalogue, Context};
 use self::go::{Executor, Template, Unit};
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Result, Source, Text, TextBuilder, limits};
 use crate::value::Value;
 use crate::yaml::Dialect;
@@ -43,8 +44,12 @@ pub trait Host: Sync {
         env: &[(String, String)],
         stdin: Option<&[u8]>,
     ) -> Result<Vec<u8>>;
-    /// `value` with its `ref+` references replaced.
-    fn resolve_references(&self, folder: &Path, value: &Value) -> Result<Value>;
+    /// `value` with its `ref+` references replaced. What they give is added to `secrets`.
+    fn resolve_references(&self, folder: &Path, value: &Value, secrets: &Resolved) -> Result<Value>;
+    /// The secrets that a template has been given, and to which it adds.
+    fn secrets(&self) -> Resolved {
+        Resolved::default()
+    }
     /// Whether random values and the clock give stand-ins, which are the same each time and must never be deployed.
     fn repeats(&self) -> bool {
         false

@@ -9,6 +9,7 @@ use super::functions::{Call, Context};
 use super::go::{Args, Data, Signature, Site};
 pub use super::sprig::Keys;
 use super::{Engine, Host, Options, Syntax, sprig};
+use crate::diagnostic::mask::Resolved;
 use crate::diagnostic::{Diagnostic, Result, Source};
 use crate::value::Value;
 
@@ -85,7 +86,7 @@ impl Host for Sealed {
         Err(Diagnostic::new("no program runs here"))
     }
 
-    fn resolve_references(&self, _: &Path, value: &Value) -> Result<Value> {
+    fn resolve_references(&self, _: &Path, value: &Value, _: &Resolved) -> Result<Value> {
         Ok(value.clone())
     }
 

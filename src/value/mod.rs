@@ -14,7 +14,8 @@ use indexmap::IndexMap;
 
 pub use convert::format_float;
 
-use crate::diagnostic::{Origin, mask};
+use crate::diagnostic::Origin;
+use crate::diagnostic::mask::Resolved;
 
 pub type Map = IndexMap<Key, Value>;
 
@@ -140,29 +141,29 @@ impl Value {
         }
     }
 
-    /// Hides every scalar in all later output.
-    pub fn mask(&self) {
+    /// Makes a secret of every scalar.
+    pub fn add_to(&self, secrets: &Resolved) {
         self.for_each_scalar(&mut |scalar| {
             // A number may reach the output as it was written, or as it was read.
             let read = Value::from(scalar.kind.clone());
-            [scalar.text(), read.text()].into_iter().flatten().for_each(|text| mask::register(&text));
+            [scalar.text(), read.text()].into_iter().flatten().for_each(|text| secrets.add(&text));
             if let Kind::Int(number) = scalar.kind {
                 // Helm reads every number of a values file as a float.
-                mask::register(&format_float(number as f64));
+                secrets.add(&format_float(number as f64));
             }
         });
     }
 
     /// The secrets in a scalar. A common word that its own line spells out is none.
-    pub fn secrets(&self) -> Vec<String> {
-        let Some(text) = self.text().filter(|text| mask::holds_secret(text)) else { return Vec::new() };
+    pub fn secrets(&self, known: &Resolved) -> Vec<String> {
+        let Some(text) = self.text().filter(|text| known.are_in(text)) else { return Vec::new() };
         let source = self.origin.source().filter(|source| !source.confidential);
         let rest = source.and_then(|source| source.text.get(self.origin.offset()..)).unwrap_or_default();
         // A block starts one line before its text.
         let lines = rest.lines().take(text.lines().count() + usize::from(rest.starts_with(['|', '>'])));
         let before_actions = lines.flat_map(|line| line.split("}}")).filter_map(|part| part.split("{{").next());
         let written = Vec::from_iter(before_actions.filter_map(|part| part.split("ref+").next())).join("\n");
-        mask::secrets_added(&text, &written).into_iter().map(str::to_owned).collect()
+        known.added(&text, &written).into_iter().map(str::to_owned).collect()
     }
 
     /// A copy in which `change` has replaced scalars, or nothing if it replaced none.

@@ -119,10 +119,12 @@ fn the_old_rules_stay_if_any_release_manifest_or_hook_would_differ() {
     let hook = "{events: [presync], command: echo, args: ['{{`{{ .Values.wipe }}`}}']}";
     for (release, want) in [
         ("chart: ./charts/raw, values: [{debug: off}]".to_owned(), "value debug"),
+        ("chart: ./charts/raw, values: [drawn.yaml.gotmpl]".to_owned(), "value drawn"),
         ("chart: ./manifests".to_owned(), "setting manifests[0].data.wipe"),
         (format!("chart: ./charts/raw, hooks: [{hook}]"), "setting calls of its hooks"),
     ] {
         let project = Project::new();
+        project.write("drawn.yaml.gotmpl", "drawn: {{ randAlpha 9 }}-{{ .Values.wipe }}");
         project.write("manifests/a.yaml.gotmpl", "kind: ConfigMap\ndata: {wipe: is-{{ .Values.wipe }}}");
         let releases = format!("- {{name: web, chart: ./charts/raw}}\n- {{name: db, {release}}}");
         project.write("helmfile.yaml", format!("values: [{{wipe: no}}]\n---\nreleases:\n{releases}"));

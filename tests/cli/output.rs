@@ -66,6 +66,30 @@ fn a_low_limit_on_open_files_is_raised_for_orch_and_not_for_its_children() {
 }
 
 #[test]
+fn a_plan_for_a_hundred_clusters_fits_in_1024_open_files() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let mut config: serde_json::Value =
+        serde_json::from_str(&project.kubectl("config view --raw --minify --output json").succeeds().stdout).unwrap();
+    let east = config["contexts"][0]["context"].clone();
+    config["contexts"] = (0..100).map(|number| json!({"name": format!("zone{number}"), "context": east})).collect();
+    config["current-context"] = "zone0".into();
+    let path = project.write("kubeconfig", config).path("kubeconfig");
+    project.set("KUBECONFIG", path.to_str().unwrap());
+
+    let release = |number: usize| {
+        let objects = Vec::from_iter((0..12).map(|index| config_map(&format!("app{number}-{index}"), "a")));
+        project.release(&format!("app{number}"), &objects, json!({"kubeContext": format!("zone{number}")}))
+    };
+    project.declare(&Vec::from_iter((0..100).map(release)));
+    let script = "ulimit -n 1024 && exec \"$0\" diff --suppress-diff";
+    project
+        .run("sh", &["-c", script, env!("CARGO_BIN_EXE_orch")])
+        .succeeds()
+        .mentions("100 to install")
+        .omits("open files");
+}
+
+#[test]
 fn a_report_holds_the_start_and_the_end_of_a_long_failure() {
     let project = Project::on_clusters(Helm::V4);
     project.declare_app(&[], json!({"hooks": [hook("presync", "seq 1000000 1200000; exit 1")]}));

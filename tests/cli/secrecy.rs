@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{config_map, deployment, object, state_file};
+use crate::support::objects::{config_map, deployment, hook, object, state_file};
 use crate::support::{Helm, Project};
 
 const SECRET: &str = "whimbrel-call";
@@ -68,7 +68,7 @@ fn a_password_that_helm_generates_is_hidden_in_the_notes() {
         format!("{{apiVersion: v1, kind: Secret, metadata: {{name: a}}, stringData: {{a: {word}}}}}"),
     );
     project.write("charts/raw/templates/NOTES.txt", "Use {{ .Values.word }}").declare_app(&[], json!({}));
-    for command in ["apply", "--enable-live-output sync", "status"] {
+    for command in ["sync --sync-args=--dry-run=server", "apply", "--enable-live-output sync", "status"] {
         project.orch(command).succeeds().mentions("Use ********").omits("made");
     }
 }
@@ -108,4 +108,72 @@ fn a_chart_that_fails_shows_no_secret() {
         project.write("charts/raw/templates/a.yaml", template);
         project.orch(command).exits(1).mentions("a.yaml").omits(SECRET).omits("curlewCall").omits("madeUp");
     }
+}
+
+#[test]
+fn a_hook_shows_no_secret_of_a_former_revision_a_lookup_or_a_draw() {
+    let project = Project::on_clusters(Helm::V4);
+    project.write("word", SECRET).declare_app(&[config_map("app", "ref+file://word")], json!({}));
+    project.orch("apply").succeeds();
+
+    project.create(&login(json!({"word": "stint"})));
+    project.write(
+        "charts/raw/templates/z.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: copy}, data: \
+         {value: {{ (lookup `v1` `Secret` .Release.Namespace `login`).data.word | b64dec }} }}\n---\n\
+         {apiVersion: v1, kind: Secret, metadata: {name: drawn}, stringData: {value: made{{ randAlpha 12 }} }}",
+    );
+    let shows = |event: &str, object: &str, then: &str| {
+        let read = format!("kubectl -n {} get {object} -o jsonpath={{.data.value}}", project.namespace);
+        let mut hook = hook(event, &format!("echo \"{event} has read $({read} {then})\"; test {event} != postsync"));
+        hook["showlogs"] = true.into();
+        hook
+    };
+    let own = [shows("presync", "configmap/app", ""), shows("postsync", "secret/drawn", "| base64 -d")];
+    let release = project.release("app", &[config_map("app", "plain")], json!({"hooks": own}));
+    let state = json!({"releases": [release], "hooks": [shows("cleanup", "configmap/copy", "")]});
+
+    let outcome = project.write("helmfile.yaml", state_file(state)).orch("apply --report report.md").exits(1);
+    let said = outcome.output() + &project.read("report.md");
+    for event in ["presync", "postsync", "cleanup"] {
+        assert!(said.contains(&format!("{event} has read ********")), "{said}");
+    }
+    assert!(!said.contains(SECRET) && !said.contains("stint") && !said.contains("read made"), "{said}");
+}
+
+#[test]
+fn commands_that_print_values_hide_what_a_chart_puts_into_a_secret() {
+    let mut project = Project::new();
+    let template = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {a: {{ .Values.word }} }}";
+    project.set("WORD", SECRET).write("charts/raw/templates/secret.yaml", template);
+    project.write("values.yaml.gotmpl", "ran: '{{ exec `touch` (list `ran`) }}'\nunopened: ref+file://pin");
+    let own = json!({"word": "{{ .Values.word }}", "url": "db://app:{{ .Values.word }}@{{ .Values.host }}"});
+    let release = project.release("app", &[], json!({"values": [own, "values.yaml.gotmpl"]}));
+    let values = state_file(json!({"values": [{"word": "{{ requiredEnv `WORD` }}", "host": "open-host"}]}));
+    project.write("helmfile.yaml.gotmpl", format!("{values}---\nreleases: [{release}]"));
+
+    for command in ["build", "print-env", "print-env --output json", "fetch --output-dir out --write-output"] {
+        project.orch(command).succeeds().mentions("open-host").omits(SECRET);
+        project.orch(&format!("{command} --show-secrets")).succeeds().mentions(SECRET);
+    }
+    assert!(!project.path("ran").exists());
+    project.write("pin", "dunlin").orch("explain app").succeeds().mentions("app:********@open-host").omits(SECRET);
+
+    project.write("built.yaml", project.orch("build").stdout);
+    project.orch("-f built.yaml template").exits(1).mentions("CannotBeDeployed");
+}
+
+#[test]
+fn what_one_release_resolves_makes_no_secret_of_anothers_value() {
+    let mut project = Project::new();
+    project.set("PIN", "654321").write("pin", "654321");
+    project.write("charts/raw/templates/kind.yaml", "kind: {{ kindOf .Values.pin }}");
+    let first = project.release("first", &[], json!({"values": [{"pin": "ref+file://pin"}]}));
+    let second = project.release("second", &[], json!({"env": [{"name": "pin", "value": "PIN"}]}));
+    project
+        .declare(&[first, second])
+        .orch("template --concurrency 1")
+        .succeeds()
+        .mentions("kind: int64")
+        .omits("warning");
 }

@@ -23,6 +23,7 @@ impl Cache {
             retries: None,
             no_cache: false,
             plain_http: false,
+            secrets_are_closed: false,
             disable_remote: false,
             helm_arguments: String::new(),
             sync_arguments: String::new(),
@@ -37,7 +38,7 @@ impl Cache {
         let lines: String = entries.iter().map(|entry| format!("{verb} {entry}\n")).collect();
         let none = || "none, since HELMFILE_CACHE_HOME, XDG_CACHE_HOME and HOME are not set".to_owned();
         let folder = sources.cache_folder().map_or_else(none, |folder| folder.display().to_string());
-        invocation.console.result(&format!("Cache directory: {folder}\n{lines}"));
+        invocation.console.result(&invocation.about_all(), &format!("Cache directory: {folder}\n{lines}"));
         Ok(Status::Done)
     }
 }

@@ -49,11 +49,11 @@ impl Check {
         };
 
         let console = &invocation.console;
-        output.print(invocation, &check::json(&found), &check::text(&found, console));
+        output.print(invocation, &check::json(&found), &check::text(&found, console, &invocation.about_all()));
         let annotations = check::annotations(&found, &invocation.surroundings);
         match output.output {
-            Format::Table => console.result(&annotations),
-            Format::Json => console.log(Verbosity::Error, &annotations),
+            Format::Table => console.result(&invocation.about_all(), &annotations),
+            Format::Json => console.log(&invocation.about_all(), Verbosity::Error, &annotations),
         }
 
         let threshold = match fail_on {

@@ -13,7 +13,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::{Node, explain_no_match, pair};
 use crate::project::capture;
 use crate::project::flags::Flags;
-use crate::project::secret_content::values_in_secrets;
+use crate::project::secret_content::SecretContent;
 use crate::project::visit::{HookLevel, Visit, at_once};
 use crate::project::{Services, Workspace};
 use crate::report::findings::Comparison;
@@ -97,10 +97,10 @@ async fn hide_secret_content(
         pairs.filter(|[first, second]| !sides[0][*first].declared.has_values_of(&sides[1][*second].declared)),
     );
     for (side, releases) in sides.into_iter().enumerate() {
-        let finding = Vec::from_iter(pairs.iter().map(|pair| values_in_secrets(services, &releases[pair[side]].node)));
+        let finding = Vec::from_iter(pairs.iter().map(|pair| SecretContent::of(services, &releases[pair[side]].node)));
         let found: Vec<_> = futures::stream::iter(finding).buffered(at_once(services)).try_collect().await?;
-        for (pair, found) in pairs.iter().zip(found) {
-            releases[pair[side]].declared.hide(found.into_iter().map(|(path, _)| path));
+        for (pair, content) in pairs.iter().zip(found) {
+            content.hide_in(&mut releases[pair[side]].declared);
         }
     }
     Ok(())

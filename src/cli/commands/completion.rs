@@ -15,7 +15,7 @@ impl Completion {
     pub fn run(self, invocation: &Invocation) -> Status {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut definition(), "orch", &mut script);
-        invocation.console.data(&String::from_utf8_lossy(&script));
+        invocation.console.data(&invocation.about_all(), &String::from_utf8_lossy(&script));
         Status::Done
     }
 }

@@ -74,11 +74,13 @@ impl Create {
             let written =
                 path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, text));
             written.map_err(cannot("write", &name))?;
-            invocation.console.log(Verbosity::Info, &format!("created {}\n", name.display()));
+            invocation.console.log(&invocation.about_all(), Verbosity::Info, &format!("created {}\n", name.display()));
         }
-        invocation
-            .console
-            .log(Verbosity::Info, "\nThere, `orch template` renders the project and `orch apply` deploys it.\n");
+        invocation.console.log(
+            &invocation.about_all(),
+            Verbosity::Info,
+            "\nThere, `orch template` renders the project and `orch apply` deploys it.\n",
+        );
         Ok(Status::Done)
     }
 }

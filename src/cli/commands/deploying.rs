@@ -130,14 +130,15 @@ impl Ending<'_> {
     ) -> Status {
         let console = &invocation.console;
         let summary = Summary { warnings: console.warnings(), ..summary.unwrap_or_else(Summary::from) };
+        let summary = invocation.secrets.masked(summary);
         match invocation.progress() {
             Some(progress) => progress.conclude(&summary, self.mode == Mode::Diff),
-            None => summary.errors.iter().for_each(|error| console.error(error)),
+            None => summary.errors.iter().for_each(|error| console.error(&invocation.about_all(), error)),
         }
         let unwritten = write_reports(self.reports, self.command, &summary, &invocation.surroundings);
-        unwritten.iter().for_each(|error| console.error(error));
+        unwritten.iter().for_each(|error| console.error(&invocation.about_all(), error));
         if let Err(warning) = write_step_summary(self.command, &summary, &invocation.surroundings) {
-            console.warning(&warning);
+            console.warning(&invocation.about_all(), &warning);
         }
         let is_blocked = summary.is_blocked() && self.mode != Mode::Diff;
         if is_blocked && !summary.executed {
@@ -146,7 +147,7 @@ impl Ending<'_> {
                 .records
                 .iter()
                 .flat_map(|record| record.blockers.iter().map(move |text| format!("{}: {text}", record.target)));
-            console.error(&blockers.fold(error, Diagnostic::note));
+            console.error(&invocation.about_all(), &blockers.fold(error, Diagnostic::note));
         }
         let finding = match fail_on {
             Some(_) if summary.is_blocked() => Some("a blocker"),
@@ -154,7 +155,10 @@ impl Ending<'_> {
             _ => None,
         };
         if let Some(finding) = finding {
-            console.error(&Diagnostic::new(format!("the plan has {finding}, and --fail-on is given")));
+            console.error(
+                &invocation.about_all(),
+                &Diagnostic::new(format!("the plan has {finding}, and --fail-on is given")),
+            );
             return Status::Failed;
         }
         // `sync` upgrades every release, so there an upgrade is no news by itself.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use clap::Args;
 
-use super::build::without_secrets;
 use super::explain_object;
 use crate::cli::{Invocation, Status};
 use crate::declared::{Clues, follow};
@@ -13,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Origin, Result, Text, mask};
 use crate::graph::Node;
 use crate::project::capture;
 use crate::project::flags::{Flags, ValueFlags};
-use crate::project::secret_content::values_in_secrets;
+use crate::project::secret_content::SecretContent;
 use crate::project::visit::{HookLevel, Visit};
 use crate::project::{Services, Workspace};
 use crate::report::table;
@@ -51,17 +50,18 @@ impl Explain {
         let is_meant = |node: &&Node| node.id.answers_to(&self.release);
         let print = async |workspace: &Workspace, slots: &[usize]| {
             for node in slots.iter().flat_map(|slot| workspace.listed(*slot)).filter(is_meant) {
-                let (node, key) = (node.clone(), key.clone());
+                let (id, node, key) = (&node.id, node.clone(), key.clone());
                 let text = match &self.object {
                     Some(object) => explain_object::explain(&services, &node, object).await?,
                     None => {
-                        let in_secrets = values_in_secrets(&services, &node).await?;
-                        services.compute(move |services| explain(services, &node, &key, &in_secrets)).await?
+                        let content = SecretContent::of(&services, &node).await?;
+                        services.compute(move |services| explain(services, &node, &key, &content)).await?
                     }
                 };
-                invocation
-                    .console
-                    .result(&format!("{}{text}", if std::mem::replace(&mut found, true) { "\n" } else { "" }));
+                invocation.console.result(
+                    &invocation.secrets.about(id),
+                    &format!("{}{text}", if std::mem::replace(&mut found, true) { "\n" } else { "" }),
+                );
             }
             Ok(())
         };
@@ -85,7 +85,7 @@ enum Step {
     Index(usize),
 }
 
-fn explain(services: &Services, node: &Node, key: &str, in_secrets: &[(mask::Path, String)]) -> Result<String> {
+fn explain(services: &Services, node: &Node, key: &str, content: &SecretContent) -> Result<String> {
     let values = capture::values(services, node)?;
     let mut merged = values.merged();
     for assignment in &values.assignments {
@@ -102,6 +102,7 @@ fn explain(services: &Services, node: &Node, key: &str, in_secrets: &[(mask::Pat
     let files = values.layers.iter().flat_map(|layer| layer.documents.iter());
     let sources: Vec<&Value> =
         [&defaults].into_iter().chain(files).chain(values.assignments.iter().map(|one| &one.tree)).collect();
+    let in_secrets = content.find_in(&Vec::from_iter(sources.iter().copied().cloned()));
     let (mut path, mut leaves) = (parse(key), Vec::new());
     let Some((top, _)) = find(&merged, &path) else { return Err(unknown_key(node, key, &merged)) };
     collect_leaves(top, &mut path, &mut leaves);
@@ -111,11 +112,11 @@ fn explain(services: &Services, node: &Node, key: &str, in_secrets: &[(mask::Pat
             .iter()
             .map(|step| spell(std::slice::from_ref(step)).trim_matches(['[', ']']).replace("\\.", "."))
             .collect();
-        let mut secret_paths = values.secret_paths.iter().chain(in_secrets.iter().map(|(path, _)| path));
+        let mut secret_paths = values.secret_paths.iter().chain(&in_secrets);
         let is_secret = secret_paths.any(|secret| names.starts_with(secret));
-        let within =
-            Vec::from_iter(in_secrets.iter().filter(|(path, _)| path.starts_with(&names)).map(|(_, text)| &**text));
-        let shown = |value: &Value| if is_secret { mask::MASK.to_owned() } else { show(value, &within) };
+        let shown = |value: &Value| {
+            if is_secret { mask::MASK.to_owned() } else { show(&content.masked(value, &values.secrets)) }
+        };
         let clues = Clues { path: &names, names: &[&node.id.name, &node.id.namespace], before: None };
         let place = |value: &Value, origin: &Origin| match follow(value, &node.file.values, clues) {
             source if *source == value.origin => origin.to_string(),
@@ -209,12 +210,9 @@ fn collect_leaves<'a>(value: &'a Value, path: &mut Vec<Step>, leaves: &mut Vec<(
     }
 }
 
-/// `in_secrets` are the items within it that go into a Secret.
-fn show(value: &Value, in_secrets: &[&str]) -> String {
-    let hide = |scalar: &Value| in_secrets.contains(&&*scalar.text()?).then(|| Value::from(mask::MASK));
-    let value = without_secrets(value.replace_scalars(&hide).as_ref().unwrap_or(value));
-    let yaml = value.as_str().map(|_| yaml::emit(&value)).filter(|text| text.lines().count() == 1);
-    yaml.map_or_else(|| serde_json::Value::from(&value).to_string(), |text| text.trim_end().to_owned())
+fn show(value: &Value) -> String {
+    let yaml = value.as_str().map(|_| yaml::emit(value)).filter(|text| text.lines().count() == 1);
+    yaml.map_or_else(|| serde_json::Value::from(value).to_string(), |text| text.trim_end().to_owned())
 }
 
 fn unknown_key(node: &Node, key: &str, merged: &Value) -> Diagnostic {

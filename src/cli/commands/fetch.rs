@@ -31,6 +31,8 @@ pub struct Fetch {
     #[arg(long, requires = "output_dir")]
     write_output: bool,
     #[command(flatten)]
+    secrecy: build::Secrecy,
+    #[command(flatten)]
     concurrency: Concurrency,
 }
 
@@ -64,9 +66,10 @@ impl Fetch {
                     ..node.release.spec.clone()
                 }
             };
-            let document =
-                slot.file().map(|file| build::document(&services, file, workspace.listed(0).map(release).collect()));
-            invocation.console.data(&document.unwrap_or_default());
+            let content = command.secrecy.learn(Default::default(), &workspace, &[0], &[]).await?;
+            let releases = workspace.listed(0).map(release).collect();
+            let document = slot.file().map(|file| build::document(&services, file, releases, &content));
+            invocation.console.data(&invocation.about_all(), &document.unwrap_or_default());
         }
         Ok(invocation.status_of_listed(&workspace))
     }

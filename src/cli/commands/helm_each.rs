@@ -131,11 +131,11 @@ impl Each {
                 Ok(None) => {}
                 Ok(Some(printed)) => {
                     services.inform(format!("{} {}\n{}", each.command, node.id, printed.stderr));
-                    invocation.console.result(&printed.stdout);
+                    invocation.console.result(&invocation.secrets.about(&node.id), &printed.stdout);
                 }
                 Err(error) if each.fail_fast || services.cancel.is_stopped() => return Err(error),
                 Err(error) => {
-                    invocation.console.error(&error);
+                    invocation.console.error(&invocation.secrets.about(&node.id), &error);
                     failures += 1;
                 }
             }

@@ -30,9 +30,10 @@ type Needs = BTreeMap<String, String>;
 impl Init {
     pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
         if self.force {
-            invocation
-                .console
-                .warning(&Diagnostic::new("--force installs nothing: orch needs no plugins, and only checks"));
+            invocation.console.warning(
+                &invocation.about_all(),
+                &Diagnostic::new("--force installs nothing: orch needs no plugins, and only checks"),
+            );
         }
         let (mut helms, mut needs) = (Needs::new(), Needs::new());
         let mut names = DEFAULT_NAMES.into_iter().chain([JINJA_NAME, OLD_NAME]);
@@ -72,7 +73,7 @@ impl Init {
         let is_installed = |program: &str| has(program) || program == "kustomize" && has("kubectl");
         let state = |program: &str| if is_installed(program) { "ok" } else { "missing" }.to_owned();
         rows.extend(needs.into_iter().map(|(program, reason)| [state(&program), program, format!("for {reason}")]));
-        invocation.console.result(&table(&rows, "  "));
+        invocation.console.result(&invocation.about_all(), &table(&rows, "  "));
         let missing: Vec<&str> = rows.iter().filter(|row| row[0] != "ok").map(|row| &*row[1]).collect();
         if missing.is_empty() {
             return Ok(Status::Done);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Format;
 use crate::cli::{Invocation, Status};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Result, mask};
 use crate::graph::Node;
 use crate::project::capture;
 use crate::project::environments;
@@ -109,7 +109,7 @@ fn row(services: &Services, node: &Node) -> Result<Row> {
         enabled: node.release.enabled,
         installed: node.release.is_installed(),
         labels: labels.join(","),
-        chart: spec.chart.text.clone(),
+        chart: mask::distinctive(&spec.chart).into_owned(),
         version: locked.unwrap_or_else(|| spec.version.text.clone()),
     })
 }

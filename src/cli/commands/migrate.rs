@@ -43,10 +43,11 @@ impl Migrate {
 
         let console = &invocation.console;
         for change in &migration.changes {
-            console.result(&change.diff(&*services.world));
+            console.result(&invocation.about_all(), &change.diff(&*services.world));
         }
         for error in &migration.unchecked {
-            console.warning(&error.clone().context("not compared, since it fails under 0.x too"));
+            console
+                .warning(&invocation.about_all(), &error.clone().context("not compared, since it fails under 0.x too"));
         }
         if let Some(failure) = migration.failures.first() {
             let failure = failure.clone().context("nothing is written, since the result would not load");
@@ -60,13 +61,13 @@ impl Migrate {
         if is_written {
             FileChange::write_all(&migration.changes)?;
         }
-        console.result(&summary(&migration, is_written));
+        console.result(&invocation.about_all(), &summary(&migration, is_written));
         refusal.map_or(Ok(()), Err)?;
         if migration.top_file != services.options.file.text && invocation.global.names_a_file() {
-            console.result(&format!("From then on, give --file {}\n", migration.top_file));
+            console.result(&invocation.about_all(), &format!("From then on, give --file {}\n", migration.top_file));
         }
         if has_variable && is_exact(&migration) {
-            console.result(&format!("{VERSION_VARIABLE} can then be unset.\n"));
+            console.result(&invocation.about_all(), &format!("{VERSION_VARIABLE} can then be unset.\n"));
         }
         Ok(if self.detailed_exitcode && !is_exact(&migration) { Status::Changes } else { Status::Done })
     }

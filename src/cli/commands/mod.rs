@@ -226,11 +226,10 @@ struct OutputFlags {
 }
 
 impl OutputFlags {
-    /// `json` is masked already.
     fn print(&self, invocation: &Invocation, json: &impl serde::Serialize, table: &str) {
         match self.output {
-            Format::Table => invocation.console.result(table),
-            Format::Json => invocation.console.unmasked_result(&format!("{:#}\n", serde_json::json!(json))),
+            Format::Table => invocation.console.result(&invocation.about_all(), table),
+            Format::Json => invocation.console.json(&invocation.about_all(), serde_json::json!(json)),
         }
     }
 }
@@ -254,7 +253,7 @@ impl FindingFlags {
 
 /// Shows what could not be read, which fails a command that has shown the rest.
 fn status_after(invocation: &Invocation, errors: &[Diagnostic], status: Status) -> Status {
-    errors.iter().for_each(|error| invocation.console.error(error));
+    errors.iter().for_each(|error| invocation.console.error(&invocation.about_all(), error));
     if errors.is_empty() { status } else { Status::Failed }
 }
 

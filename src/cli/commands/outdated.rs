@@ -69,7 +69,7 @@ impl Outdated {
         }
 
         for failure in &failures {
-            invocation.console.error(failure);
+            invocation.console.error(&invocation.about_all(), failure);
             report.errors.push(mask::apply(&failure.to_string()).into_owned());
         }
 

@@ -17,9 +17,11 @@ use crate::process::Launch;
 use crate::project::Services;
 use crate::project::capture;
 use crate::project::flags::Flags;
+use crate::project::secret_content::SecretContent;
 use crate::project::visit::{HookLevel, at_once};
 use crate::state::field::Field;
 use crate::state::{ReleaseSpec, Version};
+use crate::value::Value;
 use crate::yaml::{self, Dialect};
 
 const VALUES_FILE: &str =
@@ -58,10 +60,14 @@ impl Parity {
         }
         let mut differences = compare_lists(&lists[0], &lists[1]);
         let template = format!("{}/{VALUES_FILE}", services.scratch_folder()?.display());
-        let releases = evaluate(&services, &template).await?;
+        let mut releases = evaluate(&services, &template).await?;
         self.helmfile(invocation, &["write-values", &format!("--output-file-template={template}")]).await?;
-        for ours in &releases {
-            differences.extend(ours.compare_values()?);
+        for ours in &mut releases {
+            if !ours.compare_values()?.is_empty() {
+                let content = SecretContent::of(&services, &ours.node).await?;
+                ours.secret_paths.extend(content.find_in(&[Value::from(&ours.values)]));
+                differences.extend(ours.compare_values()?);
+            }
         }
         if releases.iter().any(|ours| set_entries(&ours.node.release.spec) != set_entries(&ReleaseSpec::default())) {
             match self.helmfile(invocation, &["build"]).await.and_then(parse_documents) {
@@ -73,16 +79,18 @@ impl Parity {
         differences
             .iter()
             .chain(&renders.differences)
-            .for_each(|difference| invocation.console.result(&format!("{difference}\n")));
+            .for_each(|difference| invocation.console.result(&invocation.about_all(), &format!("{difference}\n")));
         let (count, compared) = (
             differences.len(),
             format!("Releases listed: {}. Compared by their values: {}.", rows.len(), releases.len()),
         );
-        invocation.console.result(&format!("{compared} Differences from helmfile: {count}.\n"));
+        invocation
+            .console
+            .result(&invocation.about_all(), &format!("{compared} Differences from helmfile: {count}.\n"));
         let Renders { compared, differences } = renders;
         let summary =
             format!("Rendered both in process and by helm: {compared}. Differences: {}.\n", differences.len());
-        invocation.console.result(&summary);
+        invocation.console.result(&invocation.about_all(), &summary);
         Ok(if count == 0 && differences.is_empty() { Status::Done } else { Status::Failed })
     }
 

@@ -24,7 +24,7 @@ impl Reference {
                     std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(definition(), &folder));
                 written.map_err(cannot("write to", &folder))?;
             }
-            None => invocation.console.result(&markdown(&definition())),
+            None => invocation.console.result(&invocation.about_all(), &markdown(&definition())),
         }
         Ok(Status::Done)
     }

@@ -70,7 +70,7 @@ impl Schema {
     pub fn run(self, invocation: &Invocation) -> Status {
         let named = |kind: &Kind| Some((kind.to_possible_value()?.get_name().to_owned(), kind.schema()));
         let all = || Kind::value_variants().iter().filter_map(named).collect();
-        invocation.console.data(&format!("{:#}\n", self.kind.map_or_else(all, Kind::schema)));
+        invocation.console.data(&invocation.about_all(), &format!("{:#}\n", self.kind.map_or_else(all, Kind::schema)));
         Status::Done
     }
 }

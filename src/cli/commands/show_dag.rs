@@ -33,11 +33,14 @@ impl ShowDag {
         if files.is_empty() {
             return Ok(invocation.status_of(&workspace));
         }
-        invocation.console.result(&match self.output {
-            Format::Table => as_tables(&workspace, &files),
-            Format::Mermaid => as_mermaid(&workspace, &files),
-            Format::Dot => as_dot(&workspace, &files),
-        });
+        invocation.console.result(
+            &invocation.about_all(),
+            &match self.output {
+                Format::Table => as_tables(&workspace, &files),
+                Format::Mermaid => as_mermaid(&workspace, &files),
+                Format::Dot => as_dot(&workspace, &files),
+            },
+        );
         Ok(Status::Done)
     }
 }

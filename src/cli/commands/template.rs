@@ -12,7 +12,7 @@ use crate::cli::{Invocation, Status, path_template};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::cannot;
 use crate::graph::Node;
-use crate::helm::Printed;
+use crate::helm::{self, Printed};
 use crate::project::Services;
 use crate::project::capture;
 use crate::project::environments;
@@ -122,8 +122,12 @@ impl Output {
         let prepare =
             move |services: &Services| Ok((capture::offline(services, &node)?, self.folder(services, &node)?));
         let (prepared, folder) = services.compute(prepare).await?;
-        let (input, readers) =
-            (&prepared.input, if prepared.input.secret_paths.is_empty() { Readers::Usual } else { Readers::Owner });
+        let input = &prepared.input;
+        // A patch or one of helm's arguments may bring a secret that the values lack.
+        let is_given = |argument: helm::arguments::Argument| input.secrets.is_in_field(&argument.value);
+        let has_secrets =
+            !input.secret_paths.is_empty() || input.secrets.has_any() || input.settings.arguments().any(is_given);
+        let readers = if has_secrets { Readers::Owner } else { Readers::Usual };
         let renderer = services.engine.renderer(input);
         let Some(folder) = folder else {
             return Ok(Manifests { printed: renderer.template(&arguments).await?, files: None, readers });

@@ -25,15 +25,18 @@ enum Format {
 
 impl Version {
     pub fn run(self, invocation: &Invocation) -> Status {
-        invocation.console.result(&match self.output {
-            Format::Pretty => format!("orch {VERSION} ({OS}/{ARCH})\n"),
-            Format::Short => format!("v{VERSION}\n"),
-            Format::Json => format!(
-                "{:#}\n",
-                serde_json::json!({"version": format!("v{VERSION}"), "platform": format!("{OS}/{ARCH}")})
-            ),
-            Format::Yaml => format!("platform: {OS}/{ARCH}\nversion: v{VERSION}\n"),
-        });
+        invocation.console.result(
+            &invocation.about_all(),
+            &match self.output {
+                Format::Pretty => format!("orch {VERSION} ({OS}/{ARCH})\n"),
+                Format::Short => format!("v{VERSION}\n"),
+                Format::Json => format!(
+                    "{:#}\n",
+                    serde_json::json!({"version": format!("v{VERSION}"), "platform": format!("{OS}/{ARCH}")})
+                ),
+                Format::Yaml => format!("platform: {OS}/{ARCH}\nversion: v{VERSION}\n"),
+            },
+        );
         Status::Done
     }
 }

@@ -134,8 +134,8 @@ impl Masks {
     }
 
     /// Where nothing says that these are passwords. So that a user's name garbles no longer word, more count as short.
-    pub fn find_as_words(&self, text: &str) -> Vec<Range<usize>> {
-        self.find_also_folded(text, |text| self.scan(text, Reach::All, LONG * 3 / 2))
+    pub fn find_as_words(&self, text: &str, reach: Reach) -> Vec<Range<usize>> {
+        self.find_also_folded(text, |text| self.scan(text, reach, LONG * 3 / 2))
     }
 
     fn find_also_folded(&self, text: &str, scan: impl Fn(&str) -> Vec<Range<usize>>) -> Vec<Range<usize>> {

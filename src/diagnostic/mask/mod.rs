@@ -1,11 +1,13 @@
 //! Hides secrets.
 //!
-//! Text about a release is masked with its [`ReleaseSecrets`]. The functions here know each login and each resolved
-//! secret of the process. They mask what belongs to no release, and are a last net under everything else.
+//! [`Resolved`] says which values are secret, and text about a release is masked with its [`ReleaseSecrets`]. The
+//! functions here know each login and each resolved secret of the process. They are a last net under whatever is
+//! printed, and answer no question.
 
 mod finder;
 mod places;
 mod release;
+mod resolved;
 mod spellings;
 
 use std::borrow::Cow;
@@ -15,6 +17,7 @@ use self::finder::Masks;
 pub use self::finder::{Reach, is_common};
 pub use self::places::{Path, PlaceMarks, digest_of};
 pub use self::release::{Kind, ReleaseSecrets};
+pub use self::resolved::Resolved;
 pub use self::spellings::{is_spelled_in, spellings_of};
 
 pub const MASK: &str = "********";
@@ -38,27 +41,6 @@ pub fn apply(text: &str) -> Cow<'_, str> {
 /// The same for a diff, which has hidden short and common secrets in their own places already.
 pub fn distinctive(text: &str) -> Cow<'_, str> {
     finder::hide(text, registry().find(text, Reach::Distinctive))
-}
-
-/// Whether `text` is one secret and nothing else.
-pub fn is_secret(text: &str) -> bool {
-    registry().is_whole(text)
-}
-
-/// Whether a field's value is a secret, even a short one, or contains one.
-pub fn holds_secret(field: &str) -> bool {
-    is_secret(field) || !registry().find(field, Reach::All).is_empty()
-}
-
-/// The secrets in `made`, which a template has made of `written`. A common word that is written there is none.
-pub fn secrets_added<'a>(made: &'a str, written: &str) -> Vec<&'a str> {
-    let is_written = |word: &str| written.matches(word).count() >= made.matches(word).count();
-    if is_secret(made) {
-        let is_open = is_common(made.trim()) && written.trim_start_matches(['"', '\'']).starts_with(made.trim());
-        return Vec::from_iter((!is_open).then_some(made));
-    }
-    let found = |reach| finder::joined(registry().find(made, reach)).into_iter().map(|place| &made[place]);
-    found(Reach::Distinctive).chain(found(Reach::All).filter(|word| !is_written(word))).collect()
 }
 
 /// Values so common that hiding them would garble output and give them away.

@@ -8,9 +8,9 @@ use std::sync::{Arc, LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWrite
 
 use regex::Regex;
 
+use super::Resolved;
 use super::finder::{self, Masks, Reach};
 use super::places::{Path, PlaceMarks};
-use super::registry;
 use crate::diagnostic::Diagnostic;
 
 /// A value that is too short to be masked as such still shows in a quoted Secret, or beside its key.
@@ -35,6 +35,10 @@ pub struct ReleaseSecrets(Arc<RwLock<Known>>);
 
 #[derive(Default)]
 struct Known {
+    /// What its templates could see. Only a distinctive one counts where the values have not brought it.
+    resolved: Resolved,
+    /// Those of the whole run, which hear of every secret.
+    shared_with: Option<ReleaseSecrets>,
     given: Masks,
     copied: Masks,
     quotable: Masks,
@@ -52,6 +56,16 @@ struct Known {
     stored: PlaceMarks,
     /// Whether those name every place of a secret in each revision that was read.
     is_exact: Option<bool>,
+}
+
+impl Known {
+    fn absorb_secrets(&mut self, other: &Self) {
+        self.given.absorb(&other.given);
+        self.copied.absorb(&other.copied);
+        self.quotable.absorb(&other.quotable);
+        self.has_content |= other.has_content;
+        self.pending.extend(other.pending.iter().cloned());
+    }
 }
 
 fn hash(text: &str) -> u64 {
@@ -81,6 +95,21 @@ impl ReleaseSecrets {
             Kind::Copied => known.copied.add(secret, reach),
             Kind::Quotable => known.has_content |= known.pending.insert(secret.to_vec()),
         }
+        known.shared_with.iter().for_each(|all| all.add_within(kind, secret, reach));
+    }
+
+    pub fn resolved(&self) -> Resolved {
+        self.known().resolved.clone()
+    }
+
+    /// Has `all` learn each secret that these have or get. Returns false if they are shared already.
+    pub fn share_with(&self, all: &Self) -> bool {
+        let mut known = self.learn();
+        let is_new = known.shared_with.replace(all.clone()).is_none();
+        if is_new {
+            all.learn().absorb_secrets(&known);
+        }
+        is_new
     }
 
     /// What is secret in either of two evaluations of a release.
@@ -88,11 +117,8 @@ impl ReleaseSecrets {
         let mut both = Known::default();
         for side in [self, other] {
             let known = side.known();
-            both.given.absorb(&known.given);
-            both.copied.absorb(&known.copied);
-            both.quotable.absorb(&known.quotable);
-            both.has_content |= known.has_content;
-            both.pending.extend(known.pending.iter().cloned());
+            both.absorb_secrets(&known);
+            both.resolved.include(&known.resolved);
             both.rendered.0.extend(&known.rendered.0);
             both.rendered.1.0.extend(known.rendered.1.0.iter().cloned());
             both.stored.0.extend(known.stored.0.iter().cloned());
@@ -102,17 +128,17 @@ impl ReleaseSecrets {
 
     /// What orch says about the release, with every word hidden that equals a secret.
     pub fn hide(&self, text: &str) -> String {
-        finder::hide(text, self.in_message(text)).into_owned()
+        finder::hide(text, self.in_message(text, Reach::All)).into_owned()
     }
 
     /// For text that code goes on to read, in which a common word must stay.
     pub fn hide_distinctive(&self, text: &str) -> String {
-        self.mask_field(text, Kind::Copied, Reach::Distinctive).join("\n")
+        finder::hide(text, self.in_message(text, Reach::Distinctive)).into_owned()
     }
 
     /// As [`Self::hide`], line by line, also where a secret runs over several.
     pub fn hide_lines(&self, text: &str) -> Vec<String> {
-        finder::hide_lines(text, self.in_message(text))
+        finder::hide_lines(text, self.in_message(text, Reach::All))
     }
 
     pub fn hide_error(&self, error: Diagnostic) -> Diagnostic {
@@ -121,16 +147,20 @@ impl ReleaseSecrets {
 
     /// What helm, a chart, a server or a pod says. They have seen the release's Secrets.
     pub fn hide_quoted(&self, text: &str) -> String {
-        {
+        self.hide_quoted_within(text, Reach::All)
+    }
+
+    pub fn hide_quoted_within(&self, text: &str, reach: Reach) -> String {
+        if !text.is_empty() {
             let mut known = self.learn();
             for secret in std::mem::take(&mut known.pending) {
                 known.quotable.add(&secret, Reach::Distinctive);
             }
         }
-        let mut found = self.in_message(text);
+        let mut found = self.in_message(text, reach);
         let known = self.known();
-        found.extend(known.quotable.find_as_words(text));
-        if known.has_content {
+        found.extend(known.quotable.find_as_words(text, reach));
+        if known.has_content && reach == Reach::All {
             found.extend(QUOTED_CONTENT.captures_iter(text).filter_map(|quote| Some(quote.get(1)?.range())));
         }
         finder::hide(text, found).into_owned()
@@ -140,10 +170,10 @@ impl ReleaseSecrets {
         error.reworded(|text| self.hide_quoted(text))
     }
 
-    fn in_message(&self, text: &str) -> Vec<Range<usize>> {
+    fn in_message(&self, text: &str, reach: Reach) -> Vec<Range<usize>> {
         let known = self.known();
-        let own = [&known.given, &known.copied].map(|masks| masks.find_in_field(text, Reach::All));
-        [own.concat(), registry().find(text, Reach::All)].concat()
+        let own = [&known.given, &known.copied].map(|masks| masks.find_in_field(text, reach));
+        [own.concat(), known.resolved.find(text, reach)].concat()
     }
 
     /// Whether there is anything to follow through a render.
@@ -163,7 +193,7 @@ impl ReleaseSecrets {
     pub fn is_in_field(&self, field: &str) -> bool {
         let known = self.known();
         [&known.given, &known.copied].iter().any(|masks| !masks.find_in_field(field, Reach::All).is_empty())
-            || !registry().find(field, Reach::Distinctive).is_empty()
+            || !known.resolved.find(field, Reach::Distinctive).is_empty()
     }
 
     /// The lines of an object's field, masked. A Secret's own content is no copy, and takes only [`Kind::Given`].
@@ -173,7 +203,7 @@ impl ReleaseSecrets {
         if up_to != Kind::Given {
             found.extend(known.copied.find_in_field(field, reach));
         }
-        found.extend(registry().find(field, Reach::Distinctive));
+        found.extend(known.resolved.find(field, Reach::Distinctive));
         finder::hide_lines(field, found)
     }
 

@@ -9,7 +9,7 @@ use super::live::apis_of;
 use super::{Account, Maker, Occasion, Render, RenderedBy};
 use crate::chart::{Lookup, differing_templates};
 use crate::cluster::{Record, marks};
-use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::ChartFiles;
 use crate::engine::Release;
 use crate::helm::Verb;
@@ -141,10 +141,11 @@ impl Fingerprints<'_> {
 
     /// The check of the release also rests on the kinds of its objects and CRDs being served.
     fn earned_by(&self, digest: &Digest, account: &Account, manifest: &Manifest) -> Option<Fingerprint> {
+        let resolved = &self.release.input.values.secrets;
         let names_secret =
-            |lookup: &Lookup| [&lookup.name, &lookup.namespace].into_iter().any(|name| mask::holds_secret(name));
+            |lookup: &Lookup| [&lookup.name, &lookup.namespace].into_iter().any(|name| resolved.are_in(name));
         let has_secret = account.answers.lookups.keys().any(names_secret)
-            || account.answers.apis.keys().any(|api| mask::holds_secret(api));
+            || account.answers.apis.keys().any(|api| resolved.are_in(api));
         if has_secret || !account.reads.chances.is_empty() && account.with_stand_ins.is_none() {
             return None;
         }

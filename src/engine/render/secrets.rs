@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::own::{Order, SecretsPass};
 use super::{ClusterRenderer, Digest, Occasion, Render, Renderer};
-use crate::diagnostic::mask::{self, Kind, Path};
+use crate::diagnostic::mask::{Kind, Path};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Release, compute, secret_values};
-use crate::manifest::{Manifest, SecretPlaces, content_of, mark_of_every_object, mark_of_exactness};
+use crate::manifest::{Manifest, SecretPlaces, mark_of_every_object, mark_of_exactness};
 
 impl Renderer<'_> {
     /// Call it before an offline render is shown or compared.
@@ -46,25 +46,6 @@ impl Renderer<'_> {
         let objects = manifest.objects.iter().chain(&manifest.hooks);
         self.input.secrets.note_render(objects.map(|object| object.text.as_str()), [places.paths, more].concat());
         Ok(())
-    }
-
-    /// The values that the chart puts into a Secret, each with its path.
-    pub async fn values_in_secrets(&self) -> Result<Vec<(Path, String)>> {
-        let manifest = Manifest::parse(&self.quiet_template().await?, &self.input.id.namespace)?;
-        let content = Vec::from_iter(manifest.secrets().flat_map(|secret| content_of(&secret.body)));
-        let content = Vec::from_iter(content.iter().map(|value| String::from_utf8_lossy(value)));
-
-        let mut found = Vec::new();
-        secret_values::for_each(&self.input.values.written, &mut |path, value, text| {
-            // A common word that a file spells out may stand in a Secret's configuration file by chance.
-            let is_within = !mask::is_common(text) || secret_values::is_from_outside(value);
-            let holds =
-                |entry: &str| entry.trim() == text.trim() || is_within && mask::is_spelled_in(text.trim(), entry);
-            if !mask::is_trivial(text.trim()) && content.iter().any(|entry| holds(entry)) {
-                found.push((path.clone(), text.to_owned()));
-            }
-        });
-        Ok(found)
     }
 
     /// A chart that does not render has not shown which values it takes apart, or puts into a Secret.

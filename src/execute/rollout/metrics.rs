@@ -96,7 +96,7 @@ fn request(services: &Services, watch: &Watch) -> Result<Request> {
     };
     let mut request = Request { tls, ..Request::get(url) };
     if !watch.token.is_empty() {
-        let token = services.world.secrets.resolve(&watch.token.encode(), &folder)?;
+        let token = services.world.secrets.resolve(&watch.token.encode(), &folder, &Default::default())?;
         request.credentials = vec![bearer(token.text().unwrap_or_default().trim())];
     }
     Ok(request)

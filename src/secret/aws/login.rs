@@ -17,10 +17,10 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 
+use super::Aws;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::transport::{Fault, FaultKind, Transport, Via, root_cause};
 use crate::fetch::{Pem, Tls};
-use crate::secret::Secrets;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -38,22 +38,22 @@ struct Profile {
     is_binding: bool,
 }
 
-impl Secrets {
+impl Aws {
     /// The first of `names` that is set.
-    fn aws_variable(&self, names: &[&str]) -> Option<String> {
-        names.iter().find_map(|name| self.outside.variable(name)).map(str::to_owned)
+    fn variable(&self, names: &[&str]) -> Option<String> {
+        names.iter().find_map(|name| self.client.outside.variable(name)).map(str::to_owned)
     }
 
-    pub(super) async fn aws_config(&self, account: Account) -> Result<SdkConfig> {
-        let files = self.aws_files();
+    pub(super) async fn config(&self, account: Account) -> Result<SdkConfig> {
+        let files = self.files();
         let profiles = aws_config::profile::load(&Default::default(), &Default::default(), &files, None).await;
         let profiles = profiles
             .map_err(|error| Diagnostic::new(format!("cannot read the AWS profiles: {}", root_cause(&error))))?;
-        let profile = self.aws_profile(account.profile, &profiles)?;
+        let profile = self.profile(account.profile, &profiles)?;
         let setting = |name| Some(profiles.get_profile(&profile.name)?.get(name)?.to_owned());
 
-        let bundle = self.aws_variable(&["AWS_CA_BUNDLE"]).or_else(|| setting("ca_bundle"));
-        let http = self.aws_http_client(bundle.map(|file| self.outside.surroundings.folder.join(file)))?;
+        let bundle = self.variable(&["AWS_CA_BUNDLE"]).or_else(|| setting("ca_bundle"));
+        let http = self.http_client(bundle.map(|file| self.client.outside.surroundings.folder.join(file)))?;
         let retries = RetryConfig::standard()
             .with_max_attempts(7)
             .with_initial_backoff(Duration::from_millis(250))
@@ -64,10 +64,10 @@ impl Secrets {
             .profile_name(&profile.name)
             .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).build())
             .retry_config(retries);
-        if let Some(region) = account.region.or_else(|| self.aws_variable(&["AWS_REGION", "AWS_DEFAULT_REGION"])) {
+        if let Some(region) = account.region.or_else(|| self.variable(&["AWS_REGION", "AWS_DEFAULT_REGION"])) {
             loader = loader.region(Region::new(region));
         }
-        if let Some(endpoint) = self.aws_variable(&["AWS_ENDPOINT_URL"]) {
+        if let Some(endpoint) = self.variable(&["AWS_ENDPOINT_URL"]) {
             loader = loader.endpoint_url(endpoint);
         }
         let mut config = loader.load().await;
@@ -80,7 +80,7 @@ impl Secrets {
             let builder = ProfileFileCredentialsProvider::builder().configure(&base).profile_files(files);
             Some(SharedCredentialsProvider::new(builder.profile_name(profile.name).build()))
         } else {
-            self.aws_keys().map(SharedCredentialsProvider::new).or_else(|| self.aws_web_identity(&base))
+            self.keys().map(SharedCredentialsProvider::new).or_else(|| self.web_identity(&base))
         };
         if let Some(provider) = chosen {
             config = config.into_builder().credentials_provider(provider).build();
@@ -92,10 +92,11 @@ impl Secrets {
         Ok(config)
     }
 
-    fn aws_files(&self) -> EnvConfigFiles {
+    fn files(&self) -> EnvConfigFiles {
         let content = |variable, usual| {
-            let moved = self.outside.variable(variable).map(|path| self.outside.surroundings.folder.join(path));
-            let text = moved.or_else(|| self.outside.home(usual)).and_then(|path| std::fs::read(path).ok());
+            let moved =
+                self.client.outside.variable(variable).map(|path| self.client.outside.surroundings.folder.join(path));
+            let text = moved.or_else(|| self.client.outside.home(usual)).and_then(|path| std::fs::read(path).ok());
             String::from_utf8_lossy(&text.unwrap_or_default()).trim_start_matches('\u{feff}').to_owned()
         };
         EnvConfigFiles::builder()
@@ -104,7 +105,7 @@ impl Secrets {
             .build()
     }
 
-    fn aws_profile(&self, named: Option<String>, profiles: &ProfileSet) -> Result<Profile> {
+    fn profile(&self, named: Option<String>, profiles: &ProfileSet) -> Result<Profile> {
         let exists = |name: &str| profiles.get_profile(name).is_some();
         let usual = || Profile { name: "default".to_owned(), is_binding: false };
         // A profile that this machine lacks gives way to the usual credentials, so that CI can use its role.
@@ -112,37 +113,38 @@ impl Secrets {
             return Ok(if exists(&name) { Profile { name, is_binding: true } } else { usual() });
         }
 
-        let Some(name) = self.aws_variable(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]) else { return Ok(usual()) };
-        let is_demanded = self.outside.variable("AWS_PROFILE").is_some();
-        if is_demanded && !exists(&name) && name != "default" && self.aws_keys().is_none() {
+        let Some(name) = self.variable(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]) else { return Ok(usual()) };
+        let is_demanded = self.client.outside.variable("AWS_PROFILE").is_some();
+        if is_demanded && !exists(&name) && name != "default" && self.keys().is_none() {
             return Err(Diagnostic::new(format!("AWS_PROFILE is `{name}`, and there is no such profile"))
                 .hint("`aws configure list-profiles` lists them")
                 .suggest(&name, profiles.profiles()));
         }
-        let is_binding = is_demanded && exists(&name) && self.outside.variable("FORCE_AWS_PROFILE") == Some("true");
+        let is_binding =
+            is_demanded && exists(&name) && self.client.outside.variable("FORCE_AWS_PROFILE") == Some("true");
         Ok(Profile { name, is_binding })
     }
 
-    fn aws_keys(&self) -> Option<Credentials> {
-        let id = self.aws_variable(&["AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY"])?;
-        let key = self.aws_variable(&["AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY"])?;
-        Some(Credentials::new(id, key, self.aws_variable(&["AWS_SESSION_TOKEN"]), None, "environment"))
+    fn keys(&self) -> Option<Credentials> {
+        let id = self.variable(&["AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY"])?;
+        let key = self.variable(&["AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY"])?;
+        Some(Credentials::new(id, key, self.variable(&["AWS_SESSION_TOKEN"]), None, "environment"))
     }
 
     /// The role of a pod or a CI job. In Go it comes before the profile.
-    fn aws_web_identity(&self, base: &ProviderConfig) -> Option<SharedCredentialsProvider> {
+    fn web_identity(&self, base: &ProviderConfig) -> Option<SharedCredentialsProvider> {
         let identity = StaticConfiguration {
-            web_identity_token_file: self.aws_variable(&["AWS_WEB_IDENTITY_TOKEN_FILE"])?.into(),
-            role_arn: self.aws_variable(&["AWS_ROLE_ARN"])?,
-            session_name: self.aws_variable(&["AWS_ROLE_SESSION_NAME"]).unwrap_or_else(|| "orch".to_owned()),
+            web_identity_token_file: self.variable(&["AWS_WEB_IDENTITY_TOKEN_FILE"])?.into(),
+            role_arn: self.variable(&["AWS_ROLE_ARN"])?,
+            session_name: self.variable(&["AWS_ROLE_SESSION_NAME"]).unwrap_or_else(|| "orch".to_owned()),
         };
         let builder = WebIdentityTokenCredentialsProvider::builder().configure(base).static_configuration(identity);
         Some(SharedCredentialsProvider::new(builder.build()))
     }
 
-    fn aws_http_client(&self, bundle: Option<PathBuf>) -> Result<SharedHttpClient> {
+    fn http_client(&self, bundle: Option<PathBuf>) -> Result<SharedHttpClient> {
         let tls = Tls { authorities: Vec::from_iter(bundle.map(Pem::File)), ..Tls::default() };
-        let transport = self.web.transport(tls, &Via::Environment)?;
+        let transport = self.client.web.transport(tls, &Via::Environment)?;
         Ok(http_client_fn(move |settings, _| {
             // The SDK gives the metadata service of a machine a second, so that it is soon known to be absent.
             let limits = settings.connect_timeout().zip(settings.read_timeout());

@@ -12,7 +12,7 @@ use self::batch::Batches;
 use self::login::Account;
 use self::service::Service;
 use super::reference::Reference;
-use super::{Secrets, bytes_value, parse_map};
+use super::{Client, bytes_value, parse_map};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::memo::Memo;
 use crate::value::Value;
@@ -22,8 +22,8 @@ const META_KEY: &str = "github.com/helmfile/vals";
 
 type ParameterStore = Service<aws_sdk_ssm::Client>;
 
-#[derive(Default)]
-pub(super) struct Sessions {
+pub(super) struct Aws {
+    client: Arc<Client>,
     /// Those of each region, profile and role. They share their credentials.
     clients: Memo<Account, Arc<Clients>>,
     batches: Batches,
@@ -32,14 +32,6 @@ pub(super) struct Sessions {
 struct Clients {
     parameters: ParameterStore,
     secrets: Service<aws_sdk_secretsmanager::Client>,
-}
-
-impl Sessions {
-    /// Logins stay.
-    pub fn forget(&self) {
-        self.clients.forget_failures();
-        self.batches.forget();
-    }
 }
 
 fn account_of(reference: &Reference) -> Account {
@@ -56,22 +48,32 @@ fn names_a_folder(reference: &Reference) -> bool {
     !reference.fragment.is_empty() && reference.parameter("mode") != Some("singleparam")
 }
 
-impl Secrets {
+impl Aws {
+    pub fn new(client: Arc<Client>) -> Self {
+        Self { client, clients: Memo::default(), batches: Batches::default() }
+    }
+
+    /// Logins stay.
+    pub fn forget(&self) {
+        self.clients.forget_failures();
+        self.batches.forget();
+    }
+
     /// Notes the parameters that are about to be looked up, so that they are asked for together.
-    pub(super) fn expect_parameters<'a>(&self, references: impl Iterator<Item = Reference<'a>>) {
+    pub fn expect_parameters<'a>(&self, references: impl Iterator<Item = Reference<'a>>) {
         let single = references
             .filter(|reference| reference.scheme == "awsssm")
             .filter(|reference| !names_a_folder(reference) && reference.parameter("version").is_none());
-        self.aws.batches.expect(single.map(|reference| (account_of(&reference), parameter_name(&reference))));
+        self.batches.expect(single.map(|reference| (account_of(&reference), parameter_name(&reference))));
     }
 
-    pub(super) fn parameter_store(&self, reference: &Reference) -> Result<Value> {
-        let store = &self.aws_clients(reference)?.parameters;
+    pub fn parameter_store(&self, reference: &Reference) -> Result<Value> {
+        let store = &self.clients_for(reference)?.parameters;
         let name = parameter_name(reference);
         if names_a_folder(reference) {
             let recursive = reference.parameter("recursive") == Some("true");
-            let tree = self.fetched.get(reference.cache_key("tree", &name), || {
-                self.outside.wait(parameter_tree(store, &name, recursive))
+            let tree = self.client.fetched.get(reference.cache_key("tree", &name), || {
+                self.client.outside.wait(parameter_tree(store, &name, recursive))
             })?;
             return reference.select(&tree);
         }
@@ -82,12 +84,12 @@ impl Secrets {
             Some(version) => format!("{name}:{version}"),
             None => name,
         };
-        self.whole_or_part(reference, &selector, || {
-            if let Some(text) = self.aws.batches.value(&account_of(reference), &selector, store, &self.outside) {
+        self.client.whole_or_part(reference, &selector, || {
+            if let Some(text) = self.batches.value(&account_of(reference), &selector, store, &self.client.outside) {
                 return Ok(text.into());
             }
             let request = store.client.get_parameter().name(&selector).with_decryption(true);
-            let reply = self.outside.wait(store.send(|| request.clone().send()))?;
+            let reply = self.client.outside.wait(store.send(|| request.clone().send()))?;
             reply
                 .parameter
                 .and_then(|parameter| parameter.value)
@@ -96,8 +98,8 @@ impl Secrets {
         })
     }
 
-    pub(super) fn secrets_manager(&self, reference: &Reference) -> Result<Value> {
-        let manager = &self.aws_clients(reference)?.secrets;
+    pub fn secrets_manager(&self, reference: &Reference) -> Result<Value> {
+        let manager = &self.clients_for(reference)?.secrets;
         let setting = |name| reference.parameter(name).map(str::to_owned);
         let fetch = |id: &str| {
             let request = manager
@@ -106,16 +108,16 @@ impl Secrets {
                 .secret_id(id)
                 .set_version_stage(setting("version_stage"))
                 .set_version_id(setting("version_id"));
-            let reply = self.outside.wait(manager.send(|| request.clone().send()))?;
+            let reply = self.client.outside.wait(manager.send(|| request.clone().send()))?;
             let bytes =
                 reply.secret_string.map(String::into_bytes).or(reply.secret_binary.map(|blob| blob.into_inner()));
             bytes.map(bytes_value).ok_or_else(|| Diagnostic::new("the secret has no value"))
         };
         let beside = |name: &str| {
             let id = format!("{}/{}", reference.path.trim_end_matches('/'), name.trim_start_matches('/'));
-            self.fetched.get(reference.cache_key("text", &id), || fetch(&id))
+            self.client.fetched.get(reference.cache_key("text", &id), || fetch(&id))
         };
-        self.whole_or_part(reference, &reference.path, || fetch(&reference.path)).or_else(|error| {
+        self.client.whole_or_part(reference, &reference.path, || fetch(&reference.path)).or_else(|error| {
             // A map may also be stored as one secret for each key, which a secret named `meta` lists.
             if reference.fragment.is_empty() || !error.message().ends_with("ResourceNotFoundException") {
                 return Err(error);
@@ -130,10 +132,10 @@ impl Secrets {
         })
     }
 
-    fn aws_clients(&self, reference: &Reference) -> Result<Arc<Clients>> {
+    fn clients_for(&self, reference: &Reference) -> Result<Arc<Clients>> {
         let account = account_of(reference);
-        self.aws.clients.get(account.clone(), || {
-            let config = self.outside.wait(self.aws_config(account))?;
+        self.clients.get(account.clone(), || {
+            let config = self.client.outside.wait(self.config(account))?;
             let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
             Ok(Arc::new(Clients {
                 parameters: Service::new(aws_sdk_ssm::Client::new(&config)),

@@ -7,12 +7,12 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::json;
 use sha1::{Digest, Sha1};
 
-use super::Challenge;
+use super::{Azure, Challenge};
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::fetch::read;
 use crate::fetch::web::{Url, parse_url};
 use crate::secret::oauth::{Token, assertion, below, form, to_this_machine};
-use crate::secret::{Secrets, read_text};
+use crate::secret::read_text;
 
 const AUTHORITY: &str = "https://login.microsoftonline.com";
 const METADATA_SERVICE: &str = "http://169.254.169.254";
@@ -50,10 +50,10 @@ impl Challenge {
     }
 }
 
-impl Secrets {
-    pub(super) fn azure_token(&self, challenge: &Challenge) -> Result<Token> {
+impl Azure {
+    pub(super) fn token(&self, challenge: &Challenge) -> Result<Token> {
         let mut reasons = Vec::new();
-        for method in self.azure_methods()? {
+        for method in self.methods()? {
             let outcome = match method {
                 Method::Environment => self.by_secret_or_certificate(challenge),
                 Method::Workload => self.by_workload_identity(challenge),
@@ -78,10 +78,10 @@ impl Secrets {
             .hint("run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"))
     }
 
-    fn azure_methods(&self) -> Result<&'static [Method]> {
+    fn methods(&self) -> Result<&'static [Method]> {
         use Method::*;
-        let own = self.outside.variable("AZKV_AUTH").filter(|name| *name != "default");
-        let chosen = own.or(self.outside.variable("AZURE_TOKEN_CREDENTIALS")).unwrap_or_default();
+        let own = self.client.outside.variable("AZKV_AUTH").filter(|name| *name != "default");
+        let chosen = own.or(self.client.outside.variable("AZURE_TOKEN_CREDENTIALS")).unwrap_or_default();
         Ok(match chosen {
             "" => &[Environment, Workload, Managed, Cli, DeveloperCli],
             "prod" => &[Environment, Workload, Managed],
@@ -99,14 +99,14 @@ impl Secrets {
         })
     }
 
-    fn azure_setting(&self, variable: &str) -> Result<&str, Failure> {
-        self.needed_variable(variable).map_err(Failure::Absent)
+    fn setting(&self, variable: &str) -> Result<&str, Failure> {
+        self.client.needed_variable(variable).map_err(Failure::Absent)
     }
 
     fn application(&self) -> Result<Application<'_>, Failure> {
-        let tenant = self.azure_setting("AZURE_TENANT_ID")?;
-        let client_id = self.azure_setting("AZURE_CLIENT_ID")?;
-        let authority = self.outside.variable("AZURE_AUTHORITY_HOST").unwrap_or(AUTHORITY);
+        let tenant = self.setting("AZURE_TENANT_ID")?;
+        let client_id = self.setting("AZURE_CLIENT_ID")?;
+        let authority = self.client.outside.variable("AZURE_AUTHORITY_HOST").unwrap_or(AUTHORITY);
         if !authority.starts_with("https://") {
             return Err(Diagnostic::new("AZURE_AUTHORITY_HOST must start with https://").into());
         }
@@ -115,24 +115,26 @@ impl Secrets {
 
     fn by_secret_or_certificate(&self, challenge: &Challenge) -> Result<Token, Failure> {
         let application = self.application()?;
-        if let Some(path) = self.outside.variable("AZURE_CLIENT_CERTIFICATE_PATH")
-            && self.outside.variable("AZURE_CLIENT_SECRET").is_none()
+        if let Some(path) = self.client.outside.variable("AZURE_CLIENT_CERTIFICATE_PATH")
+            && self.client.outside.variable("AZURE_CLIENT_SECRET").is_none()
         {
-            let pem = read(&self.outside.surroundings.folder.join(path))?;
+            let pem = read(&self.client.outside.surroundings.folder.join(path))?;
             let signed = application.sign(&pem).map_err(|error| error.context(path))?;
             return self.by_assertion(&application, &signed, challenge);
         }
-        if self.outside.variable("AZURE_USERNAME").is_some() && self.outside.variable("AZURE_CLIENT_SECRET").is_none() {
+        if self.client.outside.variable("AZURE_USERNAME").is_some()
+            && self.client.outside.variable("AZURE_CLIENT_SECRET").is_none()
+        {
             return Err(Diagnostic::unsupported("orch lacks the login with AZURE_USERNAME").into());
         }
 
-        let secret = self.azure_setting("AZURE_CLIENT_SECRET")?;
+        let secret = self.setting("AZURE_CLIENT_SECRET")?;
         mask::register(secret);
         self.as_application(&application, &[("client_secret", secret)], challenge)
     }
 
     fn by_workload_identity(&self, challenge: &Challenge) -> Result<Token, Failure> {
-        let file = self.outside.surroundings.folder.join(self.azure_setting("AZURE_FEDERATED_TOKEN_FILE")?);
+        let file = self.client.outside.surroundings.folder.join(self.setting("AZURE_FEDERATED_TOKEN_FILE")?);
         self.by_assertion(&self.application()?, &read_text(&file)?, challenge)
     }
 
@@ -150,12 +152,12 @@ impl Secrets {
     ) -> Result<Token, Failure> {
         let scope = challenge.scope();
         let grant = [("grant_type", "client_credentials"), ("client_id", application.client_id), ("scope", &scope)];
-        Ok(self.token_from(&form(application.token_endpoint.as_str(), &[&grant, proof].concat())?)?)
+        Ok(self.client.token_from(&form(application.token_endpoint.as_str(), &[&grant, proof].concat())?)?)
     }
 
     /// That of an App Service or Container App, or else of a virtual machine.
     fn by_managed_identity(&self, challenge: &Challenge) -> Result<Token, Failure> {
-        let variable = |name| self.outside.variable(name);
+        let variable = |name| self.client.outside.variable(name);
         let with_query = |mut url: Url, version| {
             let client = variable("AZURE_CLIENT_ID").map(|id| ("client_id", id));
             url.query_pairs_mut()
@@ -167,7 +169,7 @@ impl Secrets {
         match (variable("IDENTITY_ENDPOINT"), variable("IDENTITY_HEADER"), variable("IDENTITY_SERVER_THUMBPRINT")) {
             (Some(endpoint), Some(key), None) => {
                 let url = with_query(parse_url(endpoint)?, "2019-08-01");
-                return Ok(self.token_from(&to_this_machine(url, "x-identity-header", key))?);
+                return Ok(self.client.token_from(&to_this_machine(url, "x-identity-header", key))?);
             }
             (None, ..) if variable("MSI_ENDPOINT").is_none() => {}
             _ => return Err(Diagnostic::unsupported("orch lacks the managed identity of this kind of machine").into()),
@@ -176,9 +178,9 @@ impl Secrets {
         let service = variable("AZURE_POD_IDENTITY_AUTHORITY_HOST").unwrap_or(METADATA_SERVICE);
         let url = with_query(below(service, &["metadata", "identity", "oauth2", "token"])?, "2018-02-01");
         // Without its header the service refuses at once, however long a token would take.
-        self.probe(&to_this_machine(url.clone(), "metadata", "false")).map_err(Failure::Absent)?;
+        self.client.probe(&to_this_machine(url.clone(), "metadata", "false")).map_err(Failure::Absent)?;
         // A CI runner on Azure has the service, and no identity.
-        self.token_from(&to_this_machine(url, "metadata", "true")).map_err(Failure::Absent)
+        self.client.token_from(&to_this_machine(url, "metadata", "true")).map_err(Failure::Absent)
     }
 
     fn by_program(
@@ -189,9 +191,9 @@ impl Secrets {
         challenge: &Challenge,
     ) -> Result<Token, Failure> {
         let ask = |tenant: &[String]| {
-            let mut command = self.outside.surroundings.command(program);
+            let mut command = self.client.outside.surroundings.command(program);
             command.args(arguments).args(["--output", "json"]).args(tenant);
-            Token::of(&serde_json::from_slice(&self.outside.run(command)?).unwrap_or_default())
+            Token::of(&serde_json::from_slice(&self.client.outside.run(command)?).unwrap_or_default())
         };
         // The vault's tenant may be another than the default one, but a managed identity can name none.
         ask(&[format!("{tenant_flag}={}", challenge.tenant)]).or_else(|_| ask(&[])).map_err(Failure::Absent)

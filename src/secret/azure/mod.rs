@@ -2,8 +2,10 @@
 
 mod login;
 
-use super::Secrets;
-use super::oauth::{below, json_of};
+use std::sync::Arc;
+
+use super::Client;
+use super::oauth::{Tokens, below, json_of};
 use super::reference::Reference;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::web::{Request, Url, bearer, parse_challenge, parse_url};
@@ -12,8 +14,12 @@ use crate::value::Value;
 
 const API_VERSION: &str = "api-version=7.5";
 
-/// By the address of the vault.
-pub(super) type Challenges = Memo<String, Challenge>;
+pub(super) struct Azure {
+    client: Arc<Client>,
+    tokens: Tokens,
+    /// By the address of the vault.
+    challenges: Memo<String, Challenge>,
+}
 
 /// What a vault wants a token for.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,22 +29,31 @@ pub(super) struct Challenge {
     tenant: String,
 }
 
-impl Secrets {
-    pub(super) fn key_vault_secret(&self, reference: &Reference) -> Result<Value> {
+impl Azure {
+    pub fn new(client: Arc<Client>) -> Self {
+        Self { client, tokens: Tokens::default(), challenges: Memo::default() }
+    }
+
+    pub fn forget_failures(&self) {
+        self.tokens.forget_failures();
+        self.challenges.forget_failures();
+    }
+
+    pub fn get(&self, reference: &Reference) -> Result<Value> {
         let url = secret_address(&reference.path)?;
-        self.whole_or_part(reference, url.as_str(), || {
+        self.client.whole_or_part(reference, url.as_str(), || {
             let mut request = Request::get(url.clone());
-            let challenge = self.key_vaults.get(url.origin().ascii_serialization(), || self.challenge_to(&request))?;
-            let token = self.tokens.get(format!("azure {challenge:?}"), || self.azure_token(&challenge));
+            let challenge = self.challenges.get(url.origin().ascii_serialization(), || self.challenge_to(&request))?;
+            let token = self.tokens.get(format!("azure {challenge:?}"), || self.token(&challenge));
             request.credentials = vec![bearer(&token.map_err(|error| error.context("cannot log in to Azure"))?)];
 
-            let secret = json_of(&request, &self.web.send(&request)?)?;
+            let secret = json_of(&request, &self.client.web.send(&request)?)?;
             secret["value"].as_str().map(Value::from).ok_or_else(|| Diagnostic::new("the secret has no value"))
         })
     }
 
     fn challenge_to(&self, request: &Request) -> Result<Challenge> {
-        let reply = self.web.send(request)?;
+        let reply = self.client.web.send(request)?;
         let header = reply.headers.get("www-authenticate").and_then(|header| header.to_str().ok());
         Challenge::parse(header.ok_or_else(|| request.refusal(reply.status))?, &request.url)
     }

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::Google;
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::fetch::read;
 use crate::fetch::transport::Via;
 use crate::fetch::web::{Header, Method, Request, basic, bearer, parse_url};
 use crate::secret::oauth::{Token, assertion, form, to_this_machine};
-use crate::secret::{Secrets, read_text};
+use crate::secret::read_text;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const TOKEN_ENDPOINT: &str = "https://oauth2.googleapis.com/token";
@@ -62,32 +63,34 @@ struct Format {
     subject_token_field_name: Option<String>,
 }
 
-impl Secrets {
-    pub(super) fn google_credentials(&self) -> Result<Vec<Header>> {
-        let named = self.outside.variable("GOOGLE_APPLICATION_CREDENTIALS");
-        let of_gcloud =
-            || self.outside.home(".config/gcloud/application_default_credentials.json").filter(|path| path.exists());
-        let path = named.map(|path| self.outside.surroundings.folder.join(path)).or_else(of_gcloud);
+impl Google {
+    pub(super) fn credentials(&self) -> Result<Vec<Header>> {
+        let named = self.client.outside.variable("GOOGLE_APPLICATION_CREDENTIALS");
+        let of_gcloud = || {
+            self.client.outside.home(".config/gcloud/application_default_credentials.json").filter(|path| path.exists())
+        };
+        let path = named.map(|path| self.client.outside.surroundings.folder.join(path)).or_else(of_gcloud);
 
         let (token, quota_project) = match path {
-            None => (self.tokens.get("google".to_owned(), || self.google_machine_token())?, None),
+            None => (self.tokens.get("google".to_owned(), || self.machine_token())?, None),
             Some(path) => {
                 let content = read_text(&path)?;
                 // The parser's own message may quote a key.
                 let file: File = serde_json::from_str(&content).map_err(|error| {
                     Diagnostic::new(format!("{} is no credentials file: see its line {}", path.display(), error.line()))
                 })?;
-                let log_in = || self.google_token(&file).map_err(|error| error.context(path.display()));
+                let log_in = || self.token(&file).map_err(|error| error.context(path.display()));
                 (self.tokens.get(format!("google {content}"), log_in)?, file.quota_project_id)
             }
         };
 
-        let quota_project = self.outside.variable("GOOGLE_CLOUD_QUOTA_PROJECT").map(str::to_owned).or(quota_project);
+        let quota_project =
+            self.client.outside.variable("GOOGLE_CLOUD_QUOTA_PROJECT").map(str::to_owned).or(quota_project);
         let billed = quota_project.map(|project| ("x-goog-user-project".into(), project));
         Ok([bearer(&token)].into_iter().chain(billed).collect())
     }
 
-    fn google_token(&self, file: &File) -> Result<Token> {
+    fn token(&self, file: &File) -> Result<Token> {
         let endpoint = file.token_uri.as_deref().unwrap_or(TOKEN_ENDPOINT);
         let refresh = [("grant_type", "refresh_token"), ("refresh_token", &file.refresh_token)];
         [&file.refresh_token, &file.client_secret].into_iter().for_each(|secret| mask::register(secret));
@@ -96,22 +99,24 @@ impl Secrets {
                 let claims = json!({"iss": file.client_email, "scope": SCOPE, "aud": endpoint});
                 let signed = assertion(json!({"kid": file.private_key_id}), claims, file.private_key.as_bytes())?;
                 let grant = "urn:ietf:params:oauth:grant-type:jwt-bearer";
-                self.token_from(&form(endpoint, &[("grant_type", grant), ("assertion", &signed)])?)?
+                self.client.token_from(&form(endpoint, &[("grant_type", grant), ("assertion", &signed)])?)?
             }
             ("authorized_user", _) => {
                 let client = [("client_id", file.client_id.as_str()), ("client_secret", &file.client_secret)];
-                self.token_from(&form(endpoint, &[refresh, client].concat())?)?
+                self.client.token_from(&form(endpoint, &[refresh, client].concat())?)?
             }
-            ("external_account_authorized_user", _) => self.token_from(&file.as_client(form(endpoint, &refresh)?))?,
+            ("external_account_authorized_user", _) => {
+                self.client.token_from(&file.as_client(form(endpoint, &refresh)?))?
+            }
             ("external_account", _) => self.federated_token(file, endpoint)?,
-            ("impersonated_service_account", Some(source)) => self.google_token(source)?,
+            ("impersonated_service_account", Some(source)) => self.token(source)?,
             (other, _) => {
                 return Err(Diagnostic::unsupported(format!("orch cannot use credentials of the type `{other}`")));
             }
         };
 
         let Some(address) = &file.service_account_impersonation_url else { return Ok(own) };
-        self.token_from(&Request {
+        self.client.token_from(&Request {
             method: Method::POST,
             headers: vec![("content-type".into(), "application/json".to_owned())],
             credentials: vec![bearer(&own.text)],
@@ -137,16 +142,16 @@ impl Secrets {
             ("subject_token", &subject),
         ];
         fields.extend(options.as_deref().map(|options| ("options", options)));
-        self.token_from(&file.as_client(form(endpoint, &fields)?))
+        self.client.token_from(&file.as_client(form(endpoint, &fields)?))
     }
 
     fn subject_token(&self, source: &Source) -> Result<String> {
         let content = match source {
-            Source { file: Some(path), .. } => read(&self.outside.surroundings.folder.join(path))?,
+            Source { file: Some(path), .. } => read(&self.client.outside.surroundings.folder.join(path))?,
             Source { url: Some(address), environment_id: None, .. } => {
                 let credentials = source.headers.iter().map(|(name, value)| (name.clone().into(), value.clone()));
                 let via = if address.contains(METADATA_HOST) { Via::Direct } else { Via::Environment };
-                self.web.bytes(&Request {
+                self.client.web.bytes(&Request {
                     credentials: credentials.collect(),
                     via,
                     ..Request::get(parse_url(address)?)
@@ -164,20 +169,22 @@ impl Secrets {
     }
 
     /// That of a virtual machine, or of a pod under GKE's workload identity.
-    fn google_machine_token(&self) -> Result<Token> {
-        let host = self.outside.variable("GCE_METADATA_HOST").unwrap_or(METADATA_HOST);
+    fn machine_token(&self) -> Result<Token> {
+        let host = self.client.outside.variable("GCE_METADATA_HOST").unwrap_or(METADATA_HOST);
         let request = |path| {
             parse_url(&format!("http://{host}/{path}")).map(|url| to_this_machine(url, "metadata-flavor", "Google"))
         };
-        let is_google = self.probe(&request("")?).is_ok_and(|reply| reply.headers.contains_key("metadata-flavor"));
+        let is_google =
+            self.client.probe(&request("")?).is_ok_and(|reply| reply.headers.contains_key("metadata-flavor"));
         // The metadata server of a new pod takes some seconds to come up.
-        let is_awaited =
-            ["KUBERNETES_SERVICE_HOST", "GCE_METADATA_HOST"].iter().any(|name| self.outside.variable(name).is_some());
+        let is_awaited = ["KUBERNETES_SERVICE_HOST", "GCE_METADATA_HOST"]
+            .iter()
+            .any(|name| self.client.outside.variable(name).is_some());
         let hint = "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`";
         if !is_google && !is_awaited {
             return Err(Diagnostic::new("there is no credentials file, and no metadata server").hint(hint));
         }
-        let token = self.token_from(&request("computeMetadata/v1/instance/service-accounts/default/token")?);
+        let token = self.client.token_from(&request("computeMetadata/v1/instance/service-accounts/default/token")?);
         token.map_err(|error| error.hint(hint))
     }
 }

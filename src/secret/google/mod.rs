@@ -2,23 +2,38 @@
 
 mod login;
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value as Json;
 
-use super::oauth::{below, json_of};
+use super::oauth::{Tokens, below, json_of};
 use super::reference::Reference;
-use super::{Secrets, bytes_value};
+use super::{Client, bytes_value};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::is_true;
 use crate::fetch::web::{Reply, Request};
 use crate::value::Value;
 
-impl Secrets {
-    pub(super) fn google_secret(&self, reference: &Reference) -> Result<Value> {
-        self.whole_or_part(reference, &reference.path, || {
+pub(super) struct Google {
+    client: Arc<Client>,
+    tokens: Tokens,
+}
+
+impl Google {
+    pub fn new(client: Arc<Client>) -> Self {
+        Self { client, tokens: Tokens::default() }
+    }
+
+    pub fn forget_failures(&self) {
+        self.tokens.forget_failures();
+    }
+
+    pub fn get(&self, reference: &Reference) -> Result<Value> {
+        self.client.whole_or_part(reference, &reference.path, || {
             let request = self.access_request(reference)?;
-            let reply = self.web.send(&request)?;
+            let reply = self.client.web.send(&request)?;
             // vals takes any failure for absence, and so would deploy the fallback in an outage.
             if let Some(fallback) = fallback(reference).filter(|_| is_absent(&reply)) {
                 return Ok(fallback.into());
@@ -36,16 +51,16 @@ impl Secrets {
     }
 
     fn access_request(&self, reference: &Reference) -> Result<Request> {
-        let in_usual_project = || Some((self.outside.variable("GCP_PROJECT")?, reference.path.as_str()));
+        let in_usual_project = || Some((self.client.outside.variable("GCP_PROJECT")?, reference.path.as_str()));
         let (project, name) = reference.path.split_once('/').or_else(in_usual_project).ok_or_else(|| {
             Diagnostic::new("it names no project").hint("write `ref+gcpsecrets://PROJECT/NAME`, or set GCP_PROJECT")
         })?;
         let version = format!("{}:access", reference.parameter("version").unwrap_or("latest"));
-        let domain = self.outside.variable("GOOGLE_CLOUD_UNIVERSE_DOMAIN").unwrap_or("googleapis.com");
+        let domain = self.client.outside.variable("GOOGLE_CLOUD_UNIVERSE_DOMAIN").unwrap_or("googleapis.com");
         let path = ["v1", "projects", project, "secrets", name, "versions", &version];
 
         let url = below(&format!("https://secretmanager.{domain}"), &path)?;
-        let credentials = self.google_credentials().map_err(|error| error.context("cannot log in to Google Cloud"))?;
+        let credentials = self.credentials().map_err(|error| error.context("cannot log in to Google Cloud"))?;
         Ok(Request { credentials, ..Request::get(url) })
     }
 }

@@ -32,7 +32,7 @@ fn parameters_and_secrets_are_read_from_moto() {
             body: body.to_string().into(),
             ..Request::get(parse_url(&endpoint).unwrap())
         };
-        secrets.web.bytes(&request).unwrap();
+        secrets.client.web.bytes(&request).unwrap();
     };
     let put = |name: &str, value: &str| {
         call(

@@ -9,15 +9,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::{Value as Json, json};
 
 use super::*;
+use crate::diagnostic::mask;
 use crate::fetch::testing::{Bench, Cloud, Site, runtime};
+use crate::process::Surroundings;
 
 fn secrets(bench: &Bench) -> Secrets {
-    Secrets::new(bench.surroundings.clone(), runtime())
+    Secrets::new(Outside::new(bench.surroundings.clone(), runtime()))
 }
 
 fn resolve(secrets: &Secrets, value: impl Into<Json>) -> Result<Json> {
-    let folder = secrets.outside.surroundings.folder.clone();
-    secrets.resolve(&Value::from(&value.into()), &folder).map(|value| Json::from(&value))
+    let folder = secrets.client.outside.surroundings.folder.clone();
+    secrets.resolve(&Value::from(&value.into()), &folder, &Resolved::default()).map(|value| Json::from(&value))
 }
 
 fn refusal(secrets: &Secrets, reference: &str) -> String {
@@ -107,7 +109,7 @@ fn a_failure_names_the_reference_and_its_line_and_shows_no_content() {
     let (secrets, folder) = (secrets(&bench), bench.path(""));
     let value =
         yaml::parse(&Text::of(&Source::new("v.yaml", "a: 1\nb: ref+file://s.yaml#/pasword")), yaml::Dialect::V3);
-    let error = secrets.resolve(&value.unwrap(), &folder).unwrap_err();
+    let error = secrets.resolve(&value.unwrap(), &folder, &Resolved::default()).unwrap_err();
     assert!(error.is_volatile());
     assert_eq!(
         error.to_string(),
@@ -124,7 +126,7 @@ fn each_folder_has_its_own_files_and_they_are_read_again_only_after_forget() {
     bench.write("a/t", "token-of-a");
     bench.write("b/t", "token-of-b");
     let secrets = secrets(&bench);
-    let read = |folder| secrets.resolve(&"ref+file://./t".into(), &bench.path(folder)).unwrap();
+    let read = |folder| secrets.resolve(&"ref+file://./t".into(), &bench.path(folder), &Resolved::default()).unwrap();
     assert_eq!((read("a"), read("b")), ("token-of-a".into(), "token-of-b".into()));
     bench.write("a/t", "token-rotated");
     assert_eq!(read("a"), "token-of-a".into());
@@ -161,7 +163,8 @@ fn sops_files_are_decrypted_and_masked() {
         .sh("age-keygen -o key; for f in s.yaml t.yaml.gotmpl; do sops encrypt -i --age $(age-keygen -y key) $f; done");
     let opened = secrets(&bench);
     let source = opened.decrypt(Path::new("s.yaml")).unwrap();
-    assert!(source.confidential && source.text.contains("password: whimbrel") && mask::holds_secret("whimbrel"));
+    assert!(source.confidential && source.text.contains("password: whimbrel"));
+    assert!(source.secrets.as_ref().unwrap().is_secret("whimbrel"));
     assert_eq!(opened.decrypt(Path::new("t.yaml.gotmpl")).unwrap().text, "key: {{ godwit }}\n");
     assert_eq!(resolve(&opened, "ref+sops://s.yaml#/db/port").unwrap(), json!(54321));
     assert!(opened.decrypt(Path::new("plain.yaml")).unwrap_err().message().contains("not encrypted"));
@@ -197,6 +200,6 @@ proptest::proptest! {
             envsubst::substitute(&reference.path, &surroundings).map(Value::from)
         };
         let value = Value::from(text);
-        let _ = (expand::addresses(&value), expand::value(&value, &look_up));
+        let _ = (expand::addresses(&value), expand::value(&value, &look_up, &Resolved::default()));
     }
 }

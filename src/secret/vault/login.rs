@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Vault;
 use super::server::{Product, Server, answer};
 use crate::diagnostic::{Diagnostic, Result, mask};
 use crate::fetch::web::{Method, Request, Web};
-use crate::secret::Secrets;
 use crate::secret::reference::Reference;
 
 const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -35,10 +35,10 @@ pub(super) struct Token {
     _renewals: Arc<DropGuard>,
 }
 
-impl Secrets {
-    pub(super) fn vault_credential(&self, reference: &Reference) -> Result<Credential> {
+impl Vault {
+    pub(super) fn credential(&self, reference: &Reference) -> Result<Credential> {
         let product = Product::of(reference);
-        let variable = |name: &str| product.variable(&self.outside, name);
+        let variable = |name: &str| product.variable(&self.client.outside, name);
         let setting = |name: &str| reference.parameter(name).or_else(|| variable(&name.to_uppercase()));
         let needed = |name: &str| {
             let variable = format!("{}_{}", product.prefix(), name.to_uppercase());
@@ -63,7 +63,7 @@ impl Secrets {
             }
             "userpass" => {
                 let password = match setting("password_env") {
-                    Some(name) => self.needed_variable(name)?.to_owned(),
+                    Some(name) => self.client.needed_variable(name)?.to_owned(),
                     None => text_of(reference, needed("password_file")?)?,
                 };
                 let user = needed("username")?;
@@ -79,32 +79,32 @@ impl Secrets {
 
     fn given_token(&self, reference: &Reference) -> Result<String> {
         let product = Product::of(reference);
-        let usual = product.client_variable(&self.outside, "TOKEN");
+        let usual = product.client_variable(&self.client.outside, "TOKEN");
         match (reference.parameter("token_file"), reference.parameter("token_env"), usual) {
             (Some(path), ..) => text_of(reference, path),
-            (_, Some(name), _) => self.needed_variable(name).map(str::to_owned),
+            (_, Some(name), _) => self.client.needed_variable(name).map(str::to_owned),
             (.., Some(token)) => Ok(token.to_owned()),
             _ => {
-                let at_home = || self.outside.home(&format!(".{}-token", product.prefix().to_lowercase()));
-                let saved = product.variable(&self.outside, "TOKEN_FILE").map(PathBuf::from).or_else(at_home);
+                let at_home = || self.client.outside.home(&format!(".{}-token", product.prefix().to_lowercase()));
+                let saved = product.variable(&self.client.outside, "TOKEN_FILE").map(PathBuf::from).or_else(at_home);
                 Ok(saved.and_then(|path| text_of(reference, &path.to_string_lossy()).ok()).unwrap_or_default())
             }
         }
     }
 
-    pub(super) fn vault_token(&self, server: &Server, credential: &Credential) -> Result<String> {
+    pub(super) fn token(&self, server: &Server, credential: &Credential) -> Result<String> {
         match credential {
             Credential::Token(token) => Ok(token.clone()),
             Credential::Login(login) => {
                 let log_in = || self.log_in(server, login).map_err(|error| error.context("the login failed"));
-                Ok(self.vault.tokens.get((server.clone(), login.clone()), log_in)?.text)
+                Ok(self.tokens.get((server.clone(), login.clone()), log_in)?.text)
             }
         }
     }
 
     fn log_in(&self, server: &Server, Login { route, body }: &Login) -> Result<Token> {
         let request = Request { method: Method::POST, body: body.clone().into(), ..server.request(route, "")? };
-        let reply = answer(&request, &self.web.send(&request)?)?.unwrap_or_default();
+        let reply = answer(&request, &self.client.web.send(&request)?)?.unwrap_or_default();
         let text = reply["auth"]["client_token"].as_str();
         let text = text.ok_or_else(|| Diagnostic::new(format!("`{route}` gave no token")))?;
         mask::register(text);
@@ -112,16 +112,16 @@ impl Secrets {
         let renewal =
             Request { method: Method::POST, body: "{}".into(), ..server.request("auth/token/renew-self", text)? };
         let end = CancellationToken::new();
-        let renewals = keep_alive(self.web.clone(), renewal, time_to_renewal(&reply));
-        self.outside.runtime.spawn(end.clone().run_until_cancelled_owned(renewals));
+        let renewals = keep_alive(self.client.web.clone(), renewal, time_to_renewal(&reply));
+        self.client.outside.runtime.spawn(end.clone().run_until_cancelled_owned(renewals));
         Ok(Token { text: text.to_owned(), _renewals: Arc::new(end.drop_guard()) })
     }
 
     /// Tells a token that has ended from one that only lacks a right.
     pub(super) fn discard_if_ended(&self, server: &Server, token: &str) -> Result<bool> {
-        let has_ended = self.web.send(&server.request("auth/token/lookup-self", token)?)?.status == 403;
+        let has_ended = self.client.web.send(&server.request("auth/token/lookup-self", token)?)?.status == 403;
         if has_ended {
-            self.vault.tokens.forget_if(|known| known.text == token);
+            self.tokens.forget_if(|known| known.text == token);
         }
         Ok(has_ended)
     }

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 use self::login::{Credential, Login, Token};
 use self::server::{Server, answer};
 use super::reference::{Reference, entry};
-use super::{Secrets, bytes_value};
+use super::{Client, bytes_value};
 use crate::cluster::locked;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::memo::Memo;
@@ -22,8 +22,8 @@ use crate::value::Value;
 /// For one read. A token with few uses may be used up by other reads.
 const MOST_NEW_LOGINS: u32 = 3;
 
-#[derive(Default)]
-pub(super) struct Sessions {
+pub(super) struct Vault {
+    client: Arc<Client>,
     tokens: Memo<(Server, Login), Token>,
     /// The mount of the first secret that was read under each top folder.
     mounts: Memo<(Server, Credential, String), Mount>,
@@ -37,19 +37,21 @@ struct Mount {
     versioned: bool,
 }
 
-impl Sessions {
+impl Vault {
+    pub fn new(client: Arc<Client>) -> Self {
+        Self { client, tokens: Memo::default(), mounts: Memo::default(), issued: Memo::default() }
+    }
+
     pub fn forget_failures(&self) {
         self.tokens.forget_failures();
         self.mounts.forget();
     }
-}
 
-impl Secrets {
     /// Without a fragment, the last part of the path is the key.
-    pub(super) fn vault(&self, reference: &Reference) -> Result<Value> {
+    pub fn get(&self, reference: &Reference) -> Result<Value> {
         let secret = |path: &str| {
             let path = path.trim_matches('/');
-            self.fetched.get(reference.cache_key("map", path), || self.read_vault(reference, path))
+            self.client.fetched.get(reference.cache_key("map", path), || self.read(reference, path))
         };
         if !reference.fragment.is_empty() {
             return reference.select(&secret(&reference.path)?);
@@ -68,24 +70,23 @@ impl Secrets {
         }
     }
 
-    fn read_vault(&self, reference: &Reference, path: &str) -> Result<Value> {
+    fn read(&self, reference: &Reference, path: &str) -> Result<Value> {
         let mut parameters = reference.parameters.clone();
         parameters.remove("decode");
-        let issued =
-            self.vault.issued.get(format!("{} {path} {parameters:?}", reference.scheme), || Ok(Arc::default()))?;
+        let issued = self.issued.get(format!("{} {path} {parameters:?}", reference.scheme), || Ok(Arc::default()))?;
         let mut issued = locked(&issued);
         if let Some(secret) = &*issued {
             return Ok(secret.clone());
         }
 
-        let server = self.vault_server(reference)?;
-        let credential = self.vault_credential(reference)?;
+        let server = self.server(reference)?;
+        let credential = self.credential(reference)?;
         let mount = self.mount(&server, &credential, path)?;
         let route = match path.strip_prefix(&mount.path).filter(|_| mount.versioned) {
             Some(inside) => format!("{}data/{inside}", mount.path),
             None => path.to_owned(),
         };
-        let reply = self.ask_vault(&server, &credential, &route, reference.parameter("version"))?;
+        let reply = self.ask(&server, &credential, &route, reference.parameter("version"))?;
         let secret = match if mount.versioned { &reply["data"]["data"] } else { &reply["data"] } {
             data @ Json::Object(_) => Value::from(data),
             _ => {
@@ -102,7 +103,7 @@ impl Secrets {
 
     fn mount(&self, server: &Server, credential: &Credential, path: &str) -> Result<Mount> {
         let ask = || {
-            let reply = self.ask_vault(server, credential, &format!("sys/internal/ui/mounts/{path}"), None)?;
+            let reply = self.ask(server, credential, &format!("sys/internal/ui/mounts/{path}"), None)?;
             let data = &reply["data"];
             Ok(Mount {
                 path: data["path"].as_str().unwrap_or_default().to_owned(),
@@ -111,7 +112,7 @@ impl Secrets {
         };
         let top = path.split('/').next().unwrap_or_default().to_owned();
         let mut asked = false;
-        let known = self.vault.mounts.get((server.clone(), credential.clone(), top), || {
+        let known = self.mounts.get((server.clone(), credential.clone(), top), || {
             asked = true;
             ask()
         });
@@ -119,15 +120,15 @@ impl Secrets {
     }
 
     /// Null if there is nothing at `route`. A login whose token has ended is made anew.
-    fn ask_vault(&self, server: &Server, credential: &Credential, route: &str, version: Option<&str>) -> Result<Json> {
+    fn ask(&self, server: &Server, credential: &Credential, route: &str, version: Option<&str>) -> Result<Json> {
         let mut logins_left = MOST_NEW_LOGINS;
         loop {
-            let token = self.vault_token(server, credential)?;
+            let token = self.token(server, credential)?;
             let mut request = server.request(route, &token)?;
             if let Some(version) = version {
                 request.url.query_pairs_mut().append_pair("version", version);
             }
-            let reply = self.web.send(&request)?;
+            let reply = self.client.web.send(&request)?;
 
             let may_log_in = reply.status == 403 && matches!(credential, Credential::Login(_)) && logins_left > 0;
             if !may_log_in || !self.discard_if_ended(server, &token)? {

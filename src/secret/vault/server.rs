@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
+use super::Vault;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::transport::Via;
 use crate::fetch::web::{Header, Redirects, Reply, Request, parse_url};
 use crate::fetch::{Identity, Outside, Pem, Tls, is_true};
-use crate::secret::Secrets;
 use crate::secret::reference::Reference;
 
 const DEFAULT_ADDRESS: &str = "https://127.0.0.1:8200";
@@ -50,16 +50,17 @@ pub(super) struct Server {
     follows_redirects: bool,
 }
 
-impl Secrets {
-    pub(super) fn vault_server(&self, reference: &Reference) -> Result<Server> {
+impl Vault {
+    pub(super) fn server(&self, reference: &Reference) -> Result<Server> {
         let product = Product::of(reference);
-        let variable = |name| product.client_variable(&self.outside, name);
+        let variable = |name| product.client_variable(&self.client.outside, name);
         let proto = reference.parameter("proto").unwrap_or("https");
         let by_host = reference.parameter("host").map(|host| format!("{proto}://{host}"));
-        let named = reference.parameter("address").or(by_host.as_deref()).or(product.variable(&self.outside, "ADDR"));
+        let named =
+            reference.parameter("address").or(by_host.as_deref()).or(product.variable(&self.client.outside, "ADDR"));
         // vals does not check the certificate of a Vault on this machine, such as a forwarded port.
         let on_loopback = parse_url(named.unwrap_or_default()).is_ok_and(|url| url.host_str() == Some("127.0.0.1"));
-        let mut tls = self.vault_tls(product);
+        let mut tls = self.tls(product);
         tls.insecure |= on_loopback && variable("AGENT_ADDR").is_none();
 
         let address =
@@ -81,9 +82,9 @@ impl Secrets {
         Ok(Server { address: address.to_owned(), headers, tls, via, follows_redirects })
     }
 
-    fn vault_tls(&self, product: Product) -> Tls {
-        let variable = |name| product.client_variable(&self.outside, name);
-        let file = |name| variable(name).map(|path| self.outside.surroundings.folder.join(path));
+    fn tls(&self, product: Product) -> Tls {
+        let variable = |name| product.client_variable(&self.client.outside, name);
+        let file = |name| variable(name).map(|path| self.client.outside.surroundings.folder.join(path));
         let setting = if product == Product::Vault { "VAULT_CACERT_BYTES" } else { "BAO_CACERT_BYTES" };
         let inline = variable("CACERT_BYTES").map(|text| Pem::Text { setting, content: text.into() });
         let in_folder = || {

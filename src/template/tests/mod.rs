@@ -68,7 +68,7 @@ impl Host for Project {
         }
     }
 
-    fn resolve_references(&self, _: &Path, value: &Value) -> Result<Value> {
+    fn resolve_references(&self, _: &Path, value: &Value, _: &Resolved) -> Result<Value> {
         Ok(value.as_str().map_or_else(|| value.clone(), |text| text.replace("ref+echo://", "").into()))
     }
 

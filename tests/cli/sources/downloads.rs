@@ -135,3 +135,24 @@ fn a_tag_may_lead_to_an_image_index_whose_digests_are_binding() {
     project.write(&format!("site/v2/hello/manifests/{}", manifests[1]), json!({"layers": layers, "more": 1}));
     project.orch("--no-cache template").exits(1).mentions("manifest does not match");
 }
+
+#[test]
+fn a_write_to_the_cache_that_runs_out_of_room_fails_nothing_and_leaves_no_part() {
+    let project = project();
+    publish(&project, "1.0.0");
+    project.write("site/index.yaml", project.read("site/index.yaml") + &"# filling\n".repeat(40_000));
+    let site = serve(&project);
+    project.write(
+        "helmfile.yaml",
+        format!("repositories: [{{name: team, url: '{}'}}]\nreleases: [{{name: app, chart: team/hello}}]", site.url),
+    );
+
+    // As on a full disk, the index breaks off in the middle.
+    let script = "trap '' XFSZ; ulimit -f 128; exec \"$0\" --debug template";
+    project
+        .run("sh", &["-c", script, env!("CARGO_BIN_EXE_orch")])
+        .succeeds()
+        .mentions("hello-1.0.0")
+        .mentions("not cached");
+    project.orch("cache info").succeeds().mentions("charts/").omits("indexes/");
+}
