@@ -12,12 +12,14 @@ use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::fetch::cannot;
 use crate::graph::ReleaseId;
 use crate::migrate::FileChange;
+use crate::project::secret_content::SecretContent;
 use crate::project::{Services, capture};
 use crate::source::satisfies;
 use crate::state::field::Field;
 use crate::state::{World, clean};
 use crate::template::version::Version;
 use crate::value::Value;
+use crate::value::difference::Difference;
 
 /// What the edits change for one release.
 pub struct Edit {
@@ -70,7 +72,7 @@ impl<'a> Draft<'a> {
             let chart = node.file.chart_of(&node.release);
             let new = format!("{}{}", chart.strip_suffix(tag).unwrap_or(chart), to.replace('+', "_"));
             expect("chart", &new);
-            return self.replace(release, &chart.encode(), &new.as_str().into()).map(drop);
+            return self.replace(release, &[], &chart.encode(), &new.as_str().into()).map(drop);
         }
         if declared.contains('@') {
             let error = Diagnostic::new(format!("a digest pins the chart of `{}`", node.id)).at(&declared.origin);
@@ -93,26 +95,31 @@ impl<'a> Draft<'a> {
         // Under a lock file, a range stays one.
         let operator = declared.get(..1).filter(|first| is_locked && matches!(*first, "~" | "^"));
         let spelled = format!("{}{to}", operator.filter(|_| Version::parse(to).is_some()).unwrap_or_default());
-        let literal = self.replace(release, &declared.encode(), &spelled.as_str().into())?;
+        let literal = self.replace(release, &[], &declared.encode(), &spelled.as_str().into())?;
 
         // Whatever else takes its version from that line needs an entry too, or the proof could not name it.
         for other in self.before.releases().filter(|other| other.locked.is_some() && !other.is(release)) {
             let written = &other.node.release.spec.version;
-            if written == declared && Literal::behind(&written.encode(), &other.node.file).as_ref() == Some(&literal) {
+            if written == declared && Literal::behind(&written.encode(), &[], &other.node).as_ref() == Some(&literal) {
                 self.relocked.push((other, to.to_owned()));
             }
         }
         Ok(())
     }
 
-    pub fn set_value(&mut self, release: &'a Evaluated, key: &str, [old, new]: [&Value; 2]) -> Result<()> {
+    pub fn set_value(
+        &mut self,
+        release: &'a Evaluated,
+        Difference { key, path, .. }: &Difference,
+        [old, new]: [&Value; 2],
+    ) -> Result<()> {
         let text = new.text().unwrap_or_default().into_owned();
         self.goals.push(Goal { release, subject: Subject::Value, key: key.to_owned(), text });
-        self.replace(release, old, new).map(drop)
+        self.replace(release, path, old, new).map(drop)
     }
 
-    fn replace(&mut self, release: &Evaluated, old: &Value, new: &Value) -> Result<Literal> {
-        let literal = Literal::behind(old, &release.node.file).ok_or_else(|| {
+    fn replace(&mut self, release: &Evaluated, path: &[String], old: &Value, new: &Value) -> Result<Literal> {
+        let literal = Literal::behind(old, path, &release.node).ok_or_else(|| {
             let (id, environment) = (&release.node.id, &release.environment);
             let error =
                 Diagnostic::new(format!("no line spells out this value of `{id}` in environment `{environment}`"));
@@ -239,7 +246,7 @@ impl<'a> Draft<'a> {
                     _ => {}
                 }
 
-                for change in old.declared.disagreements(&new.declared) {
+                for change in self.disagreements(old, new) {
                     if !is_named {
                         harmed
                             .entry(environment)
@@ -257,6 +264,16 @@ impl<'a> Draft<'a> {
             }
         }
         if harmed.is_empty() { Ok(edits) } else { Err(self.refusal(&harmed)) }
+    }
+
+    fn disagreements(&self, old: &Evaluated, new: &Evaluated) -> Vec<Disagreement> {
+        let mut declared = new.declared.clone();
+        if !declared.has_values_of(&old.declared) && self.named.contains(&new.environment) {
+            let mut content = SecretContent::default();
+            content.add_sketches(self.services, std::slice::from_ref(&new.node));
+            content.hide_in(&mut declared);
+        }
+        old.declared.disagreements(&declared)
     }
 
     fn refusal(&self, harmed: &IndexMap<&str, Vec<String>>) -> Diagnostic {

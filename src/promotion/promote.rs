@@ -1,6 +1,7 @@
 //! Copies chart versions, and the values that are named, from one environment to another.
 
 use super::draft::{Draft, Proposal};
+use super::scalar::Literal;
 use super::snapshot::{Evaluated, Snapshot};
 use crate::declared::{Disagreement, Subject};
 use crate::diagnostic::{Diagnostic, Result};
@@ -38,7 +39,7 @@ pub fn promote(services: &Services, environments: &[String; 2], keys: &[String])
         let is_named = |one: &Disagreement| keys.iter().any(|key| are_related(key, &one.difference.key));
         for change in target.declared.disagreements(&source.declared) {
             if change.subject == Subject::Value && is_named(&change) {
-                draft.set_value(target, &change.difference.key, scalars(&change, source, target)?)?;
+                draft.set_value(target, &change.difference, scalars(&change, source, target)?)?;
             }
         }
     }
@@ -76,7 +77,13 @@ fn scalars<'a>(change: &'a Disagreement, source: &Evaluated, target: &Evaluated)
         _ if change.is_secret => refuse("it is a secret".to_owned()),
         [None, _] => refuse(format!("{} has no line for it", target.environment)),
         [_, None] => refuse(format!("{} does not set it", source.environment)),
-        [Some(old), Some(new)] if old.text().is_some() && new.text().is_some() => Ok([old, new]),
+        [Some(old), Some(new)] if old.text().is_some() && new.text().is_some() => {
+            // It may be made of the stand-in for a secret, a random value or the clock.
+            match Literal::behind(new, &change.difference.path, &source.node) {
+                Some(_) => Ok([old, new]),
+                None => refuse(format!("a template computes it in {}", source.environment)),
+            }
+        }
         _ => refuse("it is no single value on both sides".to_owned()),
     }
 }

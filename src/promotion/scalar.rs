@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::declared::set_at;
+use crate::declared::{Clues, follow};
 use crate::diagnostic::{Origin, Source};
-use crate::state::StateFile;
+use crate::graph::Node;
 use crate::value::Value;
 use crate::yaml;
 
@@ -26,12 +26,12 @@ pub struct Literal {
 }
 
 impl Literal {
-    /// Where a person would change `value`. Nothing if a template computes it.
-    pub fn behind(value: &Value, file: &StateFile) -> Option<Self> {
-        let (origin, text) = (set_at(value, file), value.text()?);
-        let line = origin.rest_of_line();
-        let copied = line.contains("}}").then(|| state_value_behind(line, &text, &file.values)).flatten();
-        Self::at(copied.unwrap_or(origin), &text)
+    /// Where a person would change `value`, which stands at `path` among the release's values, or is one of its settings.
+    /// Nothing if a template computes it.
+    pub fn behind(value: &Value, path: &[String], node: &Node) -> Option<Self> {
+        let names = [node.id.name.as_str(), &node.id.namespace];
+        let origin = follow(value, &node.file.values, Clues { path, names: &names, before: None });
+        Self::at(origin, &value.text()?)
     }
 
     /// The first whole `text` from `origin` on, within its line.
@@ -70,27 +70,6 @@ impl Literal {
             _ => serde_json::Value::from(text).to_string(),
         };
         splice(whole, spelled)
-    }
-}
-
-/// The one state value with this text that `line` names, as through `index` or `get`.
-fn state_value_behind<'a>(line: &str, text: &str, values: &'a Value) -> Option<&'a Origin> {
-    fn collect<'a>(value: &'a Value, text: &str, score: usize, line: &str, found: &mut Vec<(usize, &'a Origin)>) {
-        for (key, item) in value.as_map().into_iter().flatten() {
-            let score = score + usize::from(line.contains(key.as_str()));
-            if score > 0 && item.text().is_some_and(|own| own == text) && item.origin.is_known() {
-                found.push((score, &item.origin));
-            }
-            collect(item, text, score, line, found);
-        }
-    }
-
-    let mut found = Vec::new();
-    collect(values, text, 0, line, &mut found);
-    found.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-    match found[..] {
-        [(best, _), (second, _), ..] if best == second => None,
-        _ => found.first().map(|(_, origin)| *origin),
     }
 }
 

@@ -9,7 +9,7 @@ use super::findings::{Identity, VERSION, masked};
 use super::table;
 use super::words::count;
 use crate::declared::Subject;
-use crate::diagnostic::mask;
+use crate::diagnostic::mask::{self, Resolved};
 use crate::migrate::FileChange;
 use crate::promotion::{ChangedDefault, ChartNews, ChartPair, CrdNews, Edit, Proposal, UnreadKey};
 use crate::state::World;
@@ -61,12 +61,18 @@ struct Chart {
 
 impl Edits {
     pub fn new(proposal: &Proposal, world: &dyn World) -> Self {
+        let secret_changes = proposal.edits.iter().map(|edit| &edit.change).filter(|change| change.is_secret);
+        let secrets = Resolved::default();
+        secret_changes
+            .flat_map(|change| change.difference.sides.iter().flatten())
+            .for_each(|side| side.add_to(&secrets));
+
         let file = |change: &FileChange| {
             let path = world.display(&change.path);
             let lines = similar::TextDiff::from_lines(&change.text, &change.new_text);
             let diff =
                 lines.unified_diff().context_radius(0).header(&format!("a/{path}"), &format!("b/{path}")).to_string();
-            File { diff: masked(&diff), path }
+            File { diff: masked(&secrets.hide(&diff)), path }
         };
         let change = |Edit { environment, id, change, is_asked_for }: &Edit| {
             let [from, to] = change.difference.sides.each_ref().map(|side| match side {

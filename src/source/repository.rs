@@ -136,10 +136,16 @@ fn server(url: &str) -> &str {
 
 impl Sources {
     pub(super) fn declared_in(&self, file: &StateFile) -> Vec<Repository> {
-        file.spec.repositories.iter().map(|written| self.declare(written, &file.place.working_folder)).collect()
+        file.spec.repositories.iter().map(|written| self.declare(written, file)).collect()
     }
 
-    fn declare(&self, written: &state::Repository, folder: &Path) -> Repository {
+    fn declare(&self, written: &state::Repository, file: &StateFile) -> Repository {
+        let folder = &*file.place.working_folder;
+        // No server gets the stand-in for a secret.
+        let is_closed =
+            |text: &str| self.options.secrets_are_closed && (text.contains("ref+") || file.secrets.are_in(text));
+        let login = [&written.username, &written.password].map(String::as_str);
+        let [username, password] = if login.into_iter().any(is_closed) { [""; 2] } else { login };
         let or_variable = |given: &str, suffix: &str| {
             let name = format!("{}_{suffix}", written.name.to_uppercase().replace('-', "_"));
             if given.is_empty() { self.outside.variable(&name).unwrap_or_default() } else { given }.to_owned()
@@ -151,8 +157,8 @@ impl Sources {
             } else {
                 written.url.clone()
             },
-            username: or_variable(&written.username, "USERNAME"),
-            password: or_variable(&written.password, "PASSWORD"),
+            username: or_variable(username, "USERNAME"),
+            password: or_variable(password, "PASSWORD"),
             ca_file: written.ca_file.clone(),
             cert_file: written.cert_file.clone(),
             key_file: written.key_file.clone(),

@@ -40,7 +40,7 @@ pub(super) struct EditFlags {
 impl Bump {
     pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
         let Self { release, version, flags } = self;
-        let services = invocation.start(Flags::default())?;
+        let services = invocation.start(Flags { offline: true, ..Flags::default() })?;
         let (environments, name) = (environments::chosen(&services).await?, release.clone());
         let bump = move |services: &Services| promotion::bump(services, &environments, &name, version.as_deref());
         let Some((proposal, pairs)) = services.compute(bump).await? else {

@@ -8,10 +8,12 @@ use futures::StreamExt;
 
 use super::OutputFlags;
 use crate::cli::{Invocation, Status};
-use crate::diagnostic::{Diagnostic, Result, mask};
+use crate::diagnostic::mask::{self, MASK};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::fetch::side_by_side;
 use crate::graph::Node;
-use crate::manifest::{self, Manifest};
+use crate::manifest;
+use crate::preview;
 use crate::project::flags::Flags;
 use crate::project::visit::{HookLevel, Visit, at_once};
 use crate::project::{Services, Workspace, capture, environments};
@@ -37,7 +39,7 @@ pub struct Images {
 
 impl Images {
     pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
-        let services = invocation.start(Flags::default())?;
+        let services = invocation.start(Flags { offline: true, ..Flags::default() })?;
         services.warm_up_helm();
 
         let (mut users, mut errors) = (BTreeMap::<String, Vec<Node>>::new(), Vec::new());
@@ -97,14 +99,21 @@ impl Images {
 
 async fn images_of(services: &Arc<Services>, node: Node) -> Result<BTreeSet<String>> {
     let captured = services.compute(move |services| capture::offline(services, &node)).await?;
-    let text = services.engine.renderer(&captured.input).quiet_template().await?;
-    let manifest = Manifest::parse(&text, &captured.input.id.namespace)?;
-    Ok(manifest::images(manifest.objects.iter().chain(&manifest.hooks)))
+    let manifest = preview::render(services, &captured.input).await?.manifest;
+    let images = manifest::images(manifest.objects.iter().chain(&manifest.hooks));
+    let shown = |image: String| match image.contains("ref+") {
+        true => MASK.to_owned(),
+        false => captured.input.secrets.hide(&image),
+    };
+    Ok(images.into_iter().map(shown).collect())
 }
 
 async fn check(services: &Arc<Services>, users: Arc<Vec<(String, Vec<Node>)>>) -> Result<Vec<Presence>> {
     let ask = move |services: &Services| {
         let find = |(image, nodes): &(String, Vec<Node>)| match nodes.first() {
+            _ if image.contains(MASK) => {
+                Presence::Unknown(Diagnostic::new("a secret that is not opened here names it"))
+            }
             Some(node) => services.world.sources.find_image(image, &capture::chart_request(services, node)),
             None => Presence::There,
         };

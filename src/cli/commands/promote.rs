@@ -33,7 +33,7 @@ pub struct Promote {
 impl Promote {
     pub async fn run(self, invocation: &mut Invocation) -> Result<Status> {
         let Self { from, to, keys, flags } = self;
-        let services = invocation.start(Flags::default())?;
+        let services = invocation.start(Flags { offline: true, ..Flags::default() })?;
         let none = Diagnostic::new(format!("`{from}` and `{to}` have no selected release in common"));
         match services.compute(move |services: &Services| promotion::promote(services, &[from, to], &keys)).await? {
             Some(proposal) => flags.conclude(invocation, &proposal, Edits::new(&proposal, &*services.world)),

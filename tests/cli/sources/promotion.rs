@@ -75,3 +75,28 @@ fn bump_tells_what_the_new_chart_changes() {
         .mentions("size: 1 → 2")
         .mentions("ws.x.io gains new, and loses old");
 }
+
+#[test]
+fn bump_promote_and_images_open_no_secret_and_take_no_random_value_for_a_change() {
+    let project = project();
+    let pod =
+        "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{image: 'app:{{ .Values.word }}'}]}}";
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {a: '{{ .Values.key }}'}}";
+    project.write("charts/hello/templates/more.yaml", format!("{pod}\n---\n{secret}"));
+    publish(&project, "1.0.0 1.2.0");
+    let site = serve(&project);
+    two_environments(&project, &site);
+    project.write(
+        "app.yaml.gotmpl",
+        "word: {{ .Values.word }}\nkey: {{ .Values.key }}\nclosed: ref+file://absent\n\
+         drawn: {{ .Environment.Name }}{{ randAlpha 9 }}\n",
+    );
+    project.write("staging.yaml", "versions: {app: 1.0.0}\nword: new\nkey: sandpiper-call\n");
+    project.write("prod.yaml", "word: old\nkey: turnstone-call\n");
+
+    project.orch("-e staging bump app").succeeds().mentions("version: 1.0.0 → 1.2.0").omits("warning");
+    project.orch("-e prod images").succeeds().mentions("app:old");
+    project.orch("promote staging prod --key drawn").exits(1).mentions("a template computes it in staging");
+    project.orch("promote staging prod --key word --key key --write").succeeds().mentions("old → new").omits("-call");
+    assert_eq!(project.read("prod.yaml"), "word: new\nkey: sandpiper-call\n");
+}
