@@ -11,13 +11,14 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest image gives a binary that runs on the most systems.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-latest]
+        # These let an ordinary user change the root folder, which `--try` needs. Only x86-64 gets an image.
+        runner: [ubuntu-22.04, ubuntu-22.04-arm]
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - run: rustup default 1.95
-      - run: cargo xtask dist
+      - run: cargo xtask dist --try
       - name: Check that the tag is the version
         run: test "$(target/release/orch version --output short)" = "$GITHUB_REF_NAME"
       - uses: actions/upload-artifact@v4
@@ -31,10 +32,15 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
       - uses: actions/download-artifact@v5
         with:
           path: dist
           merge-multiple: true
-      - run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes
+      - name: Take the notes from the changelog
+        run: awk -v title="## ${GITHUB_REF_NAME#v}" '/^## / { wanted = ($0 == title); next } wanted' CHANGELOG.md > notes.md
+      - run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --notes-file notes.md
         env:
           GH_TOKEN: ${{ github.token }}
+      - uses: ./
+      - run: orch version

@@ -1,7 +1,7 @@
 # A check and a comment on each merge request, waves on each merge, and a drift check from a nightly schedule.
 #
-# It needs the variable DEPLOY_IMAGE, an image with orch, helm, git, kubectl and curl, and KUBECONFIG as a protected
-# file variable, which no merge request gets.
+# Push the image of orch's release to your registry, and name it in the variable DEPLOY_IMAGE. KUBECONFIG must be a
+# protected file variable, which no merge request gets.
 default:
   image: $DEPLOY_IMAGE
 

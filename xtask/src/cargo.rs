@@ -27,7 +27,9 @@ pub fn command() -> Command {
 /// Runs a cargo command that builds the `orch` program, and returns its path.
 pub fn build_orch(words: &[&str]) -> Result<PathBuf> {
     let mut cargo = command();
-    cargo.args(words).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    // What follows `--` is for rustc.
+    let (task, rest) = words.split_at(1);
+    cargo.args(task).arg("--message-format=json-render-diagnostics").args(rest).stderr(Stdio::inherit());
     let output = cargo.output().context("cannot run cargo")?;
     ensure!(output.status.success(), "the build failed");
     let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Json>().map_while(Result::ok);

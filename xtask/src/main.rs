@@ -34,7 +34,9 @@ Usage: cargo xtask TASK
   chaos [--seed N] [--kills N]   Kill `orch apply` at random moments (50 times), and check that it converges
   bench [--orch PATH] [PART…]    Time a release build: race (beside helmfile), charts, growth, latency, fleet, preview
   deny                           Check the licences, sources and doubled versions of the dependencies
-  dist                           Pack a release build with completions, man pages and a checksum
+  dist [OPTION…]                 Pack a static release build and an OCI image, with checksums, into target/dist
+      --orch PATH                Pack this static build instead
+      --try                      Run the program in an empty root folder, and apply a project from inside the image
 
 Programs come from conda-forge, and are kept in $ORCH_PROGRAMS (default: ~/.cache/orch-programs).";
 
@@ -54,7 +56,15 @@ fn run(mut words: Vec<String>) -> Result<()> {
         "test" => test::run(&words),
         "demo" if words.is_empty() => demo::run(),
         "deny" if words.is_empty() => deny::run(),
-        "dist" if words.is_empty() => dist::run(),
+        "dist" => {
+            let orch = take_option(&mut words, "--orch")?;
+            anyhow::ensure!(
+                words.is_empty() || words == ["--try"],
+                "this task does not take `{}`\n\n{USAGE}",
+                words.join(" ")
+            );
+            dist::run(dist::Options { orch, tries: !words.is_empty() })
+        }
         "cluster" if words.is_empty() => lab::keep_running(),
         "explore" => {
             let numbers = chosen_histories(&mut words)?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
 
 use crate::cargo;
 
@@ -26,6 +27,8 @@ pub const KUBERNETES: Package = Package("kubernetes-server", "1.34.3");
 pub const KUBERNETES_OLDEST: Package = Package("kubernetes-server", "1.25.3");
 pub const CARGO_DENY: Package = Package("cargo-deny", "0.19.0");
 pub const ETCD: Package = Package("etcd", "3.4.16");
+pub const AGE: Package = Package("age", "1.3.1");
+const SOPS: Package = Package("go-sops", "3.13.1");
 
 /// What the tests find on `PATH`.
 pub const FOR_TESTS: &[Package] = &[
@@ -33,8 +36,8 @@ pub const FOR_TESTS: &[Package] = &[
     KUBECTL,
     HELMFILE,
     Package("actionlint", "1.7.12"),
-    Package("age", "1.3.1"),
-    Package("go-sops", "3.13.1"),
+    AGE,
+    SOPS,
     Package("kustomize", "5.8.1"),
     Package("vault", "2.0.1"),
     Package("moto", "5.1.22"),
@@ -42,30 +45,44 @@ pub const FOR_TESTS: &[Package] = &[
     Package("prometheus", "2.34.0"),
 ];
 
+/// What the image holds besides orch: the programs that orch runs, what a CI job or a hook expects, and glibc.
+const FOR_IMAGE: &[Package] = &[
+    HELM4,
+    SOPS,
+    KUBECTL,
+    Package("git", "2.56.0"),
+    Package("openssh", "10.5p1"),
+    Package("curl", "8.23.0"),
+    Package("bash", "5.2.37"),
+    Package("coreutils", "9.11"),
+    Package("grep", "3.12"),
+    Package("sed", "4.10"),
+    Package("sysroot_linux-64", "2.39"),
+];
+
 impl Package {
+    fn spec(self) -> String {
+        format!("{}=={}", self.0, self.1)
+    }
+
     /// The folder of its programs. The first call installs them.
     pub fn folder(self) -> Result<PathBuf> {
-        let (Self(name, version), cache) = (self, cache()?);
-        let prefix = cache.join(format!("{name}-{version}"));
-        let complete = prefix.join(".complete");
-        // Two tasks may start at once.
-        let lock = File::create(cache.join(".lock"))?;
-        lock.lock()?;
-        if !complete.exists() {
-            eprintln!("Installing {name} {version} into {}", cache.display());
-            if prefix.exists() {
-                fs::remove_dir_all(&prefix)?;
-            }
-            install(&format!("{name}=={version}"), &prefix)
-                .with_context(|| format!("cannot install {name} {version}"))?;
-            File::create(complete)?;
-        }
+        let prefix = cache()?.join(format!("{}-{}", self.0, self.1));
+        install_once(&[self], &prefix, None)?;
         Ok(prefix.join("bin"))
     }
 
     pub fn program(self, name: &str) -> Result<PathBuf> {
         Ok(self.folder()?.join(name))
     }
+}
+
+/// A root folder whose `usr` holds the image's programs. They run only where that is `/usr`.
+pub fn for_image() -> Result<PathBuf> {
+    let digest = Sha256::digest(String::from_iter(FOR_IMAGE.iter().map(|package| package.spec())));
+    let root = cache()?.join(format!("image-{}", data_encoding::HEXLOWER.encode(&digest[..4])));
+    install_once(FOR_IMAGE, &root.join("usr"), Some("/usr"))?;
+    Ok(root)
 }
 
 /// `PATH` with `packages` in front.
@@ -108,11 +125,31 @@ fn cache() -> Result<PathBuf> {
     Ok(cache)
 }
 
-fn install(spec: &str, prefix: &Path) -> Result<()> {
+/// `runs_at` is where the programs will look for their files, if not in `prefix`.
+fn install_once(packages: &[Package], prefix: &Path, runs_at: Option<&str>) -> Result<()> {
+    let (cache, complete) = (cache()?, prefix.join(".complete"));
+    // Two tasks may start at once.
+    let lock = File::create(cache.join(".lock"))?;
+    lock.lock()?;
+    if complete.exists() {
+        return Ok(());
+    }
+
+    let specs = Vec::from_iter(packages.iter().map(|package| package.spec()));
+    eprintln!("Installing {} into {}", specs.join(", "), cache.display());
+    if prefix.exists() {
+        fs::remove_dir_all(prefix)?;
+    }
     let mut installer = cargo::command();
     installer.args(["run", "--quiet", "--locked", "--manifest-path", "xtask/conda-install/Cargo.toml", "--target-dir"]);
-    installer.arg(cache()?.join("conda-install")).arg("--").arg(prefix).arg(spec);
+    installer
+        .arg(cache.join("conda-install"))
+        .arg("--")
+        .arg(prefix)
+        .arg(runs_at.map_or(prefix, Path::new))
+        .args(&specs);
     let status = installer.stdin(Stdio::null()).stdout(std::io::stderr()).status()?;
-    ensure!(status.success(), "the installer ended with {status}");
+    ensure!(status.success(), "cannot install {}: the installer ended with {status}", specs.join(", "));
+    File::create(complete)?;
     Ok(())
 }

@@ -1,7 +1,7 @@
 # Waves on each merge, and a drift check each night. No pull request starts this workflow.
 #
-# It needs the variable DEPLOY_IMAGE, as in review.yaml, and the secret KUBECONFIG_DATA in the environments `fleet`,
-# `canary` and `world`. Let only the default branch use those, so that no pull request can read the secret.
+# Replace OWNER as in review.yaml. It needs the secret KUBECONFIG_DATA in the environments `fleet`, `canary` and
+# `world`. Let only the default branch use those, so that no pull request can read the secret.
 # Required reviewers on `world` hold the second wave until a person agrees.
 name: deploy
 
@@ -24,10 +24,10 @@ jobs:
   plan:
     if: github.event_name == 'push'
     runs-on: ubuntu-latest
-    container: ${{ vars.DEPLOY_IMAGE }}
     environment: fleet
     steps:
       - uses: actions/checkout@v5
+      - uses: OWNER/orch@v0.2.0
       - run: umask 077 && printenv KUBECONFIG_DATA > "$KUBECONFIG"
         env:
           KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}
@@ -38,10 +38,10 @@ jobs:
   canary:
     needs: plan
     runs-on: ubuntu-latest
-    container: ${{ vars.DEPLOY_IMAGE }}
     environment: canary
     steps:
       - uses: actions/checkout@v5
+      - uses: OWNER/orch@v0.2.0
       - uses: actions/download-artifact@v5
         with: {name: plan}
       - run: umask 077 && printenv KUBECONFIG_DATA > "$KUBECONFIG"
@@ -52,10 +52,10 @@ jobs:
   world:
     needs: canary
     runs-on: ubuntu-latest
-    container: ${{ vars.DEPLOY_IMAGE }}
     environment: world
     steps:
       - uses: actions/checkout@v5
+      - uses: OWNER/orch@v0.2.0
       - uses: actions/download-artifact@v5
         with: {name: plan}
       - run: umask 077 && printenv KUBECONFIG_DATA > "$KUBECONFIG"
@@ -66,10 +66,10 @@ jobs:
   drift:
     if: github.event_name == 'schedule'
     runs-on: ubuntu-latest
-    container: ${{ vars.DEPLOY_IMAGE }}
     environment: fleet
     steps:
       - uses: actions/checkout@v5
+      - uses: OWNER/orch@v0.2.0
       - run: umask 077 && printenv KUBECONFIG_DATA > "$KUBECONFIG"
         env:
           KUBECONFIG_DATA: ${{ secrets.KUBECONFIG_DATA }}

@@ -16,7 +16,6 @@ permissions:
 jobs:
   rollback:
     runs-on: ubuntu-latest
-    container: ${{ vars.DEPLOY_IMAGE }}
     environment: fleet
     env:
       KUBECONFIG: /tmp/kubeconfig
@@ -25,5 +24,6 @@ jobs:
       RUN: ${{ inputs.run }}
     steps:
       - uses: actions/checkout@v5
+      - uses: OWNER/orch@v0.2.0
       - run: umask 077 && printenv KUBECONFIG_DATA > "$KUBECONFIG"
       - run: orch --environment "$ENVIRONMENT" rollback ${RUN:+--run "$RUN"}
