@@ -42,9 +42,11 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 /// Each link with its target.
-const LINKS: [(&str, &str); 4] = [
+const LINKS: [(&str, &str); 5] = [
     ("bin", "usr/bin"),
     ("lib64", GLIBC),
+    // Without `/proc`, glibc finds libraries only here.
+    ("usr/lib64", "lib"),
     ("usr/bin/sh", "bash"),
     ("etc/ssl/certs/ca-certificates.crt", "../../../usr/ssl/cacert.pem"),
 ];
