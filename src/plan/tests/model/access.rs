@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value as Json, json};
 
-use super::cluster::{APIS, Cluster};
+use super::cluster::{APIS, Cluster, Record};
 use super::helm::{Helm, Upgrade};
 use super::story::NAMESPACE;
 use crate::diagnostic::{Diagnostic, Result};
@@ -39,6 +39,19 @@ fn refusal(code: u16, reason: &str, message: &str) -> Tried {
     Err(Refusal { code, reason: reason.into(), message: message.into(), shown: message.into(), causes: Vec::new() })
 }
 
+fn text_of(manifest: &Manifest) -> String {
+    manifest.objects.iter().map(|object| format!("---\n{}\n", object.text)).collect()
+}
+
+/// The copy that an uninstall has left in the journal.
+fn kept_record(entry: &Entry, number: u32) -> Record {
+    let manifest = Manifest::parse(entry.record.as_ref().unwrap().release.as_str().unwrap(), NAMESPACE).unwrap();
+    Record {
+        revision: Revision { number, status: Status::Uninstalled, ..Revision::default() },
+        manifest: Arc::new(manifest),
+    }
+}
+
 impl Access<'_> {
     fn cluster(&self) -> MutexGuard<'_, Cluster> {
         self.cluster.lock().unwrap()
@@ -63,7 +76,9 @@ impl Reader for Access<'_> {
     }
 
     fn revision<'a>(&'a self, revision: &'a Revision) -> Reply<'a, Stored> {
-        let record = self.cluster().record(self.name(), revision.number).unwrap().clone();
+        let stored = self.cluster().record(self.name(), revision.number).cloned();
+        let record =
+            stored.unwrap_or_else(|| kept_record(&self.declaration.undo.as_ref().unwrap().entry, revision.number));
         reply(Stored {
             revision: record.revision,
             manifest: Ok(record.manifest),
@@ -96,8 +111,9 @@ impl Reader for Access<'_> {
         )
     }
 
-    fn copy_of_record(&self, _: u32) -> Reply<'_, Option<KeptRecord>> {
-        reply(None)
+    fn copy_of_record(&self, number: u32) -> Reply<'_, Option<KeptRecord>> {
+        let copy = |record: &Record| KeptRecord { release: text_of(&record.manifest).into(), ..KeptRecord::default() };
+        reply(self.cluster().record(self.name(), number).map(copy))
     }
 
     fn inputs(&self) -> String {
@@ -272,12 +288,19 @@ impl Access<'_> {
             Operation::MarkSuperseded(number) => mark(*number, Status::Superseded)?,
             Operation::MarkDeployed(number) => mark(*number, Status::Deployed)?,
             Operation::EditRecord { revision, edit } => {
-                let objects = &cluster.record(release, *revision).unwrap().manifest.objects;
-                let text: String = objects.iter().map(|object| format!("---\n{}\n", object.text)).collect();
+                let text = text_of(&cluster.record(release, *revision).unwrap().manifest);
                 if let Some(edited) = edit.apply(&text, NAMESPACE, &APIS)? {
                     let manifest = Arc::new(Manifest::parse(&edited, NAMESPACE)?);
                     cluster.change_record(release, *revision, |record| record.manifest = manifest)?;
                 }
+            }
+            Operation::RestoreRecord { revision, entry } => {
+                cluster.write()?;
+                let mut record = kept_record(entry, *revision);
+                (record.revision.uid, record.revision.created) = (cluster.writes.to_string(), cluster.now());
+                let records = cluster.records.entry(release.to_owned()).or_default();
+                records.push(record);
+                records.sort_by_key(|record| record.revision.number);
             }
             Operation::TakeFrom { owner, objects } => {
                 for edit in operation::disown(&cluster.history(&owner.name), Goal::Present, objects) {
@@ -304,7 +327,11 @@ impl Access<'_> {
                 let latest = cluster.history(release).next_number() - 1;
                 cluster.change_record(release, latest, |record| record.revision.incomplete = true)?;
             }
-            Operation::NoteRollback(_) => cluster.write()?,
+            Operation::NoteRollback(revision) => {
+                let undone = self.declaration.undo.as_ref().map_or(&self.run, |undo| &undo.entry.header.run);
+                let own = Provenance { run: self.run(), undoes: Some(undone.clone()), ..Provenance::default() };
+                cluster.change_record(release, revision.number, |record| record.revision.provenance = Some(own))?;
+            }
             Operation::Journal { header, entry, drops, replaces } => {
                 let header = Header { stored_at: cluster.now(), made: None, ..header.clone() };
                 let entries = cluster.change_journal(release)?;

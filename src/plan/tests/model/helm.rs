@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::cluster::{Cluster, Record, owner};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, Object};
+use crate::plan::runs::Provenance;
 use crate::plan::{Revision, Status};
 
 pub struct Helm<'a> {
@@ -99,7 +100,9 @@ impl Helm<'_> {
         self.cluster.write()?;
         let (number, now) = (self.cluster.history(self.release).next_number(), self.cluster.now());
         let uid = self.cluster.writes.to_string();
-        let revision = Revision { number, status, uid, created: now, changed: now, run, ..Revision::default() };
+        let provenance = run.clone().map(|run| Provenance { run, ..Provenance::default() });
+        let revision =
+            Revision { number, status, uid, created: now, changed: now, run, provenance, ..Revision::default() };
         self.cluster
             .records
             .entry(self.release.to_owned())

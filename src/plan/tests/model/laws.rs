@@ -8,9 +8,9 @@ use super::story::{Declared, Run, Sort};
 use crate::manifest::ObjectRef;
 use crate::plan::{Consent, Finding, FindingKind, ReleasePlan, Status};
 
-type Verdict = Result<(), String>;
+pub type Verdict = Result<(), String>;
 
-fn require(holds: bool, breach: impl FnOnce() -> String) -> Verdict {
+pub fn require(holds: bool, breach: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(breach()) }
 }
 

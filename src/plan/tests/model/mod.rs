@@ -3,6 +3,7 @@
 //! The model knows who really made each object, and shares no rule with `plan`. `real` holds it to the truth.
 
 mod access;
+mod back;
 mod cluster;
 mod helm;
 mod laws;
@@ -10,6 +11,7 @@ mod real;
 mod run;
 mod story;
 
+use std::collections::HashSet;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
@@ -28,6 +30,7 @@ struct Tally {
     killed: usize,
     repairs: usize,
     deleted_data: usize,
+    taken_back: usize,
 }
 
 fn play(story: &Story, tally: &Mutex<Tally>) -> Result<(), String> {
@@ -42,7 +45,9 @@ fn play(story: &Story, tally: &Mutex<Tally>) -> Result<(), String> {
         };
         let before = cluster.lock().unwrap().clone();
         let report = run::apply(&cluster, run);
-        laws::judge(&before, &cluster, run, &report).map_err(|breach| format!("scene {number}: {breach}"))?;
+        let in_scene = |breach| format!("scene {number}: {breach}");
+        laws::judge(&before, &cluster, run, &report).map_err(in_scene)?;
+        let way_back = back::judge(&before, &cluster.lock().unwrap(), run).map_err(in_scene)?;
 
         let mut tally = tally.lock().unwrap();
         match report.end {
@@ -51,6 +56,7 @@ fn play(story: &Story, tally: &Mutex<Tally>) -> Result<(), String> {
             run::End::Failed(_) => tally.failed += 1,
             run::End::Killed => tally.killed += 1,
         }
+        tally.taken_back += usize::from(way_back == back::End::Arrived);
         tally.repairs += report.executed.iter().map(|(_, done)| done.repairs.len()).sum::<usize>();
         tally.deleted_data += report.executed.iter().map(|(_, done)| done.deletes.len()).sum::<usize>();
     }
@@ -63,10 +69,14 @@ fn the_laws_hold_in_every_story() {
     let breach = |seed| play(&Story::of(seed), &tally).err().map(|breach| (Story::of(seed), seed, breach));
     let mut breaches: Vec<_> = (0..STORIES).into_par_iter().filter_map(breach).collect();
     breaches.sort_by_key(|(story, ..)| story.to_string().len());
-    let shortest = breaches.iter().take(8).map(|(story, seed, breach)| format!("seed {seed}, {breach}\n{story}"));
+    let mut kinds = HashSet::new();
+    let of_each_kind =
+        breaches.iter().filter(|(.., breach)| kinds.insert(breach.split_once(": ").map(|(_, kind)| kind)));
+    let shortest = of_each_kind.take(20).map(|(story, seed, breach)| format!("seed {seed}, {breach}\n{story}"));
     assert!(breaches.is_empty(), "{} breaches:\n{}", breaches.len(), Vec::from_iter(shortest).join("\n"));
 
     let tally: Tally = tally.into_inner().unwrap();
-    let counts = [tally.succeeded, tally.blocked, tally.failed, tally.killed, tally.repairs, tally.deleted_data];
+    let Tally { succeeded, blocked, failed, killed, repairs, deleted_data, taken_back } = tally;
+    let counts = [succeeded, blocked, failed, killed, repairs, deleted_data, taken_back];
     assert!(counts.iter().all(|count| *count >= 100), "{tally:?}");
 }

@@ -51,7 +51,7 @@ pub struct Report {
     pub end: End,
 }
 
-fn access<'a>(cluster: &'a Mutex<Cluster>, run: &Run, release: &Declared) -> Access<'a> {
+pub fn access<'a>(cluster: &'a Mutex<Cluster>, run: &Run, release: &Declared) -> Access<'a> {
     let declaration = Declaration {
         owner: owner(release.name),
         settings: Effective {

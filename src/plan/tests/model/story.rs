@@ -50,6 +50,8 @@ pub struct Run {
     pub protects: bool,
     /// It is killed instead of making this write.
     pub killed_at: Option<usize>,
+    /// The same for the first try at taking it back.
+    pub back_killed_at: Option<usize>,
     /// Releases that may run side by side finish in reverse order.
     pub is_reversed: bool,
 }
@@ -156,6 +158,7 @@ impl Story {
                 protects: rng.random_bool(0.3),
                 killed_at: rng.random_bool(0.25).then(|| rng.random_range(1..8)),
                 is_reversed: rng.random(),
+                back_killed_at: rng.random_bool(0.3).then(|| rng.random_range(1..8)),
             }));
         }
         Self { scenes }
@@ -169,7 +172,7 @@ impl fmt::Display for Story {
         for scene in &self.scenes {
             match scene {
                 Scene::ByHand(thing) => writeln!(out, "  by hand: {}", word(thing))?,
-                Scene::Run(Run { releases, has_need, allow, protects, killed_at, is_reversed }) => {
+                Scene::Run(Run { releases, has_need, allow, protects, killed_at, back_killed_at, is_reversed }) => {
                     for Declared { name, things, is_installed, is_atomic } in releases {
                         let things = is_installed.then(|| Vec::from_iter(things.iter().map(word)).join(" "));
                         write!(
@@ -181,7 +184,7 @@ impl fmt::Display for Story {
                     }
                     writeln!(
                         out,
-                        " | need {has_need}, {allow:?}, protect {protects}, kill {killed_at:?}, reversed {is_reversed}"
+                        " | need {has_need}, {allow:?}, protect {protects}, kill {killed_at:?} {back_killed_at:?}, reversed {is_reversed}"
                     )?;
                 }
             }
