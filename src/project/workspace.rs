@@ -130,8 +130,8 @@ impl Workspace {
         Ok(())
     }
 
-    /// Every shard must work out the same split, a need may name a release of a later file, and a later file may select
-    /// one of an earlier file as its need. helmfile has none of that, and only it makes commands run before their turn.
+    /// Every shard must work out the same split, and a need may name a release of a later file. helmfile has neither,
+    /// and only they make commands run before their turn.
     async fn preview_if_needed(&mut self) -> Result<()> {
         let slots = &self.project.slots;
         let waiting = || slots.iter().filter(|slot| slot.awaits_turn());
@@ -139,10 +139,8 @@ impl Workspace {
             fault.as_ref().is_some_and(Diagnostic::is_volatile) && slot.error().is_none()
         };
         let has_others = self.graph.nodes().next().is_some() || waiting().nth(1).is_some();
-        let selects_needs =
-            self.selection.needs.is_some_and(|needs| needs.include) && !self.options.selectors.is_empty();
-        let is_needed = ((selects_needs || self.selection.shard.is_some()) && has_others)
-            || slots.iter().zip(&self.graph.faults).any(lacks_a_need);
+        let is_needed =
+            (self.selection.shard.is_some() && has_others) || slots.iter().zip(&self.graph.faults).any(lacks_a_need);
         if !is_needed || waiting().next().is_none() {
             return Ok(());
         }

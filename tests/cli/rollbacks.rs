@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::losses::{image, relabelled};
-use crate::support::objects::{as_hook, claim, config_map, deployment, job, object, stateful_set};
+use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job, object, stateful_set};
 use crate::support::{Gateway, Helm, Project, eventually};
 use crate::traps::dns;
 
@@ -114,6 +114,34 @@ fn an_uninstall_waits_for_the_gate_unless_its_place_is_needed_and_then_comes_bac
         project.write("approved", "").orch("rollout").succeeds();
         assert_eq!((project.value(successor), project.history("old").len()), (json!("two"), 0));
     }
+}
+
+#[test]
+fn former_names_on_the_clusters_that_hooks_choose_each_go_after_the_gate_and_run_their_hooks() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let own = project.kubectl("config view --raw --flatten").succeeds().stdout;
+    let path = project.write("kubeconfig", own).path("kubeconfig");
+    project.set("KUBECONFIG", path.to_str().unwrap());
+    let declare = |releases: &[Json]| {
+        for context in ["east", "west"] {
+            let hooks = [hook("prepare", &format!("kubectl config use-context {context}"))];
+            project.write(&format!("{context}.yaml"), json!({"hooks": hooks, "releases": releases}));
+        }
+        project.write("helmfile.yaml", "helmfiles: [east.yaml, west.yaml]")
+    };
+    declare(&[project.release("old", &[], json!({}))]).orch("apply").succeeds();
+
+    declare_wave(&project, &[]);
+    let mut config: Json = serde_json::from_str(&project.read("orch.yaml")).unwrap();
+    config["moved"] =
+        json!([{"from": format!("{}/old", project.namespace), "to": format!("{}/new", project.namespace)}]);
+    let hooks = [hook("preuninstall", "test -e gated && echo ran >> hooks")];
+    let old = project.release("old", &[], json!({"installed": false, "hooks": hooks}));
+    declare(&[old, project.release("new", &[], json!({}))]).write("orch.yaml", config);
+    project.write("approved", "").orch("rollout").succeeds();
+    let places = ["old --context east", "old --context west", "new --context east", "new --context west"];
+    assert_eq!(places.map(|release| project.history(release).len()), [0, 0, 1, 1]);
+    assert_eq!(project.read("hooks"), "ran\nran\n");
 }
 
 #[test]

@@ -156,15 +156,21 @@ fn a_release_that_has_moved_hands_its_objects_to_a_file_that_waits() {
 }
 
 #[test]
-fn a_need_that_a_later_file_selects_gets_what_its_own_file_has_prepared() {
+fn a_command_is_not_run_early_to_find_the_needs_that_its_file_selects() {
     let project = Project::on_clusters(Helm::V4);
     project.write("charts/raw/templates/word.yaml", config_map("{{ .Release.Name }}", "{{ .Values.word }}"));
     let file = |name: &str, mut settings: Json| {
-        settings["values"] = json!(["{{ exec `true` (list) }}made.yaml"]);
+        settings["values"] = json!([format!("{{{{ exec `sh` (list `-c` `touch {name}.ran`) }}}}made.yaml")]);
         json!({"hooks": [hook("prepare", &format!("echo word: {name} > made.yaml"))], "releases": [project.release(name, &[], settings)]})
     };
     declare_files(&project, &[file("db", json!({})), file("web", json!({})), file("api", json!({"needs": ["db"]}))]);
-    project.orch("-l name=web -l name=api apply --include-needs").succeeds();
+    project.write("charts/raw/templates/fault.yaml", "{{ fail `stop` }}");
+    project.orch("-l name=web -l name=api apply --include-needs").exits(1);
+    assert!(project.path("web.ran").exists() && !project.path("api.ran").exists());
+
+    project.write("charts/raw/templates/fault.yaml", "");
+    project.orch("-l name=web -l name=api apply --include-needs").exits(1).mentions("add `-l name=db`");
+    project.orch("-l name=db -l name=web -l name=api apply --include-needs").succeeds();
     assert_eq!(["db", "web", "api"].map(|name| project.value(name)), ["db", "web", "api"]);
 }
 

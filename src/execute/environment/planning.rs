@@ -4,8 +4,9 @@ use super::EnvironmentRun;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::prune;
 use crate::execute::request::Context;
-use crate::execute::tasks::{TaskId, planning, relations, removals, twins};
-use crate::plan::schedule::{Mode, files};
+use crate::execute::tasks::{State, Task, TaskId, planning, relations, removals, twins};
+use crate::plan::schedule::Mode;
+use crate::plan::schedule::files::{self, Stage};
 use crate::project::Event;
 
 impl EnvironmentRun {
@@ -20,6 +21,7 @@ impl EnvironmentRun {
 
     pub(super) async fn plan_part(&mut self) -> Result<()> {
         self.check_environment()?;
+        self.check_needs_in_time()?;
         let Context { services, request, wave, .. } = &*self.context().clone();
         let slots = files::captured(&self.progress());
         self.files.settle(&slots);
@@ -59,6 +61,33 @@ impl EnvironmentRun {
             return Ok(());
         }
         Err(Diagnostic::new(format!("no state file has the environment `{environment}` of wave `{wave}`")))
+    }
+
+    /// A file with commands is read at its turn. By then it is too late for it to select a release of an earlier one.
+    fn check_needs_in_time(&self) -> Result<()> {
+        let progress = self.progress();
+        if !self.context().request.needs.include || self.files.workspace().options.selectors.is_empty() {
+            return Ok(());
+        }
+        let was_passed_over = |index: &usize| {
+            let is_uncaptured = |task: &Task| task.input().is_none() && matches!(task.state(), State::Unplanned);
+            match self.files.stage(progress.graph().node(*index).slot) {
+                Stage::Unread | Stage::Waiting { .. } => false,
+                Stage::Captured | Stage::Passed | Stage::Started => progress.task_at(*index).is_none_or(is_uncaptured),
+            }
+        };
+
+        for (index, node) in progress.graph().nodes().enumerate().filter(|(_, node)| node.selected) {
+            if let Some(need) = progress.graph().needs_of(index).find(was_passed_over) {
+                let need = &progress.graph().node(need).id;
+                let message = format!(
+                    "release `{}` needs `{need}`, whose file's turn had passed when that became known",
+                    node.id
+                );
+                return Err(Diagnostic::new(message).at(node.origin()).hint(format!("add `-l name={}`", need.name)));
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn plan_anew(&mut self, ids: &[TaskId]) {

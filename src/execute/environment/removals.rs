@@ -14,7 +14,7 @@ impl EnvironmentRun {
         let (context, is_waiting) = (self.context().clone(), self.files.is_waiting());
         let mut ids = Vec::new();
         if is_waiting || context.wave.is_some() {
-            ids = removals::postpone_former_names(&mut self.tasks, self.files.workspace());
+            ids = removals::postpone_former_names(&mut self.tasks);
         }
         for former in removals::former_names(self.progress()).await? {
             ids.push(self.add_unnamed(former, Intent::Retire));

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 
 use super::report;
 use super::task::Task;
+use crate::cluster::Destination;
 use crate::diagnostic::Diagnostic;
 use crate::execute::files::StateFiles;
 use crate::execute::planning::Planned;
@@ -32,10 +33,21 @@ impl From<TaskId> for usize {
     }
 }
 
+/// What tells apart two tasks with one release id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Holder {
+    /// The number of the file that names it.
+    File(usize),
+    /// Its place among the destinations. Hooks may lead one context to several clusters.
+    Cluster(usize),
+}
+
 pub struct Tasks {
     context: Arc<Context>,
-    /// By the number of its file, if one names it. Each has the index of its node in the present graph, if any.
-    all: IndexMap<(Option<usize>, ReleaseId), (Task, Option<usize>)>,
+    /// Each with the index of its node in the present graph, if it has one.
+    all: IndexMap<(Holder, ReleaseId), (Task, Option<usize>)>,
+    /// Of the tasks that no state file names.
+    destinations: Vec<Option<Destination>>,
     /// For each node of the graph.
     of_node: Vec<Option<TaskId>>,
     /// For each slot, in helmfile's order.
@@ -46,7 +58,14 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, all: IndexMap::new(), of_node: Vec::new(), of_file: Vec::new(), twins: Vec::new() }
+        Self {
+            context,
+            all: IndexMap::new(),
+            destinations: Vec::new(),
+            of_node: Vec::new(),
+            of_file: Vec::new(),
+            twins: Vec::new(),
+        }
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -84,7 +103,7 @@ impl Tasks {
         self.of_file[slot].clear();
         for &index in selected {
             let node = graph.node(index);
-            let key = (Some(files.numbers()[slot]), node.id.clone());
+            let key = (Holder::File(files.numbers()[slot]), node.id.clone());
             if !has_started {
                 let intent = intent_of(&self.context, node);
                 let (task, _) =
@@ -110,7 +129,14 @@ impl Tasks {
 
     /// For a release that no state file names. A task that it has already is kept.
     pub fn add_unnamed(&mut self, task: Task) -> TaskId {
-        let entry = self.all.entry((None, task.id.clone()));
+        let destination = task.input().and_then(|input| input.destination.clone());
+        let known = self.destinations.iter().position(|other| *other == destination);
+        let place = known.unwrap_or_else(|| {
+            self.destinations.push(destination);
+            self.destinations.len() - 1
+        });
+
+        let entry = self.all.entry((Holder::Cluster(place), task.id.clone()));
         let id = TaskId(entry.index());
         entry.or_insert((task, None));
         id

@@ -140,7 +140,7 @@ impl Releases for Progress<'_> {
             is_due: task.is_due(),
             is_planned: task.plan().is_some(),
             uninstalls: task.uninstalls(),
-            is_twin: task.capture.place().is_twin,
+            is_twin: self.tasks.twins().iter().any(|(_, later)| *later == id),
             reads_cluster: task.plan().is_some_and(|plan| plan.reads_cluster()),
             starts_programs: task.plan().is_some_and(|plan| plan.effects.starts_programs),
             runs_hooks: task.runs_hooks(),

@@ -47,36 +47,30 @@ pub fn postpone_uninstalls(tasks: &mut Tasks, files: &StateFiles, others: &Other
     };
     let ids = Vec::from_iter(tasks.ids());
     for id in order::uninstalls_after_gate(&Progress { files, tasks, others }, &ids, may_need_place) {
-        let mut last = tasks[id].clone();
-        (last.node, last.goes_last, last.has_started) = (None, true, false);
-        give_way(&mut tasks[id]);
-        tasks.add_unnamed(last);
+        postpone(tasks, id);
     }
 }
 
 /// A declared release that has moved must not go before a waiting file has taken over its objects, nor before a wave's
 /// gate. Returns the tasks that uninstall them instead.
-pub fn postpone_former_names(tasks: &mut Tasks, workspace: &Workspace) -> Vec<TaskId> {
-    let mut removals = Vec::new();
-    for id in Vec::from_iter(tasks.ids()) {
-        let task = &mut tasks[id];
-        let is_former = task.intent == Intent::Retire && task.node.is_some() && task.is_due();
-        let Some(destination) = task.input().and_then(|input| input.destination.clone()).filter(|_| is_former) else {
-            continue;
-        };
-        give_way(task);
-
-        let former = (task.id.clone(), Some(destination));
-        let removal = add(tasks, workspace, former, Intent::Retire);
-        tasks[removal].goes_last = true;
-        removals.push(removal);
-    }
-    removals
+pub fn postpone_former_names(tasks: &mut Tasks) -> Vec<TaskId> {
+    let is_former = |id: &TaskId| {
+        let task = &tasks[*id];
+        let has_cluster = task.input().is_some_and(|input| input.destination.is_some());
+        task.intent == Intent::Retire && task.node.is_some() && task.is_due() && has_cluster
+    };
+    Vec::from_iter(tasks.ids().filter(is_former)).into_iter().map(|id| postpone(tasks, id)).collect()
 }
 
-fn give_way(declared: &mut Task) {
+/// Returns the task that goes last in its place.
+fn postpone(tasks: &mut Tasks, id: TaskId) -> TaskId {
+    let declared = &mut tasks[id];
     declared.goes_last = true;
+    let mut last = declared.clone();
+    (last.declared_as, last.has_started) = (last.node.take(), false);
+
     declared.end(Outcome::Ok, None, None, 0.0);
+    tasks.add_unnamed(last)
 }
 
 /// The former names of the selected releases that are to be uninstalled. Each is on the cluster of the present one.
@@ -91,10 +85,13 @@ pub async fn former_names(progress: Progress<'_>) -> Result<Vec<Former>> {
             let nodes = declarations_of(progress, &from, destination).await;
             let fate = match FormerName::by_declarations(&Vec::from_iter(nodes.iter().copied().map(declared))) {
                 Some(fate) => fate,
-                None => FormerName::by_age(
-                    engine.installed_at(&from, destination).await?,
-                    engine.installed_at(&filled_in(&task.id, destination), destination).await?,
-                ),
+                None => match engine.installed_at(&from, destination).await? {
+                    Some(then) => FormerName::by_age(
+                        then,
+                        engine.installed_at(&filled_in(&task.id, destination), destination).await?,
+                    ),
+                    None => FormerName::Uninstalled,
+                },
             };
 
             match fate {

@@ -32,6 +32,8 @@ pub struct Task {
     /// It is uninstalled at the end of the run or wave. The task of its declaration then gives way to one without a
     /// node, whose `id` is the same.
     pub goes_last: bool,
+    /// For that other task, the declaration whose hooks it runs.
+    pub declared_as: Option<Node>,
     /// The uid of the record from which its way back was chosen.
     pub bound_to: Option<String>,
     /// Those of its namespace before its change, if it is to be verified.
@@ -81,6 +83,7 @@ impl Task {
             vetting: Vetting::default(),
             has_started: false,
             goes_last: false,
+            declared_as: None,
             bound_to: None,
             workloads: Vec::new(),
             health_before: Health::Unknown,

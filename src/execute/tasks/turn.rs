@@ -241,7 +241,8 @@ impl Turn<'_> {
             services.tell(Event::Doing(&self.task.id, "verifying"));
             outcome = verify(&services.engine, input, &self.task.workloads).await;
         }
-        match self.node_with_hooks() {
+        // One that goes last has had its `cleanup` with its file.
+        match self.node_with_hooks().filter(|_| !self.task.goes_last) {
             Some(node) => add(outcome, self.context.hooks.clean_up(node.into(), "sync", None).await),
             None => outcome,
         }
@@ -249,7 +250,8 @@ impl Turn<'_> {
 
     /// A release's hooks are written for going forward.
     fn node_with_hooks(&self) -> Option<&Node> {
-        self.task.node.as_ref().filter(|_| self.context.request.mode != Mode::Rollback)
+        let node = self.task.node.as_ref().or(self.task.declared_as.as_ref());
+        node.filter(|_| self.context.request.mode != Mode::Rollback)
     }
 
     async fn fire(&self, event: HookEvent, error: Option<&Diagnostic>, cancel: &Cancel) -> Result<()> {

@@ -27,11 +27,8 @@ impl FormerName {
         still_declared.or(declared.iter().any(|one| one.is_selected).then_some(Self::UninstalledByItsFile))
     }
 
-    /// By when the releases under the `former` and the `present` name were installed, if they are.
-    pub fn by_age(former: Option<Timestamp>, present: Option<Timestamp>) -> Self {
-        match former.zip(present) {
-            Some((former, present)) if present < former => Self::Reused,
-            _ => Self::Uninstalled,
-        }
+    /// By when the releases under the `former` and the `present` name were installed.
+    pub fn by_age(former: Timestamp, present: Option<Timestamp>) -> Self {
+        if present.is_some_and(|present| present < former) { Self::Reused } else { Self::Uninstalled }
     }
 }

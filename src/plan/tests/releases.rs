@@ -50,12 +50,12 @@ fn a_former_name_goes_unless_it_is_declared_or_was_installed_again() {
     }
 
     for (former, present, want) in [
-        (Some(9), None, FormerName::Uninstalled),
-        (Some(9), Some(5), FormerName::Uninstalled),
-        (Some(5), Some(5), FormerName::Uninstalled),
-        (Some(5), Some(9), FormerName::Reused),
+        (9, None, FormerName::Uninstalled),
+        (9, Some(5), FormerName::Uninstalled),
+        (5, Some(5), FormerName::Uninstalled),
+        (5, Some(9), FormerName::Reused),
     ] {
-        assert_eq!(FormerName::by_age(former.map(at), present.map(at)), want, "{former:?}, {present:?}");
+        assert_eq!(FormerName::by_age(at(former), present.map(at)), want, "{former:?}, {present:?}");
     }
 }
 
