@@ -34,3 +34,14 @@ fn the_fleets_workflows_pass_actionlint() {
     let workflows = ["comment", "deploy", "review", "rollback"].map(|name| format!(".github/workflows/{name}.yaml"));
     Project::new().copy("examples/fleet").run("actionlint", &workflows.each_ref().map(String::as_str)).succeeds();
 }
+
+#[test]
+fn the_fleets_workflows_install_this_version() {
+    let project = Project::new();
+    project.copy("examples/fleet");
+    for name in ["deploy", "review", "rollback"] {
+        let workflow = project.read(&format!(".github/workflows/{name}.yaml"));
+        let installs = workflow.matches(concat!("uses: OWNER/orch@v", env!("CARGO_PKG_VERSION"), "\n")).count();
+        assert_eq!(installs, workflow.matches("runs-on:").count(), "{name}");
+    }
+}
