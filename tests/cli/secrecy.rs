@@ -142,6 +142,16 @@ fn a_hook_shows_no_secret_of_a_former_revision_a_lookup_or_a_draw() {
 }
 
 #[test]
+fn a_gate_that_fails_shows_no_secrets_content() {
+    let project = Project::on_clusters(Helm::V4);
+    let gate = format!("kubectl -n {} get secret login -o yaml; false", project.namespace);
+    let wave = json!({"name": "only", "environments": "default", "gate": ["sh", "-c", gate]});
+    project.write("orch.yaml", json!({"rollout": {"waves": [wave]}}));
+    project.declare_app(&[login(json!({"word": SECRET}))], json!({}));
+    project.orch("rollout").exits(1).mentions("word: ********").omits(IN_BASE64);
+}
+
+#[test]
 fn commands_that_print_values_hide_what_a_chart_puts_into_a_secret() {
     let mut project = Project::new();
     let template = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {a: {{ .Values.word }} }}";

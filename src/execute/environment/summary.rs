@@ -1,7 +1,7 @@
 //! What was planned for an environment, and what became of it.
 
 use super::EnvironmentRun;
-use crate::diagnostic::{Diagnostic, mask};
+use crate::diagnostic::Diagnostic;
 use crate::execute::files::Waiting;
 use crate::execute::marks::Marks;
 use crate::execute::request::Context;
@@ -18,10 +18,10 @@ impl EnvironmentRun {
         // A file that only names others has nothing to tell.
         let has_news =
             |file: &Waiting| !workspace.selected(file.slot).is_empty() || workspace.fault(file.slot).is_some();
-        let unknown = |Waiting { slot, cause, after }| {
-            // It is shown within the plan, and belongs to no release that could mask it.
-            let cause = cause.clone().reworded(|text| mask::apply(text).into_owned());
-            UnknownFile { name: self.files.name(slot).to_owned(), known_after: after.to_owned(), cause }
+        let unknown = |Waiting { slot, cause, after }| UnknownFile {
+            name: self.files.name(slot).to_owned(),
+            known_after: after.to_owned(),
+            cause: cause.clone(),
         };
         let unknown_files = Vec::from_iter(self.files.waiting().filter(has_news).map(unknown));
 

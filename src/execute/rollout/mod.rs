@@ -247,7 +247,7 @@ impl Stage {
         if !output.status.success() {
             return Err(Diagnostic::new(format!("{stopped}: it ended with {}", output.status))
                 .at(&program.origin)
-                .note(printed)
+                .note(services.engine.secrets.about_all().hide_quoted(&printed))
                 .hint(RESUME));
         }
         services.tell(Event::Output(None, &printed));
