@@ -161,6 +161,12 @@ impl Record {
         reads.secrets || self.revision.looks_up_secrets.unwrap_or_else(has_subchart)
     }
 
+    /// The content of its chart's templates and other files.
+    pub fn chart_files(&self) -> Vec<Vec<u8>> {
+        let listed = ["templates", "files"].into_iter().filter_map(|part| self.release["chart"][part].as_array());
+        listed.flatten().filter_map(|file| STANDARD.decode(file["data"].as_str()?).ok()).collect()
+    }
+
     pub fn is_applied_server_side(&self) -> bool {
         Body::of(&self.release).apply_method == Some("ssa")
     }

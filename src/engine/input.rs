@@ -16,7 +16,7 @@ use crate::plan::prune::{NameSources, Naming};
 use crate::plan::rollback::Undo;
 use crate::plan::{Neighbours, Policy, Reviewed};
 use crate::source::Chart;
-use crate::state::Slip;
+use crate::state::{ManifestSlip, Slip};
 use crate::value::Value;
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +43,7 @@ pub struct Input {
     pub settings: Settings,
     /// What nobody can have meant among the values.
     pub slips: Vec<Slip>,
+    pub manifest_slips: Vec<ManifestSlip>,
     /// The user's arguments as written, if `settings` names copies of their files, and a digest of those files.
     pub argument_files: Option<(Settings, String)>,
     pub policy: Policy,

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Digest, Release};
+use super::{Digest, Input, Release};
 use crate::cluster::Record;
 use crate::diagnostic::{Kind, Result};
 use crate::helm::Layer;
 use crate::manifest::{Manifest, Object, ObjectRef};
 use crate::plan::{Problem, Situation};
-use crate::state::{Slip, SlipKind, SlippedValue};
+use crate::state::{ManifestSlip, Slip, SlipKind, SlippedValue};
 use crate::value::Value;
 use crate::yaml;
 
@@ -26,13 +26,13 @@ pub async fn new_slips(
     situation: &Situation,
     base: Option<&Record>,
 ) -> Result<Vec<Problem>> {
+    let mut found = in_generated_chart(&release.input, base);
     if release.input.slips.is_empty() {
-        return Ok(Vec::new());
+        return Ok(found);
     }
     let probing = Probing { release, digest, situation, base: base.filter(|_| !situation.installs()) };
     let deployed = base.map(|base| Value::from(&base.release["config"]));
 
-    let mut found = Vec::new();
     for slip in &release.input.slips {
         let (new, old) = slip.new_and_old(deployed.as_ref());
         let harmful = match (probing.reaches_any(slip, &new).await?, probing.reaches_new_object(&old).await?) {
@@ -48,6 +48,20 @@ pub async fn new_slips(
     Ok(found)
 }
 
+/// Its files still have what helm's render takes out.
+fn in_generated_chart(input: &Input, base: Option<&Record>) -> Vec<Problem> {
+    let Some(chart) = input.chart.as_ref().filter(|_| !input.manifest_slips.is_empty()) else { return Vec::new() };
+    let generated = Vec::from_iter(chart.files.iter().map(|(_, content)| &**content));
+    let deployed = base.map(Record::chart_files).unwrap_or_default();
+    let deployed = Vec::from_iter(deployed.iter().map(Vec::as_slice));
+
+    let problem = |(slip, [object, key]): (&ManifestSlip, [String; 2])| Problem::Slip {
+        what: format!("{}: {}, for `{key}` of {object}", slip.origin, slip.what()),
+        advice: slip.advice(),
+    };
+    ManifestSlip::new_in(&input.manifest_slips, &generated, &deployed).into_iter().map(problem).collect()
+}
+
 impl Probing<'_> {
     /// In doubt, they do.
     async fn reaches_any(&self, slip: &Slip, values: &[&SlippedValue]) -> Result<bool> {
@@ -57,7 +71,8 @@ impl Probing<'_> {
         let Some(shaped) = self.shaped_by(values).await? else { return Ok(true) };
 
         // An object with the metadata of sops is opened in the cluster.
-        let sealed = objects(&self.situation.wanted).filter(|object| object.body.get("sops").is_some());
+        let sealed =
+            objects(&self.situation.wanted).filter(|one| one.body.get("sops").is_some() && one.api_version != "v1");
         let sealed: HashSet<_> = sealed.filter(|_| slip.kind == SlipKind::Ciphertext).map(|one| &one.id).collect();
         Ok(shaped.iter().any(|id| !sealed.contains(id)))
     }

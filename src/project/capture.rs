@@ -1,5 +1,6 @@
 //! Gathers what helm needs for one release: settings, chart and values. All of it blocks.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,8 @@ use crate::helm::{self, Set};
 use crate::plan::digest;
 use crate::project::{Services, diff_options, settings};
 use crate::source::{Chart, ChartRequest, Customization, Promised};
-use crate::state::{self, Assignment, Commands, ReleaseValues, SetFlag, ValuesReader, World};
+use crate::state::{self, Assignment, Commands, ManifestSlip, ReleaseValues, SetFlag, ValuesReader, World};
+use crate::value::Value;
 
 /// Where a chart is rendered.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -208,13 +210,17 @@ pub fn prepare(
     if let Some(kept) = kept {
         (prepared.input.chart, prepared.chart) = (kept.input.chart.clone(), kept.chart.clone());
         prepared.promised.clone_from(&kept.promised);
+        prepared.input.manifest_slips.clone_from(&kept.input.manifest_slips);
         prepared.input.unpatched_chart.clone_from(&kept.input.unpatched_chart);
     } else if let Some(promised) = promise(services, node, reach) {
         let Promised { name, version, archive, .. } = promised.clone();
         prepared.input.chart = Some(ChartFiles { name, version, archive: Some(archive), ..ChartFiles::default() });
         prepared.promised = Some(promised);
     } else {
-        let chart = final_chart(services, node, &prepared.input, reach, &mut reader, &values).map_err(no_chart)?;
+        let (chart, slips) =
+            final_chart(services, node, &prepared.input, reach, &mut reader, &values).map_err(no_chart)?;
+        slips.iter().for_each(|slip| services.warn(slip.warning()));
+        prepared.input.manifest_slips = slips;
         if chart.rendered {
             let source = services.world.sources.chart(&chart_request(services, node))?;
             let (name, digest, files) = (source.name.clone(), source.digest.clone(), source.files()?);
@@ -374,7 +380,7 @@ fn capabilities(services: &Services, input: &Input) -> Result<Vec<String>> {
     Ok(version.into_iter().chain(served).collect())
 }
 
-/// The release's own chart, or one that is generated from it.
+/// The release's own chart, or one that is generated from it, with the slips in what went into that.
 pub fn final_chart(
     services: &Services,
     node: &Node,
@@ -382,14 +388,17 @@ pub fn final_chart(
     reach: Reach,
     reader: &mut ValuesReader,
     values: &ReleaseValues,
-) -> Result<Arc<Chart>> {
+) -> Result<(Arc<Chart>, Vec<ManifestSlip>)> {
     let spec = &node.release.spec;
     let lists = [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers];
     if lists.iter().any(|list| !list.is_empty()) {
         reader.show_release_values(values);
     }
     let [json_patches, strategic_merge_patches, transformers] = lists.map(|list| reader.patches(list));
+    let slips = RefCell::new(Vec::new());
+    let inspect = |documents: &[Value]| slips.borrow_mut().extend(ManifestSlip::all_in(documents));
     for patch in [&json_patches, &strategic_merge_patches, &transformers].into_iter().flatten().flatten() {
+        inspect(&patch.documents);
         secret_values::note(&patch.documents, &input.secrets);
     }
     let generator_values = helm_values(&values.for_generator());
@@ -437,6 +446,7 @@ pub fn final_chart(
         values: &generator_values,
         template: &template,
         render: &render,
+        inspect: &inspect,
         include_crds: !services.flags.drop_crds,
     };
     let chart = services.world.sources.generate(&chart_request(services, node), &customization);
@@ -456,5 +466,5 @@ pub fn final_chart(
             services.warn(warning.at(&entry.name.origin).hint("move the entry to `values`"));
         }
     }
-    Ok(chart)
+    Ok((chart, slips.take()))
 }

@@ -46,7 +46,7 @@ pub fn sketch(services: &Services, node: &Node, namespace: &str) -> Result<Sketc
         ..Input::default()
     };
     let mut reader = ValuesReader::new(&evaluator, &node.file, &node.release, &chart_file);
-    let chart = capture::final_chart(services, node, &input, Reach::Offline, &mut reader, &values)?;
+    let (chart, _) = capture::final_chart(services, node, &input, Reach::Offline, &mut reader, &values)?;
     input.chart = Some(ChartFiles {
         path: chart.path.clone(),
         digest: chart.digest.clone(),

@@ -27,6 +27,8 @@ pub struct Customization<'a> {
     pub template: Template<'a>,
     /// Renders a manifest that ends in `.gotmpl` or `.j2` with the release's template data, from within a folder.
     pub render: &'a dyn Fn(&Path, &Path) -> Result<String>,
+    /// Is shown the documents of each plain manifest.
+    pub inspect: &'a dyn Fn(&[Value]),
     pub include_crds: bool,
 }
 
@@ -202,7 +204,7 @@ fn raw_manifests(chart: &Chart, customization: &Customization) -> Result<Files> 
             None => Text::of(&yaml::decode(&shown, bytes)?),
         };
         // A fault is easier to place here than in what helm says of the generated chart.
-        yaml::parse_all(&text, Dialect::V2)?;
+        (customization.inspect)(&yaml::parse_all(&text, Dialect::V2)?);
         manifests.insert(format!("templates/{listed}"), text.as_str().as_bytes().into());
     }
     if manifests.is_empty() {

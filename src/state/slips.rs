@@ -47,6 +47,8 @@ pub struct SlippedValue {
 }
 
 impl SlipKind {
+    pub(super) const IN_TEXTS: [Self; 3] = [Self::NoValue, Self::Ciphertext, Self::Unrendered];
+
     pub fn what(self) -> &'static str {
         match self {
             Self::NoValue => "the chart gets the text `<no value>`",
@@ -74,7 +76,7 @@ impl SlipKind {
         count
     }
 
-    fn visit<'a>(self, value: &'a Value, found: &mut impl FnMut(&'a Value)) {
+    pub(super) fn visit<'a>(self, value: &'a Value, found: &mut impl FnMut(&'a Value)) {
         match &value.kind {
             Kind::List(items) => items.iter().for_each(|item| self.visit(item, found)),
             Kind::Map(_) if self == Self::Ciphertext && is_for_an_operator(value) => {}
@@ -148,7 +150,7 @@ pub(super) fn find(values: &ReleaseValues) -> Vec<Slip> {
 
     let given = values.with_assignments();
     let mut slips = Vec::new();
-    for kind in [SlipKind::NoValue, SlipKind::Ciphertext, SlipKind::Unrendered] {
+    for kind in SlipKind::IN_TEXTS {
         in_texts(kind, &given, values, &mut slips);
     }
     for (place, layer) in values.layers.iter().enumerate() {
@@ -204,7 +206,7 @@ pub(super) fn of_unread(origin: &Origin, values: &ReleaseValues, whole: &Release
 }
 
 /// All that is no map, or an empty one, with the keys that lead to it.
-fn leaves(value: &Value) -> Vec<(Vec<String>, &Value)> {
+pub(super) fn leaves(value: &Value) -> Vec<(Vec<String>, &Value)> {
     fn descend<'a>(value: &'a Value, path: &mut Vec<String>, found: &mut Vec<(Vec<String>, &'a Value)>) {
         for (key, item) in value.as_map().into_iter().flatten() {
             path.push(key.as_str().to_owned());
@@ -238,9 +240,10 @@ fn sops_metadata(document: &Value) -> Option<&Value> {
     document.get("sops").filter(|metadata| metadata.get("mac").is_some())
 }
 
-/// An encrypted object, such as a SopsSecret, is opened in the cluster.
-fn is_for_an_operator(value: &Value) -> bool {
-    sops_metadata(value).is_some() && value.get("kind").is_some()
+/// An encrypted object, such as a SopsSecret, is opened in the cluster. Nothing there opens a Secret or ConfigMap.
+pub(super) fn is_for_an_operator(value: &Value) -> bool {
+    let is_core = value.get("apiVersion").and_then(Value::as_str) == Some("v1");
+    sops_metadata(value).is_some() && value.get("kind").is_some() && !is_core
 }
 
 fn actions(text: &str) -> impl Iterator<Item = &str> {

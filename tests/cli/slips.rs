@@ -59,3 +59,26 @@ fn each_kind_of_slip_blocks_an_upgrade_whoever_renders() {
     }
     assert_eq!(project.value("app"), "one");
 }
+
+#[test]
+fn a_missing_value_in_a_patch_or_a_manifest_blocks_until_it_is_deployed() {
+    let project = Project::on_clusters(Helm::V4);
+    let object = |value: &str| {
+        let metadata = json!({"name": "app", "namespace": project.namespace});
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {metadata}\ndata:\n  value: {value}")
+    };
+    let missing = object("at-{{ index .Values `absent` }}");
+    let declare = |mut release: serde_json::Value| {
+        (release["name"], release["namespace"]) = ("app".into(), project.namespace.clone().into());
+        project.declare(&[release])
+    };
+    project.write("plain/app.yaml", object("one")).write("patch.yaml.gotmpl", &missing);
+    declare(json!({"chart": "./plain", "strategicMergePatches": ["patch.yaml.gotmpl"]}));
+    project.orch("apply").exits(1).mentions("patch.yaml.gotmpl:5").mentions("`data.value` of ConfigMap/app");
+
+    project.write("templated/app.yaml.gotmpl", &missing);
+    declare(json!({"chart": "./templated"})).orch("apply").exits(1).mentions("app.yaml.gotmpl");
+    project.orch("apply --allow unchecked").succeeds();
+    project.write("templated/app.yaml.gotmpl", missing.replace("at-", "on-")).orch("apply").succeeds();
+    assert_eq!(project.value("app"), "on-");
+}
