@@ -56,6 +56,7 @@ impl Planned {
     /// Writes the fingerprint and the marks of a release that has no work, unless they stand already.
     pub async fn stamp(&self, engine: &Engine, input: &Input) {
         if !self.has_work()
+            && !self.troubles.iter().any(|trouble| trouble.problem.belies_success())
             && self.situation.goal() == Goal::Present
             && let Ok(release) = engine.open(input).await
             && let Some(marks) = Marks::of(&release)

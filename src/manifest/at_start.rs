@@ -20,8 +20,12 @@ pub fn keeps_former_content(workload: &Json, source: &ObjectRef) -> bool {
     };
     let pod = &pod_template(workload)["spec"];
     let is_frozen_mount = |mount: &Json| {
-        let is_it = |one: &Json| one["name"] == mount["name"] && one[volume][name] == *source.name;
-        mount["subPath"].as_str().is_some_and(|path| !path.is_empty()) && list(&pod["volumes"]).iter().any(is_it)
+        let projects_it =
+            |one: &Json| list(&one["projected"]["sources"]).iter().any(|part| part[volume]["name"] == *source.name);
+        let is_it =
+            |one: &Json| one["name"] == mount["name"] && (one[volume][name] == *source.name || projects_it(one));
+        let is_part = |field| mount[field].as_str().is_some_and(|path| !path.is_empty());
+        (is_part("subPath") || is_part("subPathExpr")) && list(&pod["volumes"]).iter().any(is_it)
     };
     let reads = |container: &Json| {
         list(&container["envFrom"]).iter().any(|entry| entry[whole]["name"] == *source.name)
@@ -55,8 +59,11 @@ mod tests {
             (json!({"envFrom": [{"configMapRef": {"name": "login"}}]}), json!({}), false),
             (json!({"volumeMounts": [{"name": "a", "subPath": "key"}]}), json!({}), true),
             (json!({"volumeMounts": [{"name": "a"}]}), json!({}), false),
+            (json!({"volumeMounts": [{"name": "b", "subPathExpr": "$(KEY)"}]}), json!({}), true),
         ] {
-            let pod = json!({"containers": [container], "volumes": [{"name": "a", "secret": {"secretName": "login"}}]});
+            let projected = json!({"name": "b", "projected": {"sources": [{"secret": {"name": "login"}}]}});
+            let volumes = json!([{"name": "a", "secret": {"secretName": "login"}}, projected]);
+            let pod = json!({"containers": [container], "volumes": volumes});
             let workload = json!({"metadata": {"annotations": annotations}, "spec": {"template": {"spec": pod}}});
             assert_eq!(keeps_former_content(&workload, &source), want, "{workload}");
         }

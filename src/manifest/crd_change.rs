@@ -9,6 +9,9 @@ use super::repeats::list;
 
 /// How many entries a line names before it counts the rest.
 const MOST_NAMED: usize = 5;
+/// After so many characters a line names no further part of a CRD, whose paths are long.
+const WIDEST_PARTS: usize = 40;
+const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
 /// As a schema, it keeps whatever is there.
 const ANYTHING: &Json = &Json::Null;
 
@@ -24,6 +27,8 @@ pub enum CrdPart {
     Version(String),
     /// Such as `spec.rules[].host`, where `*` stands for any key. It covers the fields within it.
     Field(String),
+    /// A field as it holds one type of value.
+    Typed(String, &'static str),
 }
 
 impl CrdChange {
@@ -40,8 +45,8 @@ impl CrdChange {
 /// Such as `gains spec.colour, and loses version v1beta1`. With `{:#}` no list is cut short.
 impl fmt::Display for CrdChange {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let most = if out.alternate() { usize::MAX } else { MOST_NAMED };
-        let [gains, losses] = [&self.gains, &self.losses].map(|parts| first_of(parts, most));
+        let named = |parts| if out.alternate() { first_of(parts, usize::MAX) } else { some_parts(parts) };
+        let [gains, losses] = [&self.gains, &self.losses].map(named);
         match (self.gains.is_empty(), self.losses.is_empty()) {
             (true, true) => write!(out, "keeps its fields and versions"),
             (false, true) => write!(out, "gains {gains}"),
@@ -56,6 +61,7 @@ impl fmt::Display for CrdPart {
         match self {
             Self::Version(name) => write!(out, "version {name}"),
             Self::Field(path) => out.write_str(path),
+            Self::Typed(path, name) => write!(out, "{path} as {name}"),
         }
     }
 }
@@ -63,6 +69,22 @@ impl fmt::Display for CrdPart {
 /// A list for one line, such as `a, b, c, d, e and 7 more`.
 pub fn some_of(entries: impl IntoIterator<Item = impl fmt::Display>) -> String {
     first_of(entries, MOST_NAMED)
+}
+
+/// The same with the versions first, and then the fields that lie least deep.
+pub fn some_parts(parts: &BTreeSet<CrdPart>) -> String {
+    let mut parts = Vec::from_iter(parts);
+    parts.sort_by_key(|part| match part {
+        CrdPart::Version(_) => 0,
+        CrdPart::Field(path) | CrdPart::Typed(path, _) => path.split('.').count(),
+    });
+    let mut width = 0;
+    let fits = |part: &&&CrdPart| {
+        width += part.to_string().len();
+        width <= WIDEST_PARTS
+    };
+    let most = parts.iter().take_while(fits).count().clamp(1, MOST_NAMED);
+    first_of(parts, most)
 }
 
 fn first_of(entries: impl IntoIterator<Item = impl fmt::Display>, most: usize) -> String {
@@ -134,6 +156,27 @@ fn of_items(schema: &Json) -> &Json {
     if schema["x-kubernetes-preserve-unknown-fields"] == true { ANYTHING } else { &schema["items"] }
 }
 
+/// Whether `schema` takes a value of the type `name`. `number` stands for those with a fraction.
+fn takes(schema: &Json, name: &str) -> bool {
+    match schema["type"].as_str().filter(|own| !own.is_empty()) {
+        _ if schema["x-kubernetes-int-or-string"] == true => matches!(name, "integer" | "string"),
+        Some(own) => own == name || own == "number" && name == "integer",
+        None => true,
+    }
+}
+
+fn type_of(value: &Json) -> Option<&'static str> {
+    Some(match value {
+        Json::Null => return None,
+        Json::Array(_) => "array",
+        Json::Bool(_) => "boolean",
+        Json::Number(number) if number.as_f64().is_some_and(|number| number.fract() == 0.0) => "integer",
+        Json::Number(_) => "number",
+        Json::Object(_) => "object",
+        Json::String(_) => "string",
+    })
+}
+
 fn within(path: &str, key: &str) -> String {
     if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
 }
@@ -142,6 +185,16 @@ fn compare(old: &Json, new: &Json, path: &str, lost: &mut BTreeSet<CrdPart>) {
     if new.is_null() {
         return;
     }
+    let (had, has) = (|name: &&str| takes(old, name), |name: &&str| takes(new, name));
+    // Of a field that took anything, it is enough to say that it takes only some keys now.
+    if !TYPES.iter().all(had) || new["type"] != "object" && !old.is_null() {
+        let gone = TYPES.into_iter().filter(|name| had(name) && !has(name));
+        lost.extend(gone.map(|name| CrdPart::Typed(path.to_owned(), name)));
+    }
+    if !TYPES.iter().any(|name| had(name) && has(name)) {
+        return;
+    }
+
     let mut compare_key = |key: &str, before: &Json, after: Option<&Json>| match after {
         Some(after) => compare(before, after, &within(path, key), lost),
         None => _ = lost.insert(CrdPart::Field(within(path, key))),
@@ -165,7 +218,8 @@ fn version_of(api_version: &str) -> &str {
     api_version.rsplit('/').next().unwrap_or_default()
 }
 
-/// What `crd` lacks to hold `object` as it is: its version, or the fields that the API server would drop.
+/// What `crd` lacks to hold `object` as it is: its version, or the fields that the API server would drop or refuse
+/// for their type.
 pub fn lacks_for(crd: &Json, object: &Json) -> BTreeSet<CrdPart> {
     let version = version_of(object["apiVersion"].as_str().unwrap_or_default());
     let Some(schema) = schema_of(crd, version) else { return [CrdPart::Version(version.to_owned())].into() };
@@ -192,6 +246,10 @@ pub fn used_by(live: &Json, api_version: &str, [old, new]: [&Json; 2]) -> BTreeS
 
 fn prune(value: &Json, [old, new]: [&Json; 2], path: &str, dropped: &mut BTreeSet<CrdPart>) {
     if new.is_null() {
+        return;
+    }
+    if let Some(name) = type_of(value).filter(|name| !takes(new, name)) {
+        dropped.extend(takes(old, name).then(|| CrdPart::Typed(path.to_owned(), name)));
         return;
     }
     for item in list(value) {
@@ -240,6 +298,9 @@ mod tests {
             (&list(&a), &list(&b), "gains spec[].b, and loses spec[].a"),
             (&map(&a), &map(&b), "gains spec.*.b, and loses spec.*.a"),
             (&a, &open, "gains spec.*"),
+            (&a, &fields(json!({"a": b})), "gains spec.a as object, and loses spec.a as string"),
+            (&list(&text), &list(&json!({"x-kubernetes-int-or-string": true})), "gains spec[] as integer"),
+            (&json!({"type": "number"}), &json!({"type": "integer"}), "loses spec as number"),
             (&a, &map(&text), "gains spec.*"),
             (&open, &fields(json!({"deep": a})), "loses spec.*, spec.deep.*"),
         ] {
@@ -277,6 +338,11 @@ mod tests {
             assert_eq!(some_of(used_by(&live, "x.io/v1", [&old, &new])), want, "{spec}");
         }
 
+        let [text, number] = ["string", "integer"].map(|name| crd(&[("v1", &fields(json!({"size": {"type": name}})))]));
+        for (spec, want) in [(json!({"size": "big"}), "spec.size as string"), (json!({}), "")] {
+            assert_eq!(some_of(used_by(&json!({"spec": spec}), "x.io/v1", [&text, &number])), want);
+        }
+
         let wanted = |version| json!({"apiVersion": version, "spec": {"mode": "safe", "rules": []}});
         assert_eq!(some_of(lacks_for(&new, &wanted("x.io/v1"))), "spec.mode");
         assert_eq!(some_of(lacks_for(&new, &wanted("x.io/v2"))), "version v2");
@@ -287,5 +353,11 @@ mod tests {
         let gains = ('a'..='g').map(|name| CrdPart::Field(name.into())).collect();
         let change = CrdChange { gains, ..CrdChange::default() };
         assert_eq!(format!("{change}; {change:#}"), "gains a, b, c, d, e and 2 more; gains a, b, c, d, e, f, g");
+
+        let paths = ["spec.a.deep.down", "spec.receivers[].webhookConfigs", "spec.route.timeout"];
+        assert_eq!(
+            some_parts(&paths.map(|path| CrdPart::Field(path.into())).into()),
+            "spec.receivers[].webhookConfigs and 2 more"
+        );
     }
 }

@@ -24,6 +24,58 @@ fn manages(entry: &ManagedFieldsEntry, path: &[&str]) -> bool {
     path.iter().try_fold(fields_of(entry), |fields, name| fields.get(format!("f:{name}"))).is_some()
 }
 
+/// Who has set a field. Of several, the last of these counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Writer {
+    /// Also orch in its place, or nobody.
+    Helm,
+    Other,
+    /// It scales the object, or reports its status.
+    Controller,
+}
+
+/// What one manager other than helm has set at some place of an object.
+#[derive(Clone, Copy)]
+pub(super) struct Claim<'a> {
+    pub writer: Writer,
+    fields: &'a Json,
+}
+
+impl<'a> Claim<'a> {
+    pub fn all_of(live: &'a LiveObject) -> Vec<Self> {
+        let entries = live.managed_fields();
+        let is_control =
+            |entry: &&ManagedFieldsEntry| entry.subresource.as_deref() == Some("scale") || manages(entry, &["status"]);
+        let controllers = Vec::from_iter(entries.iter().filter(is_control).map(manager_of));
+        let claim = |entry| {
+            let writer = if controllers.contains(&manager_of(entry)) { Writer::Controller } else { Writer::Other };
+            Self { writer, fields: fields_of(entry) }
+        };
+        // Helm goes by the name of its program, such as `helm3`.
+        let is_ours = |name: &str| name == ORCH || name.strip_prefix(HELM).is_some_and(|rest| rest != "-controller");
+        let others = entries.iter().filter(|entry| !is_ours(manager_of(entry)));
+        others.map(claim).filter(|claim| !claim.is_whole()).collect()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.fields.as_object().is_none_or(|fields| fields.is_empty())
+    }
+
+    pub fn on_field(&self, field: &str) -> Option<Self> {
+        let fields = if self.is_whole() { self.fields } else { self.fields.get(format!("f:{field}"))? };
+        Some(Self { fields, ..*self })
+    }
+
+    pub fn on_item(&self, key: &str, value: &Json) -> Option<Self> {
+        let is_it = |name: &str| {
+            let keys = name.strip_prefix("k:").and_then(|keys| serde_json::from_str::<Json>(keys).ok());
+            keys.is_some_and(|keys| keys[key] == *value)
+        };
+        let item = || Some(self.fields.as_object()?.iter().find(|(name, _)| is_it(name))?.1);
+        Some(Self { fields: if self.is_whole() { self.fields } else { item()? }, ..*self })
+    }
+}
+
 /// Whether someone other than helm wrote Helm's annotations.
 pub fn was_handed_over(live: &LiveObject) -> bool {
     let names_release = |entry| manages(entry, &["metadata", "annotations", RELEASE_NAME]);

@@ -5,10 +5,24 @@ use std::collections::HashMap;
 use serde_json::{Map, Value as Json};
 
 use super::merge_keys::unique_key_of;
+use super::object::Object;
 
 /// The first item for each value of `key`.
 pub(super) fn by_key<'a>(items: &'a [Json], key: &str) -> HashMap<&'a Json, &'a Json> {
     items.iter().rev().map(|item| (&item[key], item)).collect()
+}
+
+/// What takes `live` to where helm's patch from `stored` to `body`, which is `wanted` with Helm's marks, leaves it once it
+/// is `repaired`. No dry run can follow another, so this one stands for both.
+pub fn after_repairs(stored: Option<&Object>, wanted: &Object, body: &Json, [live, repaired]: [&Json; 2]) -> Json {
+    let original = stored.map_or(body, |stored| &stored.body);
+    let patch = if wanted.id.is_built_in() { three_way(original, body, repaired) } else { two_way(original, body) };
+    if live == repaired {
+        return patch;
+    }
+    let mut result = repaired.clone();
+    json_patch::merge(&mut result, &patch);
+    two_way(live, &result)
 }
 
 /// For a built-in kind: removes what `original` had and `wanted` lacks, and sets all of `wanted`.

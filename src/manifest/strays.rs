@@ -7,7 +7,7 @@ use json_patch::PatchOperation;
 use json_patch::jsonptr::PointerBuf;
 use serde_json::Value as Json;
 
-use super::object::{Manifest, Object, ObjectRef};
+use super::object::{Manifest, Object};
 use super::{drift, merge_keys, operation};
 
 /// Maps to which others add entries of their own.
@@ -19,7 +19,7 @@ const LEFT_TO_OTHERS: [&str; 2] = ["replicas", "caBundle"];
 const SYNONYMS: [[&str; 2]; 2] = [["serviceAccountName", "serviceAccount"], ["serviceAccount", "serviceAccountName"]];
 
 /// The removal of some fields from one live object.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Strays {
     /// As a person would name them.
     pub fields: Vec<String>,
@@ -38,14 +38,16 @@ pub fn find(failed: &[Object], known: &[&Object], mut live: Json) -> Strays {
     strays
 }
 
-/// The objects of `new` that lack a field which they have in `old`.
-pub fn thinned<'a>(old: &Manifest, new: &'a Manifest) -> Vec<&'a ObjectRef> {
+/// Each object that both manifests have, and not alike: as `old` has it, and as `new` does.
+pub fn changed<'a>(old: &'a Manifest, new: &'a Manifest) -> impl Iterator<Item = [&'a Object; 2]> {
     let former: HashMap<_, _> = old.objects.iter().map(|object| (&object.id, object)).collect();
-    let is_thinned = |new: &&Object| {
-        let old = former.get(&new.id).filter(|old| old.text != new.text);
-        old.is_some_and(|old| !find(std::slice::from_ref(old), &[new], drift::wanted(old)).fields.is_empty())
-    };
-    new.objects.iter().filter(is_thinned).map(|object| &object.id).collect()
+    let pairs = new.objects.iter().filter_map(move |new| Some([*former.get(&new.id)?, new]));
+    pairs.filter(|[old, new]| old.body != new.body)
+}
+
+/// Whether an object of `new` lacks a field which it has in `old`.
+pub fn drops_any(old: &Manifest, new: &Manifest) -> bool {
+    changed(old, new).any(|[old, new]| !find(std::slice::from_ref(old), &[new], drift::wanted(old)).fields.is_empty())
 }
 
 struct Place<'a> {
@@ -61,6 +63,18 @@ impl Strays {
         let removals = self.fields.iter().zip(self.patch.chunks(2)).filter(|(field, _)| keep(field));
         let (fields, patches): (_, Vec<_>) = removals.map(|(field, patch)| (field.clone(), patch)).unzip();
         Self { fields, patch: patches.concat() }
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.fields.extend(later.fields);
+        self.patch.extend(later.patch);
+    }
+
+    /// `live` as the patch leaves it, or as it is if the patch does not fit.
+    pub fn applied_to(&self, live: &Json) -> Json {
+        let mut patched = live.clone();
+        let _ = json_patch::patch(&mut patched, &self.patch);
+        patched
     }
 
     fn remove(&mut self, place: &Place, value: Json) {

@@ -12,8 +12,11 @@ pub fn may_pass_with_no_pod(workload: &Object) -> bool {
     if workload.id.is("apps", "DaemonSet") {
         return spec.rolls();
     }
-    let spare = &workload.body["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"];
-    let is_all = *spare == "100%" || spare.as_i64().is_some_and(|spare| spare >= spec.replicas.unwrap_or(1));
+    let (strategy, replicas) = (&workload.body["spec"]["strategy"]["rollingUpdate"], spec.replicas.unwrap_or(1));
+    let (spare, surge) = (&strategy["maxUnavailable"], &strategy["maxSurge"]);
+    // With no surge, a share that rounds down to no pod stands for one.
+    let is_the_only_one = replicas == 1 && (*surge == 0 || *surge == "0%");
+    let is_all = *spare == "100%" || spare.as_i64().is_some_and(|spare| spare >= replicas) || is_the_only_one;
     workload.id.is("apps", "Deployment") && is_all
 }
 
@@ -67,6 +70,7 @@ mod tests {
             let spec = json!({"replicas": replicas, "strategy": {"rollingUpdate": {"maxUnavailable": spare}}});
             assert_eq!(may_pass_with_no_pod(&workload("Deployment", spec)), want, "{replicas} {spare}");
         }
+        assert!(may_pass_with_no_pod(&workload("Deployment", json!({"strategy": {"rollingUpdate": {"maxSurge": 0}}}))));
         assert!(may_pass_with_no_pod(&workload("DaemonSet", json!({}))));
     }
 

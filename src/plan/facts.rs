@@ -122,6 +122,10 @@ pub struct ObjectFacts<'a> {
     pub strays: Option<Fix>,
     /// Makes up for what helm's last patch missed.
     pub missed: Option<Fix>,
+    /// What it has missed, and the cluster does not let orch set either.
+    pub unmended: Option<Unmended>,
+    /// The fields of a custom resource that differ only in the cluster, where a client-side patch does not look.
+    pub strayed: Vec<String>,
     /// The pods of a StatefulSet that is not ready.
     pub pods: Vec<ObjectFacts<'a>>,
     /// Replaces what someone else has set, and for which `update` was refused. The cluster accepts it.
@@ -200,6 +204,13 @@ pub struct Fix {
     /// As a person would name them.
     pub fields: Vec<String>,
     pub patch: Patch,
+}
+
+/// Fields that are not as the chart has them, and stay so.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unmended {
+    pub fields: Vec<String>,
+    pub refusal: Refusal,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -309,6 +320,19 @@ impl ObjectFacts<'_> {
             Live::Present(live) => live.uid().to_owned(),
             _ => String::new(),
         }
+    }
+
+    /// `live` as it will be when helm begins.
+    pub fn repaired(&self, live: &Json) -> Json {
+        let mut repaired = live.clone();
+        for fix in [&self.defaults, &self.alternatives, &self.strays, &self.missed].into_iter().flatten() {
+            match &fix.patch {
+                // One that no longer fits after another is made anew at its turn.
+                Patch::Json(patch) => drop(json_patch::patch(&mut repaired, patch)),
+                Patch::Merge(patch) => json_patch::merge(&mut repaired, patch),
+            }
+        }
+        repaired
     }
 
     /// Whether only recreating it can make the change.

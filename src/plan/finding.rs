@@ -130,7 +130,7 @@ impl Problem {
             | Self::ScaleHoldsClaims { .. }
             | Self::ScaleLost { .. } => FindingKind::Scale,
             Self::StuckPod { .. } => FindingKind::StuckPod,
-            Self::MayBeMissed { .. } | Self::Missed(_) => FindingKind::MissedByPatch,
+            Self::MayBeMissed { .. } | Self::Missed(_) | Self::Unmended(_) => FindingKind::MissedByPatch,
             Self::StrayFields(_) => FindingKind::StrayFields,
             Self::Leftover { .. } => FindingKind::Leftover,
             Self::Endangered(_) | Self::Stays | Self::LeftBehind => FindingKind::Kept,

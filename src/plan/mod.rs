@@ -37,7 +37,7 @@ pub use change::{Executed, Executor};
 pub use declaration::{Declaration, Effective};
 pub use facts::{
     CrdFacts, CrdState, CrdUpdate, CrdUse, Dependents, DryRun, Fact, Facts, Fix, Live, Neighbours, ObjectFacts,
-    Ownership, Patch, SmallClaim, Unserved,
+    Ownership, Patch, SmallClaim, Unmended, Unserved,
 };
 pub use finding::{Finding, FindingKind};
 pub use fingerprint::{Answers, Fingerprint, Inputs, Mark, Questions, digest};
@@ -58,10 +58,10 @@ pub use rules::verdict::{Ahead, Effects, Verdict, transfers, verdict};
 pub use rules::wish::Wish;
 pub use rules::{
     ahead, deletion, moves, neighbours, prune, residents, reversal, rollback, rollback_scope, runs, skipping, stakes,
-    twins, verification, waits, wave, wish,
+    survivors, twins, verification, waits, wave, wish,
 };
 pub use saved::Reviewed;
-pub use situation::{Rendered, Situation, Stage};
+pub use situation::{Patched, Rendered, Situation, Stage};
 pub use step::{Desired, Forecast, HelmStep, Observed, Repair, Step, forecast, next_step};
 
 #[cfg(test)]

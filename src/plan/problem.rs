@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::deletion::{Data, Deletion, Reason};
 use super::reversal::Reversal;
 use super::rules::verdict::Clearer;
-use super::{CrdUpdate, Fact, Fix, Unserved};
+use super::{CrdUpdate, Fact, Fix, Unmended, Unserved};
 use crate::manifest::{CrdPart, ObjectRef, Owner};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -186,6 +186,7 @@ pub enum Problem {
         what: String,
     },
     Missed(Fix),
+    Unmended(Unmended),
     /// Only a failed revision set these fields, and helm would leave them.
     StrayFields(Fix),
     /// A StatefulSet's claim has less than its template. With its `growth`, or why it cannot grow.
@@ -323,6 +324,7 @@ impl Problem {
             | Self::HoldsUpSuccessor { deletion: Err(_), .. }
             | Self::SmallClaim { growth: Err(_), .. }
             | Self::StaleReaders(_)
+            | Self::Unmended(_)
             | Self::DataInUse { .. }
             | Self::Immutable { deletion: Err(_), .. }
             | Self::Refused { .. }
@@ -343,6 +345,11 @@ impl Problem {
     /// Whether it is a leftover that stays.
     pub fn is_spared(&self) -> bool {
         matches!(self, Self::Leftover { deletion: Err(_), .. })
+    }
+
+    /// Whether the release fails for it after helm. A field on which its kind insists is only named.
+    pub fn belies_success(&self) -> bool {
+        matches!(self, Self::Unmended(unmended) if unmended.refusal.is_denial())
     }
 
     pub fn deletes_data(&self) -> bool {

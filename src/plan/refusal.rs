@@ -82,6 +82,18 @@ impl Refusal {
         self.message.split_once(SILENT_WEBHOOK)?.1.split('"').nth(1)
     }
 
+    /// Whether a policy or a webhook has seen the object, and is against it.
+    pub fn is_denial(&self) -> bool {
+        self.ground() == Ground::Admission || self.ground() == Ground::Webhook && self.silent_webhook().is_none()
+    }
+
+    /// For a change that the API server takes without a word, and does not make.
+    pub fn of_unchangeable(field: &str) -> Self {
+        let (cause, message) = ("may not change".to_owned(), format!("{field} may not change"));
+        let causes = vec![(field.to_owned(), cause)];
+        Self { code: 422, reason: "Invalid".to_owned(), shown: message.clone(), message, causes }
+    }
+
     pub fn names_silent_webhook(message: &str) -> bool {
         message.contains(SILENT_WEBHOOK)
     }

@@ -48,6 +48,8 @@ pub struct ReleasePlan {
 #[derive(Clone, Debug)]
 pub struct Departure {
     pub id: ObjectRef,
+    /// Absent if it is gone, or helm does not know of it.
+    pub uid: Option<String>,
     /// As the release had it, if it is data.
     pub data: Option<Object>,
     /// Another release may list it too, as `takeOwnership` allows.
@@ -112,6 +114,7 @@ impl ReleasePlan {
             if object.wanted.is_none() {
                 plan.departures.push(Departure {
                     id: object.id.clone(),
+                    uid: object.stored.map(|_| object.uid()).filter(|uid| !uid.is_empty()),
                     data: object.stored.filter(|_| data_in(object).is_some()).cloned(),
                     may_be_shared: situation.release.settings.takes_ownership || is_adopted(object),
                     stays: !deleted.contains(&object.id),

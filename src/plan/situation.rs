@@ -1,9 +1,10 @@
 //! What a release's records and chart tell, before any of its objects is read.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::observe::Undone;
-use super::{Apis, Declaration, Desired, Goal, HelmStep, History, Intent, LeaseState, Method, Unserved};
+use super::{Apis, Declaration, Desired, Goal, HelmStep, History, Intent, LeaseState, Live, Method, Unserved};
 use crate::manifest::{Manifest, ObjectRef, strays};
 
 #[derive(Clone, Debug)]
@@ -29,8 +30,8 @@ pub struct Situation {
     /// A digest of the chart, values and flags that were rendered.
     pub inputs: String,
     pub undone: Undone,
-    /// The manifest that helm has last patched from, and the objects in which its patch may have missed something.
-    pub patched: Option<(Arc<Manifest>, Vec<ObjectRef>)>,
+    /// Helm's last work, if that is yet to be compared with the chart.
+    pub patched: Option<Arc<Patched>>,
     pub unserved: Vec<Unserved>,
 
     pub method: Method,
@@ -38,6 +39,16 @@ pub struct Situation {
     pub reinstalls: bool,
     /// Helm must run: the render or the live objects differ, or the command says so.
     pub outdated: bool,
+}
+
+#[derive(Debug)]
+pub struct Patched {
+    /// The manifest from which helm has computed its changes.
+    pub replaced: Arc<Manifest>,
+    /// The objects in which its patch is known to miss something, even if the chart has not changed them.
+    pub suspects: Vec<ObjectRef>,
+    /// Those that have been read since.
+    pub found: HashMap<ObjectRef, Live>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,7 +128,11 @@ impl Situation {
 
     /// Whether helm is to remove a field from an object, which it may fail to do without a word.
     pub fn drops_fields(&self) -> bool {
-        self.helm_step().is_some() && !strays::thinned(&self.base, &self.wanted).is_empty()
+        self.helm_step().is_some() && strays::drops_any(&self.base, &self.wanted)
+    }
+
+    pub fn changes_objects(&self) -> bool {
+        strays::changed(&self.base, &self.wanted).next().is_some()
     }
 
     pub fn may_look_up_secrets(&self) -> bool {

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::deletion::{Data, Reason};
 use super::rules::verdict::{Clearer, Verdict};
-use super::{Cure, Fact, Finding, FindingKind, Forecast, Problem, Refusal, Step, Trouble, Unserved, Wish};
-use crate::manifest::some_of;
+use super::{Cure, Fact, Finding, FindingKind, Forecast, Problem, Refusal, Step, Trouble, Unmended, Unserved, Wish};
+use crate::manifest::{some_of, some_parts};
 
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,12 +84,13 @@ impl fmt::Display for Trouble {
             Problem::OutdatedCrd { missing, update, .. } => {
                 match missing {
                     true => write!(out, "{object} from crds/ is not in the cluster")?,
-                    false => write!(out, "{object} differs from the one in crds/, with which it {}", update.change)?,
+                    false if update.change.is_empty() => write!(out, "{object} in crds/ differs from the cluster's")?,
+                    false => write!(out, "{object} in crds/ {}", update.change)?,
                 }
                 match &update.needed_by[..] {
                     [] => Ok(()),
                     [need, ..] if need.parts.is_empty() => write!(out, "; without that, {} is refused", need.object),
-                    [need, ..] => write!(out, "; {} needs {}", need.object, some_of(&need.parts)),
+                    [need, ..] => write!(out, "; {} needs {}", need.object, some_parts(&need.parts)),
                 }
             }
             Problem::OverwritesCrds => write!(out, "helm would apply crds/ over the cluster's own CRDs"),
@@ -97,7 +98,7 @@ impl fmt::Display for Trouble {
             Problem::CrdComesFirst { needed_by: None } => write!(out, "{object} from crds/ is not in the cluster"),
             Problem::CrdChanges(update) => write!(out, "{object} {}", update.change),
             Problem::Pruned(parts) => {
-                write!(out, "{object}: the cluster would drop {}, which its CRD lacks", some_of(parts))
+                write!(out, "{object}: the cluster would drop {}, which its CRD lacks", some_parts(parts))
             }
             Problem::HoldsUpSuccessor { successor, message, .. } => {
                 write!(out, "the cluster refuses {successor} while {object} exists ({message})")
@@ -121,10 +122,10 @@ impl fmt::Display for Trouble {
             }
             Problem::DataInUse { holds: Fact::Known(held) } => write!(out, "what {object} holds: {}", some_of(held)),
             Problem::CrdLoss { parts, users: Fact::Known(users) } => {
-                write!(out, "{} of {object}, in use by {}", some_of(parts), some_of(users))
+                write!(out, "{} of {object}, in use by {}", some_parts(parts), some_of(users))
             }
             Problem::CrdLoss { parts, users: Fact::Forbidden } => {
-                write!(out, "{} of {object}, whose objects may not be listed", some_of(parts))
+                write!(out, "{} of {object}, whose objects may not be listed", some_parts(parts))
             }
             Problem::Immutable { fields, .. } => write!(out, "{object}: {} cannot change", fields.join(", ")),
             Problem::Conflict { managers, fields, .. } => {
@@ -155,6 +156,14 @@ impl fmt::Display for Trouble {
             Problem::StuckPod { set, state, .. } => write!(out, "{object} is in {state}, so {set} will not replace it"),
             Problem::MayBeMissed { what } => write!(out, "{object}: helm's patch can miss {what}"),
             Problem::Missed(fix) => write!(out, "{object}: helm's patch missed {}", fix.fields.join(", ")),
+            Problem::Unmended(Unmended { fields, refusal }) => {
+                write!(
+                    out,
+                    "{object}: helm's patch missed {}, which the cluster refuses: {}",
+                    some_of(fields),
+                    refusal.shown
+                )
+            }
             Problem::StrayFields(fix) => write!(out, "{object}: only a failed revision set {}", fix.fields.join(", ")),
             Problem::Leftover { revision, .. } => write!(out, "{object} was left by failed revision {revision}"),
             Problem::Endangered(reason) | Problem::Indispensable(reason) => {
@@ -227,13 +236,16 @@ impl Trouble {
                 &format!("it is not deleted first while {obstacle}")
             }
             Problem::HoldsUpSuccessor { .. } => "--allow recreate deletes it first",
+            Problem::Unmended(unmended) if unmended.refusal.is_denial() => {
+                "have the cluster allow that and apply again, or put the chart back as it was"
+            }
             Problem::OtherChoice(_) => "--allow overwrite replaces it",
             Problem::StaleReaders(_) => "restart them, or put a checksum of it into their pod template",
             Problem::OutdatedCrd { obstacle: Some(obstacle), .. } => &format!("it is left alone, because {obstacle}"),
             Problem::OutdatedCrd { update, .. } if update.users != Fact::default() => {
-                "helm leaves it so. Objects may use what it would lose, so only --allow upgrade-crds,delete-data applies the chart's"
+                "objects may use what it loses, so only --allow upgrade-crds,delete-data applies it"
             }
-            Problem::OutdatedCrd { .. } => "helm leaves it so, and --allow upgrade-crds applies the chart's",
+            Problem::OutdatedCrd { .. } => "only --allow upgrade-crds applies it",
             Problem::Immutable { deletion: Err(obstacle), .. } => {
                 &format!("it is never recreated while {obstacle}, so undo the change or replace it by hand")
             }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{claim, config_map, deployment, job, object, stateful_set};
+use crate::support::objects::{claim, config_map, crd, deployment, job, object, stateful_set};
 use crate::support::{Helm, Project, eventually};
 
 fn app_with(pod: Json, env: Json) -> Json {
@@ -141,4 +141,125 @@ fn a_plan_names_pods_that_keep_a_former_secret_and_an_api_that_is_deprecated() {
     project.orch("apply").succeeds().mentions("deprecated");
     project.orch("diff").succeeds().mentions("deprecated");
     declare("second-token").orch("diff").succeeds().mentions("Deployment/reader");
+}
+
+#[test]
+fn any_change_that_has_not_arrived_is_made_unless_someone_has_set_the_field_since() {
+    let project = Project::on_clusters(Helm::V3);
+    let declare = |value: &str, cpu: f64| {
+        let mut app = deployment("app", "app:1");
+        app["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({"limits": {"cpu": cpu}});
+        project.declare_app(&[config_map("missed", value), config_map("taken", value), app], json!({}))
+    };
+    declare("one", 0.25).orch("apply").succeeds();
+
+    // The pause makes the objects older than the revision.
+    let undo = |name: &str, manager: &str| {
+        let namespace = &project.namespace;
+        format!(r#"kubectl patch cm {name} -n {namespace} --field-manager {manager} -p '{{"data":{{"value":"old"}}}}'"#)
+    };
+    let (missed, taken) = (undo("missed", "helm"), undo("taken", "operator"));
+    project.write(
+        "lossy",
+        format!("#!/bin/sh\n[ $1 = upgrade ] || exec helm \"$@\"\nsleep 1; helm \"$@\" && {missed} && {taken}"),
+    );
+    let run = declare("two", 0.5).orch("--helm-binary ./lossy apply --suppress-diff").succeeds();
+    run.mentions("ConfigMap/missed: helm's patch missed data.value").omits("Deployment/app: helm's patch");
+    assert_eq!([project.value("missed"), project.value("taken")], ["two", "old"]);
+}
+
+#[test]
+fn a_custom_resource_gets_what_its_chart_says_but_for_what_its_controller_has_set() {
+    let project = Project::on_clusters(Helm::V3);
+    let group = format!("{}.example.com", project.namespace);
+    let mut kind = crd(&group, "v1", "size");
+    kind["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] = true.into();
+    let widget =
+        |size| object(&format!("{group}/v1"), "Widget", "mine", json!({"size": size, "mode": "a", "shards": 1}));
+    project.declare_app(&[kind.clone(), widget("small")], json!({})).orch("apply").succeeds();
+
+    let name = format!("widgets.{group}/mine");
+    project.patch(&name, json!({"mode": "edited"}));
+    let scaled = json!({"shards": 5, "status": {"shards": 5}});
+    project.kubectl(&format!("patch {name} --type merge --field-manager operator --patch {scaled}")).succeeds();
+    project.declare_app(&[kind, widget("big")], json!({})).orch("apply").succeeds().mentions("can miss mode:");
+    let live = project.get(&name);
+    assert_eq!(json!([live["size"], live["mode"], live["shards"]]), json!(["big", "a", 5]));
+}
+
+/// Refuses each `operation` on a ConfigMap of the project for which `allowed` does not hold.
+fn forbid(project: &Project, operation: &str, allowed: &str, probe: &str) {
+    let (api, name) = ("admissionregistration.k8s.io/v1", &project.namespace);
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": [operation]});
+    let within = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+    let constraints = json!({"resourceRules": [rule], "namespaceSelector": within});
+    let policy = json!({"spec": {"matchConstraints": constraints, "validations": [{"expression": allowed}]}});
+    project.create(&object(api, "ValidatingAdmissionPolicy", name, policy));
+    let binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
+    project.create(&object(api, "ValidatingAdmissionPolicyBinding", name, binding));
+    eventually("the policy holds", || project.kubectl(&format!("{probe} --dry-run=server")).status != Some(0));
+}
+
+#[test]
+fn a_dropped_field_that_may_not_go_fails_the_release_and_goes_once_it_may() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut former = config_map("app", "one");
+    former["data"]["debug"] = "yes".into();
+    project.create(&former);
+    project.declare_app(&[former], json!({})).orch("apply --allow adopt").succeeds();
+    forbid(&project, "UPDATE", "'debug' in object.data", r#"patch cm app --patch {"data":{"debug":null}}"#);
+
+    project.declare_app(&[config_map("app", "one")], json!({}));
+    project.orch("apply --suppress-diff").exits(1).mentions("the removal of data.debug, which the cluster refuses");
+    project.orch("apply").mentions("the removal of data.debug");
+    project.kubectl(&format!("delete validatingadmissionpolicybinding {}", project.namespace)).succeeds();
+    eventually("it goes", || {
+        project.orch("apply").status == Some(0) && project.get("cm/app")["data"]["debug"].is_null()
+    });
+}
+
+#[test]
+fn a_dropped_object_that_is_still_there_is_named() {
+    let project = Project::on_clusters(Helm::V3);
+    let mut held = config_map("held", "one");
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    project.upgrade_with_helm("app", &[held, config_map("guarded", "one")]);
+    project.declare_app(&[config_map("guarded", "one")], json!({}));
+    project.orch("apply").succeeds().mentions("ConfigMap/held is still being deleted, and waits for example.com/hold");
+
+    forbid(&project, "DELETE", "false", "delete cm guarded");
+    project.declare_app(&[], json!({})).orch("apply").exits(1).mentions("ConfigMap/guarded has left the chart");
+}
+
+#[test]
+fn the_dry_run_is_of_the_object_without_what_a_failed_revision_left() {
+    let project = Project::on_clusters(Helm::V3);
+    let declare = |image, port: u16, settings| {
+        let mut app = deployment("app", image);
+        app["spec"]["template"]["spec"]["containers"][0]["ports"] = json!([{"name": "http", "containerPort": port}]);
+        let service = object("v1", "Service", "app", json!({"spec": {"ports": [{"name": "http", "port": port}]}}));
+        project.declare_app(&[app, service], settings)
+    };
+    declare("app:1", 80, json!({})).orch("apply").succeeds();
+    declare("broken", 8080, json!({"wait": true, "timeout": 1})).orch("apply").exits(1);
+    declare("app:2", 9090, json!({})).orch("apply").succeeds();
+
+    assert_eq!(
+        pod(&project)["containers"][0]["ports"],
+        json!([{"name": "http", "containerPort": 9090, "protocol": "TCP"}])
+    );
+    let ports = json!([{"name": "http", "port": 9090, "protocol": "TCP", "targetPort": 9090}]);
+    assert_eq!(project.get("service/app")["spec"]["ports"], ports);
+}
+
+#[test]
+fn a_service_stops_being_headless_only_by_recreation() {
+    let project = Project::on_clusters(Helm::V4);
+    let service = |spec| object("v1", "Service", "app", json!({"spec": spec}));
+    project.upgrade_with_helm("app", &[service(json!({"clusterIP": "None", "ports": [{"port": 80}]}))]);
+    project.declare_app(&[service(json!({"ports": [{"port": 80}]}))], json!({}));
+    project.orch("apply").exits(1).mentions("spec.clusterIP cannot change; --allow recreate");
+    project.orch("apply --allow recreate").succeeds();
+    assert_ne!(project.get("service/app")["spec"]["clusterIP"], "None");
 }

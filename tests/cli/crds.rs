@@ -51,6 +51,11 @@ with_each_helm! {
         let refusal = project.orch("apply --suppress-diff").exits(1);
         refusal.mentions("Widget/theirs").omits("Widget/mine").mentions("--allow delete-data");
 
+        let mut retyped = widgets(&project, &["colour"]);
+        retyped["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["colour"]["type"] = "object".into();
+        project.declare_app(&[retyped, widget(&project, "mine", json!({}))], json!({}));
+        project.orch("apply --suppress-diff").exits(1).mentions("deletes colour as string").mentions("Widget/theirs");
+
         project.declare_app(&[config_map("app", "one")], json!({}));
         project.orch("apply --suppress-diff").exits(1).mentions("Widget/theirs").omits("Widget/mine");
         assert_eq!(colour(&project, "theirs"), "blue");

@@ -36,7 +36,7 @@ pub async fn run(
     let marks = Marks::of(release);
     let mut flags = flags(step, options);
     if let Some(marks) = marks.as_ref().filter(|_| matches!(step, HelmStep::Install | HelmStep::Upgrade)) {
-        let is_to_be_compared = !options.to_compare.is_empty() || situation.drops_fields();
+        let is_to_be_compared = !options.to_compare.is_empty() || situation.changes_objects();
         flags.extend(marks.label_flags(situation, &lock.run(), is_to_be_compared));
     }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::steps::{Progress, Steps};
 use super::{AwaitedKind, Earns, Executor};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{CrdSpec, Object, ObjectRef};
-use crate::plan::observe::{aftermath, load_latest};
-use crate::plan::{Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Trouble, waits};
+use crate::manifest::{CrdSpec, Object, ObjectRef, some_of};
+use crate::plan::observe::{aftermath, load_latest, patched, survivors};
+use crate::plan::survivors::Survival;
+use crate::plan::{Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble, waits};
 
 pub const ESTABLISHED_WITHIN: Duration = Duration::from_secs(60);
 /// A kind goes once its objects have, which a finalizer can hold up for good.
@@ -22,12 +23,15 @@ pub(super) async fn finish(steps: &mut Steps<'_>, before: &ReleasePlan, progress
         Progress::RanHelm(history) => history,
         Progress::Done | Progress::Overtaken | Progress::Stale => None,
     };
-    let Err(error) = settle(steps, before, history, &to_compare).await else { return Ok(()) };
-
-    // The release is deployed, so only a doubt about its objects can still fail it.
-    if !to_compare.is_empty() || before.situation.drops_fields() {
-        return Err(error);
-    }
+    let error = match settle(steps, before, history, &to_compare).await {
+        Ok(untrue) if untrue.is_empty() => return Ok(()),
+        // A way back goes on with the rest.
+        Ok(untrue) if before.situation.goal() != Goal::Present => Diagnostic::new(untrue.join("\n")),
+        Ok(untrue) => return Err(Diagnostic::new(format!("helm has succeeded, but {}", untrue.join("\n")))),
+        // The release is deployed, so only a doubt about its objects can still fail it.
+        Err(error) if !to_compare.is_empty() || before.situation.drops_fields() => return Err(error),
+        Err(error) => error,
+    };
     steps.executor.reader().warn(error);
     Ok(())
 }
@@ -54,18 +58,53 @@ pub(super) async fn await_ready(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Re
     Err(error)
 }
 
+/// Returns what the cluster has otherwise than the chart, in spite of all.
 async fn settle(
     steps: &mut Steps<'_>,
     before: &ReleasePlan,
-    mut history: Option<History>,
+    history: Option<History>,
     to_compare: &[ObjectRef],
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let (executor, reader) = (steps.executor, steps.executor.reader());
     if let Some(step) = steps.done.step {
         follow_kinds(executor, before, step).await?;
     }
+    let has_run_helm = steps.done.step.is_some();
+    let survivors = async { if has_run_helm { survivors(reader, before).await } else { Ok(Vec::new()) } };
+    let (survivors, after) = futures::join!(survivors, Box::pin(mend(steps, before, history, to_compare)));
+    let after = after?;
+
+    let troubles = after.iter().flat_map(|after| &after.troubles);
+    let belying = troubles.filter(|trouble| trouble.problem.belies_success());
+    let mut untrue = Vec::from_iter(belying.map(Trouble::with_advice));
+    for (object, survival) in survivors? {
+        // Helm's own render may have kept it.
+        let is_listed =
+            |Situation { base, apis, .. }: &Situation| base.deployed().any(|one| apis.canonical(&one.id) == object);
+        match survival {
+            Survival::Held { finalizers } => {
+                let held = format!("{object} is still being deleted, and waits for {}", some_of(finalizers));
+                reader.warn(Diagnostic::new(held).hint("if it stays, check the controller behind that finalizer"));
+            }
+            Survival::Undeleted if after.as_ref().is_some_and(|after| !is_listed(&after.situation)) => {
+                untrue.push(format!("{object} has left the chart and was not deleted; delete it by hand to see why"));
+            }
+            Survival::Undeleted => {}
+        }
+    }
+    Ok(untrue)
+}
+
+/// Returns what is left of the plan after helm, unless there is no revision to compare with.
+async fn mend(
+    steps: &mut Steps<'_>,
+    before: &ReleasePlan,
+    mut history: Option<History>,
+    to_compare: &[ObjectRef],
+) -> Result<Option<ReleasePlan>> {
+    let (executor, reader) = (steps.executor, steps.executor.reader());
     if before.situation.goal() == Goal::Absent || before.situation.release.records_elsewhere {
-        return Ok(());
+        return Ok(None);
     }
 
     let mut after = loop {
@@ -73,12 +112,14 @@ async fn settle(
             Some(history) => history,
             None => reader.history().await?,
         };
-        let Some(deployed) = load_latest(reader, &mut history).await? else { return Ok(()) };
+        let (deployed, patched) =
+            futures::try_join!(load_latest(reader, &mut history), patched(reader, &before.situation, to_compare))?;
+        let Some(deployed) = deployed else { return Ok(None) };
 
         // Helm's own render counts from here on, since a chart may render differently each time.
-        let after = Box::pin(aftermath(reader, before, history, deployed.manifest?, to_compare)).await?;
+        let after = Box::pin(aftermath(reader, before, history, deployed.manifest?, patched)).await?;
         if after.situation.helm_step().is_some() {
-            return Ok(());
+            return Ok(None);
         }
         steps.has_left_something = false;
         if !matches!(steps.take(&after, &after.policy).await?, Progress::Stale) {
@@ -92,9 +133,16 @@ async fn settle(
     for spared in after.troubles.iter().filter(|trouble| trouble.problem.is_spared()) {
         reader.warn(Diagnostic::new(spared.with_advice()).hint("delete it by hand if it is not needed"));
     }
+    let unmended = after.troubles.iter().filter(|trouble| matches!(trouble.problem, Problem::Unmended(_)));
+    let (belying, insisted): (Vec<_>, Vec<_>) = unmended.partition(|trouble| trouble.problem.belies_success());
+    insisted.into_iter().for_each(|trouble| reader.warn(Diagnostic::new(trouble.with_advice())));
 
-    executor.stamp(&after, earnings(before, &after, &steps.done.troubles)).await;
-    note_doomed(executor, before).await
+    // Without the stamp, the next run compares again.
+    if belying.is_empty() {
+        executor.stamp(&after, earnings(before, &after, &steps.done.troubles)).await;
+    }
+    note_doomed(executor, before).await?;
+    Ok(Some(after))
 }
 
 fn earnings(before: &ReleasePlan, after: &ReleasePlan, mended: &[Trouble]) -> Earns {

@@ -12,8 +12,8 @@ use super::Reader;
 use crate::diagnostic::Result;
 use crate::manifest::crd_change::{lacks_for, used_by};
 use crate::manifest::{
-    Address, Change, CrdChange, CrdSpec, Gist, Line, LiveObject, Metadata, Object, ObjectDiff, ObjectRef, drift,
-    waiting,
+    Address, Change, CrdChange, CrdPart, CrdSpec, Gist, Line, LiveObject, Metadata, Object, ObjectDiff, ObjectRef,
+    drift, waiting,
 };
 use crate::plan::{
     Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, DryRun, Fact, Facts, Ground, Live, ObjectFacts, Problem,
@@ -227,6 +227,8 @@ pub async fn consult(reader: &dyn Reader, situation: &Situation, facts: &mut Fac
         if may_be_pruned {
             let known = object.stored.map(|stored| lacks_for(&crd.body, &stored.body)).unwrap_or_default();
             object.pruned = &lacks_for(&crd.body, &wanted.body) - &known;
+            // The cluster refuses these aloud.
+            object.pruned.retain(|part| !matches!(part, CrdPart::Typed(..)));
         }
     }
     Ok(())

@@ -5,8 +5,8 @@ use serde_json::Value as Json;
 use super::Reader;
 use crate::diagnostic::Result;
 use crate::manifest::strays::{self, Strays};
-use crate::manifest::{Address, LiveObject, Metadata, Object, alternatives, drift, repeats, successor};
-use crate::plan::{Fix, Ground, ObjectFacts, Ownership, Patch, Refusal, Situation, Write};
+use crate::manifest::{Address, LiveObject, Metadata, Object, alternatives, successor, unmet};
+use crate::plan::{Fix, Ground, ObjectFacts, Ownership, Patch, Refusal, Situation};
 
 /// Clears the defaults for which the update to `wanted` met `refusal`.
 pub async fn for_defaults(
@@ -49,81 +49,20 @@ pub async fn for_stray_fields(
 
     // What the cluster refuses to remove, or fills in again, is no repair.
     let found = strays::find(&attempts, &known, live.body.clone());
-    let fields = found.fields.clone();
-    accepted(reader, address, found, |patched| strays::find(&attempts, &known, patched).fields != fields).await
-}
-
-/// Makes up for what helm's last patch missed. What a mutating webhook would undo again is left to that webhook.
-pub async fn for_missed(
-    reader: &dyn Reader,
-    situation: &Situation,
-    address: &Address,
-    wanted: &Object,
-    object: &LiveObject,
-) -> Result<Option<Fix>> {
-    let Some((replaced, suspects)) = &situation.patched else { return Ok(None) };
-    let old = replaced.objects.iter().find(|old| old.id == wanted.id).unwrap_or(wanted);
-    let (live, is_suspect) = (&object.body, suspects.contains(&address.id));
-    let is_ours = object.release().as_ref() == Some(&situation.release.owner);
-
-    if is_suspect && !address.id.is_built_in() {
-        let patch = wanted.owned_by(&situation.release.owner);
-        let restored = reader.dry_run(address, Write::MergePatch, &patch).await?;
-        let changes_it = restored.is_ok_and(|restored| drift::found(wanted, &restored) != drift::found(wanted, live));
-        if changes_it {
-            return Ok(Some(Fix { fields: vec!["fields that differed".to_owned()], patch: Patch::Merge(patch) }));
-        }
+    let is_effective = |patched| strays::find(&attempts, &known, patched).fields != found.fields;
+    let fix = accepted(reader, address, found.clone(), is_effective).await?;
+    if fix.is_some() || found.fields.is_empty() {
+        return Ok(fix);
     }
 
-    let mut missed = Strays::default();
-    if is_suspect && address.id.is_built_in() {
-        missed = repeats::missed(old, wanted, live);
+    // It may have taken the place of what the object cannot do without, such as a Service's only port.
+    let displaced = unmet::find(known[0], known[0], &found.applied_to(&live.body).into());
+    let restoring = unmet::setting(displaced.iter().filter(|field| field.is_absent)).patch;
+    if restoring.is_empty() {
+        return Ok(None);
     }
-    let mut mended = live.clone();
-    if is_ours && json_patch::patch(&mut mended, &missed.patch).is_ok() {
-        let dropped = still_set(reader, address, [old, wanted], &missed, mended).await?;
-        missed.fields.extend(dropped.fields.iter().map(|field| format!("the removal of {field}")));
-        missed.patch.extend(dropped.patch);
-    }
-    let changes_it = |patched: Json| {
-        [old, wanted].iter().any(|one| drift::found(one, &patched) != drift::found(one, live))
-            || patched["spec"] != live["spec"]
-    };
-    accepted(reader, address, missed, changes_it).await
-}
-
-/// The fields that the chart has dropped, that the object has even after the patch `first`, and that the cluster neither
-/// insists on nor fills in again.
-async fn still_set(
-    reader: &dyn Reader,
-    address: &Address,
-    [old, new]: [&Object; 2],
-    first: &Strays,
-    live: Json,
-) -> Result<Strays> {
-    let find = |live| strays::find(std::slice::from_ref(old), &[new], live);
-    let attempt = async |removal: &Strays| {
-        let patch = json_patch::Patch([&first.patch[..], &removal.patch].concat());
-        reader.dry_run_patch(address, &patch).await
-    };
-    let mut found = find(live);
-    if found.fields.is_empty() {
-        return Ok(found);
-    }
-
-    let mut tried = attempt(&found).await?;
-    if tried.is_err() {
-        let mut refused = Vec::new();
-        for field in found.fields.clone() {
-            if attempt(&found.only(|one| *one == field)).await?.is_err() {
-                refused.push(field);
-            }
-        }
-        found = found.only(|field| !refused.contains(field));
-        tried = attempt(&found).await?;
-    }
-    let staying = tried.map_or_else(|_| found.fields.clone(), |patched| find(patched).fields);
-    Ok(found.only(|field| !staying.contains(field)))
+    let swap = Strays { fields: found.fields.clone(), patch: [&found.patch[..], &restoring].concat() };
+    accepted(reader, address, swap, is_effective).await
 }
 
 /// Puts the chart's choice in the place of someone else's, for which the update to `wanted` met `refusal`.

@@ -95,9 +95,9 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
     }
     let runs_helm = situation.helm_step().is_some();
     let mut compared = HashSet::new();
-    if let Some((replaced, suspects)) = &situation.patched {
-        compared.extend(strays::thinned(replaced, &situation.base).into_iter().map(|id| apis.canonical(id)));
-        compared.extend(suspects.iter().cloned());
+    if let Some(patched) = &situation.patched {
+        compared.extend(strays::changed(&patched.replaced, &situation.base).map(|[_, new]| apis.canonical(&new.id)));
+        compared.extend(patched.suspects.iter().cloned());
     }
     listed.into_values().filter(|(_, facts)| matters(facts, runs_helm, &compared)).collect()
 }

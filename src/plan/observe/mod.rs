@@ -7,6 +7,7 @@ mod dependents;
 mod drift;
 mod fixes;
 mod listing;
+mod missed;
 mod objects;
 mod reader;
 mod revisions;
@@ -22,12 +23,13 @@ pub use revisions::{Undone, load_latest};
 
 use self::objects::Inquiry;
 use self::revisions::Revisions;
+use super::survivors::{Survival, survival};
 use super::{
-    Ahead, Consent, Facts, Goal, HelmStep, History, Intent, Live, ObjectFacts, Problem, Protection, ReleasePlan,
-    Rendered, Revision, Situation, Stage, Trouble,
+    Ahead, Consent, Facts, Goal, HelmStep, History, Intent, Live, ObjectFacts, Patched, Problem, Protection,
+    ReleasePlan, Rendered, Revision, Situation, Stage, Trouble,
 };
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{Address, Manifest, Object, ObjectRef};
+use crate::manifest::{Address, Manifest, Object, ObjectRef, strays};
 
 /// `situation` is a new one. The error is `volatile` if earlier changes may cure it.
 pub async fn observe(reader: &dyn Reader, situation: Situation) -> Result<ReleasePlan> {
@@ -84,14 +86,37 @@ async fn observe_release(reader: &dyn Reader, mut situation: Situation) -> Resul
     Ok(plan.with_journal(journal))
 }
 
-/// What is left to do once helm has made `deployed` out of what `before` found. `to_compare` names the objects that its
-/// patch may have missed.
+/// Reads each object that helm was to change. It needs no record, and so takes no time beside the read of that.
+pub async fn patched(reader: &dyn Reader, before: &Situation, suspects: &[ObjectRef]) -> Result<Patched> {
+    let mut reads = Vec::new();
+    let named = strays::changed(&before.base, &before.wanted).filter(|[_, new]| !new.id.name.is_empty());
+    for address in named.filter_map(|[_, new]| before.apis.exactly(new)) {
+        reads.push(async move { reader.object(&address).await.map(|live| (address.id, live)) });
+    }
+    let found = try_join_all(reads).await?.into_iter().collect();
+    Ok(Patched { replaced: before.base.clone(), suspects: suspects.to_vec(), found })
+}
+
+/// The objects that helm was to delete, and that are still there.
+pub async fn survivors(reader: &dyn Reader, before: &ReleasePlan) -> Result<Vec<(ObjectRef, Survival)>> {
+    let (apis, mut reads) = (reader.apis(), Vec::new());
+    for departure in before.departures.iter().filter(|departure| !departure.stays && departure.uid.is_some()) {
+        let Some(address) = apis.anywhere(&departure.id) else { continue };
+        reads.push(async move {
+            let found = survival(departure, &reader.object(&address).await?, before.situation.goal());
+            Ok::<_, Diagnostic>(found.map(|found| (address.id, found)))
+        });
+    }
+    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+}
+
+/// What is left to do once helm has made `deployed` out of what `before` found.
 pub async fn aftermath(
     reader: &dyn Reader,
     before: &ReleasePlan,
     history: History,
     deployed: Arc<Manifest>,
-    to_compare: &[ObjectRef],
+    patched: Patched,
 ) -> Result<ReleasePlan> {
     let mut situation = Situation {
         stage: Stage::Turn { rechecks_new_objects: false },
@@ -101,7 +126,7 @@ pub async fn aftermath(
         ..Situation::new(before.situation.release.clone(), Intent::Apply, reader.apis(), history)
     };
     situation.undone = Undone::load(reader, &situation).await?;
-    situation.patched = Some((before.situation.base.clone(), to_compare.to_vec()));
+    situation.patched = Some(Arc::new(patched));
     let mut plan = Box::pin(conclude(reader, &situation)).await?;
 
     // Under `historyMax`, helm may just have dropped the only record that told of a leftover.

@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::dependents::Owners;
 use super::listing::Listed;
+use super::missed::{self, Comparison};
 use super::{Reader, crds, fixes, workloads};
 use crate::diagnostic::Result;
 use crate::manifest::{Address, LiveObject, Metadata, Object, Owner, Pod, Pods, drift, patch, unpatchable};
@@ -57,7 +58,11 @@ impl<'r, 'a> Inquiry<'r, 'a> {
     }
 
     async fn read(&self, address: &Address, facts: &mut ObjectFacts<'_>) -> Result<()> {
-        facts.live = if self.is_out_of_reach(address) { Live::Absent } else { self.reader.object(address).await? };
+        facts.live = match self.situation.patched.as_ref().and_then(|patched| patched.found.get(&address.id)) {
+            Some(found) => found.clone(),
+            None if self.is_out_of_reach(address) => Live::Absent,
+            None => self.reader.object(address).await?,
+        };
         match facts.live {
             Live::Forbidden(_) => facts.dependents = Dependents::Hidden,
             _ if facts.lasting().is_none() => facts.dependents = Dependents::Found(Vec::new()),
@@ -96,17 +101,22 @@ impl<'r, 'a> Inquiry<'r, 'a> {
 
         match wanted {
             Some(wanted) if self.runs_helm => {
-                self.try_updating(&address, wanted, &live, &mut facts).await?;
                 facts.strays = fixes::for_stray_fields(reader, situation, &address, &facts, &live).await?;
                 // This revision's patch starts from the last one's manifest, and so cannot make up for it.
                 if let Some(stored) = facts.stored.filter(|_| address.id.is_built_in()) {
-                    facts.missed = fixes::for_missed(reader, situation, &address, stored, &live).await?;
+                    missed::compare(reader, situation, &address, stored, &live, &mut facts).await?;
+                }
+                self.try_updating(&address, wanted, &live, &mut facts).await?;
+                if situation.method.patches() && !address.id.is_built_in() {
+                    let (address, old) = (&address, facts.stored.unwrap_or(wanted));
+                    let comparison = Comparison { reader, situation, address, old, new: wanted, live: &live };
+                    facts.strayed = comparison.strayed(&facts).await?;
                 }
                 if may_have_stuck_pods(&facts) {
                     facts.pods = self.pods_of(wanted, &live).await?;
                 }
             }
-            Some(wanted) => facts.missed = fixes::for_missed(reader, situation, &address, wanted, &live).await?,
+            Some(wanted) => missed::compare(reader, situation, &address, wanted, &live, &mut facts).await?,
             None => {}
         }
 
@@ -169,7 +179,8 @@ impl<'r, 'a> Inquiry<'r, 'a> {
         Ok(())
     }
 
-    /// Makes the very request that helm would send, and then those that tell what would help.
+    /// Makes the request that helm would send after the repairs that are planned, and then those that tell what else
+    /// would help.
     async fn try_updating(
         &self,
         address: &Address,
@@ -183,7 +194,9 @@ impl<'r, 'a> Inquiry<'r, 'a> {
             return Ok(());
         }
         let body = wanted.owned_by(&self.situation.release.owner);
-        let original = facts.stored.map_or(&body, |stored| &stored.body);
+        let repaired = facts.repaired(live);
+        let stored = facts.stored;
+        let patch_after = |repaired: &Json| patch::after_repairs(stored, wanted, &body, [live, repaired]);
 
         let (how, request) = if method.server_side {
             (Write::Apply { force: false }, body.clone())
@@ -191,16 +204,14 @@ impl<'r, 'a> Inquiry<'r, 'a> {
             let mut whole = body.clone();
             whole["metadata"]["resourceVersion"] = json!(metadata.resource_version);
             (Write::Replace, whole)
-        } else if address.id.is_built_in() {
-            (Write::MergePatch, patch::three_way(original, &body, live))
         } else {
-            (Write::MergePatch, patch::two_way(original, &body))
+            (Write::MergePatch, patch_after(&repaired))
         };
         facts.update = self.rehearse(address, how, &request, facts).await?;
 
         // Helm's own patch is a strategic one, which can fail on a list where this one does not.
         if method.patches() {
-            facts.flaw = unpatchable::flaw(facts.stored.unwrap_or(wanted), wanted, live);
+            facts.flaw = unpatchable::flaw(facts.stored.unwrap_or(wanted), wanted, &repaired);
         }
 
         let is_conflict = |refusal: &&Refusal| method.server_side && refusal.ground() == Ground::Conflict;
@@ -209,11 +220,26 @@ impl<'r, 'a> Inquiry<'r, 'a> {
             facts.update = self.dry_run(address, Write::Apply { force: true }, &body).await?;
         }
 
+        if facts.stored.is_some_and(|stored| unpatchable::stays_headless(stored, wanted, live))
+            && facts.update == DryRun::Accepted
+        {
+            facts.update = DryRun::Refused(Refusal::of_unchangeable("spec.clusterIP"));
+        }
+
         if facts.is_frozen() {
             facts.create = self.dry_run(address, Write::Create, &body).await?;
         } else if let Some(refusal) = facts.update.refusal() {
             facts.defaults = fixes::for_defaults(self.reader, address, refusal, &body, live).await?;
             facts.alternatives = fixes::for_alternatives(self.reader, address, refusal, facts, live).await?;
+        }
+
+        // That is of no use if helm's request is invalid for another reason too.
+        if facts.alternatives.is_some() && !method.replaces {
+            let request = patch_after(&facts.repaired(live));
+            let retried = self.dry_run(address, Write::MergePatch, &request).await?;
+            if retried.refusal().is_some_and(|refusal| refusal.ground() == Ground::Invalid) {
+                (facts.update, facts.alternatives) = (retried, None);
+            }
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The stored revisions that a change starts from, leads to, or undoes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use super::{Reader, Stored, listing};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::manifest::{Manifest, Object};
 use crate::plan::{
-    Goal, History, Intent, Method, MethodWish, Revision, Situation, Status, Unserved, replaces_live_data,
+    Goal, History, Intent, Method, MethodWish, Patched, Revision, Situation, Status, Unserved, replaces_live_data,
     skips_install_hooks,
 };
 
@@ -152,7 +152,8 @@ pub(super) async fn recall(reader: &dyn Reader, situation: &mut Situation) -> Re
     if let Some(replaced) = uncompared_predecessor(&situation.history) {
         let manifest = reader.revision(replaced).await?.manifest?;
         let built_in = situation.base.objects.iter().filter(|object| object.id.is_built_in());
-        situation.patched = Some((manifest, built_in.map(|object| situation.apis.canonical(&object.id)).collect()));
+        let suspects = built_in.map(|object| situation.apis.canonical(&object.id)).collect();
+        situation.patched = Some(Arc::new(Patched { replaced: manifest, suspects, found: HashMap::new() }));
     }
     situation.undone = Undone::load(reader, situation).await?;
     Ok(())

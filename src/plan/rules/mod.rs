@@ -18,6 +18,7 @@ pub mod rollback_scope;
 pub mod runs;
 pub mod skipping;
 pub mod stakes;
+pub mod survivors;
 pub mod trouble;
 pub mod twins;
 pub mod verdict;

@@ -200,6 +200,7 @@ fn has_consent(trouble: &Trouble, policy: &Policy) -> bool {
         | Problem::CrdChanges(_)
         | Problem::Pruned(_)
         | Problem::StaleReaders(_)
+        | Problem::Unmended(_)
         | Problem::DataBecomesHook => false,
     }
 }
@@ -215,7 +216,7 @@ fn stops_release(trouble: &Trouble, policy: &Policy) -> bool {
         }
         Problem::OutdatedCrd { holds_up_helm, .. } => *holds_up_helm && !allows(Consent::Unchecked),
         Problem::Pruned(_) | Problem::HoldsUpSuccessor { .. } | Problem::OtherChoice(_) => !allows(Consent::Unchecked),
-        Problem::CrdChanges(_) | Problem::SmallClaim { .. } | Problem::StaleReaders(_) => false,
+        Problem::CrdChanges(_) | Problem::SmallClaim { .. } | Problem::StaleReaders(_) | Problem::Unmended(_) => false,
         Problem::DataBecomesHook | Problem::HookReplacesData | Problem::LeftBehind => !allows(Consent::DeleteData),
         Problem::Refused { .. }
         | Problem::Unpatchable { .. }

@@ -62,7 +62,7 @@ fn a_former_name_goes_unless_it_is_declared_or_was_installed_again() {
 fn departure(kind: &str, namespace: &str) -> Departure {
     let object = object(kind, json!({"spec": {"group": "example.com", "names": {"kind": "Widget"}}}));
     let id = ObjectRef { namespace: namespace.into(), ..object.id.clone() };
-    Departure { id, data: (kind != "ConfigMap").then_some(object), may_be_shared: true, stays: false }
+    Departure { id, uid: None, data: (kind != "ConfigMap").then_some(object), may_be_shared: true, stays: false }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::manifest::{CrdPart, ObjectRef, some_of};
+use crate::manifest::{CrdPart, ObjectRef, some_parts};
 use crate::plan::{
     Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, Fact, Facts, Ground, ObjectFacts, Problem, Refusal, Trouble,
 };
@@ -111,7 +111,7 @@ pub(super) fn of_template(facts: &Facts, crd: &ObjectFacts) -> Vec<Trouble> {
 
     // The API server takes a moment to go by the new schema, and says nothing of what it drops meanwhile.
     for need in update.needed_by.iter().filter(|need| !facts.method.server_side && !lacks_version(need)) {
-        let what = format!("{}, which its CRD is only now gaining", some_of(&need.parts));
+        let what = format!("{}, which its CRD is only now gaining", some_parts(&need.parts));
         found.push(Trouble::of(&need.object, Problem::MayBeMissed { what }));
     }
     found

@@ -17,7 +17,7 @@ use pods::stuck_pods;
 use scale::{lost_scale, pinned_scale, scale_change};
 
 use super::recreation;
-use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, drift, repeats};
+use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, repeats, some_of};
 use crate::plan::deletion::{Cause, Data, Reason, claims_of, data_in, deletion, reason_to_keep};
 use crate::plan::rules::verdict::{Clearer, governs};
 use crate::plan::{Fact, Facts, Goal, Ground, Intent, Live, ObjectFacts, Ownership, Problem, Refusal, Trouble};
@@ -146,6 +146,7 @@ fn of_object(facts: &Facts, object: &ObjectFacts) -> Vec<Problem> {
     };
     found.extend(object.strays.clone().map(Problem::StrayFields));
     found.extend(object.missed.clone().map(Problem::Missed));
+    found.extend(object.unmended.clone().map(Problem::Unmended));
     found
 }
 
@@ -273,7 +274,7 @@ fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &Live
     }
     if is_patched {
         found.extend(object.flaw.as_ref().map(|flaw| recreation::unpatchable(facts, object, wanted, live, flaw)));
-        found.extend(may_be_missed(facts, object, wanted, live));
+        found.extend(may_be_missed(facts, object, wanted));
     }
     found.extend(scale_change(facts, object, wanted, live));
     found.extend(pinned_scale(facts, object, wanted, live));
@@ -323,13 +324,10 @@ fn unchecked(refusal: &Refusal) -> Problem {
     Problem::Unchecked { message: refusal.shown.clone(), lacks_rights: refusal.ground() == Ground::Rights }
 }
 
-fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &LiveObject) -> Option<Problem> {
+fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option<Problem> {
     let patches = facts.method.patches();
     let what = if !object.id.is_built_in() {
-        // The patch for a custom resource comes from the two manifests, whatever the cluster holds.
-        let may_have_strayed = object.stored.is_none() || facts.history.is_unsettled() || !object.changes();
-        (patches && may_have_strayed && drift::differs(wanted, &live.body))
-            .then(|| "what differs only in the cluster".into())
+        (!object.strayed.is_empty()).then(|| some_of(&object.strayed))
     } else if let Some(key) = object.stored.and_then(|stored| repeats::dropped_secret_key(stored, wanted)) {
         Some(format!("the dropped key {key}"))
     } else {

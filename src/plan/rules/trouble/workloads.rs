@@ -37,7 +37,7 @@ pub(super) fn stale_readers(facts: &Facts, source: &ObjectFacts) -> Option<Probl
 
     let goes_on = |workload: &&ObjectFacts| {
         let Some((stored, wanted)) = workload.stored.zip(workload.wanted) else { return false };
-        let is_beside = workload.id.group == "apps" && workload.id.namespace == source.id.namespace;
+        let is_beside = wanted.keeps_pods_running() && workload.id.namespace == source.id.namespace;
         is_beside
             && pod_template(&stored.body) == pod_template(&wanted.body)
             && keeps_former_content(&wanted.body, &source.id)
