@@ -19,7 +19,8 @@ pub(super) fn small_claims(set: &ObjectFacts) -> Vec<Trouble> {
     };
     let trouble = |claim: &SmallClaim| {
         let growth = match claim.growth.refusal() {
-            Some(refusal) => Err(refusal.shown.clone()),
+            // A diff of the whole claim may follow.
+            Some(refusal) => Err(refusal.shown.lines().next().unwrap_or_default().to_owned()),
             None => Ok(Fix { fields: vec!["its size".to_owned()], patch: Patch::Json(claim.patch.clone()) }),
         };
         Trouble::of(&claim.id, Problem::SmallClaim { size: claim.size.clone(), wanted: claim.wanted.clone(), growth })
