@@ -4,6 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value as Json, json};
 
+use crate::sources::site::Site;
 use crate::support::objects::{config_map, deployment};
 use crate::support::{Helm, Project, Running, eventually};
 
@@ -40,6 +41,40 @@ fn a_restart_ends_the_bake_at_once() {
     patch_pod(&project, "containerStatuses/0/restartCount", json!(1));
     running.finish().exits(1).mentions("during the bake, container").mentions("1 rolled back");
     assert_eq!(revisions(&project, "app"), [0, 0]);
+}
+
+#[test]
+fn a_rerun_bakes_again_what_has_restarted_while_nobody_watched() {
+    let project = Project::on_clusters(Helm::V4);
+    declare(&project, &[project.release("app", &[deployment("app", "app:1")], json!({}))], json!({"bake": "1h"}));
+    project.orch("-e canary apply").succeeds();
+    patch_pod(&project, "containerStatuses/0/restartCount", json!(1));
+    drop(project.start_orch("rollout").until_it_says("baking for 1h"));
+}
+
+#[test]
+fn a_watch_sends_its_token_and_nothing_is_deployed_without_it() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let server = Site::new(|_, head| match head.lines().any(|line| line == "authorization: Bearer tawny-feather") {
+        true => (
+            "200 OK".into(),
+            json!({"status": "success", "data": {"resultType": "scalar", "result": [1, "0"]}}).to_string().into(),
+        ),
+        false => ("401 Unauthorized".into(), json!({"error": head}).to_string().into()),
+    });
+    let watch = json!({"prometheus": server.url, "token": "ref+envsubst://$TOKEN", "query": "errors", "max": 1});
+    declare(&project, &[project.release("app", &[config_map("app", "one")], json!({}))], json!({"watch": [watch]}));
+    project.orch("rollout --skip world").exits(1).mentions("wave `canary` cannot be watched");
+    assert_eq!(revisions(&project, "app"), [0, 0]);
+
+    project
+        .set("TOKEN", "expired-feather")
+        .orch("--debug rollout --skip world")
+        .exits(1)
+        .mentions("401")
+        .omits("feather");
+    project.set("TOKEN", "tawny-feather\n").orch("rollout --skip world").succeeds();
+    assert_eq!(revisions(&project, "app"), [1, 0]);
 }
 
 with_each_helm! {

@@ -107,6 +107,12 @@ impl Lookout {
         }
     }
 
+    pub fn has_found_restarts(&self) -> bool {
+        let has_some =
+            |post: &Post| matches!(&post.subject, Subject::Pods { restarts: Some(found), .. } if found.had_begun());
+        self.0.values().any(has_some)
+    }
+
     /// Ends only with an alarm.
     pub async fn watch(&mut self) -> Alarm {
         match try_join_all(self.0.values_mut().map(Post::watch)).await {
@@ -148,7 +154,9 @@ impl Post {
                 let is_of_a_job =
                     |pod: &Pod| pod.is_hook() || pod.owner_references().iter().any(|one| one.kind == "Job");
                 let pods = Vec::from_iter(objects.iter().map(Pod::read).filter(|pod| !is_of_a_job(pod)));
-                let restarts = restarts.get_or_insert_with(|| Restarts::from_now_on(&pods));
+                let restarts = restarts.get_or_insert_with(|| {
+                    Restarts::from_now_on(pods.iter().filter(|pod| owners.iter().any(|(_, own)| own.contains(pod))))
+                });
                 pods.iter().find_map(|pod| {
                     let fault = restarts.fault_of(pod)?;
                     Some((owners.iter().find(|(_, pods)| pods.contains(pod))?.0, fault))

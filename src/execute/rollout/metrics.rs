@@ -89,6 +89,12 @@ fn request(services: &Services, watch: &Watch) -> Result<Request> {
     url.query_pairs_mut().append_pair("query", &watch.query);
 
     let file = |name: &String| (!name.is_empty()).then(|| folder.join(name));
+    let mut files = [&watch.ca_file, &watch.cert_file, &watch.key_file].into_iter().filter_map(file);
+    if let Some(missing) = files.find(|path| !path.exists()) {
+        let error = Diagnostic::new(format!("{} does not exist", missing.display())).at(&watch.prometheus.origin);
+        return Err(error.hint("its path starts at the folder of orch.yaml"));
+    }
+
     let tls = Tls {
         authorities: Vec::from_iter(file(&watch.ca_file).map(Pem::File)),
         identity: file(&watch.cert_file).zip(file(&watch.key_file)).map(Identity::of_files),
@@ -97,7 +103,11 @@ fn request(services: &Services, watch: &Watch) -> Result<Request> {
     let mut request = Request { tls, ..Request::get(url) };
     if !watch.token.is_empty() {
         let token = services.world.secrets.resolve(&watch.token.encode(), &folder, &Default::default())?;
-        request.credentials = vec![bearer(token.text().unwrap_or_default().trim())];
+        let token = token.text().unwrap_or_default();
+        if token.trim().is_empty() {
+            return Err(Diagnostic::new("the token is empty").at(&watch.token.origin).hint("check what it refers to"));
+        }
+        request.credentials = vec![bearer(token.trim())];
     }
     Ok(request)
 }

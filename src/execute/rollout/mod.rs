@@ -144,6 +144,7 @@ impl Stage {
     async fn run(&mut self, services: &Arc<Services>, phase: Phase, others: &[&EnvironmentRun]) -> Result<()> {
         match phase {
             Phase::Deploy => {
+                self.check_watch(services).await?;
                 self.announce(services, &self.names().join(", "));
                 // The look for the plan is out of date once another wave has run.
                 if others.iter().any(|other| other.is_under_way()) {

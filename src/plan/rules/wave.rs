@@ -44,16 +44,41 @@ pub fn notice(stake: Stake, before: &Health) -> Option<String> {
     Some(format!("unwell before the wave: {reason}; {consequence}"))
 }
 
+/// What a run knows of the time for which a wave's releases have been as they are.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TimeSoFar {
+    pub length: Duration,
+    /// This wave or a later one changes one of them.
+    pub is_at_stake: bool,
+    /// An earlier run has failed such a release, or one of its containers has restarted.
+    pub has_gone_wrong: bool,
+    /// Nothing tells what the wave's queries gave meanwhile.
+    pub has_queries: bool,
+}
+
+impl TimeSoFar {
+    /// A rerun waits only for the rest of `bake`, unless waiting would then pass a wave that watching would not.
+    pub fn left_of(self, bake: Duration) -> Duration {
+        let is_in_doubt = self.is_at_stake && (self.has_gone_wrong || self.has_queries);
+        if is_in_doubt { bake } else { bake.saturating_sub(self.length) }
+    }
+}
+
 /// The restarts of some pods since they were first looked at.
 pub struct Restarts(HashMap<(String, String), i32>);
 
 impl Restarts {
-    pub fn from_now_on(pods: &[Pod]) -> Self {
+    pub fn from_now_on<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Self {
         let counts = |pod: &Pod| {
             let statuses = pod.container_statuses();
             Vec::from_iter(statuses.map(|one| ((pod.uid().to_owned(), one.name.clone()), one.restart_count)))
         };
-        Self(pods.iter().flat_map(counts).collect())
+        Self(pods.into_iter().flat_map(counts).collect())
+    }
+
+    /// Whether there were some before the first look.
+    pub fn had_begun(&self) -> bool {
+        self.0.values().any(|count| *count > 0)
     }
 
     /// Only the reason is given, since a container's message may quote a Secret.
@@ -172,6 +197,19 @@ mod tests {
             (Stake::Changed, &unwell, true),
         ] {
             assert_eq!(answers_for(stake, before), want, "{stake:?} {before:?}");
+        }
+    }
+
+    #[test]
+    fn time_that_has_passed_counts_for_a_bake_unless_it_is_in_doubt() {
+        let quiet = TimeSoFar { length: Duration::from_mins(4), is_at_stake: true, ..TimeSoFar::default() };
+        for (so_far, want) in [
+            (quiet, 6),
+            (TimeSoFar { has_gone_wrong: true, ..quiet }, 10),
+            (TimeSoFar { has_queries: true, ..quiet }, 10),
+            (TimeSoFar { has_gone_wrong: true, has_queries: true, is_at_stake: false, ..quiet }, 6),
+        ] {
+            assert_eq!(so_far.left_of(Duration::from_mins(10)), Duration::from_mins(want), "{so_far:?}");
         }
     }
 

@@ -10,7 +10,7 @@ mod remote;
 mod repositories;
 mod secrets;
 #[path = "../../../src/fetch/testing/site.rs"]
-mod site;
+pub mod site;
 
 use std::net::TcpStream;
 use std::path::Path;
