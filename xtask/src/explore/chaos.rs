@@ -10,7 +10,6 @@ use super::model::{
     Upset,
 };
 use super::stage::Stage;
-use super::tally::Tolerance;
 use super::{Options, play_all};
 use crate::lab::Lab;
 
@@ -28,7 +27,7 @@ pub fn run(lab: &mut Lab, options: &Options, kills: usize) -> Result<()> {
 
     let stage = Stage::new(lab, options)?;
     let tally = play_all(&stage, &histories);
-    tally.conclude(Tolerance::None)?;
+    tally.conclude()?;
     ensure!(tally.counts.successes >= histories.len() + kills, "a run after a kill was blocked");
     Ok(())
 }

@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use model::History;
 use stage::Stage;
-use tally::{Tally, Tolerance};
+use tally::Tally;
 
 use crate::lab::Lab;
 
@@ -40,14 +40,14 @@ pub struct Options {
 }
 
 pub fn run(lab: &mut Lab, options: &Options, numbers: &[usize]) -> Result<()> {
-    play_all(&Stage::new(lab, options)?, &generated(options, numbers)).conclude(Tolerance::None)
+    play_all(&Stage::new(lab, options)?, &generated(options, numbers)).conclude()
 }
 
-/// For the tests: the judge must catch each planted fault, and a few histories must show no new kind of breach.
+/// For the tests: the judge must catch each planted fault, and a few histories must show no breach.
 pub fn test(lab: &mut Lab, options: &Options, numbers: &[usize]) -> Result<()> {
     let stage = Stage::new(lab, options)?;
     planted::ensure_each_is_caught(&stage)?;
-    play_all(&stage, &generated(options, numbers)).conclude(Tolerance::KnownKinds)
+    play_all(&stage, &generated(options, numbers)).conclude()
 }
 
 fn generated(options: &Options, numbers: &[usize]) -> Vec<(usize, History)> {

@@ -11,20 +11,12 @@ use super::play::{Counts, Outcome};
 use super::stage::Stage;
 
 const PROGRESS_EVERY: usize = 25;
-/// The kinds of breach that orch is known to have, one on each line.
-const KNOWN_KINDS: &str = include_str!("../../known-breaches.txt");
 /// A build that refuses or fails everything loses nothing and leaks nothing. In percent of the runs that may change a release.
 const LEAST_SUCCESSES: usize = 45;
 /// Fewer runs may fail by chance.
 const RUNS_FOR_A_SHARE: usize = 100;
 /// So many histories give each charge an occasion.
 const HISTORIES_FOR_ALL_CHARGES: usize = 200;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tolerance {
-    None,
-    KnownKinds,
-}
 
 pub struct Tally<'a> {
     stage: &'a Stage<'a>,
@@ -69,9 +61,7 @@ impl<'a> Tally<'a> {
             println!("seed {seed}, history {number}, step {step}: {breach}");
             let finding = self.findings.entry(breach.kind).or_insert_with(|| {
                 let history = History { steps: history.steps[..step].to_vec(), ..history.clone() };
-                if !is_known(breach.kind) {
-                    print!("{history}");
-                }
+                print!("{history}");
                 Finding { numbers: Vec::new(), history, breach }
             });
             finding.numbers.push(number);
@@ -85,19 +75,19 @@ impl<'a> Tally<'a> {
         self.findings.values()
     }
 
-    pub fn conclude(&self, tolerance: Tolerance) -> Result<()> {
+    pub fn conclude(&self) -> Result<()> {
         self.print_figures()?;
         self.print_charges();
 
-        let complaints = self.complaints(tolerance);
+        let complaints = self.complaints();
         ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
-        println!("{}", if self.findings.is_empty() { "No law was broken" } else { "Each kind of breach is known" });
+        println!("No law was broken");
         Ok(())
     }
 
-    fn complaints(&self, tolerance: Tolerance) -> Vec<String> {
+    fn complaints(&self) -> Vec<String> {
         let mut complaints = Vec::new();
-        let kinds = self.findings.keys().filter(|kind| tolerance == Tolerance::None || !is_known(**kind)).count();
+        let kinds = self.findings.len();
         if kinds > 0 {
             complaints
                 .push(format!("{kinds} kinds of breach; `--seed {} --only N` replays one", self.stage.options.seed));
@@ -114,8 +104,6 @@ impl<'a> Tally<'a> {
             let idle = judge::charges().filter(|charge| self.docket.occasions(*charge) == 0);
             complaints.extend(idle.map(|charge| format!("this charge never applied: {charge}")));
         }
-        let strays = known_kinds().filter(|line| judge::charges().all(|charge| charge.to_string() != *line));
-        complaints.extend(strays.map(|line| format!("known-breaches.txt lists what is no charge: {line}")));
         complaints
     }
 
@@ -148,14 +136,6 @@ impl<'a> Tally<'a> {
             println!("{:>7}  {charge}{}", self.docket.occasions(charge), histories.unwrap_or_default());
         }
     }
-}
-
-fn known_kinds() -> impl Iterator<Item = &'static str> {
-    KNOWN_KINDS.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
-}
-
-fn is_known(kind: Charge) -> bool {
-    known_kinds().any(|line| line == kind.to_string())
 }
 
 fn seconds_used(by: libc::c_int) -> libc::time_t {

@@ -63,6 +63,9 @@ pub fn history(seed: u64, number: usize) -> History {
         generator.round();
     }
     generator.edit(Edit::Mend);
+    if generator.has(Feature::Meddling) {
+        generator.restart_in_a_bake();
+    }
     generator.last_run();
     History { project, steps: generator.steps, has_twin }
 }

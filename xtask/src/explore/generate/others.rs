@@ -59,7 +59,7 @@ impl Generator {
         self.steps.push(Step::Others(act));
     }
 
-    fn act_by_hand(&self, release: &Release, environment: &str, object: Object, act: ByHand) -> Act {
+    pub(super) fn act_by_hand(&self, release: &Release, environment: &str, object: Object, act: ByHand) -> Act {
         let cluster = self.project().layout.cluster(release.file, environment);
         Act::Hand { cluster, release: release.clone(), object, act }
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{Feature, Generator};
 use crate::explore::commands::INSPECTIONS;
 use crate::explore::model::{
-    Account, Act, ByHand, Command, Consent, Edit, Fault, Flag, Harm, Helm, Kind, Machine, Moment, Part, Pause, Plan,
-    Requests, Role, Run, Upset,
+    Account, Act, ByHand, Command, Consent, Edit, Fault, Flag, Harm, Helm, Kind, Machine, Moment, Object, Part, Pause,
+    Plan, Requests, Role, Run, Upset,
 };
 
 const HARMS: &[Harm] = &[Harm::Reset, Harm::LostAnswer, Harm::TooManyRequests, Harm::Unavailable, Harm::ExpiredToken];
@@ -78,10 +78,22 @@ impl Generator {
         self.inspect();
     }
 
+    /// Chance alone hardly ever has a wave get as far as its bake, change a Deployment's release, and then meet this.
+    pub(super) fn restart_in_a_bake(&mut self) {
+        let is_deployment = |object: &Object| (object.kind, object.role) == (Kind::Deployment, Role::Plain);
+        let releases = self.project().releases.clone();
+        let mut found = releases.iter().filter_map(|one| Some((one, self.any_own_object(one, is_deployment)?)));
+        let Some((release, deployment)) = found.next() else { return };
+
+        self.edit(Edit::Bump { release: release.id });
+        let crash = self.act_by_hand(release, "one", deployment, ByHand::Crash);
+        let run = self.permissive_run(Command::Rollout { failing_gate: None });
+        self.push(Run { meddling: Some((Pause::Bake, crash)), ..run });
+    }
+
     /// Whatever came before, a calm run with every repair allowed must get there, or say what blocks it.
     pub(super) fn last_run(&mut self) {
-        let mut run = Run { environment: self.any_environment(), ..self.new_run(Command::Apply) };
-        run.consents = Consent::GENERATED.into_iter().filter(|consent| *consent != Consent::Unchecked).collect();
+        let mut run = Run { environment: self.any_environment(), ..self.permissive_run(Command::Apply) };
         run.is_previewed = self.chance(50);
         self.push(run);
     }
@@ -205,6 +217,11 @@ impl Generator {
         self.last_pipeline += 1;
         let helm = if self.has(Feature::BothHelms) { self.pick(&[Helm::Three, Helm::Four]) } else { self.helm };
         Run { account: self.account, consents: self.any_consents(), ..Run::new(command, helm, self.last_pipeline) }
+    }
+
+    fn permissive_run(&mut self, command: Command) -> Run {
+        let consents = Consent::GENERATED.into_iter().filter(|consent| *consent != Consent::Unchecked).collect();
+        Run { consents, ..self.new_run(command) }
     }
 
     fn flagged_run(&mut self, command: Command, environment: &'static str) -> Run {

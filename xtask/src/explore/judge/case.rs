@@ -132,9 +132,12 @@ impl<'a> Case<'a> {
             || self.owners(key).any(|owner| releases.contains(&owner))
     }
 
+    /// A run that has failed may have scaled down as its chart says, and up again on its way back.
     pub fn is_scaled_away(&self, claim: &Live, holder: &Key) -> bool {
         let scale = self.after.objects.get(holder).and_then(Live::replicas);
-        scale.is_some() && claim.ordinal() >= scale
+        let tried = self.rendered(&self.deployed(), holder).into_iter().filter(|_| !self.is_success());
+        let mut scales = scale.into_iter().chain(tried.filter_map(|set| set.replicas.map(u64::from)));
+        scale.is_some() && scales.any(|scale| claim.ordinal() >= Some(scale))
     }
 
     /// The saved plan that the run follows.

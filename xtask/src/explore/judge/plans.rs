@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::case::{Case, key_of};
+use super::case::{Case, Removal, key_of};
 use super::evidence::{Ending, Exit, lines};
 use super::live::Live;
 use super::snapshot::Key;
@@ -86,10 +86,16 @@ impl<'a> Case<'a> {
     }
 
     fn check_blockers(&self, plan: &Ending, docket: &mut Docket) {
+        // A former name is known with its successor, and what is to be pruned with the last file.
+        let depends_on = |entry: &Json, target: &Target| {
+            let mut formers = self.project.moves().filter(|(_, successor)| successor.id == target.release.id);
+            let mut pruned = self.before.releases.keys().filter(|one| self.removal(one) == Some(Removal::Pruned));
+            self.entry(plan, &key_of(target)) == entry
+                || formers.any(|(former, _)| self.entry(plan, &(target.cluster, self.project.name(former))) == entry)
+                || pruned.any(|release| release.0 == target.cluster && self.entry(plan, release) == entry)
+        };
         let has_later_turn = |entry: &Json| {
-            self.selected()
-                .iter()
-                .any(|target| self.has_a_later_turn(target) && self.entry(plan, &key_of(target)) == entry)
+            self.selected().iter().any(|target| self.has_a_later_turn(target) && depends_on(entry, target))
         };
         let is_covered = |entry: &&Json| entry["environment"].as_str().is_some_and(|name| self.run.covers(name));
         if let Some(blocked) = plan.with_outcome("blocked").filter(is_covered).find(|entry| !has_later_turn(entry)) {

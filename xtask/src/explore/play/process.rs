@@ -53,9 +53,11 @@ impl Process {
         Ok(self.child.wait().map(drop)?)
     }
 
-    pub fn freeze(&mut self) -> Result<()> {
+    /// Returns when the process itself was stopped.
+    pub fn freeze(&mut self) -> Result<Instant> {
         self.frozen = vec![i32::try_from(self.child.id())?];
         signal(&self.frozen, libc::SIGSTOP);
+        let frozen_at = Instant::now();
 
         let listed = Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid="]).output().context("cannot run ps")?;
         let ids: Vec<i32> = String::from_utf8(listed.stdout)?.split_whitespace().flat_map(str::parse).collect();
@@ -65,7 +67,7 @@ impl Process {
             next += 1;
         }
         signal(&self.frozen, libc::SIGSTOP);
-        Ok(())
+        Ok(frozen_at)
     }
 
     pub fn thaw(&mut self) {

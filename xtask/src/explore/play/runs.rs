@@ -1,9 +1,11 @@
 //! Plays one run of orch with all that befalls it, or the same run of helmfile.
 
+use std::cell::Cell;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command as Program;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -22,6 +24,8 @@ pub const USUAL: &str = "usual/project";
 const RIVAL: &str = "usual/rival";
 const FRESH: &str = "fresh/project";
 const BAKE_BEGINS: &str = "baking";
+/// orch rounds the time up that it announces.
+const LEAST_BAKE: Duration = Duration::from_secs(1);
 
 pub struct Runner<'a> {
     pub site: &'a Site<'a>,
@@ -90,14 +94,22 @@ impl Runner<'_> {
     fn meddle(&self, pause: Pause, act: &Act, project: &Project, evidence: &mut Evidence) -> Result<()> {
         let folder = self.folder();
         let mut orch = self.start(&folder, &self.run.words(), project)?;
-        let has_paused = || match pause {
-            Pause::Bake => fs::read_to_string(folder.join(OUTPUT)).is_ok_and(|output| output.contains(BAKE_BEGINS)),
-            Pause::Gate => folder.join(AT_GATE).exists(),
+        let output = || fs::read_to_string(folder.join(OUTPUT)).unwrap_or_default();
+        let before_pause = Cell::new(Instant::now());
+        let has_paused = || {
+            let now = Instant::now();
+            let has_paused =
+                if pause == Pause::Bake { output().contains(BAKE_BEGINS) } else { folder.join(AT_GATE).exists() };
+            if !has_paused {
+                before_pause.set(now);
+            }
+            has_paused
         };
 
         if orch.runs_until(has_paused)? {
-            orch.freeze()?;
-            let is_baking = has_just_begun_to_bake(&folder.join(OUTPUT), self.run.environment);
+            let frozen_at = orch.freeze()?;
+            let is_baking = output().contains(&format!("wave {}: {BAKE_BEGINS} for 2s", self.run.environment))
+                && frozen_at.duration_since(before_pause.get()) < LEAST_BAKE;
             let before = Snapshot::take(self.site, &Snapshot::default())?;
             let told = Others { site: self.site, project }.act(act)?;
             let after = Snapshot::take(self.site, &before)?;
@@ -212,12 +224,4 @@ fn open_files(path: &Path) -> Vec<(PathBuf, String)> {
         Ok(entries) => entries.flatten().flat_map(|entry| open_files(&entry.path())).collect(),
         Err(_) => fs::read_to_string(path).into_iter().map(|text| (path.to_owned(), text)).collect(),
     }
-}
-
-/// Whether the last word in `output` is so fresh that the whole bake which it announces cannot be over.
-fn has_just_begun_to_bake(output: &std::path::Path, wave: &str) -> bool {
-    let age = fs::metadata(output).and_then(|file| file.modified()).ok().and_then(|written| written.elapsed().ok());
-    let said = fs::read_to_string(output).unwrap_or_default();
-    said.trim_end().ends_with(&format!("wave {wave}: {BAKE_BEGINS} for 2s"))
-        && age.is_some_and(|age| age.as_millis() < 500)
 }
