@@ -19,6 +19,7 @@ mod request;
 mod rollback;
 mod rollout;
 pub mod survey;
+pub mod survey_journal;
 mod tasks;
 mod verify;
 pub mod vitals;

@@ -12,6 +12,7 @@ use super::words::count;
 use crate::diagnostic::Diagnostic;
 use crate::engine::StoredChart;
 use crate::execute::survey::Surveyed;
+use crate::execute::survey_journal::Journaled;
 use crate::execute::vitals::Vitals;
 use crate::manifest::Object;
 use crate::plan::removed_api::Removal;
@@ -181,6 +182,8 @@ struct Run {
     /// The run that it rolled back.
     undoes: Option<String>,
     releases: Vec<Revision>,
+    /// The releases that it uninstalled, for as long as the journal tells.
+    uninstalled: Vec<Identity>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -203,6 +206,7 @@ impl Runs {
         runs: &[plan::runs::Run],
         older: usize,
         releases: &[Surveyed],
+        journal: &[Journaled],
         charts: &HashMap<(usize, u32), StoredChart>,
         errors: &[Diagnostic],
     ) -> Self {
@@ -220,6 +224,7 @@ impl Runs {
         };
         let revisions = releases.iter().flat_map(|one| &one.stored.history.0).filter(|one| !one.has_failed());
         let undoers: HashMap<&str, String> = revisions.filter_map(|one| Some((one.undoes()?, one.run_id()))).collect();
+        let uninstalled = |place: &usize| Identity::new(&journal[*place].header.environment, &journal[*place].id);
         let run = |run: &plan::runs::Run| {
             let undone_by = undoers.get(&*run.id).cloned();
             let provenance = run.revisions.iter().find_map(|(_, one)| one.provenance.clone()).unwrap_or_default();
@@ -235,6 +240,7 @@ impl Runs {
                 job: provenance.job.as_deref().map(masked),
                 undoes: provenance.undoes.filter(|other| *other != run.id),
                 releases: run.revisions.iter().map(revision).collect(),
+                uninstalled: run.uninstalls.iter().map(uninstalled).collect(),
             }
         };
         Self { version: VERSION, runs: runs.iter().map(run).collect(), older, errors: messages(errors) }
@@ -261,7 +267,12 @@ impl Runs {
                 false => format!("  undone by {other}\n"),
             }));
             text.extend(run.job.iter().map(|job| format!("  {job}\n")));
-            let rows = Vec::from_iter(run.releases.iter().map(|one| one.row(environments.len() > 1)));
+            let mut rows = Vec::from_iter(run.releases.iter().map(|one| one.row(environments.len() > 1)));
+            for one in &run.uninstalled {
+                let environment = (environments.len() > 1).then(|| one.environment.clone());
+                let cells = [one.release_on_cluster(), "-".to_owned(), "-".to_owned(), "uninstalled".to_owned()];
+                rows.push(environment.into_iter().chain(cells).collect());
+            }
             text.extend(columns(&rows, "  ").lines().map(|line| format!("  {line}\n")));
             text += "\n";
         }

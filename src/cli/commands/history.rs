@@ -8,7 +8,8 @@ use super::OutputFlags;
 use crate::cli::{Invocation, Status};
 use crate::diagnostic::Result;
 use crate::execute::survey::{Scope, Survey, read_all};
-use crate::plan::runs::runs;
+use crate::execute::survey_journal::{Extent, journals};
+use crate::plan::runs::{runs, with_uninstalls};
 use crate::project::flags::Flags;
 use crate::report::deployed;
 
@@ -38,7 +39,13 @@ impl History {
         }
 
         let releases = std::mem::take(&mut survey.releases);
-        let mut runs = runs(&Vec::from_iter(releases.iter().map(|one| &one.stored.history)));
+        let is_whole = self.release.is_none() && services.options.selectors.is_empty();
+        let reading = journals(&services, &releases, if is_whole { Extent::Project } else { Extent::Surveyed });
+        let journal = services.cancel.unless_stopped(reading).await?;
+        let journal = Vec::from_iter(journal.into_iter().filter_map(|part| survey.note(part)).flatten());
+
+        let runs = runs(&Vec::from_iter(releases.iter().map(|one| &one.stored.history)));
+        let mut runs = with_uninstalls(runs, &Vec::from_iter(journal.iter().map(|one| &one.header)));
         let older = runs.split_off(if self.max == 0 { runs.len() } else { self.max.min(runs.len()) }).len();
 
         // Each revision's chart, and that of the revision which it replaced.
@@ -53,7 +60,7 @@ impl History {
         let charts = services.cancel.unless_stopped(read_all(wanted.into_iter().map(read))).await?;
         let charts: HashMap<_, _> = charts.into_iter().filter_map(|chart| survey.note(chart)?).collect();
 
-        let report = deployed::Runs::new(&runs, older, &releases, &charts, &survey.errors);
+        let report = deployed::Runs::new(&runs, older, &releases, &journal, &charts, &survey.errors);
         self.output.print(invocation, &report, &report.text(&survey.environments));
         Ok(super::status_after(invocation, &survey.errors, Status::Done))
     }

@@ -21,7 +21,7 @@ pub struct Provenance {
     pub undoes: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Run<'a> {
     pub id: String,
     /// When its last revision was made, by the cluster's clock.
@@ -29,6 +29,8 @@ pub struct Run<'a> {
     pub is_orchs: bool,
     /// Each with the index of its release, oldest first.
     pub revisions: Vec<(usize, &'a Revision)>,
+    /// The places in the journal of its uninstalls, which leave no revision.
+    pub uninstalls: Vec<usize>,
 }
 
 impl Revision {
@@ -56,7 +58,7 @@ pub fn runs<'a>(histories: &[&'a History]) -> Vec<Run<'a>> {
 
             let id = revision.run_id();
             let is_orchs = revision.provenance.is_some() || revision.run.is_some();
-            let blank = Run { id: id.clone(), time: revision.created, is_orchs, revisions: Vec::new() };
+            let blank = Run { id: id.clone(), time: revision.created, is_orchs, ..Run::default() };
             let (run, last) = found.entry(id).or_insert((blank, moment));
             run.revisions.push((release, revision));
             run.time = run.time.max(revision.created);
@@ -66,6 +68,25 @@ pub fn runs<'a>(histories: &[&'a History]) -> Vec<Run<'a>> {
     let mut found = Vec::from_iter(found.into_values());
     found.sort_by(|(a, a_last), (b, b_last)| (b_last, &b.id).cmp(&(a_last, &a.id)));
     found.into_iter().map(|(run, _)| run).collect()
+}
+
+/// `runs` with what the `journal` says that they have uninstalled, and with those that did nothing else. Newest first.
+pub fn with_uninstalls<'a>(mut runs: Vec<Run<'a>>, journal: &[&Header]) -> Vec<Run<'a>> {
+    let began: HashMap<&str, i64> = journal.iter().map(|header| (&*header.run, header.began)).collect();
+    for (place, header) in journal.iter().enumerate().filter(|(_, header)| header.uninstalls()) {
+        let index = runs.iter().position(|run| run.id == header.run).unwrap_or_else(|| {
+            // The cluster's clock has whole seconds.
+            let moment = |run: &Run| (run.time, began.get(&*run.id).copied());
+            let index = runs.iter().take_while(|run| moment(run) > (header.stored_at, Some(header.began))).count();
+            runs.insert(
+                index,
+                Run { id: header.run.clone(), time: header.stored_at, is_orchs: true, ..Run::default() },
+            );
+            index
+        });
+        runs[index].uninstalls.push(place);
+    }
+    runs
 }
 
 #[derive(Debug, PartialEq)]
@@ -181,6 +202,16 @@ mod tests {
         let found = runs(&[&app, &db]);
         let sizes: Vec<_> = found.iter().map(|run| (run.is_orchs, run.revisions.len())).collect();
         assert_eq!(sizes, [(false, 1), (true, 1), (true, 2)]);
+    }
+
+    #[test]
+    fn a_run_that_only_uninstalled_has_its_place_among_the_others() {
+        let entry = |run: &str, began, deed| Header { run: run.into(), began, deed, ..Header::default() };
+        let journal = [entry("a", 1, Deed::Deploy), entry("c", 3, Deed::Uninstall), entry("b", 2, Deed::Destroy)];
+        let app = history("1 superseded a, 2 deployed c");
+        let found = with_uninstalls(runs(&[&app]), &Vec::from_iter(&journal));
+        let found = Vec::from_iter(found.iter().map(|run| (&*run.id, &run.uninstalls[..])));
+        assert_eq!(found, [("c", &[1][..]), ("b", &[2]), ("a", &[])]);
     }
 
     #[test]
