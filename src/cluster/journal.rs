@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::future::join_all;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::core::{Expression, Selector};
 use serde::Deserialize;
@@ -45,13 +46,22 @@ fn header(metadata: &ObjectMeta) -> Option<Header> {
     Some(Header { release, number: number.parse().ok()?, stored_at: metadata.created()?, ..header })
 }
 
+/// The server writes whole thousands as in `2k`.
+fn count(quantity: &str) -> Option<i64> {
+    quantity.replace('k', "000").parse().ok()
+}
+
 impl Journal {
     fn address(&self, release: &Owner, number: u32) -> Address {
         (self.kind)(&release.namespace, &format!("{PREFIX}{}.{number}", release.name))
     }
 
+    pub fn kind_name(&self) -> String {
+        (self.kind)("", "").id.kind
+    }
+
     fn is_in_secrets(&self) -> bool {
-        (self.kind)("", "").id.kind == "Secret"
+        self.kind_name() == "Secret"
     }
 
     fn data(&self, key: &str, packed: String) -> Json {
@@ -74,6 +84,17 @@ impl Journal {
         let mut headers = self.client.list(&selection, |item: Listed| header(&item.metadata)).await?.items;
         headers.sort_by_key(|header| header.number);
         Ok(headers)
+    }
+
+    /// How many more objects of its kind the namespace may have. Nothing if no quota says, or none can be read.
+    pub async fn room_in(&self, namespace: &str) -> Option<i64> {
+        let plural = (self.kind)("", "").plural;
+        let room = |quota: ResourceQuota| {
+            let (hard, used) = quota.status.and_then(|status| status.hard.zip(status.used))?;
+            let left = |name: String| count(&hard.get(&name)?.0)?.checked_sub(count(&used.get(&name)?.0)?);
+            [plural.to_string(), format!("count/{plural}")].into_iter().filter_map(left).min()
+        };
+        self.client.list(&Selection::of::<ResourceQuota>(namespace), room).await.ok()?.items.into_iter().min()
     }
 
     pub async fn load(&self, header: &Header) -> Result<Entry> {

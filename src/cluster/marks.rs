@@ -1,5 +1,10 @@
 //! The labels and annotations that orch stores. Each name ends in the version of its format.
 
+use std::collections::BTreeSet;
+
+/// Each has eight characters.
+pub const DIGESTS_IN_A_LABEL: usize = 7;
+
 /// Label on a record: `RUN.REVISION`. Helm carries labels over, so the number says which revision is meant.
 pub const RUN: &str = "orch/run-v1";
 /// Label on a record: `ID.REVISION`. All revisions of one command share the id, which `orch history` shows.
@@ -52,6 +57,23 @@ pub const JOURNAL: &str = "orch/journal-v1";
 /// Labels on a record, numbered from 1: digests of the paths in its values that hold secrets, joined by dots.
 pub fn secret_digests(number: usize) -> String {
     format!("orch/secret-paths-{number}-v2")
+}
+
+/// Labels on a record that `force` has made, numbered from 1: digests of the adopted objects, joined by dots.
+pub fn adopted_digests(number: usize) -> String {
+    format!("orch/adopted-{number}-v1")
+}
+
+/// The labels that change a record with the digests `before` into one with those `after`. One without a value goes.
+pub fn digest_labels(
+    name: fn(usize) -> String,
+    before: &BTreeSet<String>,
+    after: &BTreeSet<String>,
+) -> Vec<(String, Option<String>)> {
+    let after = Vec::from_iter(after.iter().map(String::as_str));
+    let mut values = after.chunks(DIGESTS_IN_A_LABEL).map(|digests| digests.join("."));
+    let count = before.len().max(after.len()).div_ceil(DIGESTS_IN_A_LABEL);
+    (1..=count).map(|number| (name(number), values.next())).collect()
 }
 
 /// Labels on a record, numbered from 1: `PART.REVISION`. Together the parts are the CI job's address in base32.

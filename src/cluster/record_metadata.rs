@@ -56,7 +56,10 @@ impl Metadata {
         let authors = self.managed_fields.iter().filter(|entry| entry.fields.data.is_some());
         // Without managed fields, only helm's own clock tells when it last wrote.
         let changed = self.last_write(|entry| entry.fields.data.is_some() && entry.manager != ORCH).or(modified);
-        let secret_digests = (1..).map_while(|number| label(&marks::secret_digests(number)));
+        let digests = |name: fn(usize) -> String| {
+            let values = (1..).map_while(|number| label(&name(number)));
+            values.flat_map(|digests| digests.split('.')).map(str::to_owned).collect()
+        };
         let annotation = |name: &str| self.annotations.get(name).map_or("", String::as_str);
         let naming = if_this_revision(marks::NAMING).and_then(|naming| Naming::parse(&naming));
         let is_orchs =
@@ -81,7 +84,8 @@ impl Metadata {
             changed: changed.unwrap_or_default().max(created),
             written_by_helm: self.last_write(|entry| entry.manager.to_lowercase().starts_with("helm")),
             overtaken_by: annotation(marks::OVERTAKEN).parse().ok(),
-            secret_digests: secret_digests.flat_map(|digests| digests.split('.')).map(str::to_owned).collect(),
+            secret_digests: digests(marks::secret_digests),
+            adopted: digests(marks::adopted_digests),
             provenance: super::provenance::read(if_this_revision),
             has_failed_later: if_this_revision(marks::FAILED).is_some(),
             chart: super::provenance::read_chart(if_this_revision),

@@ -14,8 +14,7 @@ use crate::diagnostic::mask::{self, Kind, Path, PlaceMarks, Reach, digest_of};
 use crate::plan::Revision;
 use crate::value::format_float;
 
-const DIGESTS_IN_A_LABEL: usize = 7;
-const MOST_DIGESTS: usize = 64 * DIGESTS_IN_A_LABEL;
+const MOST_DIGESTS: usize = 64 * marks::DIGESTS_IN_A_LABEL;
 
 /// The digests of `paths` and those `kept`. Too many paths are cut short, which only masks more.
 pub fn digests(paths: &[Path], kept: &BTreeSet<String>) -> BTreeSet<String> {
@@ -30,10 +29,7 @@ pub fn digests(paths: &[Path], kept: &BTreeSet<String>) -> BTreeSet<String> {
 
 /// The labels that change a record with the digests `before` into one with those `after`. One without a value goes.
 pub fn labels(before: &BTreeSet<String>, after: &BTreeSet<String>) -> Vec<(String, Option<String>)> {
-    let after = Vec::from_iter(after.iter().map(String::as_str));
-    let mut values = after.chunks(DIGESTS_IN_A_LABEL).map(|digests| digests.join("."));
-    let count = before.len().max(after.len()).div_ceil(DIGESTS_IN_A_LABEL);
-    (1..=count).map(|number| (marks::secret_digests(number), values.next())).collect()
+    marks::digest_labels(marks::secret_digests, before, after)
 }
 
 pub fn marks_of(revision: &Revision) -> PlaceMarks {

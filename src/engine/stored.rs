@@ -67,6 +67,11 @@ impl Stored {
         records_of(&self.cluster)?.base_manifest(&self.id, &self.history).await
     }
 
+    /// Two files may each log in to a cluster of their own under one name for the context.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.cluster, &other.cluster) && self.id.kube_context == other.id.kube_context
+    }
+
     /// Another release on the same cluster.
     pub async fn of_neighbour(&self, release: &Owner) -> Result<Self> {
         let id = ReleaseId { namespace: release.namespace.clone(), name: release.name.clone(), ..self.id.clone() };

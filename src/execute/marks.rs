@@ -9,8 +9,9 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Release, secret_paths};
 use crate::helm::Verb;
 use crate::manifest::ObjectRef;
+use crate::plan::deletion::ADOPTED;
 use crate::plan::prune::Authorship;
-use crate::plan::{Fingerprint, History, Revision, Situation};
+use crate::plan::{Fingerprint, History, ReleasePlan, Revision, object_digest};
 
 /// Writes labels and annotations, and nothing else, so it needs no Lease.
 pub struct Marks<'a> {
@@ -44,7 +45,8 @@ impl<'a> Marks<'a> {
     }
 
     /// The flags by which helm marks the revision that it is about to make.
-    pub fn label_flags(&self, situation: &Situation, run: &str, is_to_be_compared: bool) -> Vec<String> {
+    pub fn label_flags(&self, plan: &ReleasePlan, run: &str, is_to_be_compared: bool) -> Vec<String> {
+        let situation = &plan.situation;
         let history = &situation.history;
         let revision = history.next_number();
         // A release that has moved out of a project must not be pruned by it.
@@ -58,14 +60,14 @@ impl<'a> Marks<'a> {
             (marks::UNCOMPARED, is_to_be_compared.then(|| format!("true.{revision}"))),
         ];
         let labels = labels.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        let of_secrets =
-            self.secret_labels(history).into_iter().map(|(name, value)| (name, value.unwrap_or("null".into())));
+        let of_digests = self.secret_labels(history).into_iter().chain(adopted_labels(plan));
+        let of_digests = of_digests.map(|(name, value)| (name, value.unwrap_or("null".into())));
         let of_run =
             self.release.engine.provenance.get().map(|own| provenance::labels(own, revision)).unwrap_or_default();
         let chart = self.release.input.chart.iter();
         let of_chart = chart.flat_map(|chart| provenance::chart_labels(&chart.name, &chart.version, revision));
         labels
-            .chain(of_secrets)
+            .chain(of_digests)
             .chain(of_run)
             .chain(of_chart)
             .map(|(name, value)| format!("--labels={name}={value}"))
@@ -194,4 +196,12 @@ impl<'a> Marks<'a> {
         }
         self.records.mark(&self.release.id, latest, metadata).await
     }
+}
+
+/// Under `force` helm wipes each object's mark, and orch may be killed before it has written that again.
+fn adopted_labels(ReleasePlan { situation, origins, .. }: &ReleasePlan) -> Vec<(String, Option<String>)> {
+    let wiped = origins.iter().filter(|(_, origin)| situation.method.replaces && origin == ADOPTED);
+    let latest = situation.history.latest().filter(|_| situation.history.is_installed());
+    let before = latest.map(|latest| latest.adopted.clone()).unwrap_or_default();
+    marks::digest_labels(marks::adopted_digests, &before, &wiped.map(|(object, _)| object_digest(object)).collect())
 }

@@ -16,7 +16,7 @@ use crate::engine::{Digest, Occasion, Release, Render, compute, slips};
 use crate::manifest::{self, DiffOptions, LiveObject, Manifest, Metadata, Object, ObjectDiff, ObjectRef, Owner};
 use crate::plan::journal::{Entry, Header, KeptRecord};
 use crate::plan::observe::{RecordSize, Stored, Tried};
-use crate::plan::{Fact, History, Intent, Live, Problem, Reader, Refusal, Rendered, Reply, Revision, Situation, Stage};
+use crate::plan::{Fact, History, Intent, Live, Problem, Reader, Refusal, Rendered, Reply, Revision, Situation};
 
 /// How long a plan waits for a namespace that is being deleted. An empty one takes about ten seconds.
 const NAMESPACE_GOES_WITHIN: Duration = Duration::from_secs(30);
@@ -93,7 +93,7 @@ impl<'a> ClusterReader<'a> {
 
         let base = base.and_then(|base| self.record(base.number));
         let render = renderer.render(&self.digest, history, base.as_deref()).await?;
-        if situation.stage == Stage::Plan && situation.intent == Intent::Apply {
+        if situation.stage.compares() && situation.intent == Intent::Apply {
             let render = renderer.apart_from_revision(render, &self.digest, history, &situation.base).await;
             return Ok(Arc::new(renderer.apart_from_chance(render, &self.digest, history, &situation.base).await));
         }

@@ -177,7 +177,7 @@ fn type_of(value: &Json) -> Option<&'static str> {
     })
 }
 
-fn within(path: &str, key: &str) -> String {
+pub(super) fn within(path: &str, key: &str) -> String {
     if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
 }
 

@@ -8,6 +8,7 @@ mod changes;
 pub mod claim_size;
 mod crd;
 pub mod crd_change;
+pub mod crd_revert;
 mod diff;
 pub mod drift;
 mod gist;

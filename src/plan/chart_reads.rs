@@ -88,10 +88,15 @@ pub fn includes_foreign_template(templates: &[Vec<u8>]) -> bool {
 
 /// Whether each `lookup` in an action spells out its API version and a kind other than Secret.
 fn only_looks_up_other_kinds(action: &[u8]) -> bool {
-    let is_literal = |word: &&[u8]| word.len() > 2 && word.starts_with(b"\"") && word.ends_with(b"\"");
+    fn literal(word: &[u8]) -> Option<&[u8]> {
+        match word {
+            [b'"', text @ .., b'"'] | [b'`', text @ .., b'`'] if !text.is_empty() => Some(text),
+            _ => None,
+        }
+    }
     action.split_str("lookup").skip(1).all(|arguments| {
-        let kind = arguments.fields().take_while(is_literal).nth(1);
-        kind.is_some_and(|kind| !kind.eq_ignore_ascii_case(b"\"Secret\""))
+        let kind = arguments.fields().map_while(literal).nth(1);
+        kind.is_some_and(|kind| !kind.eq_ignore_ascii_case(b"Secret"))
     })
 }
 
@@ -135,6 +140,8 @@ mod tests {
         for (action, want) in [
             (r#"lookup "v1" "ConfigMap" .Release.Namespace "a""#, false),
             (r#"lookup "v1" "Secret" "" "a""#, true),
+            ("lookup `v1` `ConfigMap` `web` `a`", false),
+            ("lookup `v1` `Secret` `web` `a`", true),
             (r#"lookup "v1" $kind "web" "a""#, true),
             (r#"or (lookup "v1" "Service" "" "a") (lookup $version "Secret" "" "a")"#, true),
         ] {

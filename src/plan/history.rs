@@ -6,6 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::prune::Authorship;
+use crate::manifest::ObjectRef;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Status {
@@ -85,6 +86,8 @@ pub struct Revision {
     pub secret_paths: Vec<Vec<String>>,
     /// The same as digests, which is how they are stored now.
     pub secret_digests: BTreeSet<String>,
+    /// Digests of the adopted objects, if helm has replaced them whole, and with them the mark that says so.
+    pub adopted: BTreeSet<String>,
     /// Who last wrote the record's body, and when.
     pub authors: String,
     /// Nothing that only this revision created is left to delete.
@@ -112,6 +115,11 @@ impl Revision {
     pub fn is_healthy(&self) -> bool {
         self.status == Status::Deployed && !self.incomplete
     }
+}
+
+/// How [`Revision::adopted`] names an object.
+pub fn object_digest(ObjectRef { group, kind, namespace, name }: &ObjectRef) -> String {
+    super::digest([group, kind, namespace, name])[..8].to_owned()
 }
 
 /// Oldest first.
@@ -142,6 +150,13 @@ impl History {
     /// The revision from which helm computes an upgrade.
     pub fn base(&self) -> Option<&Revision> {
         self.deployed().or(self.latest().filter(|_| self.is_installed()))
+    }
+
+    /// Whether a record says so, as the object's own mark may be lost. A rollback has the labels of its target, so the
+    /// revision before it counts too.
+    pub fn has_adopted(&self, object: &ObjectRef) -> bool {
+        let newest = self.0.iter().rev().take(2);
+        newest.filter(|one| !one.adopted.is_empty()).any(|one| one.adopted.contains(&object_digest(object)))
     }
 
     /// The revisions from which helm may yet compute deletions.

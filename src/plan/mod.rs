@@ -42,7 +42,7 @@ pub use facts::{
 pub use finding::{Finding, FindingKind};
 pub use fingerprint::{Answers, Fingerprint, Inputs, Mark, Questions, digest};
 pub use hazards::{Hazards, spare_what_moves};
-pub use history::{History, Revision, Status};
+pub use history::{History, Revision, Status, object_digest};
 pub use intent::{Goal, Intent};
 pub use observe::{Reader, Reply};
 pub use operation::{Operation, Write};

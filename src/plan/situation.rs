@@ -54,11 +54,20 @@ pub struct Patched {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     Plan,
+    /// Its turn has come, but the release has had another revision since the plan.
+    Overtaken,
     /// The plan has been shown, so only what stands in helm's way is of interest.
     Turn {
         /// New objects get another dry run, since the plan could not vouch for them.
         rechecks_new_objects: bool,
     },
+}
+
+impl Stage {
+    /// Whether it is yet to be found out if helm must run.
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Plan | Self::Overtaken)
+    }
 }
 
 /// What the rules need to know of a render, besides its manifest.

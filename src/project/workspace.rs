@@ -236,6 +236,12 @@ impl Workspace {
         self.project.slots[slot].awaits_turn() || self.previewed_above(self.key(slot)).is_some()
     }
 
+    /// Whether the commands of the file, or of one above it, have run.
+    pub fn has_run_commands(&self, slot: usize) -> bool {
+        let key = self.key(slot);
+        (1..=key.len()).any(|depth| self.commanded.contains(&key[..depth]))
+    }
+
     fn previewed_above<'a>(&self, key: &'a FileKey) -> Option<&'a [(usize, std::path::PathBuf)]> {
         (1..=key.len()).map(|depth| &key[..depth]).find(|file| self.previewed.contains(*file))
     }

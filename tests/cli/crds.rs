@@ -9,7 +9,7 @@ fn group(project: &Project) -> String {
     format!("{}.example.com", project.namespace)
 }
 
-fn widgets(project: &Project, fields: &[&str]) -> Json {
+pub fn widgets(project: &Project, fields: &[&str]) -> Json {
     let mut definition = crd(&group(project), "v1", "size");
     for field in fields {
         definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][field] = json!({"type": "string"});
@@ -17,11 +17,11 @@ fn widgets(project: &Project, fields: &[&str]) -> Json {
     definition
 }
 
-fn widget(project: &Project, name: &str, fields: Json) -> Json {
+pub fn widget(project: &Project, name: &str, fields: Json) -> Json {
     object(&format!("{}/v1", group(project)), "Widget", name, fields)
 }
 
-fn colour(project: &Project, name: &str) -> Json {
+pub fn colour(project: &Project, name: &str) -> Json {
     project.get(&format!("widgets.{}/{name}", group(project)))["colour"].take()
 }
 

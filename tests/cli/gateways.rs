@@ -153,6 +153,22 @@ fn each_file_stays_on_the_cluster_that_its_hook_has_logged_in_to() {
 }
 
 #[test]
+fn a_rollback_reads_the_journal_of_each_cluster_that_a_hook_has_logged_in_to() {
+    let (project, gateway) = behind_one_address(Account::Administrator);
+    for installed in [true, false] {
+        for cluster in ["east", "west"] {
+            let server = format!("http://{cluster}@{}", gateway.address);
+            let log_in = hook("prepare", &format!("kubectl config set-cluster all --server {server}"));
+            let releases = [project.release(cluster, &[config_map("app", cluster)], json!({"installed": installed}))];
+            project.write(&format!("{cluster}.yaml"), state_file(json!({"hooks": [log_in], "releases": releases})));
+        }
+        project.write("helmfile.yaml", "helmfiles: [east.yaml, west.yaml]").orch("apply").succeeds();
+    }
+    project.orch("rollback").succeeds();
+    assert_eq!(values(&project), ["east", "west"]);
+}
+
+#[test]
 fn a_proxy_that_lets_only_reads_pass_blocks_no_plan() {
     let mut project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[config_map("app", "one")]);

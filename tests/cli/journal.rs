@@ -1,10 +1,13 @@
 //! `orch rollback` ends where the run began, whatever Helm's history says.
 
+use std::sync::Mutex;
+
 use serde_json::{Value as Json, json};
 
+use crate::crds::{colour, widget, widgets};
 use crate::losses::{image, relabelled};
-use crate::support::objects::{as_hook, claim, config_map, deployment, job, stateful_set};
-use crate::support::{Gateway, Helm, Project, eventually};
+use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job, object, stateful_set};
+use crate::support::{Fate, Gateway, Helm, Project, eventually};
 
 fn entries(project: &Project) -> usize {
     project.kubectl("get secrets --selector orch/journal-v1 --output name").succeeds().stdout.lines().count()
@@ -15,6 +18,28 @@ fn owner(project: &Project, object: &str) -> Json {
 }
 
 with_each_helm! {
+    fn a_crd_goes_back_but_for_the_fields_that_others_have_come_to_use(project: Project) {
+        let deploy = |fields: &[&str], mine: Json| {
+            project.write("charts/raw/crds/widgets.yaml", widgets(&project, fields));
+            project.declare_app(&[widget(&project, "mine", mine)], json!({})).orch("apply --allow upgrade-crds").succeeds();
+        };
+        let has_fields = |fields: &[&str]| {
+            let wanted = widgets(&project, fields);
+            let live = project.get(&format!("crd/{}", wanted["metadata"]["name"].as_str().unwrap()));
+            assert_eq!(live["spec"]["versions"], wanted["spec"]["versions"]);
+        };
+        deploy(&["colour"], json!({"colour": "red"}));
+        deploy(&["shape"], json!({"shape": "round"}));
+        project.orch("rollback").succeeds();
+        has_fields(&["colour"]);
+        assert_eq!(colour(&project, "mine"), "red");
+
+        deploy(&["colour", "shape", "weight"], json!({"colour": "red", "shape": "flat"}));
+        project.create(&widget(&project, "theirs", json!({"weight": "low"})));
+        project.orch("rollback").succeeds().mentions("keeps weight, as that is in use (Widget/theirs)");
+        has_fields(&["colour", "weight"]);
+    }
+
     fn a_replacement_is_undone_once_with_no_chart_and_then_holds(project: Project) {
         project.upgrade_with_helm("old", &[config_map("shared", "good")]);
         project.create(&deployment("app", "app:1"));
@@ -140,6 +165,99 @@ fn an_account_that_may_not_store_the_journal_deploys_and_goes_back_by_the_histor
     project.orch("rollback").succeeds();
     project.orch("rollback").succeeds();
     assert_eq!((project.value("app"), entries(&project)), (json!("good"), 0));
+}
+
+#[test]
+fn the_journal_gives_way_to_a_quota_whether_or_not_that_can_be_read() {
+    for may_read in [true, false] {
+        let mut project = Project::on_clusters(Helm::V4);
+        project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds();
+        project.create(&object("v1", "ResourceQuota", "few", json!({"spec": {"hard": {"secrets": "3"}}})));
+        let count = |used: &str| {
+            let mut kubectl = project.command("kubectl");
+            kubectl.args(["patch", "quota/few", "--subresource=status", "--type=merge", "-n", &project.namespace]);
+            kubectl
+                .arg(format!("--patch={}", json!({"status": {"hard": {"secrets": "3"}, "used": {"secrets": used}}})));
+            kubectl
+        };
+        assert!(count("2").output().unwrap().status.success());
+
+        // The lab has no controller for quotas.
+        let recount = Mutex::new(count("1"));
+        let gateway = Gateway::in_front_of(&mut project);
+        gateway.decide(move |seen| {
+            if seen.line.starts_with("DELETE") && seen.line.contains("orch.journal") {
+                recount.lock().unwrap().output().unwrap();
+            }
+            if !may_read && seen.is_from_orch && seen.line.contains("/resourcequotas") {
+                return Fate::Refused(403);
+            }
+            Fate::Passed
+        });
+        project
+            .declare_app(&[config_map("app", "two")], json!({}))
+            .orch("apply")
+            .succeeds()
+            .mentions("keeps no journal");
+        assert_eq!((project.value("app"), entries(&project)), (json!("two"), 0));
+    }
+}
+
+#[test]
+fn a_release_that_has_had_another_revision_since_the_plan_is_journaled_all_the_same() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("app", "one"), config_map("dropped", "one")]);
+    let meddling = hook("presync", &format!("helm rollback app 1 --namespace {}", project.namespace));
+    // Helm 3 cannot take this back by itself.
+    let objects = [config_map("app", "two"), as_hook(job("check", "broken"), "post-upgrade")];
+    let failed = project.declare_app(&objects, json!({"atomic": true, "hooks": [meddling]})).orch("apply").exits(1);
+    failed.mentions("has been rolled back");
+    assert_eq!((project.value("app"), entries(&project)), (json!("one"), 1));
+}
+
+#[test]
+fn an_adopted_object_outlives_a_prune_after_force_and_a_kill_have_cost_it_its_mark() {
+    let project = Project::on_clusters(Helm::V4);
+    project.write("orch.yaml", format!("project: {}", project.namespace)).create(&config_map("by-hand", "one"));
+    let app = project.release("app", &[], json!({}));
+    let old = project.release("old", &[config_map("by-hand", "two")], json!({"force": true}));
+    project.declare(&[app.clone(), old]).orch("apply --allow adopt").succeeds();
+
+    project.kubectl("annotate configmap/by-hand orch/origin-v1-").succeeds();
+    project.declare(&[app]).orch("apply --prune").succeeds();
+    assert_eq!((project.history("old").len(), project.value("by-hand")), (0, json!("two")));
+}
+
+#[test]
+fn what_a_run_has_made_anew_does_not_stop_the_way_back() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "good"), claim("disk", "1Gi"), deployment("app", "app:1")]);
+    project.kubectl("delete pvc/disk deployment/app").succeeds();
+    let mut disk = claim("disk", "1Gi");
+    disk["spec"]["accessModes"] = json!(["ReadWriteMany"]);
+    project.declare_app(&[config_map("app", "bad"), disk, relabelled("app:2")], json!({})).orch("apply").succeeds();
+
+    let disk = project.uid("pvc/disk");
+    project.orch("rollback").succeeds().mentions("PersistentVolumeClaim/disk stays");
+    assert_eq!([project.value("app"), image(&project, "deployment/app")], ["good", "app:1"]);
+    assert_eq!(project.uid("pvc/disk"), disk);
+}
+
+#[test]
+fn history_lists_a_run_that_only_pruned() {
+    let project = Project::on_clusters(Helm::V4);
+    project.write("orch.yaml", format!("project: {}", project.namespace));
+    let releases = ["app", "old"].map(|name| project.release(name, &[], json!({})));
+    project.declare(&releases).orch("apply").succeeds();
+    project.declare(&releases[..1]).orch("apply --prune").succeeds();
+
+    let history: Json = serde_json::from_str(&project.orch("history --output json").succeeds().stdout).unwrap();
+    let row = |run: &Json| json!([run["releases"][0]["name"], run["uninstalled"][0]["name"]]);
+    assert_eq!(
+        Json::from_iter(history["runs"].as_array().unwrap().iter().map(row)),
+        json!([[null, "old"], ["app", null]])
+    );
+    project.orch("history --max 1").succeeds().mentions("/old").mentions("uninstalled");
 }
 
 #[test]

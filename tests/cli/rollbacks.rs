@@ -158,6 +158,24 @@ fn a_service_that_helm_cannot_patch_back_does_not_stop_the_rollback_of_the_rest(
 }
 
 #[test]
+fn after_the_gate_a_release_goes_before_the_pruned_one_that_takes_its_namespace_along() {
+    let project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    let host = project.release("host", &[object("v1", "Namespace", &annex, json!({}))], json!({}));
+    let guest = |settings: Json| {
+        let mut guest = project.release("guest", &[config_map("guest", "one")], settings);
+        guest["namespace"] = annex.as_str().into();
+        guest
+    };
+    declare_wave(&project, &[host, guest(json!({"needs": [format!("{}/host", project.namespace)]}))]);
+    project.write("approved", "").orch("apply").succeeds();
+
+    declare_wave(&project, &[guest(json!({"installed": false}))]);
+    let run = project.orch("rollout --prune --allow delete-data");
+    run.succeeds().mentions("2 uninstalled").omits("cannot store the journal");
+}
+
+#[test]
 fn pruning_waits_for_the_gate() {
     let project = Project::on_clusters(Helm::V4);
     declare_wave(&project, &[project.release("old", &[], json!({}))]);

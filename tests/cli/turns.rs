@@ -92,6 +92,7 @@ fn data_stays_while_a_waiting_file_may_need_it_and_prune_comes_with_the_last() {
     project.orch("apply").succeeds();
 
     declare_files(&project, &[file(&[]), later(&["two"])]);
+    project.orch("diff --prune").succeeds().mentions("file2.yaml.gotmpl may need it").omits("deletes");
     project.orch("apply --prune").succeeds().mentions("file2.yaml.gotmpl may need it");
     assert_eq!((project.exists("pvc/disk"), project.history("dropped").len()), (true, 0));
 }

@@ -20,7 +20,7 @@ Examples:
   orch -e '*' rollback                        Undo it in every environment, the last wave first
   orch -e prod rollback api --to-revision 7   Take one release to a revision of its history";
 
-const AFTERWARDS: &str = "A rollback does not undo hooks or CRDs, and brings back no deleted data. Deploying the same \
+const AFTERWARDS: &str = "A rollback does not undo hooks, and brings back no deleted data. Deploying the same \
                           change again is blocked until the files change, or --allow redeploy.";
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ use crate::execute::prune;
 use crate::execute::tasks::{planning, removals, turn};
 use crate::graph::ReleaseId;
 use crate::plan::Intent;
+use crate::plan::schedule::order;
 
 impl EnvironmentRun {
     pub(super) async fn plan_removals(&mut self) -> Result<()> {
@@ -52,7 +53,7 @@ impl EnvironmentRun {
 
     async fn try_to_remove_unnamed(&mut self) -> Result<()> {
         let context = self.context().clone();
-        let ids = Vec::from_iter(self.tasks.all_ids().filter(|id| self.tasks[*id].node.is_none()));
+        let mut ids = Vec::from_iter(self.tasks.all_ids().filter(|id| self.tasks[*id].node.is_none()));
         if ids.is_empty() || self.has_failed() || context.services.is_halted() {
             return Ok(());
         }
@@ -64,6 +65,10 @@ impl EnvironmentRun {
         let still_former = removals::former_names(self.progress()).await?;
         self.relate_plans().await;
 
+        ids.sort_by_cached_key(|id| {
+            let task = &self.tasks[*id];
+            order::rank_among_last(task.goes_last, task.plan().map(|planned| &planned.plan))
+        });
         for id in ids {
             let task = self.tasks[id].clone();
             let place = (task.id.clone(), task.input().and_then(|input| input.destination.clone()));

@@ -20,8 +20,9 @@ pub async fn run(
     writer: &Writer<'_>,
     step: HelmStep,
     options: &HelmOptions,
-    ReleasePlan { situation, .. }: &ReleasePlan,
+    plan: &ReleasePlan,
 ) -> Result<HelmEnd> {
+    let situation = &plan.situation;
     let settings = adjusted_settings(release, options, situation).await;
     let work = match step {
         HelmStep::Uninstall => Work::Uninstall,
@@ -37,7 +38,7 @@ pub async fn run(
     let mut flags = flags(step, options);
     if let Some(marks) = marks.as_ref().filter(|_| matches!(step, HelmStep::Install | HelmStep::Upgrade)) {
         let is_to_be_compared = !options.to_compare.is_empty() || situation.changes_objects();
-        flags.extend(marks.label_flags(situation, &lock.run(), is_to_be_compared));
+        flags.extend(marks.label_flags(plan, &lock.run(), is_to_be_compared));
     }
 
     let manifest = if situation.wanted.objects.is_empty() { &situation.base } else { &situation.wanted };

@@ -1,6 +1,7 @@
 //! Writes the journal.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 
@@ -11,6 +12,9 @@ use crate::engine::{Release, compute};
 use crate::plan::change::Performed;
 use crate::plan::journal::{Entry, Header};
 
+/// How long a quota may take to count what has been deleted.
+const RECOUNTED_WITHIN: Duration = Duration::from_secs(10);
+
 /// What is outdated goes at the same time, so that it all takes one round trip. The entry that it `replaces` goes after.
 pub async fn store(
     release: &Release<'_>,
@@ -20,12 +24,16 @@ pub async fn store(
     replaces: Option<u32>,
 ) -> Result<Performed> {
     let Some(records) = &release.cluster.records else { return Ok(Performed::Needless) };
-    let (journal, entry) = (records.journal(), entry.clone());
-    let packed = compute(move || Journal::packed(&entry)).await?;
+    let (journal, copy) = (records.journal(), entry.clone());
+    let packed = compute(move || Journal::packed(&copy)).await?;
 
     let dropping = join_all(drops.iter().map(|number| journal.forget(&header.release, *number)));
     let expiring = records.expire_journal(&header.release.namespace, release.cluster.now());
-    let (stored, ..) = futures::join!(journal.store(header, packed), dropping, expiring);
+    let room = journal.room_in(&header.release.namespace);
+    let (stored, room, ..) = futures::join!(journal.store(header, packed), room, dropping, expiring);
+    if room.is_some_and(|room| !entry.fits_in(room, &journal.kind_name())) {
+        return Ok(Performed::NoRoom);
+    }
     stored.map_err(unless_stale)?;
 
     if let Some(number) = replaces {
@@ -46,10 +54,20 @@ pub async fn note(release: &Release<'_>, header: &Header) {
 
 /// Every entry in the release's namespace.
 pub async fn forget_all(release: &Release<'_>) -> Result<Performed> {
-    let journal = release.records()?.journal();
-    let headers = journal.list(&release.id.namespace, None).await?;
+    let (journal, namespace) = (release.records()?.journal(), &release.id.namespace);
+    let (headers, before) = futures::join!(journal.list(namespace, None), journal.room_in(namespace));
+    let headers = headers?;
+    if headers.is_empty() {
+        return Ok(Performed::Needless);
+    }
     for header in &headers {
         journal.forget(&header.release, header.number).await?;
     }
-    Ok(if headers.is_empty() { Performed::Needless } else { Performed::Done })
+
+    let mut patience = release.patience(RECOUNTED_WITHIN);
+    while before.is_some()
+        && journal.room_in(namespace).await == before
+        && patience.wait("the namespace's quota still counts the journal").await?
+    {}
+    Ok(Performed::Done)
 }

@@ -1,6 +1,6 @@
 //! Gives each release its way back from the journal, or else from Helm's records.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -127,9 +127,10 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
 
     let is_whole = context.request.retreat.release.is_none() && context.services.options.selectors.is_empty();
     let project = context.project.as_deref().filter(|_| is_whole).map(marks::short_digest);
-    let clusters: BTreeSet<String> = found.iter().map(|one| one.stored.id.kube_context.clone()).collect();
-    for cluster in clusters {
-        let beside = Vec::from_iter((0..found.len()).filter(|index| found[*index].stored.id.kube_context == cluster));
+    let mut pending = Vec::from_iter(0..found.len());
+    while let Some(next) = pending.first().copied() {
+        let mut beside =
+            Vec::from_iter(pending.extract_if(.., |index| found[*index].stored.is_beside(&found[next].stored)));
         let former_names = |one: &Candidate| {
             let moves = one.task.into_iter().flat_map(|id| context.services.config.moves_to(&tasks[id].id));
             Vec::from_iter(moves.filter_map(|(from, _)| Some(owner_of(&filled_in(&from, one.destination.as_ref()?)))))
@@ -152,8 +153,10 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
             stored,
             journal: Vec::new(),
         };
+        beside.extend(found.len()..found.len() + unnamed.len());
         found.extend(unnamed.into_iter().map(candidate));
-        for one in found.iter_mut().filter(|one| one.stored.id.kube_context == cluster) {
+        for index in beside {
+            let one = &mut found[index];
             let release = owner_of(&one.stored.id);
             one.journal =
                 journal.iter().filter(|header| header.release == release && header.is_a_change()).cloned().collect();

@@ -196,7 +196,7 @@ impl Stage {
                     close(earlier).await;
                 }
                 let others = done.iter().chain(&*later).chain(others.iter().copied());
-                run.others_mut().residents = Residents::of(&Vec::from_iter(others.map(EnvironmentRun::progress)));
+                run.others_mut().residents = Residents::of(&Vec::from_iter(others.map(EnvironmentRun::progress)), &[]);
             }
             run.execute().await;
         }

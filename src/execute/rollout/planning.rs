@@ -153,8 +153,8 @@ async fn relate_environments(runs: &mut [&mut EnvironmentRun]) {
         let asks =
             run.tasks().due_plans().flat_map(|(_, plan)| &plan.departures).any(|one| concerns_others(one, &taken));
         if asks && run.errors().is_empty() {
-            let others = Vec::from_iter(before.iter().chain(&*after).map(|other| other.progress()));
-            run.others_mut().residents = Residents::of(&others);
+            let [before, after] = [&*before, &*after].map(|runs| Vec::from_iter(runs.iter().map(|one| one.progress())));
+            run.others_mut().residents = Residents::of(&before, &after);
             run.relate_plans().await;
         }
     }

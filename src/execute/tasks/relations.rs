@@ -1,5 +1,6 @@
 //! Tells each plan what the other releases of the run mean for it: what they still want, and what they do first.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -84,7 +85,15 @@ async fn find_wishes(progress: Progress<'_>) -> Vec<(TaskId, Result<HashMap<Obje
 
         let found = asks_for.and_then(|_| known.iter().find(|(other, _)| other.is(cluster)));
         let wishes = match found.map_or(&nobody, |(_, neighbourhood)| neighbourhood) {
-            Ok(neighbourhood) => takers.wishes(release, neighbourhood).map_err(hidden_release),
+            Ok(neighbourhood) => {
+                let mut neighbourhood = Cow::Borrowed(neighbourhood);
+                if let Some(slot) = order::Releases::file_of(&progress, id).filter(|_| asks_for.is_some()) {
+                    for unknown in residents::unknown_at_turn(progress, slot, cluster).await {
+                        neighbourhood.to_mut().unknown.push(unknown);
+                    }
+                }
+                takers.wishes(release, &neighbourhood).map_err(hidden_release)
+            }
             Err(error) => Err(undecided(error.clone(), asks_for)),
         };
         all.push((id, wishes));

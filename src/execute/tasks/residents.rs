@@ -18,7 +18,7 @@ use crate::plan::Departure;
 use crate::plan::neighbours::{ClusterIdentity, Due};
 use crate::plan::residents::{Evidence, Prospect, Search, within_reach};
 use crate::plan::schedule::Mode;
-use crate::plan::schedule::files::Stage;
+use crate::plan::schedule::files::{Stage, unread_during};
 use crate::plan::wish::{Neighbour, Neighbourhood, Unknown};
 use crate::project::Services;
 use crate::project::capture::Captured;
@@ -33,11 +33,14 @@ pub struct Residents {
 }
 
 impl Residents {
-    pub fn of(environments: &[Progress]) -> Self {
+    /// The environments `before` and `after` the one that asks.
+    pub fn of(before: &[Progress], after: &[Progress]) -> Self {
+        let environments = [before, after].concat();
+        let unread = after.iter().flat_map(|later| unread_files(*later, None));
         let plans = environments.iter().flat_map(|one| one.tasks.due_plans()).map(|(_, plan)| plan);
         Self {
             releases: environments.iter().copied().flat_map(residents).collect(),
-            later_files: environments.iter().copied().flat_map(later_files).collect(),
+            later_files: environments.iter().copied().flat_map(later_files).chain(unread).collect(),
             takers: plans.filter(|plan| !plan.transfers().is_empty()).cloned().collect(),
         }
     }
@@ -98,17 +101,53 @@ fn residents(progress: Progress) -> Vec<Resident> {
 }
 
 fn later_files(progress: Progress) -> Vec<LaterFile> {
+    let has_commands = |slot| progress.files.workspace().awaits_turn(slot);
+    reach_of(progress, progress.files.waiting().map(|file| file.slot), has_commands)
+}
+
+/// A plan has read every file, but must keep what the run will keep for the sake of those that it reads only later.
+fn unread_files(progress: Progress, changing: Option<usize>) -> Vec<LaterFile> {
+    if !progress.tasks.context().request.only_plans() {
+        return Vec::new();
+    }
+    let has_commands = |slot| progress.files.workspace().has_run_commands(slot);
+    let slots = unread_during(&progress, changing, |slot| has_commands(slot) || progress.files.has_programs(slot));
+    reach_of(progress, slots.into_iter(), has_commands)
+}
+
+/// What will be unknown on `cluster` at the turn of the file in `slot`.
+pub async fn unknown_at_turn(progress: Progress<'_>, slot: usize, cluster: &Identity) -> Vec<Unknown> {
+    reaching(&progress.tasks.context().services, unread_files(progress, Some(slot)), cluster).await
+}
+
+async fn reaching(services: &Services, files: Vec<LaterFile>, cluster: &Identity) -> Vec<Unknown> {
+    let mut found = Vec::new();
+    for LaterFile { reach, destination } in files {
+        match destination {
+            Some(there) if !services.engine.identify(&there).await.resembles(cluster) => {}
+            _ => found.push(reach),
+        }
+    }
+    found
+}
+
+/// A file with commands may declare anything.
+fn reach_of(
+    progress: Progress,
+    slots: impl Iterator<Item = usize>,
+    has_commands: impl Fn(usize) -> bool,
+) -> Vec<LaterFile> {
     let workspace = progress.files.workspace();
     if progress.tasks.context().request.mode == Mode::Destroy && workspace.options.selectors.is_empty() {
         return Vec::new();
     }
 
     let mut found = Vec::new();
-    for slot in progress.files.waiting().map(|file| file.slot) {
+    for slot in slots {
         let file = &workspace.project.slots[slot];
         let later =
             |namespace, destination| LaterFile { reach: Unknown { name: file.name.clone(), namespace }, destination };
-        found.extend(file.error().map(|_| later(None, None)));
+        found.extend((file.error().is_some() || has_commands(slot)).then(|| later(None, None)));
 
         for (index, node) in workspace.graph.nodes().enumerate().filter(|(_, node)| node.slot == slot) {
             let goes = progress.task_at(index).is_some_and(Task::uninstalls);
@@ -146,12 +185,8 @@ pub async fn neighbourhood(
     found.kept.extend(staying.map(|departure| departure.id.clone()));
     if let Some(search) = Search::for_data_among(leaving) {
         reader.add_undeclared(&search, &mut found, known).await?;
-        for LaterFile { reach, destination } in later_files(progress).into_iter().chain(others.later_files.clone()) {
-            match destination {
-                Some(there) if !services.engine.identify(&there).await.resembles(&reader.cluster.identity) => {}
-                _ => found.unknown.push(reach),
-            }
-        }
+        let later = [later_files(progress), others.later_files.clone()].concat();
+        found.unknown.extend(reaching(services, later, &reader.cluster.identity).await);
     }
     Ok(found)
 }

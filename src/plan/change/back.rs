@@ -131,8 +131,8 @@ pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Resul
     }
 
     let (after, _) = take_back(steps, Undo { reach: Reach::Objects, ..undo.clone() }).await?;
-    let told = plan.forecast.notices();
-    steps.done.remarks.extend(after.forecast.notices().into_iter().filter(|notice| !told.contains(notice)));
+    let told = plan.all_notices();
+    steps.done.remarks.extend(after.all_notices().into_iter().filter(|notice| !told.contains(notice)));
     Ok(())
 }
 

@@ -64,6 +64,8 @@ pub enum Performed {
     Done,
     /// It was as it should be already.
     Needless,
+    /// The namespace's quota cannot spare the journal.
+    NoRoom,
     /// `--dry-run` is among helm's arguments, so nothing was written. This is what helm printed.
     Rehearsed(String),
     RanHelm(Box<HelmEnd>),

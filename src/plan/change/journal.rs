@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::steps::Steps;
 use super::{Executed, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{ObjectRef, Owner};
+use crate::manifest::{ObjectRef, Owner, crd_revert};
 use crate::plan::deletion::Cause;
 use crate::plan::journal::{Deed, Entry, Former, Header, Start, Undoing, change_digests, outdated, unfinished};
 use crate::plan::rollback::Reach;
@@ -98,7 +98,9 @@ impl Steps<'_> {
             None => None,
         };
         let lost = losses.filter_map(|trouble| trouble.object.clone()).collect();
-        Ok(Entry { header, manifest: start.manifest.clone(), objects, created: start.created.clone(), lost, record })
+        let Start { manifest, created, missing, .. } = start;
+        let (manifest, created, missing) = (manifest.clone(), created.clone(), missing.clone());
+        Ok(Entry { header, manifest, objects, created, missing, lost, record })
     }
 
     /// The release is deployed whether or not that works.
@@ -121,6 +123,7 @@ impl Steps<'_> {
         self.awaits_namespace = false;
         match stored {
             Ok(Performed::Done) => Arc::make_mut(entry).header.number = number,
+            Ok(Performed::NoRoom) => _ = self.give_up_journal(plan).await,
             Ok(_) => {}
             Err(error) if error.is_cancellation() || self.executor.loss().is_some() => return Err(error),
             // helm has yet to make the namespace.
@@ -143,25 +146,25 @@ impl Steps<'_> {
         }
     }
 
-    /// The journal must not use up a quota that helm needs. Returns whether helm is worth another try.
+    /// For an account that may not read the quota, only helm's failure tells. Returns whether helm is worth another try.
     pub(super) async fn make_room(&mut self, plan: &ReleasePlan, failure: &Diagnostic) -> bool {
         let text = failure.to_string();
         let is_full = text.contains("exceeded quota") && text.contains("sh.helm.release.v1.");
-        if !is_full || self.has_given_up_journal || self.done.revision != plan.revision() {
-            return false;
-        }
-        self.has_given_up_journal = true;
-        if !matches!(self.executor.perform(&Operation::ForgetJournal, plan).await, Ok(Performed::Done)) {
-            return false;
-        }
+        is_full
+            && !self.has_given_up_journal
+            && self.done.revision == plan.revision()
+            && self.give_up_journal(plan).await
+    }
 
+    /// It must not use up a quota that helm or others need. Returns whether that has made room.
+    async fn give_up_journal(&mut self, plan: &ReleasePlan) -> bool {
+        self.has_given_up_journal = true;
+        let forgotten = self.executor.perform(&Operation::ForgetJournal, plan).await;
         self.done.entry.iter_mut().for_each(|entry| Arc::make_mut(entry).header.number = 0);
-        let warning = format!(
-            "the journal of namespace {} is given up, as its quota leaves helm no room",
-            plan.owner().namespace
-        );
-        self.executor.reader().warn(Diagnostic::new(warning).note(LOSS));
-        true
+
+        let warning = format!("namespace {} keeps no journal, as its quota is nearly used up", plan.owner().namespace);
+        self.executor.reader().warn_for_cluster(Diagnostic::new(warning).note(LOSS));
+        matches!(forgotten, Ok(Performed::Done))
     }
 
     /// A run that has failed before it changed anything must not hide the one before it from `orch rollback`.
@@ -209,7 +212,9 @@ async fn add_origins(reader: &dyn Reader, plan: &ReleasePlan, objects: &mut Vec<
             .filter_map(|trouble| reader.apis().anywhere(trouble.object.as_ref()?));
         for address in Vec::from_iter(crds) {
             if let Live::Present(live) = reader.object(&address).await? {
-                objects.push(Former::of(&address.id, &live));
+                let sent = plan.situation.wanted.crds.iter().find(|crd| crd.id.name == address.id.name);
+                let written = Vec::from_iter(sent.map(crd_revert::outline));
+                objects.push(Former { written, ..Former::of(&address.id, &live) });
             }
         }
     }

@@ -136,7 +136,7 @@ async fn observe_at_turn(executor: &dyn Executor, shown: &ReleasePlan) -> Result
     let is_as_planned = history.latest().map(|latest| &latest.uid) == shown.record_uid();
     let stage = match is_as_planned {
         true => Stage::Turn { rechecks_new_objects: !shown.vouches_for_new_objects() },
-        false => Stage::Plan,
+        false => Stage::Overtaken,
     };
     let must_upgrade = is_as_planned && shown.situation.intent == Intent::Apply && shown.action != Action::None;
     let intent = if must_upgrade { Intent::Sync } else { shown.situation.intent };

@@ -200,7 +200,7 @@ impl<'a> Steps<'a> {
         let HelmEnd { outcome, history, loss } = match performed {
             Performed::RanHelm(end) => *end,
             Performed::Rehearsed(output) => HelmEnd { outcome: Ok(output), history: Some(before.clone()), loss: None },
-            Performed::Done | Performed::Needless => return Ok(Progress::Done),
+            Performed::Done | Performed::Needless | Performed::NoRoom => return Ok(Progress::Done),
         };
         let own = step.revision_after(before);
         let latest = history.as_ref().and_then(History::latest);

@@ -22,6 +22,9 @@ use crate::manifest::{LiveObject, Manifest, Metadata, ObjectRef, Owner};
 pub const MOST_ENTRIES: usize = 10;
 pub const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
 
+/// How many Secrets of a quota the journal leaves to helm, hooks and others.
+pub const QUOTA_RESERVE: i64 = 5;
+
 /// Who makes a change.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Author {
@@ -107,6 +110,8 @@ pub struct Entry {
     pub objects: Vec<Former>,
     /// They were not there before the run.
     pub created: Vec<ObjectRef>,
+    /// The release listed them, and they were gone, so the run has made them anew.
+    pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
     pub lost: Vec<ObjectRef>,
     /// For an uninstall.
@@ -140,6 +145,10 @@ impl Header {
 
     pub fn is_a_change(&self) -> bool {
         self.deed != Deed::FailedWave
+    }
+
+    pub fn uninstalls(&self) -> bool {
+        matches!(self.deed, Deed::Uninstall | Deed::Destroy)
     }
 
     /// Whether its change stands, and nobody has begun to take it back.
@@ -221,6 +230,12 @@ impl Entry {
         self.objects.iter().map(|former| &former.id).chain(&self.created)
     }
 
+    /// Whether a quota with this much `room` can spare the journal, also once the change has created its objects.
+    pub fn fits_in(&self, room: i64, kind: &str) -> bool {
+        let new = self.created.iter().filter(|id| id.is("", kind)).count();
+        room.saturating_sub_unsigned(new as u64) >= QUOTA_RESERVE
+    }
+
     /// Adds what a later look, or a later job of the run, is about to change. Where the run began stays.
     pub fn extend(&mut self, later: Self) {
         let known: HashSet<ObjectRef> = self.touched().cloned().collect();
@@ -237,6 +252,8 @@ impl Entry {
             }
         }
         self.created.extend(later.created.into_iter().filter(|id| !known.contains(id)));
+        let missing = later.missing.into_iter().filter(|id| !known.contains(id) && !self.missing.contains(id));
+        self.missing.extend(Vec::from_iter(missing));
         let lost = Vec::from_iter(later.lost.into_iter().filter(|id| !self.lost.contains(id)));
         self.lost.extend(lost);
 
@@ -267,7 +284,7 @@ impl Entry {
 }
 
 impl Former {
-    fn is_of(&self, release: &Owner) -> bool {
+    pub fn is_of(&self, release: &Owner) -> bool {
         LiveObject::from(self.live.clone()).release().as_ref() == Some(release)
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::Former;
 use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, drift, revert, rewrite};
 use crate::plan::deletion::ORIGIN;
-use crate::plan::{Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
+use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Start {
@@ -16,6 +16,7 @@ pub struct Start {
     pub manifest: Option<String>,
     pub objects: Vec<Former>,
     pub created: Vec<ObjectRef>,
+    pub missing: Vec<ObjectRef>,
 }
 
 impl Start {
@@ -48,8 +49,9 @@ impl Start {
 
         for object in facts.objects.iter().chain(replaced) {
             let is_troubled = troubled.contains(&object.id);
-            if object.live == Live::Absent && object.wanted.is_some() && object.stored.is_none() && facts.runs_helm {
-                start.created.push(object.id.clone());
+            if object.live == Live::Absent && object.wanted.is_some() && facts.runs_helm {
+                let absent = if object.stored.is_none() { &mut start.created } else { &mut start.missing };
+                absent.push(object.id.clone());
             }
             let Some(live) = object.lasting() else { continue };
             let is_beyond_helm = || match object.stored {
@@ -65,6 +67,9 @@ impl Start {
                 start.objects.push(Former { written, ..Former::of(&object.id, live) });
             }
         }
+
+        let is_new = |crd: &&CrdFacts| matches!(crd.state, CrdState::Absent { .. }) && facts.will_write(crd);
+        start.created.extend(facts.crds.iter().filter(is_new).map(|crd| crd.id.clone()).filter(ObjectRef::is_crd));
         start
     }
 

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 
 use super::objects::Inquiry;
-use super::{Reader, load_latest, observe_release, ownership};
+use super::{Reader, back_crds, load_latest, observe_release, ownership};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Address, LiveObject, Manifest, Metadata, Object, ObjectRef, revert, successor, workload};
 use crate::plan::deletion::{Cause, Reason, deletion};
@@ -15,8 +15,8 @@ use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, way_back};
 use crate::plan::{
-    Ahead, Consent, Fix, Goal, Ground, Intent, Live, ObjectFacts, Ownership, Patch, Problem, ReleasePlan, Revision,
-    Situation, Status, Trouble, Write,
+    Ahead, Consent, Expected, Fix, Goal, Ground, Intent, Live, ObjectFacts, Ownership, Patch, Problem, ReleasePlan,
+    Revision, Situation, Status, Trouble, Write,
 };
 
 pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -> Result<ReleasePlan> {
@@ -134,6 +134,7 @@ pub(super) async fn aim(
         None => situation.wanted.objects.clone(),
     };
     let newest: HashMap<_, _> = situation.base.objects.iter().map(|one| (apis.canonical(&one.id), one)).collect();
+    let missing: HashSet<_> = entry.missing.iter().collect();
 
     let aim = async |object: Object| {
         let id = apis.canonical(&object.id);
@@ -144,6 +145,15 @@ pub(super) async fn aim(
             && !undo.peers.contains(&owner)
         {
             return Ok((None, Some(format!("{id} stays with release {owner}, which does not go back"))));
+        }
+
+        if let Some(new) = newest.get(&id).filter(|_| live.is_some() && missing.contains(&id))
+            && reversal::is_data(new, situation.may_look_up_secrets())
+        {
+            return Ok((
+                Some(Object::clone(new)),
+                Some(format!("{id} stays as that run has made it anew, as it may hold data")),
+            ));
         }
 
         let sent = newest.get(&id).filter(|_| !release.policy.allows(Consent::Overwrite, Some(&id)));
@@ -163,6 +173,12 @@ pub(super) async fn aim(
     let objects = Vec::from_iter(objects.into_iter().flatten());
     let edit = (objects != situation.wanted.objects).then(|| of_release(Reversal::Manifest(number)));
     situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&situation.wanted) });
+    // What the run has made, it may make anew.
+    for ObjectRef { namespace, name, kind, group } in entry.missing.iter().cloned() {
+        let object = Expected { namespace: Some(namespace), kind: format!("{kind}.{group}"), name };
+        Arc::make_mut(&mut situation.release).policy.allow_for.push((Consent::Recreate, object));
+    }
+    back_crds::bring_needed(reader, situation, entry).await?;
     Ok((Vec::from_iter(edit), remarks.into_iter().flatten().collect()))
 }
 
@@ -190,7 +206,7 @@ async fn restore_objects(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &En
     for (former, problems) in entry.objects.iter().zip(found) {
         plan.troubles.extend(problems.into_iter().map(|problem| Trouble::of(&former.id, problem)));
     }
-    Ok(())
+    back_crds::restore(reader, plan, entry).await
 }
 
 struct Restoration<'a> {
@@ -218,9 +234,6 @@ impl Restoration<'_> {
         let is_still_listed = !is_before_helm && !was_ours && self.listed.is_some() && !self.is_in_former_revision();
         if is_still_listed {
             self.listed = None;
-        }
-        if former.id.is_crd() && self.listed.is_none() && former.written.is_empty() {
-            return Ok(vec![stays("objects may use what it has gained")]);
         }
         let giver = former.taken_from.as_ref().map(|(owner, _)| owner.clone());
         let mut found = Vec::new();
@@ -334,7 +347,9 @@ async fn remove_new_objects(reader: &dyn Reader, plan: &mut ReleasePlan, entry: 
     let new = entry.created.iter().filter(|id| !listed.contains(id)).filter_map(sought).collect();
     let found = Inquiry::new(reader, situation, None).objects(new).await?;
 
-    let left = found.iter().filter(|facts| facts.lasting().is_some() && facts.ownership == Ownership::Ours);
+    // One from `crds/` names no release.
+    let is_own = |facts: &ObjectFacts| facts.ownership == Ownership::Ours || facts.id.is_crd();
+    let left = found.iter().filter(|facts| facts.lasting().is_some() && is_own(facts));
     let troubles = Vec::from_iter(left.map(|facts| {
         let problem = match deletion(facts, Cause::Rollback) {
             Ok(deletion) => Problem::Undoing(Reversal::Remove(deletion)),

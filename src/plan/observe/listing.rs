@@ -89,6 +89,7 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
         situation.release.undo.iter().flat_map(|undo| &undo.entry.objects).map(|former| &former.id).collect();
     for (_, facts) in listed.values_mut() {
         facts.is_undone_hook = undone_hooks.contains(&facts.id);
+        facts.is_on_record_as_adopted = situation.history.has_adopted(&facts.id);
         facts.is_looked_up = situation.may_look_up_secrets();
         facts.was_there_before = found.contains(&facts.id);
         facts.wish = if facts.wanted.is_none() { wish(situation, facts) } else { None };

@@ -1,6 +1,7 @@
 //! Works out which facts the rules need for a release, asks a [`Reader`] for them, and gives the plan.
 
 mod back;
+mod back_crds;
 mod contents;
 mod crds;
 mod dependents;
@@ -64,11 +65,11 @@ async fn observe_release(reader: &dyn Reader, mut situation: Situation) -> Resul
 
     let mut diffs = Vec::new();
     let mut drift = drift::Drift::default();
-    if situation.stage == Stage::Plan && !is_done_by_saved_plan(&situation) {
+    if situation.stage.compares() && !is_done_by_saved_plan(&situation) {
         diffs =
             reader.diff(situation.base.clone(), situation.wanted.clone(), listing::diff_options(&situation)).await?;
     }
-    if situation.stage == Stage::Plan && situation.release.checks_drift && situation.goal() == Goal::Present {
+    if situation.stage.compares() && situation.release.checks_drift && situation.goal() == Goal::Present {
         drift = drift::find(reader, &situation).await?;
     }
     diffs.extend(drift.diffs);
@@ -178,7 +179,11 @@ fn skipped_hooks(situation: &Situation, stored: &Revisions) -> Vec<String> {
 /// a release that holds data needs a render.
 fn unrendered(reader: &dyn Reader, situation: Situation, error: Diagnostic) -> Result<ReleasePlan> {
     let holds_data = situation.base.objects.iter().any(|one| one.id.holds_data() || one.id.is_stateful_set());
-    let is_lenient = if situation.stage == Stage::Plan { situation.intent == Intent::Sync } else { !holds_data };
+    let is_lenient = match situation.stage {
+        Stage::Plan => situation.intent == Intent::Sync,
+        Stage::Overtaken => situation.intent == Intent::Sync && !holds_data,
+        Stage::Turn { .. } => !holds_data,
+    };
     if !is_lenient {
         return Err(error);
     }

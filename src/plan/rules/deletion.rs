@@ -190,7 +190,8 @@ pub fn claims_of(set: &ObjectRef, spec: &WorkloadSpec) -> Option<Vec<String>> {
 }
 
 fn origin<'a>(object: &'a ObjectFacts) -> &'a str {
-    object.lasting().and_then(|live| live.annotation(ORIGIN)).unwrap_or_default()
+    let on_record = object.is_on_record_as_adopted.then_some(ADOPTED);
+    object.lasting().and_then(|live| live.annotation(ORIGIN).or(on_record)).unwrap_or_default()
 }
 
 pub fn is_adopted(object: &ObjectFacts) -> bool {
@@ -224,7 +225,7 @@ pub fn origin_to_mark(object: &ObjectFacts, is_replaced: bool) -> Option<String>
     } else if object.wanted.is_some() && object.stored.is_none() {
         ADOPTED.to_owned()
     } else {
-        live.annotation(ORIGIN)?.to_owned()
+        Some(origin(object)).filter(|origin| !origin.is_empty())?.to_owned()
     };
-    (mark != origin(object) || is_replaced && object.wanted.is_some()).then_some(mark)
+    (live.annotation(ORIGIN) != Some(&mark) || is_replaced && object.wanted.is_some()).then_some(mark)
 }

@@ -102,6 +102,11 @@ pub fn aim(
     }
 }
 
+/// Whether going back must leave `object` as it is, if the run has created it.
+pub fn is_data(object: &Object, may_look_up_secrets: bool) -> bool {
+    object.id.holds_data() || object.is_kept() || object.id.is("", "Secret") && may_look_up_secrets
+}
+
 /// The content that `live` is to get. `listed` is the object in the revision to which the release has gone back.
 pub fn restored(former: &Former, listed: Option<&Json>, live: &LiveObject) -> Json {
     let (before, now) = (revert::content(&former.live), revert::content(&live.body));

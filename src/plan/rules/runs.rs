@@ -210,8 +210,8 @@ mod tests {
         let journal = [entry("a", 1, Deed::Deploy), entry("c", 3, Deed::Uninstall), entry("b", 2, Deed::Destroy)];
         let app = history("1 superseded a, 2 deployed c");
         let found = with_uninstalls(runs(&[&app]), &Vec::from_iter(&journal));
-        let found = Vec::from_iter(found.iter().map(|run| (&*run.id, &run.uninstalls[..])));
-        assert_eq!(found, [("c", &[1][..]), ("b", &[2]), ("a", &[])]);
+        let found = Vec::from_iter(found.iter().map(|run| (&*run.id, run.uninstalls.clone())));
+        assert_eq!(found, [("c", vec![1]), ("b", vec![2]), ("a", vec![])]);
     }
 
     #[test]

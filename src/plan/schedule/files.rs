@@ -189,6 +189,23 @@ fn to_wait_for(files: &dyn Files, file: usize) -> Vec<usize> {
     earlier
 }
 
+/// The files that a run has yet to read while it changes the file `changing`, or else an earlier environment. Only a plan
+/// reads them beforehand.
+pub fn unread_during(files: &dyn Files, changing: Option<usize>, has_programs: impl Fn(usize) -> bool) -> Vec<usize> {
+    let waits = |file: usize| {
+        let follows = |changing| {
+            !files.is_ordered()
+                || files.prepares(file)
+                || files.prepares(changing)
+                || before(files, file).contains(&changing)
+        };
+        has_programs(file) && changing.is_none_or(follows)
+    };
+    let in_turn = files.in_turn();
+    let done = in_turn.iter().position(|file| Some(*file) == changing).map_or(0, |place| place + 1);
+    in_turn.into_iter().skip(done).skip_while(|file| !waits(*file)).collect()
+}
+
 /// The files that are applied before this one starts, the nearest first.
 pub fn before(files: &dyn Files, file: usize) -> Vec<usize> {
     let mut found = BTreeSet::new();
@@ -291,6 +308,15 @@ mod tests {
             }
         }
         told.join(", ")
+    }
+
+    #[test]
+    fn a_plan_knows_which_files_a_run_reads_only_later() {
+        let words = vec!["h", "d", "-", "h", "-"];
+        let project = Project { stages: Vec::new(), places: (0..words.len()).collect(), words };
+        for (changing, want) in [(None, vec![0, 1, 2, 3, 4]), (Some(1), vec![3, 4]), (Some(3), vec![])] {
+            assert_eq!(unread_during(&project, changing, |file| project.has_programs(file)), want);
+        }
     }
 
     #[test]

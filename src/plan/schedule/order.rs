@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use super::Mode;
 use super::files::{self, Files, Stage};
 use crate::diagnostic::Diagnostic;
+use crate::plan::ReleasePlan;
 
 /// What is known of an environment's releases.
 pub trait Releases: Files + Sized {
@@ -95,6 +96,13 @@ impl Cures {
         let hooks = || (is_sync && all.release(release).hooks_come_first).then(|| "its presync hooks".to_owned());
         files::due_before(all, file, &mut self.idle_files).or_else(need).or_else(hooks)
     }
+}
+
+/// Sorts the uninstalls that end a run. As in a run with no gate, the declared ones go first. But none may take along the
+/// Namespace or the CRD of another that is yet to go.
+pub fn rank_among_last(is_declared: bool, plan: Option<&ReleasePlan>) -> impl Ord + use<> {
+    let mut deletes = plan.into_iter().flat_map(|plan| &plan.effects.deletes);
+    (deletes.any(|object| object.is_namespace() || object.is_crd()), !is_declared)
 }
 
 /// The uninstalls of a wave that wait for its gate, as the data that they delete cannot come back. They keep their turn

@@ -48,6 +48,7 @@ fn the_table_of_what_may_be_deleted() {
         ("in no revision that is left", ObjectFacts { listed_since: None, ..map() }, "UPC---"),
         ("handed over in the same second", of("ConfigMap", handed_over), "UPC---"),
         ("adopted", of("ConfigMap", annotated(ORIGIN, "adopted")), "U-C---"),
+        ("adopted, and replaced with its mark", ObjectFacts { is_on_record_as_adopted: true, ..map() }, "U-C---"),
         ("created by a revision that is gone", marked("created web/app u"), "UPCSAR"),
         ("a copy of such an object", marked("created web/app other-uid"), "UPC---"),
         ("another release's", ObjectFacts { ownership: Ownership::Other(owner("other")), ..map() }, "--C---"),
@@ -79,5 +80,8 @@ fn an_origin_is_noted_while_it_can_still_be_told() {
     let failed = ObjectFacts { failed_revision: Some(2), listed_since: Some(at(60)), ..found.clone() };
     assert_eq!(origin_to_mark(&found, false).as_deref(), Some("adopted"));
     assert_eq!(origin_to_mark(&failed, false).as_deref(), Some("created web/app u"));
-    assert_eq!(origin_to_mark(&ObjectFacts { stored: Some(&map), ..found }, false), None);
+    let listed = ObjectFacts { stored: Some(&map), ..found };
+    assert_eq!(origin_to_mark(&listed, false), None);
+    let wiped = ObjectFacts { is_on_record_as_adopted: true, ..listed };
+    assert_eq!(origin_to_mark(&wiped, false).as_deref(), Some("adopted"));
 }

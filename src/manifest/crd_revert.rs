@@ -1,0 +1,108 @@
+//! Takes a CRD back to what it was before a run, short of the fields that objects have come to use.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value as Json, json};
+
+use super::crd_change::{CrdChange, CrdPart, schema_of, within};
+use super::object::{Object, ObjectRef};
+use super::{drift, revert};
+
+/// Someone else injects the authority of a conversion webhook.
+pub const AUTHORITY: &str = "/spec/conversion/webhook/clientConfig/caBundle";
+
+/// The content of `crd` without its descriptions, which are most of its size.
+pub fn outline(crd: &Object) -> Json {
+    fn strip(value: &mut Json) {
+        match value {
+            Json::Object(fields) => {
+                fields.retain(|key, inner| key != "description" || !inner.is_string());
+                fields.values_mut().for_each(strip);
+            }
+            Json::Array(items) => items.iter_mut().for_each(strip),
+            _ => {}
+        }
+    }
+    let mut content = revert::written(crd);
+    content.get_mut("spec").into_iter().for_each(strip);
+    content
+}
+
+/// Whether the `live` CRD still defines its kind as `written` does.
+pub fn is_as_written(id: &ObjectRef, live: &Json, written: &Json) -> bool {
+    let versions = object(id, json!({"spec": {"versions": written["spec"]["versions"]}}));
+    CrdChange::between(live, written).is_empty() && !drift::differs(&versions, live)
+}
+
+/// The `former` CRD as it is to be applied over the `live` one, of which it keeps the fields among `used`.
+pub fn reverted(id: &ObjectRef, former: &Json, live: &Json, used: &BTreeSet<CrdPart>) -> Object {
+    let mut body = revert::content(former);
+    json_patch::merge(&mut body, &json!({"apiVersion": former["apiVersion"], "kind": id.kind}));
+    body["metadata"]["name"] = id.name.as_str().into();
+    if let (Some(theirs), Some(ours)) = (live.pointer(AUTHORITY), body.pointer_mut(AUTHORITY)) {
+        ours.clone_from(theirs);
+    }
+
+    for version in body.pointer_mut("/spec/versions").and_then(Json::as_array_mut).into_iter().flatten() {
+        let present = version["name"].as_str().and_then(|name| schema_of(live, name));
+        if let (Some(schema), Some(present)) = (version.pointer_mut("/schema/openAPIV3Schema"), present) {
+            keep(schema, present, "", used);
+        }
+    }
+    object(id, body)
+}
+
+fn keep(schema: &mut Json, live: &Json, path: &str, used: &BTreeSet<CrdPart>) {
+    if let Some(items) = schema.get_mut("items") {
+        keep(items, &live["items"], &format!("{path}[]"), used);
+    }
+    for (key, present) in live["properties"].as_object().into_iter().flatten() {
+        let path = within(path, key);
+        if used.contains(&CrdPart::Field(path.clone())) {
+            json_patch::merge(schema, &json!({"properties": {key: present}}));
+        } else if let Some(inner) = schema.get_mut("properties").and_then(|properties| properties.get_mut(key)) {
+            keep(inner, present, &path, used);
+        }
+    }
+}
+
+fn object(id: &ObjectRef, body: Json) -> Object {
+    let api_version = body["apiVersion"].as_str().unwrap_or_default().to_owned();
+    Object { id: id.clone(), api_version, text: String::new(), body }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn crd(fields: &str) -> Object {
+        let version = format!("{{name: v1, served: true, schema: {{openAPIV3Schema: {{properties: {fields}}}}}}}");
+        Object::parse(&format!("{{metadata: {{name: w}}, spec: {{versions: [{version}]}}}}"), "").unwrap().remove(0)
+    }
+
+    #[test]
+    fn only_the_fields_in_use_outlast_the_way_back() {
+        let former = crd("{a: {maximum: 1}, rules: {items: {properties: {b: {}}}}}");
+        let live = crd("{a: {maximum: 2}, new: {type: string}, rules: {items: {properties: {b: {}, c: {}}}}}");
+        for (used, want) in [
+            ("gone", "{a: {maximum: 1}, rules: {items: {properties: {b: {}}}}}"),
+            ("new", "{a: {maximum: 1}, new: {type: string}, rules: {items: {properties: {b: {}}}}}"),
+            ("rules[].c", "{a: {maximum: 1}, rules: {items: {properties: {b: {}, c: {}}}}}"),
+        ] {
+            let got = reverted(&live.id, &former.body, &live.body, &[CrdPart::Field(used.to_owned())].into());
+            assert_eq!(got.body["spec"], crd(want).body["spec"], "{used}");
+        }
+    }
+
+    #[test]
+    fn an_outline_tells_a_later_change() {
+        let sent = "{description: {description: Text, maximum: 1}}";
+        let written = outline(&crd(sent));
+        assert_eq!(written["spec"], crd("{description: {maximum: 1}}").body["spec"]);
+        for (live, want) in
+            [(sent, true), ("{description: {maximum: 2}}", false), ("{description: {maximum: 1}, new: {}}", false)]
+        {
+            assert_eq!(is_as_written(&crd(live).id, &crd(live).body, &written), want, "{live}");
+        }
+    }
+}

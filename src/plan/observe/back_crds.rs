@@ -1,0 +1,115 @@
+//! The way back for a CRD that helm's rollback leaves alone: one from `crds/`, or one that the run has adopted.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Reader, crds};
+use crate::diagnostic::Result;
+use crate::manifest::{Address, LiveObject, Metadata, Object, crd_revert, revert, some_of};
+use crate::plan::journal::{Entry, Former};
+use crate::plan::reversal::{self, Reversal};
+use crate::plan::{Consent, CrdUpdate, Fact, Live, ObjectFacts, Patch, Problem, ReleasePlan, Situation, Trouble};
+
+/// A CRD as the way back is to leave it.
+struct Reverted {
+    crd: Object,
+    /// What applying it means for the objects of its kind.
+    update: CrdUpdate,
+    /// Says which of the run's fields it keeps.
+    remark: Option<String>,
+}
+
+/// Has the rule for CRDs apply those before helm that the objects of the former revision need.
+pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation, entry: &Entry) -> Result<()> {
+    let mut needed = Vec::new();
+    for (former, _, live) in changed(reader, situation, entry).await? {
+        if is_the_runs(former, &live) {
+            let Reverted { crd, update, .. } = reverted(reader, situation, former, &live).await?;
+            needed.extend((!update.needed_by.is_empty()).then_some(crd));
+        }
+    }
+
+    if !needed.is_empty() {
+        // It is the run's own work.
+        Arc::make_mut(&mut situation.release).policy.allow.insert(Consent::UpgradeCrds);
+        Arc::make_mut(&mut situation.wanted).crds = needed;
+    }
+    Ok(())
+}
+
+/// The others follow helm, which may yet have to read objects in what the CRD is to lose.
+pub(super) async fn restore(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
+    for (former, address, live) in changed(reader, &plan.situation, entry).await? {
+        let Reverted { crd, update, remark } = reverted(reader, &plan.situation, former, &live).await?;
+        let mut content = revert::content(&live.body);
+        content["spec"] = crd.body["spec"].clone();
+        let Some(fix) = reversal::fix(&live, &content) else {
+            plan.notices.extend(remark);
+            continue;
+        };
+
+        let obstacle = match (&update.users, &fix.patch) {
+            _ if !is_the_runs(former, &live) => Some("someone else has changed it since that run".to_owned()),
+            (Fact::Forbidden, _) => Some("the objects that may use what it has gained cannot be listed".to_owned()),
+            (Fact::Known(users), _) if !users.is_empty() => {
+                Some(format!("what it has gained is in use ({})", some_of(users.iter().map(|user| &user.object))))
+            }
+            (_, Patch::Json(patch)) => reader.dry_run_patch(&address, patch).await?.err().map(|refusal| refusal.shown),
+            (_, Patch::Merge(_)) => None,
+        };
+        plan.notices.extend(remark.filter(|_| obstacle.is_none()));
+        let problem = obstacle.map_or(Problem::Undoing(Reversal::Fields(fix)), Problem::NotUndone);
+        plan.troubles.push(Trouble::of(&former.id, problem));
+    }
+    Ok(())
+}
+
+/// Those that define their kind otherwise than before the run.
+async fn changed<'e>(
+    reader: &dyn Reader,
+    situation: &Situation,
+    entry: &'e Entry,
+) -> Result<Vec<(&'e Former, Address, LiveObject)>> {
+    let was_ours = |former: &Former| former.is_of(&situation.release.owner);
+    let is_applied = |former: &Former| {
+        let listed = situation.wanted.objects.iter().filter(|_| was_ours(former));
+        listed.chain(&situation.wanted.crds).any(|one| one.id.is_crd() && one.id.name == former.id.name)
+    };
+    let is_meant = |former: &&Former| former.id.is_crd() && former.live.is_object() && !is_applied(former);
+
+    let mut found = Vec::new();
+    for former in entry.objects.iter().filter(is_meant) {
+        if let Some(address) = situation.apis.anywhere(&former.id)
+            && let Live::Present(live) = reader.object(&address).await?
+            && !live.is_terminating()
+            && live.body["spec"] != former.live["spec"]
+        {
+            found.push((former, address, live));
+        }
+    }
+    Ok(found)
+}
+
+fn is_the_runs(former: &Former, live: &LiveObject) -> bool {
+    former.written.iter().any(|written| crd_revert::is_as_written(&former.id, &live.body, written))
+}
+
+async fn reverted(reader: &dyn Reader, situation: &Situation, former: &Former, live: &LiveObject) -> Result<Reverted> {
+    let whole = crd_revert::reverted(&former.id, &former.live, &live.body, &BTreeSet::new());
+    let update = update_to(reader, situation, &whole, live).await?;
+    let users = update.users.clone().known().unwrap_or_default();
+    if users.is_empty() {
+        return Ok(Reverted { crd: whole, update, remark: None });
+    }
+
+    let used = BTreeSet::from_iter(users.iter().flat_map(|user| user.parts.iter().cloned()));
+    let crd = crd_revert::reverted(&former.id, &former.live, &live.body, &used);
+    let users = some_of(users.iter().map(|user| &user.object));
+    let remark = format!("{} keeps {}, as that is in use ({users})", former.id, some_of(&used));
+    Ok(Reverted { update: update_to(reader, situation, &crd, live).await?, crd, remark: Some(remark) })
+}
+
+async fn update_to(reader: &dyn Reader, situation: &Situation, crd: &Object, live: &LiveObject) -> Result<CrdUpdate> {
+    let facts = ObjectFacts { wanted: Some(crd), live: Live::Present(live.clone()), ..ObjectFacts::default() };
+    Ok(crds::of_template(reader, situation, &facts).await?.unwrap_or_default())
+}
