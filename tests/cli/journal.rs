@@ -261,6 +261,24 @@ fn history_lists_a_run_that_only_pruned() {
 }
 
 #[test]
+fn a_first_install_that_stays_lets_go_of_what_an_earlier_uninstall_had_kept() {
+    let project = Project::on_clusters(Helm::V4);
+    let kept = |value| {
+        let mut kept = config_map("kept", value);
+        kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        kept
+    };
+    project.upgrade_with_helm("app", &[kept("old")]);
+    project.helm("uninstall app").succeeds();
+    project.declare_app(&[kept("new"), claim("disk", "1Gi")], json!({})).orch("apply").succeeds();
+
+    project.orch("rollback").succeeds().mentions("the first install stays");
+    assert_eq!(project.value("kept"), "old");
+    project.orch("apply --allow redeploy").succeeds();
+    assert_eq!(project.value("kept"), "new");
+}
+
+#[test]
 fn a_later_wave_waits_until_the_one_that_failed_has_passed_with_its_own_revision() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[config_map("app", "good")]);

@@ -230,7 +230,8 @@ impl Restoration<'_> {
         }
 
         // Only a first install that stays, or one that has never deployed, still lists what it has taken.
-        let was_ours = LiveObject::from(former.live.clone()).release().as_ref() == Some(own);
+        // What an earlier uninstall has kept names the release too.
+        let was_ours = former.is_of(own) && self.entry.header.serving.is_some();
         let is_still_listed = !is_before_helm && !was_ours && self.listed.is_some() && !self.is_in_former_revision();
         if is_still_listed {
             self.listed = None;
