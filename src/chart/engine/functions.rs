@@ -181,7 +181,11 @@ fn lookup(run: &Run, args: &Args, _: &Site) -> Result<Data> {
         }
         None => {
             let answer = run.request.cluster.lookup(&lookup)?.map(Arc::new);
-            answer.iter().filter(|_| lookup.kind == "Secret").for_each(|found| run.secrets.looked_up(found));
+            if let Some(found) = &answer
+                && lookup.kind == "Secret"
+            {
+                run.secrets.looked_up(found);
+            }
             run.reads.borrow_mut().lookups.insert(lookup, answer.clone());
             answer
         }

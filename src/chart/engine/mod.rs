@@ -98,7 +98,9 @@ pub(super) fn run(root: &Instance, values: &Rc<Dict>, request: &Request, origins
         files.insert(name.clone(), run.render(&executor, name, entry)?);
     }
 
-    files.values().for_each(|text| run.secrets.wrote(text));
+    for text in files.values() {
+        run.secrets.wrote(text);
+    }
     let was_read = |key| release_watch.was_read_whole() || release_watch.below(key).is_some();
     let reads = Reads {
         revision: was_read("Revision"),

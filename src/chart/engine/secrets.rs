@@ -52,10 +52,14 @@ impl<'a> Follower<'a> {
     /// Hears of a template's output, which may hold a looked-up value that no function has touched.
     pub fn wrote(&self, text: &str) {
         let (Secrets::Followed(known), looked_up) = (self.secrets, self.looked_up.borrow()) else { return };
-        if !looked_up.is_empty() {
-            let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"+/".contains(letter));
-            let padded = words.map(|word| format!("{word}{}", "=".repeat(word.len().wrapping_neg() % 4)));
-            padded.filter(|word| looked_up.contains(word.as_bytes())).for_each(|word| copy(known, word.as_bytes()));
+        if looked_up.is_empty() {
+            return;
+        }
+        for word in text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"+/".contains(letter)) {
+            let padded = format!("{word}{}", "=".repeat(word.len().wrapping_neg() % 4));
+            if looked_up.contains(padded.as_bytes()) {
+                copy(known, padded.as_bytes());
+            }
         }
     }
 

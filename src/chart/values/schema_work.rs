@@ -46,7 +46,9 @@ impl<'a> Counter<'a> {
         for anchor in ["$anchor", "$dynamicAnchor"].into_iter().filter_map(text) {
             self.anchors.entry(anchor).or_default().push(schema);
         }
-        items(schema).iter().chain(members(schema)).for_each(|inner| self.index(inner));
+        for inner in items(schema).iter().chain(members(schema)) {
+            self.index(inner);
+        }
     }
 
     /// All that a reference may mean, from wherever it stands.
