@@ -110,6 +110,8 @@ pub struct Sources {
     /// By address, and by whether a cached one will do.
     indexes: Memo<(String, bool), Arc<index::Index>>,
     published: Memo<published::Wanted, Arc<Chart>>,
+    /// Also by whether a cached index will do.
+    versions: Memo<(published::Wanted, bool), Versions>,
     /// Those of a registry.
     manifests: Memo<published::Wanted, serde_json::Value>,
     /// By binary.
@@ -141,6 +143,7 @@ impl Sources {
             listed: Memo::default(),
             indexes: Memo::default(),
             published: Memo::default(),
+            versions: Memo::default(),
             manifests: Memo::default(),
             helm_versions: Memo::default(),
             archives: Memo::default(),
@@ -209,6 +212,7 @@ impl Sources {
         self.listed.forget();
         self.indexes.forget_failures();
         self.published.forget_failures();
+        self.versions.forget_failures();
         self.manifests.forget_failures();
         self.archives.forget_failures();
         self.downloads.forget_failures();

@@ -9,7 +9,7 @@ use crate::fetch::web::redacted;
 use crate::template::version::Version;
 
 /// Each is spelled as its repository spells it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Versions {
     /// What the release would deploy today.
     pub current: String,
@@ -27,7 +27,8 @@ impl Sources {
                 return Ok(None);
             }
 
-            let versions = self.offered(&wanted, &range, request).and_then(|offered| Versions::among(&offered, &range));
+            let compare = || Versions::among(&self.offered(&wanted, &range, request)?, &range);
+            let versions = self.versions.get((Wanted::clone(&wanted), request.skips_refresh()), compare);
             let url = redacted(&wanted.repository.url);
             versions
                 .map(Some)
