@@ -50,14 +50,16 @@ pub fn run(orch: &Path) -> Result<()> {
         command(&bench.lab, orch, &name, &project(&bench, &folder, size)?)
     };
 
-    println!("\n| Job | Sizes | Time | Peak memory | Ten times the size takes |\n|---|--:|--:|--:|--:|");
+    println!("\n| Job | Sizes | Time | Processor time | Peak memory | Ten times the size takes |");
+    println!("|---|--:|--:|--:|--:|--:|");
     for (number, (name, size, project)) in JOBS.into_iter().enumerate() {
         let usage = |size| measure(&mut prepared(format!("job{number}-{size}"), project, size)?, 1);
         let (small, large) = (usage(size)?, usage(10 * size)?);
         let times = format!("{:.2}, {:.2} s", small.seconds, large.seconds);
+        let work = format!("{:.2}, {:.2} s", small.processor_seconds, large.processor_seconds);
         let memory = format!("{:.0}, {:.0} MB", small.megabytes, large.megabytes);
         println!(
-            "| {name} | {size}, {} | {times} | {memory} | {:.1} times |",
+            "| {name} | {size}, {} | {times} | {work} | {memory} | {:.1} times |",
             10 * size,
             large.seconds / small.seconds
         );
@@ -65,7 +67,7 @@ pub fn run(orch: &Path) -> Result<()> {
 
     println!("\n| Refused | Time | Peak memory |\n|---|--:|--:|");
     for (number, (name, project)) in REFUSALS.into_iter().enumerate() {
-        let Usage { seconds, megabytes } = measure_refusal(&mut prepared(format!("refusal{number}"), project, 0)?)?;
+        let Usage { seconds, megabytes, .. } = measure_refusal(&mut prepared(format!("refusal{number}"), project, 0)?)?;
         println!("| {name} | {seconds:.2} s | {megabytes:.0} MB |");
     }
     Ok(())
@@ -79,7 +81,7 @@ fn release(number: usize, mut more: Json) -> Json {
 
 fn declare(folder: &Path, count: usize, more: impl Fn(usize) -> Json) -> Result<()> {
     let releases: Vec<_> = (0..count).map(|number| release(number, more(number))).collect();
-    files::write(&folder.join("helmfile.yaml"), json!({"releases": releases}))
+    files::write(&folder.join("helmfile.yaml"), serde_yaml::to_string(&json!({"releases": releases}))?)
 }
 
 /// A state file whose environments `zone0` and on each have the context of their name.
@@ -88,7 +90,8 @@ fn declare_zones(folder: &Path, count: usize, rest: &Json) -> Result<()> {
     let environments = json!({"environments": (0..count).map(zone).collect::<Map<_, _>>()});
     let waves = json!({"rollout": {"waves": [{"name": "all", "environments": ["zone*"]}]}});
     files::write(&folder.join("orch.yaml"), waves)?;
-    files::write(&folder.join("helmfile.yaml.gotmpl"), format!("{environments}\n---\n{rest}"))
+    let parts = [serde_yaml::to_string(&environments)?, serde_yaml::to_string(rest)?];
+    files::write(&folder.join("helmfile.yaml.gotmpl"), parts.join("---\n"))
 }
 
 fn write_services(folder: &Path, count: usize) -> Result<()> {

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail};
 
 pub struct Usage {
     pub seconds: f64,
+    /// Of the command and its children. Other work on the machine hardly changes it.
+    pub processor_seconds: f64,
     /// The peak of the largest process, the command's children included.
     pub megabytes: f64,
 }
@@ -42,5 +44,7 @@ fn measure_once(command: &mut Command, exit_code: i32) -> Result<Usage> {
         bail!("{:?} did not exit with {exit_code}:\n{tail}", command.get_program());
     }
     let units_per_megabyte = if cfg!(target_os = "macos") { 1024.0 * 1024.0 } else { 1024.0 };
-    Ok(Usage { seconds, megabytes: usage.ru_maxrss as f64 / units_per_megabyte })
+    let in_seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    let processor_seconds = in_seconds(usage.ru_utime) + in_seconds(usage.ru_stime);
+    Ok(Usage { seconds, processor_seconds, megabytes: usage.ru_maxrss as f64 / units_per_megabyte })
 }

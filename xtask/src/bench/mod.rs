@@ -7,6 +7,8 @@ mod platform;
 mod preview;
 mod projects;
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -14,9 +16,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use measure::{Usage, measure};
 
-use crate::cargo;
 use crate::lab::{CLUSTERS, Lab};
 use crate::programs::{HELM4, HELMFILE};
+use crate::{cargo, files};
 
 struct Job {
     name: &'static str,
@@ -116,8 +118,22 @@ fn compete(lab: &Lab, orch: &Path, jobs: &[Job], wanted: usize) -> Result<()> {
 fn latency(orch: &Path) -> Result<()> {
     let lab = Lab::start_without_controllers(&["east"])?;
     projects::teams(&lab.folder().join("60"), 60, 6, &[])?;
-    measure(&mut command(&lab, orch, "60", "apply")?, 1)?;
     let (near, far) = (link::kubeconfig(&lab, Duration::ZERO, 0)?, link::kubeconfig(&lab, LATENCY, 0)?);
+
+    // With HELM_VIA set, helm takes another way to the cluster than orch.
+    let helm = lab.folder().join("helm-via");
+    let program = HELM4.program("helm")?;
+    files::write(
+        &helm,
+        format!("#!/bin/sh\nKUBECONFIG=${{HELM_VIA:-$KUBECONFIG}} exec '{}' \"$@\"", program.display()),
+    )?;
+    fs::set_permissions(&helm, Permissions::from_mode(0o755))?;
+    let seconds = |arguments: &str, kubeconfig: &Path| {
+        let mut command = command(&lab, orch, "60", arguments)?;
+        measure(command.env("KUBECONFIG", kubeconfig).arg("--helm-binary").arg(&helm), 1).map(|usage| usage.seconds)
+    };
+    seconds("apply", &near)?;
+    let helm_near = format!("HELM_VIA={} apply", near.display());
 
     println!("\n| 60 releases | Near | {LATENCY:?} away | Round trips in a row |\n|---|--:|--:|--:|");
     // The second change takes the first one back.
@@ -125,10 +141,8 @@ fn latency(orch: &Path) -> Result<()> {
         ("diff, one change", "BUMP=team0-app0 diff", "BUMP=team0-app0 diff"),
         ("apply, no change", "apply", "apply"),
         ("apply, one change", "BUMP=team0-app0 apply", "apply"),
+        ("the same without helm's share", "BUMP=team0-app0 apply", &helm_near),
     ] {
-        let seconds = |arguments, kubeconfig: &Path| {
-            measure(command(&lab, orch, "60", arguments)?.env("KUBECONFIG", kubeconfig), 1).map(|usage| usage.seconds)
-        };
         let (near, far) = (seconds(first, &near)?, seconds(second, &far)?);
         println!("| {name} | {near:.2} s | {far:.2} s | {:.0} |", (far - near) / LATENCY.as_secs_f64());
     }
@@ -147,7 +161,7 @@ fn fleet(orch: &Path) -> Result<()> {
         ("history", "history"),
     ] {
         let before = lab.requests()?;
-        let Usage { seconds, megabytes } = measure(&mut command(&lab, orch, "fleet", arguments)?, 1)?;
+        let Usage { seconds, megabytes, .. } = measure(&mut command(&lab, orch, "fleet", arguments)?, 1)?;
         println!("| {name} | {seconds:.2} s | {megabytes:.0} MB | {} |", lab.requests()? - before);
     }
     Ok(())

@@ -36,12 +36,15 @@ pub fn run(orch: &Path) -> Result<()> {
 
     let mut diff = Command::new(orch);
     diff.args(["-e", "*", "diff", "--against", "main", "--helm-binary"]).arg(HELM4.program("helm")?);
-    let Usage { seconds, megabytes } = measure(diff.arg("--report").arg(&report).current_dir(&folder), 3)?;
+    let Usage { seconds, processor_seconds, megabytes } =
+        measure(diff.arg("--report").arg(&report).current_dir(&folder), 3)?;
 
     let report: Json = serde_json::from_slice(&std::fs::read(report)?)?;
     let changed = report["releases"].as_array().into_iter().flatten().filter(|release| release["action"] != "none");
     ensure!(changed.count() == ENVIRONMENTS, "the diff does not show one change in each environment");
-    println!("\n| diff --against, one changed value | Time | Peak memory |\n|---|--:|--:|");
-    println!("| {RELEASES} releases in {ENVIRONMENTS} environments | {seconds:.2} s | {megabytes:.0} MB |");
+    println!("\n| diff --against, one changed value | Time | Processor time | Peak memory |\n|---|--:|--:|--:|");
+    println!(
+        "| {RELEASES} releases in {ENVIRONMENTS} environments | {seconds:.2} s | {processor_seconds:.2} s | {megabytes:.0} MB |"
+    );
     Ok(())
 }
