@@ -15,28 +15,47 @@ struct Segment {
 
 #[derive(Clone, Debug, Default)]
 pub struct Text {
-    content: String,
+    content: Content,
     segments: Vec<Segment>,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    Own(String),
+    Whole(Arc<Source>),
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self::Own(String::new())
+    }
 }
 
 impl Text {
     /// The whole of a source.
     pub fn of(source: &Arc<Source>) -> Self {
         let whole = Segment { start: 0, origin: Origin::new(source, 0), verbatim: true };
-        Self { content: source.text.clone(), segments: vec![whole] }
+        Self { content: Content::Whole(source.clone()), segments: vec![whole] }
     }
 
     /// Text that all points at one place, such as a scalar or a function's result.
     pub fn generated(content: impl Into<String>, origin: &Origin) -> Self {
-        Self { content: content.into(), segments: vec![Segment { start: 0, origin: origin.clone(), verbatim: false }] }
+        let whole = Segment { start: 0, origin: origin.clone(), verbatim: false };
+        Self { content: Content::Own(content.into()), segments: vec![whole] }
     }
 
     pub fn as_str(&self) -> &str {
-        &self.content
+        match &self.content {
+            Content::Own(text) => text,
+            Content::Whole(source) => &source.text,
+        }
     }
 
     pub fn into_string(self) -> String {
-        self.content
+        match self.content {
+            Content::Own(text) => text,
+            Content::Whole(source) => source.text.clone(),
+        }
     }
 
     pub fn origin_at(&self, offset: usize) -> Origin {
@@ -80,7 +99,7 @@ impl TextBuilder {
 
     /// Copies a part of `text` with its origins.
     pub fn push_slice(&mut self, text: &Text, range: Range<usize>) {
-        let Some(bytes) = text.content.as_bytes().get(range.clone()) else { return };
+        let Some(bytes) = text.as_str().as_bytes().get(range.clone()) else { return };
         let covering = text.segments.iter().skip(text.segment_at(range.start));
         for segment in covering.take_while(|segment| segment.start < range.end.max(range.start + 1)) {
             let from = segment.start.max(range.start);
@@ -111,9 +130,9 @@ impl TextBuilder {
     pub fn finish(self) -> Result<Text> {
         let segments = self.segments;
         match String::from_utf8(self.bytes) {
-            Ok(content) => Ok(Text { content, segments }),
+            Ok(content) => Ok(Text { content: Content::Own(content), segments }),
             Err(error) => {
-                let place = Text { content: String::new(), segments }.origin_at(error.utf8_error().valid_up_to());
+                let place = Text { content: Content::default(), segments }.origin_at(error.utf8_error().valid_up_to());
                 Err(Diagnostic::new("this produces bytes that are not UTF-8 text")
                     .at(&place)
                     .hint("encode binary data, for example with `b64enc`"))

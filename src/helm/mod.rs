@@ -35,6 +35,10 @@ const OLDEST: Version = [3, 17, 1];
 /// runtime leaves more time for the work.
 const GO_SETTINGS: [(&str, &str); 2] = [("GOMAXPROCS", "1"), ("GOGC", "200")];
 
+fn go_settings(surroundings: &Surroundings) -> impl Iterator<Item = (&'static str, &'static str)> {
+    GO_SETTINGS.into_iter().filter(|(name, _)| surroundings.variable(name).is_none())
+}
+
 /// One helm binary, of a known version.
 #[derive(Clone, Debug)]
 pub struct Helm {
@@ -80,7 +84,7 @@ pub struct Printed {
 impl Helm {
     pub async fn detect(binary: &str, surroundings: &Surroundings, cancel: &Cancel) -> Result<Self> {
         let mut command = surroundings.command(binary);
-        command.arg("version");
+        command.arg("version").envs(go_settings(surroundings));
         let printed = Invocation::new(command).run(cancel).await?;
         let details = HelmBuild::parse(&printed.stdout);
         let short = details.as_ref().map_or_else(|| printed.stdout.clone(), HelmBuild::short);
@@ -148,7 +152,7 @@ impl Helm {
     /// Any helm command, aimed at the cluster and namespace of `release`.
     pub fn about(&self, release: &ReleaseId, words: &[&str], surroundings: &Surroundings) -> Invocation {
         let mut command = surroundings.command(&self.binary);
-        command.args(words).envs(GO_SETTINGS.into_iter().filter(|(name, _)| surroundings.variable(name).is_none()));
+        command.args(words).envs(go_settings(surroundings));
         for (flag, value) in [("--kube-context", &release.kube_context), ("--namespace", &release.namespace)] {
             if !value.is_empty() {
                 command.args([flag, value]);

@@ -11,6 +11,8 @@ mod vital;
 pub use cancel::Cancel;
 pub use launch::{Launch, Output, Terminal};
 pub use patience::Patience;
-pub use platform::{changed_at, host_name, private_folder, process_is_gone, process_space, raise_open_files};
+pub use platform::{
+    changed_at, forgo_huge_pages, host_name, private_folder, process_is_gone, process_space, raise_open_files,
+};
 pub use surroundings::Surroundings;
 pub use vital::spawn_vital;

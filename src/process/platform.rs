@@ -86,6 +86,21 @@ pub fn raise_open_files() {
     }
 }
 
+/// Huge pages save a short run a third of its time. In one that holds many manifests, they add a quarter to its memory.
+pub fn forgo_huge_pages() {
+    #[cfg(target_os = "linux")]
+    {
+        use std::ffi::{c_int, c_ulong};
+        const PR_SET_THP_DISABLE: c_int = 41;
+        unsafe extern "C" {
+            fn prctl(option: c_int, ...) -> c_int;
+        }
+        let [yes, unused]: [c_ulong; 2] = [1, 0];
+        // SAFETY: this option takes four numbers, and sets a flag of the process. A refusal does no harm.
+        unsafe { prctl(PR_SET_THP_DISABLE, yes, unused, unused, unused) };
+    }
+}
+
 /// Lets the child inherit `files`, and on Linux die with the thread that spawns it.
 pub fn prepare(command: &mut Command, files: &[NamelessFile]) {
     let inherited: Vec<RawFd> = files.iter().map(|file| file.0.as_raw_fd()).collect();

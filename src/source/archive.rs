@@ -86,13 +86,14 @@ fn read_tar(content: impl Read, budget: &mut u64) -> io::Result<Files> {
 
 fn read_entries(archive: &mut tar::Archive<impl Read>) -> io::Result<Files> {
     let mut files = Files::new();
+    let mut content = Vec::new();
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = path_within(&entry.path_bytes())?;
         if entry.header().entry_type().is_file() {
-            let mut content = Vec::new();
+            content.clear();
             entry.read_to_end(&mut content)?;
-            files.insert(path, content.into());
+            files.insert(path, content.as_slice().into());
         }
     }
     Ok(files)

@@ -110,7 +110,7 @@ unsafe fn convert(event: &unsafe_libyaml::yaml_event_t) -> Event {
                 Event::Scalar {
                     anchor: string(scalar.anchor.cast()),
                     tag: string(scalar.tag.cast()),
-                    text: String::from_utf8_lossy(bytes).into_owned(),
+                    text: str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into(), str::to_owned),
                     plain: scalar.style == unsafe_libyaml::YAML_PLAIN_SCALAR_STYLE,
                 }
             }

@@ -20,8 +20,9 @@ struct Anchor {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Repeats {
     Refused,
-    /// Both are noted.
     LastWins,
+    /// The last wins, and both are noted.
+    Noted,
 }
 
 pub struct Loader<'a> {
@@ -160,7 +161,7 @@ impl<'a> Loader<'a> {
             let key = key_of(self.node(event, origin.clone(), depth)?, origin)?;
             let (event, origin) = self.next_event()?;
             let value = self.node(event, origin, depth)?;
-            if !is_merge && self.repeats == Repeats::LastWins {
+            if !is_merge && self.repeats == Repeats::Noted {
                 self.repeated.extend(own.replace(key.clone()).map(|earlier| (earlier, key.clone())));
             }
             match (is_merge, self.dialect) {

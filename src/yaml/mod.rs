@@ -49,7 +49,8 @@ type Repeated = Vec<(Key, Key)>;
 /// [`parse_all`] and [`repeated_keys`] in one reading.
 pub fn parse_with_repeats(text: &Text, dialect: Dialect) -> Result<(Vec<Value>, Repeated)> {
     as_go_scans(text, |text| {
-        let mut loader = Loader::new(text, dialect);
+        let repeats = if dialect == Dialect::V2 { Repeats::Noted } else { Repeats::Refused };
+        let mut loader = Loader::new(text, dialect).with(repeats);
         loader.documents().map(|documents| (documents, loader.repeated))
     })
 }

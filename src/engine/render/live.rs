@@ -17,7 +17,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::{Call, Verb};
 use crate::manifest::{CrdSpec, Manifest, Metadata, Object, read};
 use crate::plan::{Answers, Questions, digest};
-use crate::process::Cancel;
+use crate::process::{Cancel, forgo_huge_pages};
 
 const LOOKUPS_AT_ONCE: usize = 16;
 
@@ -124,6 +124,7 @@ impl ClusterRenderer<'_> {
         coming: &[String],
         more: impl FnOnce(&Rendered, &str) -> Result<T> + Send + 'static,
     ) -> Result<(Account, T)> {
+        forgo_huge_pages();
         let apis = self.release.cluster.apis();
         let order = self.order(occasion, &apis, coming).await?;
         let repeating = self.release.input.policy.ignores_random.then(|| Order {

@@ -1,11 +1,13 @@
 //! Renders charts in process, and hands to helm what that cannot do.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::Renderer;
 use crate::chart::{self, Chart, Dialect, Keys, NoCluster, Rendered, Sprig};
+use crate::cluster::locked;
 use crate::diagnostic::mask::{Path, ReleaseSecrets};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::{ChartFiles, Event, Inspection};
@@ -23,10 +25,13 @@ pub enum RenderedBy {
     Helm,
 }
 
-/// The charts of a run, each parsed once.
+/// The charts of a run. A parsed one is several times its size, so it is kept only from its second render on.
 pub struct Charts {
     /// By digest.
     loaded: Memo<(String, Dialect), Arc<Chart>>,
+    renders: Mutex<HashMap<String, usize>>,
+    /// For renders that wait for no cluster. More at once would only take more memory.
+    processors: Semaphore,
     with_usual_keys: Sprig,
     with_quick_keys: Sprig,
     with_stand_ins: Sprig,
@@ -61,6 +66,8 @@ impl Charts {
         let sprig = |keys| if options.repeats { sprig(keys).repeating() } else { sprig(keys) };
         Arc::new(Self {
             loaded: Memo::default(),
+            renders: Mutex::default(),
+            processors: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from) + 1),
             with_usual_keys: sprig(Keys::Usual),
             with_quick_keys: sprig(Keys::Quick),
             with_stand_ins: sprig(Keys::Quick).repeating(),
@@ -88,9 +95,21 @@ impl Charts {
     }
 
     fn render_here(&self, order: &Order) -> Result<Rendered> {
-        let Order { chart, dialect, rendering, .. } = order;
+        let Order { chart, dialect, .. } = order;
+        *locked(&self.renders).entry(chart.digest.clone()).or_default() += 1;
         let load = || Chart::load(&chart.files, &chart.name, *dialect).map(Arc::new);
-        self.loaded.get((chart.digest.clone(), *dialect), load)?.render(&chart::Request {
+        let loaded = self.loaded.get((chart.digest.clone(), *dialect), load)?;
+
+        let rendered = self.render_loaded(&loaded, order);
+        if locked(&self.renders).get(&chart.digest) == Some(&1) {
+            self.loaded.forget_if(|kept| Arc::ptr_eq(kept, &loaded));
+        }
+        rendered
+    }
+
+    fn render_loaded(&self, chart: &Chart, order: &Order) -> Result<Rendered> {
+        let rendering = &order.rendering;
+        chart.render(&chart::Request {
             release: order.release.clone(),
             values: &rendering.values,
             cluster: order.cluster.clone(),
@@ -145,6 +164,7 @@ impl Renderer<'_> {
     async fn own_template(&self, extra: &[String]) -> Result<Printed> {
         let order = self.offline_order(extra).await?;
         let selection = order.rendering.selection.clone();
+        let _processor = self.engine.charts.processors.acquire().await;
         let (stdout, rendered) =
             self.engine.charts.render(order, move |rendered| Ok((rendered.printed(&selection)?, rendered))).await?;
         self.tell_of_values(&rendered);

@@ -1,6 +1,9 @@
 //! Splits a template into text and the tokens of its actions.
 
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use bstr::Finder;
 
 use crate::diagnostic::{Diagnostic, Result, Text};
 
@@ -34,6 +37,8 @@ pub(super) struct Token {
 }
 
 const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
+static OPEN: LazyLock<Finder> = LazyLock::new(|| Finder::new("{{"));
+static COMMENT_END: LazyLock<Finder> = LazyLock::new(|| Finder::new("*/"));
 
 /// Yields tokens one at a time. White space inside actions shows as a gap between two tokens.
 pub(super) struct Lexer<'a> {
@@ -75,7 +80,7 @@ impl<'a> Lexer<'a> {
     fn outside_actions(&mut self) -> Result<Token> {
         loop {
             let (start, rest) = (self.position, self.rest());
-            let Some(length) = rest.find("{{") else {
+            let Some(length) = OPEN.find(rest) else {
                 return Ok(self.take(if rest.is_empty() { Kind::End } else { Kind::Text }, rest.len()));
             };
             let trims = rest[length + 2..].strip_prefix('-').is_some_and(|after| after.starts_with(SPACES));
@@ -89,7 +94,8 @@ impl<'a> Lexer<'a> {
                 self.action = Some(open.start);
                 return Ok(open);
             };
-            let length = comment.find("*/").ok_or_else(|| self.error(open.start, "this comment is never closed"))?;
+            let length =
+                COMMENT_END.find(comment).ok_or_else(|| self.error(open.start, "this comment is never closed"))?;
             self.position += length + 4;
             if self.close().is_none() {
                 let error = self.error(self.position, "a comment must end at the closing braces");
@@ -154,10 +160,15 @@ impl<'a> Lexer<'a> {
     }
 
     fn name(&mut self, kind: Kind, sigil: usize) -> Result<Token> {
-        let after = self.rest()[sigil..].trim_start_matches(is_name_char);
+        let rest = &self.rest()[sigil..];
+        let ascii = rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'_').count();
+        let after = rest[ascii..].trim_start_matches(is_name_char);
         let name = self.take(kind, self.rest().len() - after.len());
         match after.chars().next() {
-            Some(next) if !" \t\r\n.,|:()".contains(next) && !after.starts_with("}}") => {
+            Some(next)
+                if !matches!(next, ' ' | '\t' | '\r' | '\n' | '.' | ',' | '|' | ':' | '(' | ')')
+                    && !after.starts_with("}}") =>
+            {
                 let error = self.error(name.end, format!("unexpected `{next}` after a name"));
                 Err(match next {
                     '-' if after.starts_with("-}}") => error.hint("put a space before `-}}`"),

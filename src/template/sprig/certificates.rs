@@ -1,6 +1,5 @@
 //! X.509 certificates.
 
-use aws_lc_rs::rsa::KeySize;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyUsagePurpose, SanType, SerialNumber,
@@ -8,18 +7,18 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::encoding::decode_base64;
-use super::keys::{self, Keys, SigningKey, problem};
+use super::keys::{self, Keys, SigningKey, Spares, problem};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::template::functions::{Call, Function, fail, ok};
 use crate::template::go::Data;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     ("genPrivateKey", "s", private_key),
-    ("genCA", "si", |a| issue(authority(a)?, new_key(a)?, None)),
+    ("genCA", "si", |a| issue(authority(a)?, new_key(a, Spares::for_authority)?, None)),
     ("genCAWithKey", "sis", |a| issue(authority(a)?, SigningKey::parse(a.bytes(2))?, None)),
-    ("genSelfSignedCert", "slli", |a| issue(leaf(a)?, new_key(a)?, None)),
+    ("genSelfSignedCert", "slli", |a| issue(leaf(a)?, new_key(a, Spares::for_leaf)?, None)),
     ("genSelfSignedCertWithKey", "sllis", |a| issue(leaf(a)?, SigningKey::parse(a.bytes(4))?, None)),
-    ("genSignedCert", "sllia", |a| issue(leaf(a)?, new_key(a)?, Some(a.get(4)))),
+    ("genSignedCert", "sllia", |a| issue(leaf(a)?, new_key(a, Spares::for_leaf)?, Some(a.get(4)))),
     ("genSignedCertWithKey", "sllias", |a| issue(leaf(a)?, SigningKey::parse(a.bytes(5))?, Some(a.get(4)))),
     ("buildCustomCert", "ss", custom),
 ];
@@ -28,12 +27,12 @@ pub(super) fn certificate(certificate: impl Into<Data>, key: impl Into<Data>) ->
     Data::object("sprig.certificate", vec![("Cert", certificate.into()), ("Key", key.into())])
 }
 
-fn new_key(call: &Call) -> Result<SigningKey> {
-    let key = match call.context.engine.caches.keys {
-        Keys::Usual => keys::generate_rsa(KeySize::Rsa2048)?,
-        Keys::Quick => keys::generate("ecdsa")?,
-    };
-    SigningKey::parse(key.as_bytes())
+fn new_key(call: &Call, rsa: fn(&Spares) -> Result<SigningKey>) -> Result<SigningKey> {
+    let caches = &call.context.engine.caches;
+    match caches.keys {
+        Keys::Usual => rsa(&caches.spare_keys),
+        Keys::Quick => SigningKey::parse(keys::generate("ecdsa")?.as_bytes()),
+    }
 }
 
 fn private_key(call: &Call) -> Result<Data> {

@@ -1,5 +1,8 @@
 //! Private keys in the PEM forms that Go writes.
 
+use std::sync::{Mutex, PoisonError};
+use std::thread::JoinHandle;
+
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::KeySize;
 use p256::elliptic_curve::Generate;
@@ -25,6 +28,38 @@ pub enum Keys {
     Quick,
 }
 
+/// Keys for certificates, which other threads generate ahead. Each is given out once.
+#[derive(Default)]
+pub(super) struct Spares(Mutex<Vec<JoinHandle<Result<SigningKey>>>>);
+
+impl Spares {
+    /// So many at most are generated in vain.
+    const MOST: usize = 4;
+    const SIZE: KeySize = KeySize::Rsa2048;
+
+    /// An authority nearly always signs a certificate next, whose key is begun at the same time.
+    pub fn for_authority(&self) -> Result<SigningKey> {
+        let mut spares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if spares.len() < Self::MOST {
+            spares.extend(std::thread::Builder::new().spawn(|| SigningKey::generate_rsa(Self::SIZE)));
+        }
+        drop(spares);
+        SigningKey::generate_rsa(Self::SIZE)
+    }
+
+    pub fn for_leaf(&self) -> Result<SigningKey> {
+        let spare = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        match spare.and_then(|spare| spare.join().ok()) {
+            Some(key) => key.inspect(|_| spend_on_rsa(Self::SIZE)),
+            None => SigningKey::generate_rsa(Self::SIZE),
+        }
+    }
+}
+
+fn spend_on_rsa(size: KeySize) {
+    budget::spend(SLOW_STEPS * size.len() / 128);
+}
+
 pub(super) fn problem(error: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(format!("invalid key or certificate: {error}"))
 }
@@ -35,7 +70,7 @@ pub(super) fn pem(label: &str, der: &[u8]) -> String {
 
 pub(super) fn generate(kind: &str) -> Result<String> {
     match kind {
-        "" | "rsa" => generate_rsa(KeySize::Rsa4096),
+        "" | "rsa" => SigningKey::generate_rsa(KeySize::Rsa4096).map(|key| key.pem),
         "ecdsa" => generate_ecdsa(),
         "dsa" => Ok(generate_dsa()),
         "ed25519" => {
@@ -45,13 +80,6 @@ pub(super) fn generate(kind: &str) -> Result<String> {
         }
         _ => Ok(format!("Unknown type {kind}")),
     }
-}
-
-pub(super) fn generate_rsa(size: KeySize) -> Result<String> {
-    budget::spend(SLOW_STEPS * size.len() / 128);
-    let pkcs8 = aws_lc_rs::rsa::KeyPair::generate(size).and_then(|key| key.as_der()).map_err(problem)?;
-    let pkcs1 = unwrap_rsa(pkcs8.as_ref()).ok_or_else(|| problem("it is no RSA key"))?;
-    Ok(pem("RSA PRIVATE KEY", &pkcs1))
 }
 
 /// The PKCS #1 key within a PKCS #8 document, if that is what it holds.
@@ -108,6 +136,13 @@ pub(super) struct SigningKey {
 }
 
 impl SigningKey {
+    pub fn generate_rsa(size: KeySize) -> Result<Self> {
+        spend_on_rsa(size);
+        let pkcs8 = aws_lc_rs::rsa::KeyPair::generate(size).and_then(|key| key.as_der()).map_err(problem)?;
+        let pkcs1 = unwrap_rsa(pkcs8.as_ref()).ok_or_else(|| problem("it is no RSA key"))?;
+        Ok(Self { pair: KeyPair::try_from(pkcs8.as_ref()).map_err(problem)?, pem: pem("RSA PRIVATE KEY", &pkcs1) })
+    }
+
     pub fn parse(text: &[u8]) -> Result<Self> {
         let block = pem::parse(text).map_err(|_| Diagnostic::new("the private key is not in PEM form"))?;
         let (mut label, mut der) = (block.tag(), block.contents().to_vec());

@@ -50,4 +50,5 @@ pub(super) struct Caches {
     master_keys: crypto::MasterKeys,
     patterns: regexes::Patterns,
     pub keys: Keys,
+    spare_keys: keys::Spares,
 }
