@@ -1,5 +1,6 @@
 //! Keeps a release on the cluster that was chosen for it, whatever happens to the kubeconfig later.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -80,18 +81,26 @@ impl Clusters {
 
     /// Connects once. A failure is remembered, so that many releases do not each wait for it.
     pub async fn connect(&self, destination: &Destination) -> Result<Arc<Cluster>> {
+        self.connect_and_list(destination, &HashSet::new()).await
+    }
+
+    pub(super) async fn connect_and_list(
+        &self,
+        destination: &Destination,
+        namespaces: &HashSet<String>,
+    ) -> Result<Arc<Cluster>> {
         if let Some(present) = self.present_route(destination)
             && present.way.login != destination.route.way.login
         {
             let verdict = locked(&self.renewals).entry(renewal(destination, &present)).or_default().clone();
             verdict.get_or_try_init(|| self.is_renewal(destination, present)).await?;
         }
-        self.connect_by(self.route_to(destination)).await
+        self.connect_by(self.route_to(destination), namespaces).await
     }
 
     /// Behind a gateway, another token may mean another cluster. In doubt, the former one counts while it works.
     async fn is_renewal(&self, destination: &Destination, present: Arc<Route>) -> Result<bool> {
-        let former = match self.connect_by(destination.route.clone()).await {
+        let former = match self.connect_by(destination.route.clone(), &HashSet::new()).await {
             Ok(former) => former,
             Err(error) => {
                 let answer = Identity::ask(&Client::new(&destination.route).await?, &destination.route.way).await;
@@ -99,7 +108,7 @@ impl Clusters {
             }
         };
         if former.identity.is_certain() {
-            return Ok(self.connect_by(present).await?.identity.is(&former.identity));
+            return Ok(self.connect_by(present, &HashSet::new()).await?.identity.is(&former.identity));
         }
         match Identity::ask(&former.client, &destination.route.way).await {
             Err(error) if error.code == 401 => Ok(true),

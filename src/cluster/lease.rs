@@ -67,6 +67,14 @@ fn address(release: &ReleaseId) -> Address {
 }
 
 impl Cluster {
+    /// Opens their own connection in the background, once, so that the first Lease need not wait for that.
+    pub fn connect_for_leases(&self) {
+        self.connected_for_leases.call_once(|| {
+            let urgent = self.urgent.clone();
+            tokio::spawn(async move { urgent.call(async |kube| kube.apiserver_version().await).await.is_ok() });
+        });
+    }
+
     pub async fn lease(&self, release: &ReleaseId) -> Result<Option<Lease>, ApiError> {
         self.urgent.get(&address(release)).await
     }

@@ -26,16 +26,15 @@ mod testing;
 mod watch;
 mod way;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use address::{Depth, Selection};
 use client::Client;
 pub use destination::Destination;
 pub use error::ApiError;
-use futures::future::try_join;
 pub use identity::Identity;
 pub use journal::Journal;
 pub use lock::{Lock, Terms, Writer};
@@ -78,6 +77,7 @@ pub struct Cluster {
     client: Client,
     /// For Leases.
     urgent: Client,
+    connected_for_leases: Once,
     apis: Mutex<Arc<Apis>>,
     /// What the server says of each API version and kind that it was asked about.
     deprecated_kinds: Mutex<HashMap<(String, String), AskedOnce<Warnings>>>,
@@ -113,12 +113,22 @@ impl Clusters {
         self.connect(&self.destination(access)?).await
     }
 
-    async fn connect_by(&self, route: Arc<Route>) -> Result<Arc<Cluster>> {
+    /// Lists the records of these namespaces, for a new connection beside its discovery. Errors surface in `plan`.
+    pub async fn preload(&self, access: &Access, namespaces: HashSet<String>) {
+        let Ok(destination) = self.destination(access) else { return };
+        if let Ok(cluster) = self.connect_and_list(&destination, &namespaces).await
+            && let Some(records) = &cluster.records
+        {
+            records.preload(namespaces).await;
+        }
+    }
+
+    async fn connect_by(&self, route: Arc<Route>, namespaces: &HashSet<String>) -> Result<Arc<Cluster>> {
         let driver = self.driver.clone()?;
         let connection = locked(&self.connections).entry(route.key.clone()).or_default().clone();
         let connect = || async {
             let began = Instant::now();
-            (Cluster::connect(route, driver).await, began.elapsed())
+            (Cluster::connect(route, driver, namespaces).await, began.elapsed())
         };
         connection.get_or_init(connect).await.0.clone()
     }
@@ -130,7 +140,7 @@ impl Clusters {
 }
 
 impl Cluster {
-    async fn connect(route: Arc<Route>, driver: Driver) -> Result<Arc<Self>> {
+    async fn connect(route: Arc<Route>, driver: Driver, namespaces: &HashSet<String>) -> Result<Arc<Self>> {
         let client = Client::new(&route).await?;
         // A gateway may refuse this one path in a way of its own. Discovery tells whether the login works.
         let identity = async {
@@ -141,14 +151,22 @@ impl Cluster {
                 answer => answer,
             }
         };
-        let questions = try_join(Apis::discover(&client), identity);
-        let (apis, identity) = client.first_contact(questions).await?;
+        let records = Records::new(client.clone(), driver);
+        let listing = async {
+            if let Some(records) = &records {
+                records.list_at_first_contact(namespaces).await;
+            }
+            Ok(())
+        };
+        let questions = futures::future::try_join3(Apis::discover(&client), identity, listing);
+        let (apis, identity, ()) = client.first_contact(questions).await?;
         Ok(Arc::new(Self {
             context: route.context.clone(),
             server: route.server.clone(),
             identity,
-            records: Records::new(client.clone(), driver),
+            records,
             urgent: client.urgent().await?,
+            connected_for_leases: Once::new(),
             client,
             apis: Mutex::new(Arc::new(apis)),
             deprecated_kinds: Mutex::default(),

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::client::Built;
 use super::connection::Manner;
-use super::{Address, ApiError, Cluster, Depth, Selection, Write, locked};
+use super::{Address, ApiError, AskedOnce, Cluster, Depth, Selection, Warnings, Write, locked};
 
 /// The field managers of Helm's writes and of orch's own.
 const HELM: &str = "helm";
@@ -39,7 +39,11 @@ impl Cluster {
     }
 
     pub async fn get(&self, address: &Address) -> Result<Option<Json>, ApiError> {
-        self.client.get(address).await
+        let found: Option<Json> = self.client.get(address).await?;
+        if found.is_some() {
+            let _ = self.deprecated_kind(address).set(self.kinds_deprecations_at(address));
+        }
+        Ok(found)
     }
 
     pub async fn get_as<T: DeserializeOwned>(&self, address: &Address) -> Result<Option<T>, ApiError> {
@@ -54,16 +58,23 @@ impl Cluster {
 
     /// Those about its API version and kind, for which one object is read in a run.
     pub async fn deprecations_of_kind(&self, address: &Address) -> BTreeSet<String> {
-        let kind = (address.api_version.clone(), address.id.kind.clone());
-        let known = locked(&self.deprecated_kinds).entry(kind).or_default().clone();
         let asking = || async {
             // The warning comes with any answer.
             let _ = self.look_up(address, Depth::Metadata).await;
-            let is_about_a_field =
-                |warning: &String| ["spec.", "metadata.", "annotation "].iter().any(|part| warning.starts_with(part));
-            self.deprecations_of(address).into_iter().filter(|warning| !is_about_a_field(warning)).collect()
+            self.kinds_deprecations_at(address)
         };
-        known.get_or_init(asking).await.clone()
+        self.deprecated_kind(address).get_or_init(asking).await.clone()
+    }
+
+    fn deprecated_kind(&self, address: &Address) -> AskedOnce<Warnings> {
+        let kind = (address.api_version.clone(), address.id.kind.clone());
+        locked(&self.deprecated_kinds).entry(kind).or_default().clone()
+    }
+
+    fn kinds_deprecations_at(&self, address: &Address) -> Warnings {
+        let is_about_a_field =
+            |warning: &String| ["spec.", "metadata.", "annotation "].iter().any(|part| warning.starts_with(part));
+        self.deprecations_of(address).into_iter().filter(|warning| !is_about_a_field(warning)).collect()
     }
 
     pub fn note_new_webhook(&self) {

@@ -1,8 +1,10 @@
 //! Helm's records in Secrets or ConfigMaps: listed by their metadata, and read in full only on demand.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use futures::future::join_all;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{Patch, PatchParams};
@@ -52,6 +54,7 @@ pub struct Records {
     client: Client,
     kind: Kind,
     by_namespace: Mutex<HashMap<String, SharedListing>>,
+    is_confined_to_namespaces: AtomicBool,
     /// Releases for which the listings may be out of date.
     touched: Mutex<HashSet<(String, String)>>,
     /// The namespaces from which old entries of the journal have been deleted.
@@ -104,6 +107,7 @@ impl Records {
             client,
             kind,
             by_namespace: Mutex::default(),
+            is_confined_to_namespaces: AtomicBool::default(),
             touched: Mutex::default(),
             expired: Mutex::default(),
         })
@@ -145,11 +149,28 @@ impl Records {
     /// Lists across the cluster if that pays and is allowed. Otherwise each namespace is listed when needed.
     pub async fn preload(&self, mut namespaces: HashSet<String>) {
         namespaces.retain(|namespace| !locked(&self.by_namespace).contains_key(namespace));
-        if namespaces.len() >= MANY_NAMESPACES
-            && let Ok(listing) = self.list("", None).await
-        {
-            let shared = Arc::new(OnceCell::from(Ok(Arc::new(listing))));
-            locked(&self.by_namespace).extend(namespaces.into_iter().map(|namespace| (namespace, shared.clone())));
+        if namespaces.len() < MANY_NAMESPACES || self.is_confined_to_namespaces.load(Ordering::Relaxed) {
+            return;
+        }
+        match self.list("", None).await {
+            Ok(listing) => {
+                let shared = Arc::new(OnceCell::from(Ok(Arc::new(listing))));
+                locked(&self.by_namespace).extend(namespaces.into_iter().map(|namespace| (namespace, shared.clone())));
+            }
+            Err(error) => self.is_confined_to_namespaces.store(error.is_forbidden(), Ordering::Relaxed),
+        }
+    }
+
+    /// As `preload`, but a few namespaces are listed at once too.
+    pub(super) async fn list_at_first_contact(&self, namespaces: &HashSet<String>) {
+        if namespaces.len() >= MANY_NAMESPACES {
+            return self.preload(namespaces.clone()).await;
+        }
+        let listings = join_all(namespaces.iter().map(|namespace| self.list(namespace, None))).await;
+        // A server that had yet to answer was not waited for as long as it will be.
+        let is_answer = |listed: &Result<_, ApiError>| listed.as_ref().err().is_none_or(|error| error.code != 0);
+        for (namespace, listed) in namespaces.iter().zip(listings).filter(|(_, listed)| is_answer(listed)) {
+            locked(&self.by_namespace).insert(namespace.clone(), Arc::new(listed.map(Arc::new).into()));
         }
     }
 

@@ -308,11 +308,7 @@ impl Engine {
             by_context.entry(id.kube_context).or_default().insert(id.namespace);
         }
         let listings = by_context.into_iter().map(|(context, namespaces)| async move {
-            if let Ok(cluster) = self.clusters.get(&Access::context(&context)).await
-                && let Some(records) = &cluster.records
-            {
-                records.preload(namespaces).await;
-            }
+            self.clusters.preload(&Access::context(&context), namespaces).await;
         });
         let _ = self.cancel.unless_stopped(join_all(listings)).await;
     }

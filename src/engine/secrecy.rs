@@ -56,7 +56,7 @@ impl Release<'_> {
     }
 
     /// Adds what a revision holds, and where.
-    pub(super) async fn note_stored(&self, record: &Record) -> Result<()> {
+    pub async fn note_stored(&self, record: &Record) -> Result<()> {
         let mut marks = secret_paths::marks_of(&record.revision);
         let is_orchs = record.revision.run.is_some();
         let is_exact = is_orchs && marks.has(&mark_of_exactness());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 
 use super::lease::LockedRelease;
-use super::marks::Marks;
+use super::marks::{Marks, Stamps};
 use super::operations;
 use super::planning::{Planned, deprecations};
 use super::reader::ClusterReader;
@@ -29,15 +29,15 @@ struct ClusterExecutor<'a> {
 /// Observes the release anew, takes its steps, and marks its records.
 pub async fn carry_out(locked: &LockedRelease<'_>, planned: &Planned) -> Executed {
     let reader = ClusterReader::new(&locked.release, planned.digest.clone(), planned.render.clone());
-    change::carry_out(&ClusterExecutor { locked, reader }, planned).await
+    change::carry_out(&ClusterExecutor { locked, reader: reader.with_prefetch(&locked.prefetch) }, planned).await
 }
 
 /// It takes the Lease itself.
 pub async fn roll_back(engine: &Engine, input: Input, undo: Undo) -> Result<RolledBack> {
     let input = Input { undo: Some(undo.clone()), ..input };
-    let locked = LockedRelease::take(engine.open(&input).await?, Goal::Present, None).await?;
+    let locked = LockedRelease::take(engine.open(&input).await?, Goal::Present).await?;
     let outcome = {
-        let reader = ClusterReader::new(&locked.release, Digest::default(), None);
+        let reader = ClusterReader::new(&locked.release, Digest::default(), None).with_prefetch(&locked.prefetch);
         change::go_back(&ClusterExecutor { locked: &locked, reader }, undo).await
     };
     let outcome = outcome.map_err(|error| locked.loss().unwrap_or(error));
@@ -82,21 +82,31 @@ impl Executor for ClusterExecutor<'_> {
     }
 
     fn rediscover(&self) -> Reply<'_, ()> {
+        self.locked.prefetch.forget();
         self.reader.reply(async { self.locked.release.cluster.rediscover().await.map(drop) })
     }
 
     fn await_kinds<'a>(&'a self, kinds: &'a [AwaitedKind], within: Duration) -> Reply<'a, Option<&'a AwaitedKind>> {
+        if !kinds.is_empty() {
+            self.locked.prefetch.forget();
+        }
         self.reader.reply(operations::await_kinds(&self.locked.release, kinds, within))
     }
 
     fn perform<'a>(&'a self, operation: &'a Operation, plan: &'a ReleasePlan) -> Reply<'a, Performed> {
-        Box::pin(operations::perform(self.locked, operation, plan))
+        Box::pin(async {
+            self.locked.prefetch.forget();
+            self.locked.stamp().await;
+            operations::perform(self.locked, operation, plan).await
+        })
     }
 
     fn stamp<'a>(&'a self, after: &'a ReleasePlan, earns: Earns) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let (release, Situation { history, base, .. }) = (&self.locked.release, &after.situation);
-            let Some(marks) = Marks::of(release) else { return };
+            if Marks::of(release).is_none() {
+                return;
+            }
             let deployed = after.revision().and_then(|number| self.reader.record(number));
             let earned = match self.reader.last_render().zip(deployed).filter(|_| earns != Earns::Nothing) {
                 Some((render, deployed)) => {
@@ -106,8 +116,12 @@ impl Executor for ClusterExecutor<'_> {
             };
             // A release that is skipped could not be warned of.
             let is_current = deprecations(&release.cluster, base, Action::None).await.is_empty();
-            let earned = earned.filter(|_| earns == Earns::Fingerprint && is_current);
-            marks.stamp(history, after.searched.as_deref(), earned.as_ref()).await;
+            let fingerprint = earned.filter(|_| earns == Earns::Fingerprint && is_current);
+            self.locked.stamp_later(Stamps { history: history.clone(), searched: after.searched.clone(), fingerprint });
+            // The way back goes on to observe the release.
+            if after.situation.release.undo.is_some() {
+                self.locked.stamp().await;
+            }
         })
     }
 

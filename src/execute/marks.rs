@@ -19,6 +19,13 @@ pub struct Marks<'a> {
     records: &'a Records,
 }
 
+/// What [`Marks::stamp`] is given.
+pub struct Stamps {
+    pub history: History,
+    pub searched: Option<Vec<u32>>,
+    pub fingerprint: Option<Fingerprint>,
+}
+
 impl<'a> Marks<'a> {
     /// Nothing if the records are elsewhere, or the run is to write nothing.
     pub fn of(release: &'a Release<'a>) -> Option<Self> {

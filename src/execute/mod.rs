@@ -11,6 +11,7 @@ mod lease;
 mod marks;
 mod operations;
 mod planning;
+mod prefetch;
 mod provenance;
 mod prune;
 mod reader;

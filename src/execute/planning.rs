@@ -8,6 +8,7 @@ use futures::future::join_all;
 use super::because::because;
 use super::lease::LockedRelease;
 use super::marks::Marks;
+use super::prefetch::Requests;
 use super::reader::ClusterReader;
 use crate::cluster::{Cluster, Identity};
 use crate::diagnostic::Result;
@@ -25,6 +26,8 @@ pub struct Planned {
     pub digest: Digest,
     /// Kept only if there is work to do.
     pub render: Option<Arc<Render>>,
+    /// What is likely to be asked again at the release's turn.
+    pub requests: Arc<Requests>,
     /// What the deployed revision has earned, if it is unchanged.
     fingerprint: Option<Fingerprint>,
     looks_up: bool,
@@ -104,6 +107,7 @@ pub async fn look_again(locked: &LockedRelease<'_>, shown: Planned) -> Result<Pl
         return Ok(shown);
     }
 
+    locked.prefetch.forget();
     tracing::debug!("{}: planning again, as its revisions or what its chart reads may have changed", release.id);
     plan_from(release, shown.situation.intent, seen.history, seen.lease, shown.render).await
 }
@@ -142,7 +146,8 @@ async fn skip(release: &Release<'_>, digest: Digest, history: History) -> Result
     let cluster = release.cluster.clone();
     let situation = Situation::new(release.declaration(), Intent::Apply, cluster.apis(), history);
     let (plan, looks_up) = (ReleasePlan::of_records(situation, cluster.now()), !mark.questions.lookups.is_empty());
-    Ok(Planned { plan, because: Vec::new(), digest, render: None, fingerprint: None, looks_up, cluster })
+    let requests = Arc::default();
+    Ok(Planned { plan, because: Vec::new(), digest, render: None, requests, fingerprint: None, looks_up, cluster })
 }
 
 async fn plan_from(
@@ -161,6 +166,7 @@ async fn plan_from(
         }
     }
 
+    release.cluster.connect_for_leases();
     let reader = ClusterReader::new(release, digest.clone(), earlier);
     let situation =
         Situation { lease, ..Situation::new(release.declaration(), intent, release.cluster.apis(), history) };
@@ -182,7 +188,10 @@ async fn plan_from(
 
     let looks_up = render.as_ref().is_some_and(|render| render.looks_up());
     let render = render.filter(|_| plan.has_work());
-    Ok(Planned { plan, because, digest, render, fingerprint, looks_up, cluster: release.cluster.clone() })
+    // A hook may change anything, so nothing is asked before it.
+    let is_repeated = render.is_some() && !release.input.hooks_come_first;
+    let requests = Arc::new(if is_repeated { reader.repeated_requests() } else { Requests::default() });
+    Ok(Planned { plan, because, digest, render, requests, fingerprint, looks_up, cluster: release.cluster.clone() })
 }
 
 /// What the API server has said while these objects were read and tried. With no `action` they were not, so it is asked.

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value as Json, json};
 
+use super::prefetch::{DryRun, Prefetch, Requests};
 use super::record_size;
 use super::watches::watch_until;
 use crate::cluster::{Address, ApiError, Apis, Record, Selection, Write, locked};
@@ -28,6 +29,10 @@ pub struct ClusterReader<'a> {
     render: Mutex<Option<Arc<Render>>>,
     /// Each revision as it was last read.
     records: Mutex<HashMap<u32, Arc<Record>>>,
+    prefetch: Arc<Prefetch>,
+    /// What the observation at the release's turn is likely to ask again.
+    repeated: Mutex<Requests>,
+    present: Mutex<HashSet<ObjectRef>>,
 }
 
 /// What runs earlier may bring back the server that a read needs.
@@ -45,7 +50,24 @@ fn fact<T>(about: &ObjectRef, answer: Result<T, ApiError>) -> Result<Fact<T>> {
 
 impl<'a> ClusterReader<'a> {
     pub fn new(release: &'a Release<'a>, digest: Digest, earlier: Option<Arc<Render>>) -> Self {
-        Self { release, digest, render: Mutex::new(earlier), records: Mutex::default() }
+        Self {
+            release,
+            digest,
+            render: Mutex::new(earlier),
+            records: Mutex::default(),
+            prefetch: Arc::default(),
+            repeated: Mutex::default(),
+            present: Mutex::default(),
+        }
+    }
+
+    pub fn with_prefetch(self, prefetch: &Arc<Prefetch>) -> Self {
+        Self { prefetch: prefetch.clone(), ..self }
+    }
+
+    /// What another observation of the same release is likely to ask.
+    pub fn repeated_requests(&self) -> Requests {
+        std::mem::take(&mut locked(&self.repeated))
     }
 
     pub fn last_render(&self) -> Option<Arc<Render>> {
@@ -63,7 +85,11 @@ impl<'a> ClusterReader<'a> {
     }
 
     async fn read(&self, address: &Address) -> Result<Live> {
-        match self.release.cluster.get(address).await {
+        let answer = match self.prefetch.object(address).await {
+            Some(answer) => answer,
+            None => self.release.cluster.get(address).await,
+        };
+        match answer {
             Ok(found) => Ok(found.map_or(Live::Absent, |live| Live::Present(live.into()))),
             Err(error) if error.is_forbidden() => Ok(Live::Forbidden(error.brief())),
             Err(error) => Err(unread(&address.id, error)),
@@ -116,7 +142,11 @@ impl Reader for ClusterReader<'_> {
 
     fn revision<'a>(&'a self, revision: &'a Revision) -> Reply<'a, Stored> {
         self.reply(async move {
-            let record = Arc::new(self.release.load(revision).await?);
+            locked(&self.repeated).record.get_or_insert(revision.number);
+            let record = Arc::new(match self.prefetch.record(revision).await.transpose()? {
+                Some(record) => self.release.note_stored(&record).await.map(|()| record)?,
+                None => self.release.load(revision).await?,
+            });
             locked(&self.records).insert(revision.number, record.clone());
             Ok(Stored {
                 revision: record.revision.clone(),
@@ -157,7 +187,12 @@ impl Reader for ClusterReader<'_> {
     fn journal(&self) -> Reply<'_, Vec<Header>> {
         self.reply(async {
             let (Some(records), id) = (&self.release.cluster.records, &self.release.id) else { return Ok(Vec::new()) };
-            match records.journal().list(&id.namespace, Some(&id.name)).await {
+            locked(&self.repeated).lists_journal = true;
+            let listed = match self.prefetch.journal().await {
+                Some(listed) => listed,
+                None => records.journal().list(&id.namespace, Some(&id.name)).await,
+            };
+            match listed {
                 Err(error) if error.is_forbidden() => Ok(Vec::new()),
                 listed => Ok(listed?),
             }
@@ -214,7 +249,14 @@ impl Reader for ClusterReader<'_> {
     }
 
     fn object<'a>(&'a self, address: &'a Address) -> Reply<'a, Live> {
-        self.reply(self.read(address))
+        self.reply(async move {
+            let live = self.read(address).await?;
+            locked(&self.repeated).objects.insert(address.id.clone(), address.clone());
+            if matches!(live, Live::Present(_)) {
+                locked(&self.present).insert(address.id.clone());
+            }
+            Ok(live)
+        })
     }
 
     fn namespace<'a>(&'a self, address: &'a Address) -> Reply<'a, Live> {
@@ -241,9 +283,23 @@ impl Reader for ClusterReader<'_> {
     }
 
     fn dry_run<'a>(&'a self, address: &'a Address, how: Write, body: &'a Json) -> Reply<'a, Tried> {
-        self.reply(
-            async move { self.tried(address, body, self.release.cluster.dry_run(address, how, body).await).await },
-        )
+        // That of a new object is mostly not made again.
+        if how != Write::Create && locked(&self.present).contains(&address.id) {
+            let dry_run = DryRun { address: address.clone(), how, body: body.clone().into() };
+            locked(&self.repeated).dry_runs.insert(address.id.clone(), dry_run);
+        }
+
+        self.reply(async move {
+            let answer = match self.prefetch.dry_run(address, how, body).await {
+                Some(answer) => answer,
+                None => self.release.cluster.dry_run(address, how, body).await,
+            };
+            self.tried(address, body, answer).await
+        })
+    }
+
+    fn expect_dry_run(&self, address: &Address, how: Write, body: Json) {
+        self.prefetch.send_dry_run(&self.release.cluster, DryRun { address: address.clone(), how, body: body.into() });
     }
 
     fn dry_run_patch<'a>(&'a self, address: &'a Address, patch: &'a json_patch::Patch) -> Reply<'a, Tried> {

@@ -103,6 +103,11 @@ pub struct Revision {
 }
 
 impl Revision {
+    /// Whether both are readings of one record, with no write between them.
+    pub fn is_unchanged(&self, other: &Self) -> bool {
+        (&self.uid, &self.resource_version) == (&other.uid, &other.resource_version)
+    }
+
     /// Binds a fingerprint to the record's present body, so that any later edit of the body voids it.
     pub fn seal(&self, fingerprint: &str) -> String {
         super::digest([fingerprint, &self.uid, &self.authors])

@@ -1,9 +1,12 @@
 //! What keeps a large run within bounds changes nothing of what it does.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex};
+
 use serde_json::{Value as Json, json};
 
 use crate::support::objects::{config_map, hook, state_file};
-use crate::support::{Helm, Project};
+use crate::support::{Fate, Gateway, Helm, Project};
 
 fn with_chart() -> Project {
     let project = Project::new();
@@ -112,4 +115,50 @@ fn later_files_that_are_planned_again_together_see_the_change_before_them() {
         project.write("first.yaml", state_file(json!({"releases": [first]}))).orch("apply").succeeds();
         assert_eq!([project.value("second"), project.value("third")], [value; 2]);
     }
+}
+
+/// The requests of each round get their answers only once all of them are there.
+#[test]
+fn one_change_asks_in_eight_rounds() {
+    let [records, journal, object] = ["GET owner%3Dhelm", "GET journal-v1%2C", "GET /configmaps/app "];
+    let dry_run = "PATCH dryRun=All";
+    let rounds = VecDeque::from([
+        vec!["GET /apis ", "GET /kube-system", records],
+        vec!["GET .app.v1 "],
+        vec![object, journal, dry_run],
+        vec!["POST /leases"],
+        vec![records, "GET .app.v1 ", object, journal, dry_run],
+        vec!["POST /secrets", "PUT /leases"],
+        vec![records, "GET .app.v2 ", object],
+        vec!["PATCH .app.v2", "DELETE /leases"],
+    ]);
+    let mut project = Project::on_clusters(Helm::V4);
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds();
+
+    let gateway = Gateway::in_front_of(&mut project);
+    let state = Arc::new((Mutex::new(rounds), Condvar::new()));
+    let shared = state.clone();
+    gateway.decide(move |seen| {
+        let (mut rounds, ended) = (shared.0.lock().unwrap(), &shared.1);
+        let is_it = |request: &&str| {
+            request.split_once(' ').is_some_and(|(verb, part)| seen.line.starts_with(verb) && seen.line.contains(part))
+        };
+        let place = rounds.front().and_then(|round| round.iter().position(is_it));
+        let Some(place) = place.filter(|_| seen.is_from_orch) else { return Fate::Passed };
+
+        let left = rounds.len();
+        rounds[0].remove(place);
+        if rounds[0].is_empty() {
+            rounds.pop_front();
+            ended.notify_all();
+        }
+        drop(ended.wait_while(rounds, |rounds| rounds.len() == left));
+        Fate::Passed
+    });
+
+    let run = project.declare_app(&[config_map("app", "two")], json!({})).orch("apply");
+    let unasked = state.0.lock().unwrap().clone();
+    assert!(unasked.is_empty(), "{unasked:?}");
+    run.succeeds();
+    project.orch("--debug apply").succeeds().omits("not skipped");
 }

@@ -59,27 +59,24 @@ struct Keeper {
 
 pub(super) async fn keep_alive(shared: Arc<Shared>) {
     let keeper = Keeper { shared, last_failure: Mutex::default(), served_since: Mutex::default() };
-    let reason = tokio::select! {
-        reason = keeper.renew() => reason,
-        reason = keeper.guard_helm() => reason,
-        reason = keeper.probe() => reason,
-    };
-    // This kills a helm that is suspended.
-    keeper.shared.lose(reason);
+    tokio::select! {
+        () = keeper.renew() => {}
+        // This kills a helm that is suspended.
+        reason = keeper.guard_helm() => keeper.shared.lose(reason),
+        () = keeper.probe() => {}
+    }
     sleep(KILL_GRACE).await;
     keeper.shared.cancel.kill();
 }
 
 impl Keeper {
-    /// Ends with the reason why the Lease is lost.
-    async fn renew(&self) -> String {
-        loop {
+    /// Ends once the Lease is lost.
+    async fn renew(&self) {
+        while locked(&self.shared.lost).is_none() {
             sleep(TICK).await;
             if self.shared.age() >= RENEW_AFTER {
-                match self.shared.renew(None).await {
-                    Ok(Some(reason)) => return reason,
-                    outcome => *locked(&self.last_failure) = outcome.err().map(|error| error.brief()),
-                }
+                let outcome = self.shared.renew(None).await;
+                *locked(&self.last_failure) = outcome.err().map(|error| error.brief());
             }
         }
     }
@@ -90,7 +87,7 @@ impl Keeper {
     }
 
     /// Finds out whether the cluster is away, or fails only the renewals. It never ends.
-    async fn probe(&self) -> String {
+    async fn probe(&self) {
         let Shared { cluster, release, .. } = &*self.shared;
         loop {
             sleep(TICK).await;

@@ -19,10 +19,15 @@ use crate::graph::ReleaseId;
 use crate::plan::{Claim, History, Work};
 use crate::process::{self, Cancel, Patience};
 
+/// For so long a renewal of its claim lets helm start without another.
+const CLAIM_IS_FRESH_FOR: Duration = Duration::from_secs(1);
+
 /// The right to change one release. It rests on a Lease wherever the account may have one.
 pub struct Lock {
     shared: Arc<Shared>,
     renewal: JoinHandle<()>,
+    /// What [`Self::renew_claim`] has stored, and when that was sent.
+    renewed_claim: Mutex<Option<(Claim, Instant)>>,
 }
 
 pub struct Terms {
@@ -88,7 +93,8 @@ impl Lock {
             lost: Mutex::default(),
             settled: AtomicBool::new(false),
         });
-        let lock = Self { renewal: process::spawn_vital(keep_alive(shared.clone())), shared };
+        let renewal = process::spawn_vital(keep_alive(shared.clone()));
+        let lock = Self { renewal, shared, renewed_claim: Mutex::default() };
         lock.take_again(expected, patience).await?;
         Ok(lock)
     }
@@ -207,10 +213,25 @@ impl Lock {
         self.loss().map_or(Ok(()), Err)
     }
 
+    /// Renews the claim that came with the Lease, beside another request, so that [`Self::claim`] need not wait.
+    pub async fn renew_claim(&self) {
+        let Some(own) = self.standing_claim().await.filter(|claim| claim.run == self.shared.run) else { return };
+        let sent = Instant::now();
+        if self.renew_now(None).await.is_ok() {
+            *locked(&self.renewed_claim) = Some((Claim { until: 0, ..own }, sent));
+        }
+    }
+
     /// Says on the Lease what helm is about to do, which also shows that it can be renewed. Then call `helm_has_ended`.
     pub async fn claim(&self, revision: u32, operation: Work) -> Result<()> {
         self.shared.settled.store(false, Ordering::Relaxed);
-        self.renew_now(Some(self.shared.claim(revision, operation))).await?;
+        let (claim, renewed) = (self.shared.claim(revision, operation), locked(&self.renewed_claim).take());
+        let stands = renewed.is_some_and(|(renewed, sent)| {
+            renewed == claim && sent.elapsed().max(self.shared.age()) < CLAIM_IS_FRESH_FOR
+        });
+        if !stands {
+            self.renew_now(Some(claim)).await?;
+        }
         self.shared.runs_helm.store(true, Ordering::Relaxed);
         self.loss().map_or(Ok(()), Err)
     }
@@ -230,7 +251,7 @@ impl Lock {
     async fn renew_now(&self, claim: Option<Claim>) -> Result<()> {
         let shared = &self.shared;
         match shared.cancel.unless_stopped(shared.renew(claim)).await? {
-            Ok(_) => {}
+            Ok(()) => {}
             Err(error) if is_refusal(&error) => {
                 shared.warn_of_no_lease(&error);
                 shared.is_forgone.store(true, Ordering::Relaxed);
@@ -275,10 +296,10 @@ impl Shared {
         renewed.map_or(Duration::ZERO, |(steady, wall)| steady.elapsed().max(wall.elapsed().unwrap_or_default()))
     }
 
-    /// Renews with `claim`, or else with the one that stands. An `Ok` with a reason means that the Lease is lost.
-    async fn renew(&self, claim: Option<Claim>) -> Result<Option<String>, ApiError> {
+    /// Renews with `claim`, or else with the one that stands. It notes a Lease that is lost.
+    async fn renew(&self, claim: Option<Claim>) -> Result<(), ApiError> {
         let mut slot = self.held.lock().await;
-        let Some(held) = slot.as_mut() else { return Ok(None) };
+        let Some(held) = slot.as_mut() else { return Ok(()) };
         let claim = claim.or(held.claim.clone());
         loop {
             match self.write(Some(&held.lease), claim.clone()).await {
@@ -299,13 +320,13 @@ impl Shared {
                         found.map_or("it was deleted".to_owned(), |lease| format!("`{}` took it", lease.holder()));
                     if !is_expected {
                         // Before the slot is let go: whoever finds it empty must not think that no Lease was needed.
-                        self.lose(reason.clone());
+                        self.lose(reason);
                     }
-                    return Ok((!is_expected).then_some(reason));
+                    return Ok(());
                 }
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     fn lose(&self, reason: String) {

@@ -8,6 +8,7 @@ use crate::diagnostic::Result;
 use crate::engine::{Event, HELMS_REPORT, HelmRun, Release};
 use crate::execute::back_off;
 use crate::execute::marks::Marks;
+use crate::execute::prefetch::{Prefetch, Requests};
 use crate::execute::verify::Explainer;
 use crate::helm::{Settings, Verb};
 use crate::plan::change::{HelmEnd, Performed};
@@ -18,6 +19,7 @@ pub async fn run(
     release: &Release<'_>,
     lock: &Lock,
     writer: &Writer<'_>,
+    prefetch: &Prefetch,
     step: HelmStep,
     options: &HelmOptions,
     plan: &ReleasePlan,
@@ -59,6 +61,9 @@ pub async fn run(
     let outcome =
         pods::replacing(release, lock, &options.stuck_pods, Box::pin(explainer.explaining(manifest, watched))).await;
     lock.helm_has_ended();
+    if outcome.is_ok() && matches!(step, HelmStep::Install | HelmStep::Upgrade) {
+        prefetch.send(release, &Requests::after_helm(revision, situation));
+    }
 
     // Also after a signal, or the Lease would stay behind.
     let history = history_after_helm(release).await.inspect(|history| lock.saw(history));

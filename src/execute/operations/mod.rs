@@ -16,6 +16,7 @@ pub use kinds::await_kinds;
 
 use super::lease::LockedRelease;
 use super::marks::Marks;
+use super::prefetch::Prefetch;
 use crate::cluster::{ApiError, Lock};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::Release;
@@ -31,7 +32,7 @@ pub async fn perform(locked: &LockedRelease<'_>, operation: &Operation, plan: &R
     if matches!(operation, Operation::Helm { .. }) {
         Box::pin(waits::await_webhooks(release, plan)).await?;
     }
-    let performing = Box::pin(perform_locked(release, lock, operation, plan));
+    let performing = Box::pin(perform_locked(release, lock, &locked.prefetch, operation, plan));
     match operation {
         // These go on after a signal: helm has its own way to end, and the others clear up after it.
         Operation::Helm { .. } | Operation::NoteRollback(_) | Operation::MarkDeployed(_) => performing.await,
@@ -48,6 +49,7 @@ pub async fn perform(locked: &LockedRelease<'_>, operation: &Operation, plan: &R
 async fn perform_locked(
     release: &Release<'_>,
     lock: &Lock,
+    prefetch: &Prefetch,
     operation: &Operation,
     plan: &ReleasePlan,
 ) -> Result<Performed> {
@@ -71,7 +73,7 @@ async fn perform_locked(
         Operation::NoteRollback(revision) if let Some(marks) = &marks => marks.own_up_to(revision).await,
         Operation::NoteIncomplete { .. } | Operation::NoteRollback(_) => return Ok(Performed::Needless),
         Operation::Journal { header, entry, drops, replaces } => {
-            return journal::store(release, header, entry, drops, *replaces).await;
+            return futures::join!(journal::store(release, header, entry, drops, *replaces), lock.renew_claim()).0;
         }
         Operation::NoteUndoing(header) => journal::note(release, header).await,
         Operation::ForgetEntry(number) => release.records()?.journal().forget(&release.owner(), *number).await?,
@@ -93,7 +95,7 @@ async fn perform_locked(
 
         Operation::AwaitReady(objects) => waits::await_ready(release, &plan.situation.wanted, objects).await?,
         Operation::Helm { step, options } => {
-            let end = Box::pin(helm::run(release, lock, writer, *step, options, plan)).await?;
+            let end = Box::pin(helm::run(release, lock, writer, prefetch, *step, options, plan)).await?;
             return Ok(Performed::RanHelm(Box::new(end)));
         }
     }

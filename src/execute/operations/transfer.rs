@@ -34,8 +34,7 @@ pub fn give_to<'a>(release: &'a Release<'a>, owner: &'a Owner, text: &'a str) ->
 }
 
 async fn edit(release: &Release<'_>, owner: &Owner, edits: impl Fn(&History) -> Vec<Operation>) -> Result<()> {
-    let other =
-        LockedRelease::take(Release { id: release.id_of(owner), ..release.clone() }, Goal::Absent, None).await?;
+    let other = LockedRelease::take(Release { id: release.id_of(owner), ..release.clone() }, Goal::Absent).await?;
     let history = other.seen().history;
     let operations = edits(&history);
     let situation = Situation::new(other.release.declaration(), Intent::Apply, release.cluster.apis(), history);

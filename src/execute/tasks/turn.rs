@@ -73,7 +73,7 @@ impl Turn<'_> {
         provenance::announce(services, &[], None).await;
         services.tell(Event::Started(&self.task.id, plan.action));
         let release = services.engine.open(&captured.input).await?;
-        let mut release = LockedRelease::take(release, plan.situation.goal(), plan.expected_revision()).await?;
+        let mut release = LockedRelease::take_for(release, &plan).await?;
         let outcome = Box::pin(self.run_locked(&mut release, Arc::unwrap_or_clone(plan))).await;
         release.free().await;
         outcome
@@ -211,6 +211,11 @@ impl Turn<'_> {
         }
         let executed = Box::pin(change::carry_out(release, plan)).await;
         services.world.activity.note_change();
+        let has_hooks =
+            |node| [HookEvent::Postsync, HookEvent::Cleanup].iter().any(|on| Subject::from(node).listens(*on));
+        if verifier.is_wanted() || self.node_with_hooks().is_some_and(has_hooks) {
+            release.stamp().await;
+        }
         if !services.flags.live_output {
             services.tell(Event::Output(Some(&self.task.id), &without_receipt(&executed.output)));
         }

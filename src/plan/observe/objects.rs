@@ -74,8 +74,12 @@ impl<'r, 'a> Inquiry<'r, 'a> {
     async fn object(&self, address: Address, mut facts: ObjectFacts<'a>) -> Result<ObjectFacts<'a>> {
         let Self { reader, situation, .. } = *self;
         let owner = &situation.release.owner;
-        self.read(&address, &mut facts).await?;
         let wanted = facts.wanted.filter(|wanted| wanted.api_version == address.api_version);
+        let is_applied = self.runs_helm && situation.method.server_side && facts.stored.is_some();
+        if let Some(wanted) = wanted.filter(|_| is_applied && facts.changes()) {
+            reader.expect_dry_run(&address, Write::Apply { force: false }, wanted.owned_by(owner));
+        }
+        self.read(&address, &mut facts).await?;
 
         if let Some(wanted) = wanted.filter(|_| self.runs_helm) {
             facts.crd = crds::of_template(reader, situation, &facts).await?;

@@ -62,6 +62,8 @@ pub trait Reader: Sync {
     fn list<'a>(&'a self, kind: &'a Address) -> Reply<'a, Fact<Vec<LiveObject>>>;
     fn list_metadata<'a>(&'a self, kind: &'a Address) -> Reply<'a, Fact<Vec<ObjectMeta>>>;
     fn dry_run<'a>(&'a self, address: &'a Address, how: Write, body: &'a Json) -> Reply<'a, Tried>;
+    /// Says which dry run is likely to follow, so that it need not wait for the object. It changes no answer.
+    fn expect_dry_run(&self, _address: &Address, _how: Write, _body: Json) {}
     fn dry_run_patch<'a>(&'a self, address: &'a Address, patch: &'a json_patch::Patch) -> Reply<'a, Tried>;
 
     fn warn(&self, warning: Diagnostic);
