@@ -33,9 +33,9 @@ impl<T> Fact<T> {
     }
 }
 
-/// There is none.
-impl<T> Default for Fact<Vec<T>> {
-    fn default() -> Self {
+impl<T> Fact<Vec<T>> {
+    /// It is known that there is none.
+    pub fn none() -> Self {
         Self::Known(Vec::new())
     }
 }
@@ -144,7 +144,7 @@ pub struct ObjectFacts<'a> {
     /// Its CRD gives it a status that Helm 4 cannot read.
     pub will_confuse_wait: bool,
     /// For a StatefulSet.
-    pub small_claims: Fact<Vec<SmallClaim>>,
+    pub small_claims: Option<Fact<Vec<SmallClaim>>>,
     /// For a Secret: the workloads outside the release that read it only when they start.
     pub other_readers: Vec<ObjectRef>,
 }
@@ -242,13 +242,20 @@ pub struct CrdFacts {
 }
 
 /// What it means to put the chart's CRD in the place of the cluster's.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CrdUpdate {
     pub change: CrdChange,
     /// The release's objects that the cluster's cannot hold.
     pub needed_by: Vec<CrdUse>,
     /// The cluster's objects that the chart's cannot hold.
     pub users: Fact<Vec<CrdUse>>,
+}
+
+impl CrdUpdate {
+    /// One that takes nothing away, and so needs no look at the cluster's objects.
+    pub fn losing_nothing(needed_by: Vec<CrdUse>) -> Self {
+        Self { change: CrdChange::default(), needed_by, users: Fact::none() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

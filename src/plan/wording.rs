@@ -242,7 +242,7 @@ impl Trouble {
             Problem::OtherChoice(_) => "--allow overwrite replaces it",
             Problem::StaleReaders(_) => "restart them, or put a checksum of it into their pod template",
             Problem::OutdatedCrd { obstacle: Some(obstacle), .. } => &format!("it is left alone, because {obstacle}"),
-            Problem::OutdatedCrd { update, .. } if update.users != Fact::default() => {
+            Problem::OutdatedCrd { update, .. } if update.users != Fact::none() => {
                 "objects may use what it loses, so only --allow upgrade-crds,delete-data applies it"
             }
             Problem::OutdatedCrd { .. } => "only --allow upgrade-crds applies it",

@@ -111,5 +111,5 @@ async fn reverted(reader: &dyn Reader, situation: &Situation, former: &Former, l
 
 async fn update_to(reader: &dyn Reader, situation: &Situation, crd: &Object, live: &LiveObject) -> Result<CrdUpdate> {
     let facts = ObjectFacts { wanted: Some(crd), live: Live::Present(live.clone()), ..ObjectFacts::default() };
-    Ok(crds::of_template(reader, situation, &facts).await?.unwrap_or_default())
+    Ok(crds::of_template(reader, situation, &facts).await?.unwrap_or_else(|| CrdUpdate::losing_nothing(Vec::new())))
 }

@@ -74,7 +74,7 @@ impl Search<'_> {
     async fn held_by(&self, id: &ObjectRef, live: &Live) -> Result<Fact<Vec<ObjectRef>>> {
         let live = match live {
             Live::Present(live) if !live.is_terminating() => live,
-            Live::Present(_) | Live::Absent => return Ok(Fact::default()),
+            Live::Present(_) | Live::Absent => return Ok(Fact::none()),
             Live::Unread | Live::Forbidden(_) => return Ok(Fact::Forbidden),
         };
         let apis = &self.situation.apis;

@@ -146,14 +146,15 @@ pub async fn of_template(
     let Some(crd) = facts.wanted.filter(|wanted| wanted.id.is_crd()) else { return Ok(None) };
     Ok(match facts.lasting() {
         Some(live) => Some(update(reader, situation, crd, live).await?),
-        None => Some(CrdUpdate { needed_by: needs(situation, crd, &Json::Null), ..CrdUpdate::default() })
-            .filter(|_| facts.live == Live::Absent),
+        None => {
+            Some(CrdUpdate::losing_nothing(needs(situation, crd, &Json::Null))).filter(|_| facts.live == Live::Absent)
+        }
     })
 }
 
 async fn update(reader: &dyn Reader, situation: &Situation, crd: &Object, live: &LiveObject) -> Result<CrdUpdate> {
     let change = CrdChange::between(&live.body, &crd.body);
-    let users = if change.losses.is_empty() { Fact::default() } else { users(reader, situation, crd, live).await? };
+    let users = if change.losses.is_empty() { Fact::none() } else { users(reader, situation, crd, live).await? };
     Ok(CrdUpdate { change, needed_by: needs(situation, crd, &live.body), users })
 }
 

@@ -84,7 +84,7 @@ impl<'r, 'a> Inquiry<'r, 'a> {
         if let Some(wanted) = wanted.filter(|_| self.runs_helm) {
             facts.crd = crds::of_template(reader, situation, &facts).await?;
             if wanted.id.is_stateful_set() && situation.goal() == Goal::Present && !self.is_out_of_reach(&address) {
-                facts.small_claims = workloads::small_claims(reader, situation, wanted).await?;
+                facts.small_claims = Some(workloads::small_claims(reader, situation, wanted).await?);
             }
         }
 

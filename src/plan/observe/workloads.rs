@@ -17,7 +17,7 @@ const WORKLOADS: [fn(&str, &str) -> Address; 3] =
 pub async fn small_claims(reader: &dyn Reader, situation: &Situation, set: &Object) -> Result<Fact<Vec<SmallClaim>>> {
     let spec: WorkloadSpec = set.spec();
     if spec.claim_prefixes(&set.id.name).next().is_none() {
-        return Ok(Fact::default());
+        return Ok(Fact::none());
     }
     let kind = Address::of::<PersistentVolumeClaim>(&set.id.namespace, "");
     let Fact::Known(claims) = reader.list(&kind).await? else { return Ok(Fact::Forbidden) };

@@ -22,7 +22,7 @@ fn in_folder(state: CrdState) -> CrdFacts {
 #[test]
 fn a_crd_in_the_folder_blocks_if_it_is_needed_or_would_lose_what_is_used() {
     use Consent::*;
-    let (none, used) = (Fact::default, || Fact::Known(uses("old")));
+    let (none, used) = (Fact::none, || Fact::Known(uses("old")));
     let differs = |needed_by, users| CrdState::Differs { update: update(needed_by, users), obstacle: None };
     for (state, consents, want) in [
         (differs(vec![], none()), &[][..], "OutdatedCrd Notice"),
@@ -41,7 +41,7 @@ fn a_crd_in_the_folder_blocks_if_it_is_needed_or_would_lose_what_is_used() {
 
 #[test]
 fn only_helm_4s_install_is_kept_from_the_crds_that_exist() {
-    let existing = CrdState::Differs { update: CrdUpdate::default(), obstacle: None };
+    let existing = CrdState::Differs { update: CrdUpdate::losing_nothing(Vec::new()), obstacle: None };
     for (server_side, first, want) in [
         (true, existing.clone(), "OverwritesCrds Repair, OutdatedCrd Notice, CrdComesFirst Repair"),
         (false, existing, "OutdatedCrd Notice"),
@@ -62,10 +62,10 @@ fn data_that_holds_something_needs_consent_unless_it_is_the_users_own_word() {
     for (intent, said, contents, want) in [
         (Apply, &[][..], bound(), "DataInUse Block"),
         (Prune, &[], Fact::Forbidden, "DataInUse Block"),
-        (Apply, &[], Fact::default(), "DataLoss Notice"),
+        (Apply, &[], Fact::none(), "DataLoss Notice"),
         (Uninstall, &[], bound(), "DataInUse Notice"),
         (Apply, &[false], bound(), "DataInUse Notice"),
-        (Uninstall, &[false, true], Fact::default(), "DataLoss Block"),
+        (Uninstall, &[false, true], Fact::none(), "DataLoss Block"),
     ] {
         let leaving = ObjectFacts { stored: Some(&claim), contents: Some(contents), ..existing(&claim, json!({})) };
         let policy = Policy { protect: Protection::of(said.iter().copied()), ..Policy::default() };

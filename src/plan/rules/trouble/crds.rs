@@ -58,7 +58,7 @@ pub(super) fn of_folder(facts: &Facts) -> Vec<Trouble> {
             }
             CrdState::Absent { needed_by } => {
                 let holds_up_helm = facts.runs_helm && !needed_by.is_empty();
-                let update = CrdUpdate { needed_by: needed_by.clone(), ..CrdUpdate::default() };
+                let update = CrdUpdate::losing_nothing(needed_by.clone());
                 vec![Problem::OutdatedCrd { missing: true, update: Box::new(update), obstacle: None, holds_up_helm }]
             }
             CrdState::Differs { update, obstacle } => outdated(facts, crd, update, obstacle.clone()),

@@ -62,7 +62,7 @@ pub fn troubles(facts: &Facts) -> Vec<Trouble> {
 /// Tells data that still holds something from other data that goes.
 fn in_use(object: &ObjectFacts, problem: Problem) -> Problem {
     match (problem, &object.contents) {
-        (Problem::DataLoss(_), Some(holds)) if *holds != Fact::default() => Problem::DataInUse { holds: holds.clone() },
+        (Problem::DataLoss(_), Some(holds)) if *holds != Fact::none() => Problem::DataInUse { holds: holds.clone() },
         (problem, _) => problem,
     }
 }

@@ -7,7 +7,8 @@ use crate::plan::{Fact, Facts, Fix, ObjectFacts, Patch, Problem, SmallClaim, Tro
 
 /// The claims that a StatefulSet has made keep their size, whatever its templates say.
 pub(super) fn small_claims(set: &ObjectFacts) -> Vec<Trouble> {
-    let Fact::Known(claims) = &set.small_claims else {
+    let Some(sought) = &set.small_claims else { return Vec::new() };
+    let Fact::Known(claims) = sought else {
         let former =
             set.lasting().zip(set.wanted).and_then(|(live, wanted)| claim_size::outgrown(&live.body, &wanted.body));
         let kept = |[size, wanted]: [String; 2]| Problem::SmallClaim {
