@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::losses::{image, relabelled};
-use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job, object, stateful_set};
+use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job, object, state_file, stateful_set};
 use crate::support::{Gateway, Helm, Project, eventually};
 use crate::traps::dns;
 
@@ -125,7 +125,7 @@ fn former_names_on_the_clusters_that_hooks_choose_each_go_after_the_gate_and_run
     let declare = |releases: &[Json]| {
         for context in ["east", "west"] {
             let hooks = [hook("prepare", &format!("kubectl config use-context {context}"))];
-            project.write(&format!("{context}.yaml"), json!({"hooks": hooks, "releases": releases}));
+            project.write(&format!("{context}.yaml"), state_file(json!({"hooks": hooks, "releases": releases})));
         }
         project.write("helmfile.yaml", "helmfiles: [east.yaml, west.yaml]")
     };

@@ -85,7 +85,9 @@ impl Start {
         }
         let mut serving = Vec::new();
         let has_deployed = history.last_good().is_some();
-        let mut is_as_stored = has_deployed && situation.goal() == Goal::Present;
+        // A helm that was killed between its last two writes leaves none deployed, and the next starts from the newest.
+        let starts_from_serving = history.base().map(|base| base.number) == self.serving;
+        let mut is_as_stored = has_deployed && starts_from_serving && situation.goal() == Goal::Present;
         for object in &facts.objects {
             let attempted = attempts.get(&object.id).map_or(&[][..], Vec::as_slice);
             let version = match object.lasting() {

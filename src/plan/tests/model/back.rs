@@ -9,6 +9,7 @@ use super::laws::{Verdict, require};
 use super::run::access;
 use super::story::{RELEASES, Run};
 use crate::manifest::ObjectRef;
+use crate::plan::Status;
 use crate::plan::change::go_back;
 use crate::plan::journal::Entry;
 use crate::plan::rollback::Undo;
@@ -76,11 +77,20 @@ pub fn judge(before: &Cluster, after: &Cluster, run: &Run) -> Result<End, String
         end = End::Halfway;
     }
     if end != End::Halfway {
-        all_is_as_before(before, &back)?;
+        if !RELEASES.iter().any(|release| was_half_there(before, release)) {
+            all_is_as_before(before, &back)?;
+        }
         take_back(before, &cluster, run)?;
         require(cluster.lock().unwrap().writes == back.writes, || "law 6: going back twice wrote".to_owned())?;
     }
     Ok(end)
+}
+
+/// Its first install had failed, or its uninstall had begun. There is then no revision to go back to.
+fn was_half_there(before: &Cluster, release: &str) -> bool {
+    let history = before.history(release);
+    let is_going = history.latest().is_some_and(|latest| latest.status == Status::Uninstalling);
+    is_going || history.is_installed() && history.last_good().is_none()
 }
 
 fn is_first_install_with_data(before: &Cluster, back: &Cluster, release: &str) -> bool {
