@@ -92,6 +92,8 @@ impl Start {
             let attempted = attempts.get(&object.id).map_or(&[][..], Vec::as_slice);
             let version = match object.lasting() {
                 Some(live) if object.ownership == Ownership::Ours => live_version(object.stored, attempted, live),
+                // A failed revision has dropped it, and another release has it since.
+                Some(_) if attempted.is_empty() && matches!(object.ownership, Ownership::Other(_)) => None,
                 // Unless a failed revision has dropped it, a person has deleted it.
                 None if object.live == Live::Absent => object.stored.filter(|_| has_deployed && !attempted.is_empty()),
                 _ => object.stored,

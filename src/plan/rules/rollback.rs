@@ -64,7 +64,12 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
 
     let since = revisions_since(header, now);
     let is_back = |latest: &Revision| latest.status == Status::Deployed && takes_back(header, latest);
-    let is_untouched = since.is_empty() && now.latest().is_none_or(|latest| latest.status != Status::Uninstalling);
+    // An earlier try at going back may have marked the record of an unfinished uninstall as failed.
+    let is_half_gone = |latest: &Revision| {
+        let was_deployed = header.serving == Some(latest.number) && !header.unsettled;
+        latest.status == Status::Uninstalling || header.deed == Deed::Uninstall && was_deployed && latest.has_failed()
+    };
+    let is_untouched = since.is_empty() && !now.latest().is_some_and(is_half_gone);
     let Some(serving) = header.serving else {
         return if now.is_installed() && !is_untouched { WayBack::Go(Intent::Withdraw) } else { WayBack::Objects };
     };

@@ -25,8 +25,11 @@ pub(super) fn of_failure(facts: &Facts, found: &[Trouble]) -> Vec<Trouble> {
         troubles.extend(
             reasons.map(|(object, reason)| Trouble::of(&object.id, Problem::HarmfulAtomic { reason: Some(reason) })),
         );
+        // With no revision deployed, helm upgrades from the newest, but rolls back to a superseded one.
+        let goes_too_far = !installs && facts.history.deployed().is_none();
         // One stands for all.
-        let beyond = facts.objects.iter().find(|object| is_beyond_helm(facts, object) || is_recreated(object));
+        let is_beyond = |object: &&ObjectFacts| goes_too_far || is_beyond_helm(facts, object) || is_recreated(object);
+        let beyond = facts.objects.iter().find(is_beyond);
         troubles.extend(beyond.map(|object| Trouble::of(&object.id, Problem::HarmfulAtomic { reason: None })));
     }
     if facts.cleans_up && !installs {
