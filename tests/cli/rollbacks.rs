@@ -129,7 +129,10 @@ fn former_names_on_the_clusters_that_hooks_choose_each_go_after_the_gate_and_run
         }
         project.write("helmfile.yaml", "helmfiles: [east.yaml, west.yaml]")
     };
-    declare(&[project.release("old", &[], json!({}))]).orch("apply").succeeds();
+    let other =
+        |is_installed| project.release("other", &[config_map("other", "one")], json!({"installed": is_installed}));
+    declare(&[project.release("old", &[], json!({})), other(true)]).orch("apply").succeeds();
+    let uid = project.uid("configmap/other --context west");
 
     declare_wave(&project, &[]);
     let mut config: Json = serde_json::from_str(&project.read("orch.yaml")).unwrap();
@@ -137,10 +140,14 @@ fn former_names_on_the_clusters_that_hooks_choose_each_go_after_the_gate_and_run
         json!([{"from": format!("{}/old", project.namespace), "to": format!("{}/new", project.namespace)}]);
     let hooks = [hook("preuninstall", "test -e gated && echo ran >> hooks")];
     let old = project.release("old", &[], json!({"installed": false, "hooks": hooks}));
-    declare(&[old, project.release("new", &[], json!({}))]).write("orch.yaml", config);
+    declare(&[old, project.release("new", &[], json!({})), other(false)]).write("orch.yaml", config);
+    project.orch("rollout").exits(1);
+    assert_eq!(project.uid("configmap/other --context west"), uid);
+
     project.write("approved", "").orch("rollout").succeeds();
     let places = ["old --context east", "old --context west", "new --context east", "new --context west"];
     assert_eq!(places.map(|release| project.history(release).len()), [0, 0, 1, 1]);
+    assert_eq!(["east", "west"].map(|context| project.history(&format!("other --context {context}")).len()), [0, 0]);
     assert_eq!(project.read("hooks"), "ran\nran\n");
 }
 
