@@ -183,6 +183,18 @@ fn after_the_gate_a_release_goes_before_the_pruned_one_that_takes_its_namespace_
 }
 
 #[test]
+fn a_new_secret_that_the_chart_keeps_outlives_a_rollback_to_a_chart_without_it() {
+    let project = Project::on_clusters(Helm::V4);
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds();
+    let word = "{{ dig `data` `word` `YQ==` (lookup `v1` `Secret` .Release.Namespace `login`) }}";
+    project.write("charts/raw/templates/login.yaml", object("v1", "Secret", "login", json!({"data": {"word": word}})));
+    project.declare_app(&[config_map("app", "two")], json!({})).orch("apply").succeeds();
+
+    project.orch("rollback").succeeds();
+    assert_eq!((project.value("app"), project.exists("secret/login")), (json!("one"), true));
+}
+
+#[test]
 fn pruning_waits_for_the_gate() {
     let project = Project::on_clusters(Helm::V4);
     declare_wave(&project, &[project.release("old", &[], json!({}))]);

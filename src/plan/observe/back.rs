@@ -13,7 +13,7 @@ use crate::manifest::{Address, LiveObject, Manifest, Metadata, Object, ObjectRef
 use crate::plan::deletion::{Cause, Reason, deletion};
 use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
-use crate::plan::rollback::{Reach, Undo, WayBack, way_back};
+use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
 use crate::plan::{
     Ahead, Consent, Expected, Fix, Goal, Ground, Intent, Live, ObjectFacts, Ownership, Patch, Problem, ReleasePlan,
     Revision, Situation, Status, Trouble, Write,
@@ -341,8 +341,17 @@ async fn remove_new_objects(reader: &dyn Reader, plan: &mut ReleasePlan, entry: 
     let is_deployed = situation.history.latest().is_some_and(|latest| !latest.has_failed());
     let listed = situation.wanted.objects.iter().filter(|_| is_deployed);
     let listed: HashSet<_> = listed.map(|object| situation.apis.canonical(&object.id)).collect();
+
+    // A new Secret is of the run's chart, which helm may have left by now.
+    let mut is_looked_up = situation.may_look_up_secrets();
+    if entry.created.iter().any(|id| id.is("", "Secret")) {
+        for revision in revisions_since(&entry.header, &situation.history) {
+            is_looked_up = is_looked_up || reader.revision(revision).await?.looks_up_secrets;
+        }
+    }
+
     let sought = |id: &ObjectRef| {
-        let facts = ObjectFacts { listed_since: Some(Timestamp::MIN), ..unlisted(situation, id) };
+        let facts = ObjectFacts { listed_since: Some(Timestamp::MIN), is_looked_up, ..unlisted(situation, id) };
         Some((situation.apis.anywhere(id)?, facts))
     };
     let new = entry.created.iter().filter(|id| !listed.contains(id)).filter_map(sought).collect();

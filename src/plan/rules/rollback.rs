@@ -90,7 +90,7 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
 }
 
 /// After an uninstall the numbers begin anew, so the uid tells where the change began.
-fn revisions_since<'a>(header: &Header, now: &'a History) -> &'a [Revision] {
+pub fn revisions_since<'a>(header: &Header, now: &'a History) -> &'a [Revision] {
     let Some((number, uid)) = &header.newest else { return &now.0 };
     let is_new_life = now.get(*number).map_or(header.deed == Deed::Uninstall, |record| record.uid != *uid);
     let is_earlier = |revision: &Revision| match is_new_life {
