@@ -140,7 +140,8 @@ pub enum Problem {
     /// A client-side patch fails on this `entry` of a list, since it is there twice.
     Unpatchable {
         entry: String,
-        can_recreate: bool,
+        /// Where the chart cannot avoid the repeat: whether the object may be recreated, or what forbids that.
+        recreation: Option<Result<(), String>>,
     },
     /// A check could not be made, or says nothing sure.
     Unchecked {

@@ -246,7 +246,8 @@ impl Trouble {
                 "objects may use what it loses, so only --allow upgrade-crds,delete-data applies it"
             }
             Problem::OutdatedCrd { .. } => "only --allow upgrade-crds applies it",
-            Problem::Immutable { deletion: Err(obstacle), .. } => {
+            Problem::Immutable { deletion: Err(obstacle), .. }
+            | Problem::Unpatchable { recreation: Some(Err(obstacle)), .. } => {
                 &format!("it is never recreated while {obstacle}, so undo the change or replace it by hand")
             }
             Problem::Immutable { deletion: Ok(deletion), .. } if is_stateful && !deletion.orphans_dependents() => {
@@ -255,7 +256,7 @@ impl Trouble {
             Problem::Immutable { .. } if is_stateful => "--allow recreate keeps its pods and volumes",
             Problem::Immutable { .. } => "--allow recreate deletes and creates it",
             Problem::Conflict { .. } => "--allow overwrite sets the chart's value",
-            Problem::Unpatchable { can_recreate: true, .. } => "--allow recreate deletes and creates it",
+            Problem::Unpatchable { recreation: Some(Ok(())), .. } => "--allow recreate deletes and creates it",
             Problem::Unpatchable { .. } => "list it once, or both entries side by side",
             Problem::Refused { message, .. } if Refusal::names_unknown_field(message) => {
                 "correct the field, or set `serverSide: \"false\"`, under which the cluster drops it"

@@ -47,6 +47,22 @@ fn a_service_that_helm_cannot_patch_is_recreated_with_consent() {
 }
 
 #[test]
+fn a_service_that_helm_cannot_patch_and_that_is_kept_is_left_to_a_person() {
+    let project = Project::on_clusters(Helm::V3);
+    let kept = |mut service: Json| {
+        service["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        [service]
+    };
+    project.upgrade_with_helm("app", &kept(dns(&["TCP", "UDP"])));
+    project.declare_app(&kept(dns(&["TCP"])), json!({}));
+    project.orch("apply --allow recreate").exits(1).mentions("replace it by hand").omits("list it once");
+
+    project.kubectl("delete service/dns").succeeds();
+    project.orch("apply").succeeds();
+    assert_eq!(project.get("service/dns")["spec"]["ports"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn a_patch_that_contradicts_its_own_order_is_a_blocker() {
     let project = Project::on_clusters(Helm::V3);
     project.upgrade_with_helm("app", &[with_env(&[("MODE", "a"), ("OTHER", "1"), ("MODE", "b")])]);

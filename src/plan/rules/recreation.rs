@@ -38,11 +38,11 @@ pub fn immutable(
 /// Unlike an immutable field, a `flaw` does not stop a rollback that lacks consent: helm still restores the rest.
 pub fn unpatchable(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &LiveObject, flaw: &Flaw) -> Problem {
     let (Flaw::Order(entry) | Flaw::Ports(entry)) = flaw;
-    let can_recreate = matches!(flaw, Flaw::Ports(_)) && clearance(facts, object, wanted, live, None).is_ok();
-    if can_recreate && facts.policy.allows(Consent::Recreate, Some(&object.id)) {
+    let recreation = matches!(flaw, Flaw::Ports(_)).then(|| clearance(facts, object, wanted, live, None).map(drop));
+    if recreation == Some(Ok(())) && facts.policy.allows(Consent::Recreate, Some(&object.id)) {
         return immutable(facts, object, wanted, live, vec![format!("{entry}, which is listed twice,")]);
     }
-    Problem::Unpatchable { entry: entry.clone(), can_recreate }
+    Problem::Unpatchable { entry: entry.clone(), recreation }
 }
 
 /// The deletion, or what forbids it. `overridden_scale` is the live one, if helm will set its own.
