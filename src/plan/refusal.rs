@@ -21,6 +21,7 @@ const IMMUTABLE: [&str; 8] = [
 ];
 
 const SILENT_WEBHOOK: &str = "failed calling webhook";
+const UNKNOWN_FIELD: &str = "field not declared in schema";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Refusal {
@@ -100,7 +101,12 @@ impl Refusal {
 
     /// Only a server-side apply is refused for that. Otherwise the field is dropped.
     pub fn names_unknown_field(message: &str) -> bool {
-        message.contains("field not declared in schema")
+        message.contains(UNKNOWN_FIELD)
+    }
+
+    /// `path` is as in a CRD, such as `spec.rules[].host`. The message spells lists and maps otherwise.
+    pub fn names_as_unknown(message: &str, path: &str) -> bool {
+        message.contains(&format!(".{}: {UNKNOWN_FIELD}", path.rsplit('.').next().unwrap_or(path)))
     }
 
     pub fn is_about_immutability(&self) -> bool {

@@ -210,7 +210,7 @@ pub fn forecast(desired: &Desired, mut observed: Observed, policy: &Policy, ahea
     for trouble in std::mem::take(&mut observed.troubles).into_iter().chain(collisions) {
         match verdict(&trouble, policy, &ahead) {
             Verdict::Repair => observed.troubles.push(trouble),
-            Verdict::Block => forecast.blockers.push(trouble),
+            Verdict::Block => forecast.blockers.push(ahead.explain(trouble)),
             other => forecast.remarks.push((trouble, other)),
         }
     }

@@ -25,6 +25,15 @@ pub fn colour(project: &Project, name: &str) -> Json {
     project.get(&format!("widgets.{}/{name}", group(project)))["colour"].take()
 }
 
+/// The release `operator` has the CRD with these `fields` under `crds/`, and `app` needs it for its widget.
+pub fn declare_with_operator<'a>(project: &'a Project, fields: &[&str], mine: Json) -> &'a Project {
+    project.write("charts/operator/Chart.yaml", "{apiVersion: v2, name: operator, version: 1.0.0}");
+    project.write("charts/operator/crds/widgets.yaml", widgets(project, fields));
+    let operator = json!({"name": "operator", "namespace": project.namespace, "chart": "./charts/operator"});
+    let app = project.release("app", &[widget(project, "mine", mine)], json!({"needs": ["operator"]}));
+    project.declare(&[operator, app])
+}
+
 with_each_helm! {
     fn a_bump_that_needs_its_new_crd_is_blocked_or_made_whole(project: Project) {
         project.write("charts/raw/crds/widgets.yaml", widgets(&project, &[]));
@@ -37,6 +46,18 @@ with_each_helm! {
         refusal.mentions("gains colour").mentions("Widget/mine needs").mentions("--allow upgrade-crds");
         assert_eq!(project.history("app"), ["deployed"]);
 
+        project.orch("apply --allow upgrade-crds").succeeds();
+        assert_eq!(colour(&project, "mine"), "red");
+    }
+
+    fn a_field_that_the_crd_of_an_earlier_release_would_bring_names_the_consent_for_that(project: Project) {
+        declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+        declare_with_operator(&project, &["colour"], json!({"flavour": "sweet"}));
+        project.orch("apply --suppress-diff").exits(1).mentions("correct the field");
+
+        declare_with_operator(&project, &["colour"], json!({"colour": "red"}));
+        let refusal = project.orch("apply --suppress-diff").exits(1);
+        refusal.mentions("Widget/mine needs colour; only --allow upgrade-crds").omits("correct the field");
         project.orch("apply --allow upgrade-crds").succeeds();
         assert_eq!(colour(&project, "mine"), "red");
     }

@@ -129,9 +129,10 @@ fn judge(tasks: &mut Tasks, files: &StateFiles, others: &OtherEnvironments) {
 
 fn ahead_of(progress: Progress, id: TaskId, plan: &Planned, creators: &Creators) -> Ahead {
     let tasks = progress.tasks;
-    let due = order::before(&progress, id).into_iter().map(|other| &tasks[other]).filter(|other| other.is_due());
+    let before = Vec::from_iter(order::before(&progress, id).into_iter().map(|other| &tasks[other]));
     let precedents = Precedents {
-        releases: due.map(as_earlier).collect(),
+        releases: before.iter().copied().filter(|other| other.is_due()).map(as_earlier).collect(),
+        plans: before.iter().filter_map(|other| Some(other.plan()?.as_due())).collect(),
         waves: &progress.others.earlier_waves,
         follows_programs: order::follows_programs(&progress, id),
         asks_outside: tasks.context().services.world.activity.has_asked_outside(),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::neighbours::{ClusterIdentity, Due};
-use crate::manifest::{ObjectRef, Owner};
-use crate::plan::{Ahead, Effects, ReleasePlan};
+use crate::manifest::{CrdChange, ObjectRef, Owner};
+use crate::plan::{Ahead, Effects, Problem, ReleasePlan};
 
 /// What the waves before this one will do, by cluster. What happens on another one cures nothing.
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub struct Earlier<'a, C> {
 /// All that comes before one release.
 pub struct Precedents<'a, C> {
     pub releases: Vec<Earlier<'a, C>>,
+    /// The plans of all that finish before it, with work or without.
+    pub plans: Vec<Due<'a, C>>,
     pub waves: &'a EarlierWaves<C>,
     /// helmfile looks at its file only once earlier ones run, and those start programs that may register kinds.
     pub follows_programs: bool,
@@ -87,6 +89,8 @@ impl<C: ClusterIdentity> Precedents<'_, C> {
         for earlier in self.releases.iter().filter_map(|one| one.due).filter(|one| one.cluster.resembles(cluster)) {
             ahead.add(&earlier.plan.effects);
         }
+        let beside = self.plans.iter().filter(|earlier| earlier.cluster.resembles(cluster));
+        ahead.withheld_crds = beside.flat_map(|earlier| withheld_crds(earlier.plan)).collect();
         for work in self.waves.work_on(cluster) {
             ahead.hooks |= work.runs_hooks;
             ahead.programs |= work.starts_programs;
@@ -101,4 +105,11 @@ impl<C: ClusterIdentity> Precedents<'_, C> {
         }
         ahead
     }
+}
+
+fn withheld_crds(plan: &ReleasePlan) -> impl Iterator<Item = (ObjectRef, CrdChange)> {
+    plan.forecast.remarks.iter().filter_map(|(trouble, _)| match &trouble.problem {
+        Problem::OutdatedCrd { update, obstacle: None, .. } => Some((trouble.object.clone()?, update.change.clone())),
+        _ => None,
+    })
 }

@@ -1,10 +1,12 @@
 //! Whether a trouble is repaired, blocks, waits for the release's turn, or is only worth a word.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::manifest::{Manifest, Object, ObjectRef, Owner};
+use crate::manifest::{CrdChange, CrdPart, Manifest, Object, ObjectRef, Owner};
 use crate::plan::reversal::Reversal;
-use crate::plan::{Consent, CrdFacts, CrdState, Facts, Live, Policy, Problem, Protection, Trouble};
+use crate::plan::{
+    Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, Facts, Live, Policy, Problem, Protection, Refusal, Trouble,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -101,6 +103,8 @@ pub struct Ahead {
     pub kinds: HashSet<(String, String)>,
     /// The objects new to this release that another one creates, earlier or at the same time.
     pub created: HashMap<ObjectRef, Owner>,
+    /// The CRDs in the `crds/` of earlier releases that are not applied, only for want of consent.
+    pub withheld_crds: Vec<(ObjectRef, CrdChange)>,
 }
 
 impl Ahead {
@@ -108,6 +112,23 @@ impl Ahead {
         self.changed.extend(effects.creates.iter().chain(&effects.changes).chain(&effects.deletes).cloned());
         self.deleted.extend(effects.deletes.iter().cloned());
         self.kinds.extend(effects.kinds.iter().cloned());
+    }
+
+    /// A `blocker` about a field that an earlier release's CRD would bring is told as that CRD's, which has a way out.
+    pub fn explain(&self, blocker: Trouble) -> Trouble {
+        let is_missed = |part: &&CrdPart| match (&blocker.problem, part) {
+            (Problem::Pruned(lacking), _) => lacking.contains(part),
+            (Problem::Refused { message, .. }, CrdPart::Field(path)) => Refusal::names_as_unknown(message, path),
+            _ => false,
+        };
+        let of_crd = |(crd, change): &(ObjectRef, CrdChange)| {
+            let object = blocker.object.clone().filter(|object| governs(crd, object, ""))?;
+            let parts = BTreeSet::from_iter(change.gains.iter().filter(is_missed).cloned());
+            let needed_by = (!parts.is_empty()).then(|| vec![CrdUse { object, parts }])?;
+            let update = Box::new(CrdUpdate { change: change.clone(), ..CrdUpdate::losing_nothing(needed_by) });
+            Some(Trouble::of(crd, Problem::OutdatedCrd { missing: false, update, obstacle: None, holds_up_helm: true }))
+        };
+        self.withheld_crds.iter().find_map(of_crd).unwrap_or(blocker)
     }
 }
 

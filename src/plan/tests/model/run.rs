@@ -116,6 +116,7 @@ pub fn plan<'a>(cluster: &'a Mutex<Cluster>, run: &Run) -> (Vec<Access<'a>>, Vec
             .map(|other| Earlier { due: Some(due(&plans[other])), runs_hooks: false });
         let precedents = Precedents {
             releases: earlier.collect(),
+            plans: Vec::new(),
             waves: &EarlierWaves::default(),
             follows_programs: false,
             asks_outside: false,
