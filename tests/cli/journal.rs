@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use serde_json::{Value as Json, json};
 
-use crate::crds::{colour, widget, widgets};
+use crate::crds::{colour, declare_with_operator, widget, widgets};
 use crate::losses::{image, relabelled};
 use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job, object, stateful_set};
 use crate::support::{Fate, Gateway, Helm, Project, eventually};
@@ -38,6 +38,20 @@ with_each_helm! {
         project.create(&widget(&project, "theirs", json!({"weight": "low"})));
         project.orch("rollback").succeeds().mentions("keeps weight, as that is in use (Widget/theirs)");
         has_fields(&["colour", "weight"]);
+    }
+
+    fn a_crd_has_its_field_back_before_the_object_of_another_release(project: Project) {
+        let waves = json!([{"name": "all", "environments": "default", "gate": ["false"]}]);
+        declare_with_operator(&project, &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
+
+        declare_with_operator(&project, &[], json!({})).write("orch.yaml", json!({"rollout": {"onFailure": "rollback", "waves": waves}}));
+        project.orch("rollout --allow upgrade-crds,delete-data").exits(1).mentions("rolled");
+        assert_eq!(colour(&project, "mine"), "red");
+
+        project.orch("apply --allow upgrade-crds,delete-data").succeeds();
+        assert_eq!(colour(&project, "mine"), Json::Null);
+        project.orch("rollback").succeeds();
+        assert_eq!(colour(&project, "mine"), "red");
     }
 
     fn a_replacement_is_undone_once_with_no_chart_and_then_holds(project: Project) {

@@ -10,11 +10,12 @@ use crate::execute::environment::EnvironmentRun;
 use crate::execute::tasks::{TaskId, Tasks};
 use crate::execute::{change, provenance};
 use crate::plan::journal::{Entry, Undoing};
-use crate::plan::rollback::{Undo, WayBack, spare_successors, way_back};
+use crate::plan::rollback::{Part, Undo, WayBack, order, spare_successors, way_back};
 use crate::plan::{Intent, Outcome};
 use crate::project::{Event, Services};
 
 /// A change of the wave.
+#[derive(Clone)]
 pub struct Change {
     /// The place of its environment.
     run: usize,
@@ -23,7 +24,7 @@ pub struct Change {
     way: WayBack,
 }
 
-/// The last one first.
+/// In the order in which they go back.
 pub async fn changes(services: &Services, runs: &mut [EnvironmentRun]) -> Vec<Change> {
     provenance::announce(services, &Vec::from_iter(runs.iter().map(EnvironmentRun::tasks)), None).await;
     let mut reads = Vec::new();
@@ -49,7 +50,10 @@ pub async fn changes(services: &Services, runs: &mut [EnvironmentRun]) -> Vec<Ch
     changes.sort_by_key(|change| Reverse((change.entry.header.began, change.entry.header.number)));
     changes.dedup_by_key(|change| (change.entry.header.began, change.entry.header.release.clone()));
     spare_successors(&mut Vec::from_iter(changes.iter_mut().map(|change| (&change.entry.header, &mut change.way))));
-    changes
+
+    let plan_of = |change: &Change| runs[change.run].tasks()[change.task].plan().map(|planned| &planned.plan);
+    let parts = Vec::from_iter(changes.iter().map(|change| Part::of(Some(&change.entry), plan_of(change))));
+    order(&parts).into_iter().map(|index| changes[index].clone()).collect()
 }
 
 /// The entry that this job has in memory, or else the one that an earlier job of the wave has stored.

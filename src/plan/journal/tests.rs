@@ -79,15 +79,17 @@ fn a_successor_stays_if_what_it_has_replaced_cannot_come_back() {
 #[test]
 fn the_last_change_goes_back_first_but_no_object_before_its_kind() {
     let shared = ObjectRef::default();
-    let part = |began| Part { began, is_uninstall: false, touched: [].into(), brings: vec![], uses: [].into() };
+    let part = |began| Part { began, ..Part::default() };
     let touching = |began| Part { touched: [&shared].into(), ..part(began) };
-    let operator = Part { brings: vec![("example.com", "Widget")], ..part(1) };
-    let user = Part { uses: [("example.com", "Widget")].into(), ..part(2) };
+    let uninstall = |began| Part { is_uninstall: true, ..part(began) };
+    let restoring = |part| Part { restores_kind: true, ..part };
     for (parts, want) in [
         (vec![part(1), part(3), part(2)], vec![vec![1, 2, 0]]),
         (vec![touching(1), part(2), touching(3)], vec![vec![2, 1], vec![0]]),
-        (vec![Part { is_uninstall: true, ..part(1) }, part(2)], vec![vec![1], vec![0]]),
-        (vec![operator, user], vec![vec![0], vec![1]]),
+        (vec![uninstall(1), part(2)], vec![vec![1], vec![0]]),
+        (vec![restoring(part(1)), part(2), uninstall(3)], vec![vec![0], vec![2], vec![1]]),
+        (vec![restoring(touching(1)), part(2), touching(3)], vec![vec![2], vec![0], vec![1]]),
+        (vec![restoring(Part { is_install: true, ..part(1) }), part(2), uninstall(3)], vec![vec![2], vec![0], vec![1]]),
     ] {
         assert_eq!(batches(&parts, |_, _| false), want);
     }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::order::Releases;
-use crate::manifest::Object;
-use crate::plan::journal::{Deed, Entry};
+use crate::plan::journal::Entry;
 use crate::plan::neighbours::{ClusterIdentity, Due};
 use crate::plan::rollback::{Part, batches};
 use crate::plan::{Ahead, ReleasePlan};
@@ -23,7 +22,7 @@ pub fn in_batches<R: Releases>(all: &R, mut going: Vec<Going<R::Id>>) -> Vec<Vec
     let needs = BTreeMap::from_iter(going.iter().map(needs));
     going.sort_by_key(|one| (all.file_of(one.id), needs[&one.id].len()));
 
-    let mut parts = Vec::from_iter(going.iter().map(part));
+    let mut parts = Vec::from_iter(going.iter().map(|one| Part::of(one.entry, one.plan)));
     // Without the journal's times, the order is that of the files and their `needs`.
     if going.iter().any(|one| one.entry.is_none()) {
         parts.iter_mut().for_each(|part| part.began = 0);
@@ -37,25 +36,12 @@ pub fn in_batches<R: Releases>(all: &R, mut going: Vec<Going<R::Id>>) -> Vec<Vec
     batches(&parts, are_ordered).into_iter().map(ids).collect()
 }
 
-fn part<'a, Id>(&Going { entry, plan, .. }: &Going<'a, Id>) -> Part<'a> {
-    let wanted = || plan.into_iter().flat_map(|plan| &plan.situation.wanted.objects);
-    let listed = wanted().chain(plan.into_iter().flat_map(|plan| &plan.situation.base.objects));
-    let is_missing =
-        |crd: &&Object| plan.is_some_and(|plan| plan.effects.creates.iter().any(|id| id.name == crd.id.name));
-    Part {
-        began: entry.map_or(0, |entry| entry.header.began),
-        is_uninstall: entry.is_some_and(|entry| entry.header.deed == Deed::Uninstall),
-        touched: entry.into_iter().flat_map(Entry::touched).chain(listed.map(|object| &object.id)).collect(),
-        brings: wanted().filter(is_missing).filter_map(Object::defines).collect(),
-        uses: wanted().map(|object| (object.id.group.as_str(), object.id.kind.as_str())).collect(),
-    }
-}
-
 /// What goes back `earlier` may clear the way for a release on `cluster`.
 pub fn ahead_on<'a, C: ClusterIdentity + 'a>(cluster: &C, earlier: impl Iterator<Item = Due<'a, C>>) -> Ahead {
     let mut ahead = Ahead::default();
     for Due { plan, .. } in earlier.filter(|other| other.cluster.resembles(cluster)) {
         ahead.add(&plan.effects);
+        ahead.changed.extend(plan.restored().cloned());
         ahead.deleted.extend(plan.restored().cloned());
     }
     ahead
