@@ -66,6 +66,9 @@ pub fn history(seed: u64, number: usize) -> History {
     if generator.has(Feature::Meddling) {
         generator.restart_in_a_bake();
     }
+    if generator.has(Feature::Failures) && generator.chance(50) {
+        generator.failure_with_leftovers();
+    }
     generator.last_run();
     History { project, steps: generator.steps, has_twin }
 }

@@ -6,7 +6,7 @@ use super::{Feature, Generator};
 use crate::explore::commands::INSPECTIONS;
 use crate::explore::model::{
     Account, Act, ByHand, Command, Consent, Edit, Fault, Flag, Harm, Helm, Kind, Machine, Moment, Object, Part, Pause,
-    Plan, Requests, Role, Run, Upset,
+    Plan, Requests, Role, Run, Setting, Trait, Upset,
 };
 
 const HARMS: &[Harm] = &[Harm::Reset, Harm::LostAnswer, Harm::TooManyRequests, Harm::Unavailable, Harm::ExpiredToken];
@@ -89,6 +89,22 @@ impl Generator {
         let crash = self.act_by_hand(release, "one", deployment, ByHand::Crash);
         let run = self.permissive_run(Command::Rollout { failing_gate: None });
         self.push(Run { meddling: Some((Pause::Bake, crash)), ..run });
+    }
+
+    /// Nor does chance often have a revision fail with a new object, and have nothing take that away before the next.
+    pub(super) fn failure_with_leftovers(&mut self) {
+        let release = self.any_release();
+        if !release.has(Setting::Wait) {
+            self.edit(Edit::Switch { release: release.id, setting: Setting::Wait });
+        }
+        let mut object = self.object_of(Kind::Deployment);
+        object.traits.insert(Trait::Broken);
+        let id = object.id;
+        self.edit(Edit::Add { release: release.id, object });
+
+        let run = self.permissive_run(Command::Apply);
+        self.push(run);
+        self.edit(Edit::Drop { object: id });
     }
 
     /// Whatever came before, a calm run with every repair allowed must get there, or say what blocks it.

@@ -116,7 +116,8 @@ impl Case<'_> {
                 return self.run.command.is_rollout() && self.ledger.drifted.contains(&key);
             };
             let can_replace_pods = self.run.allows(Consent::Recreate) && self.run.account != Account::Narrow;
-            (live.is_broken() && !can_replace_pods) || self.would_shrink(&key, object)
+            ((live.is_broken() || self.before.stuck.contains(&key)) && !can_replace_pods)
+                || self.would_shrink(&key, object)
         })
     }
 

@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub objects: BTreeMap<Key, Live>,
     /// The oldest revision first.
     pub releases: BTreeMap<Key, Vec<Rc<Revision>>>,
+    /// The StatefulSets with a pod whose image is broken, whatever their template says by now.
+    pub stuck: BTreeSet<Key>,
 }
 
 pub struct Revision {
@@ -65,6 +67,17 @@ impl Snapshot {
             snapshot.objects.iter().filter(|(key, live)| is_going(&live.body) || snapshot.is_doomed(key, live));
         let doomed: BTreeSet<_> = doomed.map(|(key, _)| key.clone()).collect();
         snapshot.objects.retain(|key, _| !doomed.contains(key));
+
+        let lacks_pods = |set: &Live| set.body["status"]["readyReplicas"].as_u64().or(Some(0)) < set.replicas();
+        for (key, set) in snapshot.objects.iter().filter(|(_, live)| live.kind == Kind::StatefulSet && lacks_pods(live))
+        {
+            let pods = site.api(key.0).list(&format!("/api/v1/namespaces/{}/pods", set.namespace()))?;
+            let is_stuck = |pod: &Json| {
+                text(pod, "/metadata/ownerReferences/0/name") == key.1
+                    && text(pod, "/spec/containers/0/image").contains("broken")
+            };
+            snapshot.stuck.extend(pods.iter().any(is_stuck).then(|| key.clone()));
+        }
         Ok(snapshot)
     }
 
