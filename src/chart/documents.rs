@@ -20,6 +20,8 @@ const INSTALL_ORDER: &str = "PriorityClass Namespace NetworkPolicy ResourceQuota
     RoleBinding RoleBindingList Service DaemonSet Pod ReplicationController ReplicaSet Deployment \
     HorizontalPodAutoscaler StatefulSet Job CronJob IngressClass Ingress APIService";
 const LAST_IN_V4: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+/// Helm reads nothing deeper, and most of a CRD is.
+const DEPTH_OF_ANNOTATIONS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document {
@@ -118,7 +120,7 @@ fn split(content: &str, dialect: Dialect) -> Vec<Range<usize>> {
 
 /// None for a hook of an unknown kind, which Helm drops.
 fn read(source: &str, text: &str, line: usize) -> Result<Option<Document>> {
-    let parsed = yaml::parse(&Text::of(&Source::confidential(source, text)), yaml::Dialect::V2)?;
+    let parsed = yaml::parse_top(&Text::of(&Source::confidential(source, text)), DEPTH_OF_ANNOTATIONS)?;
     let mut document = Document {
         source: source.to_owned(),
         kind: String::new(),
@@ -217,5 +219,27 @@ impl Rendered {
             }
         }
         Ok(out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_lies_deep_in_a_document_counts_where_it_does_for_helm() {
+        let hook = "{annotations: {helm.sh/hook: pre-install}}";
+        for (text, want) in [
+            (format!("metadata: {hook}"), Some(Role::Hook)),
+            (format!("a: {{b: {{c: {{d: &head {hook}}}}}}}\nmetadata: *head"), Some(Role::Hook)),
+            (format!("<<: [{{<<: {{metadata: {hook}}}}}]"), Some(Role::Hook)),
+            ("a: {b: {c: {d: [{e: 1.5, 2: f}]}}}".to_owned(), Some(Role::Object)),
+            ("a: {b: {c: {d: [{e: .inf}]}}}".to_owned(), None),
+            ("a: {b: {c: {d: {~: e}}}}".to_owned(), None),
+            ("a: {b: {c: {d: {<<: [e]}}}}".to_owned(), None),
+            ("a: {b: {c: {d: *e}}}".to_owned(), None),
+        ] {
+            assert_eq!(read("a.yaml", &text, 0).ok().flatten().map(|document| document.role), want, "{text}");
+        }
     }
 }

@@ -8,6 +8,7 @@ use super::engine::Functions;
 use super::metadata::Metadata;
 use super::values::{self, Schema};
 use crate::diagnostic::{Diagnostic, Result, Source, Text};
+use crate::memo::Memo;
 use crate::template::go::{self, Template, Unit};
 use crate::value::Map;
 use crate::yaml;
@@ -36,8 +37,13 @@ pub(super) struct TemplateFile {
     /// What messages call it.
     label: String,
     content: Arc<[u8]>,
-    parsed: OnceLock<Result<(Text, Template)>>,
+    parsed: OnceLock<Result<(Text, Arc<Template>)>>,
+    libraries: Option<Arc<Libraries>>,
 }
+
+/// The parsed templates of library charts, by their text. Most charts of one maker carry the same.
+#[derive(Default)]
+pub struct Libraries(Memo<(Arc<[u8]>, Dialect), Arc<Template>>);
 
 type File<'a> = (&'a str, &'a Arc<[u8]>);
 
@@ -83,8 +89,8 @@ impl Chart {
                     return Err(Diagnostic::unsupported(format!("{} has an unusual pattern", label())));
                 }
                 _ if path.starts_with("templates/") => {
-                    let name = path.to_owned();
-                    chart.templates.push(TemplateFile { name, label: label(), content, parsed: OnceLock::new() });
+                    let (name, parsed) = (path.to_owned(), OnceLock::new());
+                    chart.templates.push(TemplateFile { name, label: label(), content, parsed, libraries: None });
                 }
                 (_, Some(inside)) if !path.ends_with(".prov") => {
                     let (folder, rest) = inside.split_once('/').unwrap_or((inside, ""));
@@ -99,13 +105,23 @@ impl Chart {
         }
         Ok(chart)
     }
+
+    pub fn share_libraries(&mut self, libraries: &Arc<Libraries>) {
+        for file in self.templates.iter_mut().filter(|_| self.metadata.is_library()) {
+            file.libraries = Some(libraries.clone());
+        }
+        self.subcharts.iter_mut().for_each(|subchart| subchart.share_libraries(libraries));
+    }
 }
 
 impl TemplateFile {
     pub fn parsed(&self, dialect: Dialect) -> Result<Unit<'_>> {
         let parse = || {
             let text = Text::of(&source(self.label.clone(), &self.content)?);
-            let template = go::parse(&text, &Functions(dialect))?;
+            let own = || go::parse(&text, &Functions(dialect)).map(Arc::new);
+            // A shared error would name the file of another chart.
+            let shared = self.libraries.as_ref().and_then(|all| all.0.get((self.content.clone(), dialect), own).ok());
+            let template = shared.map_or_else(own, Ok)?;
             Ok((text, template))
         };
         let (text, template) = self.parsed.get_or_init(parse).as_ref().map_err(Diagnostic::clone)?;

@@ -23,7 +23,7 @@ pub use comparison::differing_templates;
 pub use dialect::{Dialect, HelmBuild, KubeVersion};
 pub use documents::{Document, Selection};
 pub use ignored::Ignored;
-pub use load::Chart;
+pub use load::{Chart, Libraries};
 pub use probe::Probe;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;

@@ -84,7 +84,8 @@ pub struct Printed {
 impl Helm {
     pub async fn detect(binary: &str, surroundings: &Surroundings, cancel: &Cancel) -> Result<Self> {
         let mut command = surroundings.command(binary);
-        command.arg("version").envs(go_settings(surroundings));
+        // Every render waits for this, and it ends before a collection could be of use.
+        command.arg("version").envs(go_settings(surroundings)).env("GOGC", "off");
         let printed = Invocation::new(command).run(cancel).await?;
         let details = HelmBuild::parse(&printed.stdout);
         let short = details.as_ref().map_or_else(|| printed.stdout.clone(), HelmBuild::short);

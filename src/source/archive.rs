@@ -79,21 +79,20 @@ pub(super) fn unpack_as(format: Format, bytes: &[u8], budget: &mut u64) -> Resul
 
 fn read_tar(content: impl Read, budget: &mut u64) -> io::Result<Files> {
     let mut archive = tar::Archive::new(content.take(*budget));
-    let files = read_entries(&mut archive);
+    let files = read_entries(&mut archive, *budget);
     *budget = archive.into_inner().limit();
     files
 }
 
-fn read_entries(archive: &mut tar::Archive<impl Read>) -> io::Result<Files> {
+fn read_entries(archive: &mut tar::Archive<impl Read>, budget: u64) -> io::Result<Files> {
     let mut files = Files::new();
-    let mut content = Vec::new();
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = path_within(&entry.path_bytes())?;
         if entry.header().entry_type().is_file() {
-            content.clear();
-            entry.read_to_end(&mut content)?;
-            files.insert(path, content.as_slice().into());
+            let mut content = Arc::from_iter(std::iter::repeat_n(0, entry.size().min(budget) as usize));
+            entry.read_exact(Arc::make_mut(&mut content))?;
+            files.insert(path, content);
         }
     }
     Ok(files)

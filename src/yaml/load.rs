@@ -35,17 +35,24 @@ pub struct Loader<'a> {
     nodes: usize,
     /// The greatest depth reached inside the node that is being read.
     deepest: usize,
+    /// Maps below this depth are read and checked, but keep none of their ordinary entries.
+    kept_depth: usize,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(text: &'a Text, dialect: Dialect) -> Self {
         let repeats = if dialect == Dialect::V3 { Repeats::Refused } else { Repeats::LastWins };
         let parser = Parser::new(text.as_str());
-        Self { text, dialect, repeats, repeated: Vec::new(), parser, anchors: HashMap::new(), nodes: 0, deepest: 0 }
+        let (repeated, anchors) = Default::default();
+        Self { text, dialect, repeats, repeated, parser, anchors, nodes: 0, deepest: 0, kept_depth: usize::MAX }
     }
 
     pub fn with(self, repeats: Repeats) -> Self {
         Self { repeats, ..self }
+    }
+
+    pub fn keeping(self, kept_depth: usize) -> Self {
+        Self { kept_depth, ..self }
     }
 
     pub fn documents(&mut self) -> Result<Vec<Value>> {
@@ -74,6 +81,15 @@ impl<'a> Loader<'a> {
         }
     }
 
+    /// Reads with nothing left out if that is `needed`: an alias or `<<` may bring it to the top.
+    fn whole_if<T>(&mut self, needed: bool, read: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.kept_depth;
+        self.kept_depth = if needed { usize::MAX } else { outer };
+        let outcome = read(self);
+        self.kept_depth = outer;
+        outcome
+    }
+
     fn node(&mut self, event: Event, origin: Origin, depth: usize) -> Result<Value> {
         let (nodes_before, deepest_before) = (self.nodes, std::mem::replace(&mut self.deepest, depth));
         self.count(1, depth, &origin)?;
@@ -85,8 +101,14 @@ impl<'a> Loader<'a> {
                 let spelling = (!matches!(kind, Kind::Str(_) | Kind::Bytes(_))).then(|| text.into());
                 (anchor, Value { kind, origin, spelling })
             }
-            Event::SequenceStart { anchor } => (anchor, Value::from(self.sequence(depth + 1)?).at(&origin)),
-            Event::MappingStart { anchor } => (anchor, Value::from(self.mapping(depth + 1)?).at(&origin)),
+            Event::SequenceStart { anchor } => {
+                let items = self.whole_if(anchor.is_some(), |loader| loader.sequence(depth + 1))?;
+                (anchor, Value::from(items).at(&origin))
+            }
+            Event::MappingStart { anchor } => {
+                let entries = self.whole_if(anchor.is_some(), |loader| loader.mapping(depth + 1))?;
+                (anchor, Value::from(entries).at(&origin))
+            }
             _ => return Err(Diagnostic::new("invalid YAML: a value is missing").at(&origin)),
         };
         if let Some(name) = anchor {
@@ -160,7 +182,10 @@ impl<'a> Loader<'a> {
             };
             let key = key_of(self.node(event, origin.clone(), depth)?, origin)?;
             let (event, origin) = self.next_event()?;
-            let value = self.node(event, origin, depth)?;
+            let value = self.whole_if(is_merge, |loader| loader.node(event, origin, depth))?;
+            if depth > self.kept_depth && !is_merge && !key.non_string && is_ordinary(&value) {
+                continue;
+            }
             if !is_merge && self.repeats == Repeats::Noted {
                 self.repeated.extend(own.replace(key.clone()).map(|earlier| (earlier, key.clone())));
             }
@@ -248,6 +273,16 @@ impl<'a> Loader<'a> {
         } else {
             diagnostic.hint("check the indentation, quotes and brackets here and just above")
         }
+    }
+}
+
+/// Whether any format can hold it. A map has had its own ordinary entries left out by now.
+fn is_ordinary(value: &Value) -> bool {
+    match &value.kind {
+        Kind::Null | Kind::Bool(_) | Kind::Int(_) | Kind::Uint(_) | Kind::Str(_) => true,
+        Kind::Float(_) | Kind::Bytes(_) | Kind::Time(_) => false,
+        Kind::List(items) => items.iter().all(is_ordinary),
+        Kind::Map(map) => map.is_empty(),
     }
 }
 

@@ -75,6 +75,11 @@ pub fn parse(text: &Text, dialect: Dialect) -> Result<Value> {
     as_go_scans(text, |text| Ok(Loader::new(text, dialect).next_document()?.unwrap_or_default()))
 }
 
+/// The same as Helm reads it, but maps below `depth` keep only what JSON may be unable to hold.
+pub fn parse_top(text: &Text, depth: usize) -> Result<Value> {
+    as_go_scans(text, |text| Ok(Loader::new(text, Dialect::V2).keeping(depth).next_document()?.unwrap_or_default()))
+}
+
 fn as_go_scans<T>(text: &Text, read: impl Fn(&Text) -> Result<T>) -> Result<T> {
     read(text).or_else(|error| mend::mended(text).map_or(Err(error), |mended| read(&mended)))
 }

@@ -1,15 +1,16 @@
 //! Renders charts in process, and hands to helm what that cannot do.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
-use tokio::sync::{Semaphore, oneshot};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tokio::sync::oneshot;
 
 use super::Renderer;
-use crate::chart::{self, Chart, Dialect, Keys, NoCluster, Rendered, Sprig};
+use crate::chart::{self, Chart, Dialect, Keys, Libraries, NoCluster, Rendered, Sprig};
 use crate::cluster::locked;
 use crate::diagnostic::mask::{Path, ReleaseSecrets};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Diagnostic, Kind, Result, limits};
 use crate::engine::{ChartFiles, Event, Inspection};
 use crate::graph::ReleaseId;
 use crate::helm::{Call, Helm, Printed, Rendering, Verb};
@@ -30,8 +31,9 @@ pub struct Charts {
     /// By digest.
     loaded: Memo<(String, Dialect), Arc<Chart>>,
     renders: Mutex<HashMap<String, usize>>,
-    /// For renders that wait for no cluster. More at once would only take more memory.
-    processors: Semaphore,
+    libraries: Arc<Libraries>,
+    /// One thread for each, for renders that wait for no cluster. Each further one would fill memory of its own.
+    processors: LazyLock<Option<ThreadPool>>,
     with_usual_keys: Sprig,
     with_quick_keys: Sprig,
     with_stand_ins: Sprig,
@@ -67,7 +69,10 @@ impl Charts {
         Arc::new(Self {
             loaded: Memo::default(),
             renders: Mutex::default(),
-            processors: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from) + 1),
+            libraries: Arc::default(),
+            processors: LazyLock::new(|| {
+                ThreadPoolBuilder::new().stack_size(limits::STACK_SIZE).panic_handler(drop).build().ok()
+            }),
             with_usual_keys: sprig(Keys::Usual),
             with_quick_keys: sprig(Keys::Quick),
             with_stand_ins: sprig(Keys::Quick).repeating(),
@@ -89,15 +94,31 @@ impl Charts {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.on_pool(None, work).await
+    }
+
+    async fn on_pool<T: Send + 'static>(
+        &self,
+        pool: Option<&ThreadPool>,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        rayon::spawn(move || drop(reply.send(work())));
+        let job = move || drop(reply.send(work()));
+        match pool {
+            Some(pool) => pool.spawn_fifo(job),
+            None => rayon::spawn(job),
+        }
         self.cancel.unless_stopped(result).await?.map_err(|_| Diagnostic::unsupported("the render broke off"))?
     }
 
     fn render_here(&self, order: &Order) -> Result<Rendered> {
         let Order { chart, dialect, .. } = order;
         *locked(&self.renders).entry(chart.digest.clone()).or_default() += 1;
-        let load = || Chart::load(&chart.files, &chart.name, *dialect).map(Arc::new);
+        let load = || {
+            let mut loaded = Chart::load(&chart.files, &chart.name, *dialect)?;
+            loaded.share_libraries(&self.libraries);
+            Ok(Arc::new(loaded))
+        };
         let loaded = self.loaded.get((chart.digest.clone(), *dialect), load)?;
 
         let rendered = self.render_loaded(&loaded, order);
@@ -163,10 +184,12 @@ impl Renderer<'_> {
 
     async fn own_template(&self, extra: &[String]) -> Result<Printed> {
         let order = self.offline_order(extra).await?;
-        let selection = order.rendering.selection.clone();
-        let _processor = self.engine.charts.processors.acquire().await;
-        let (stdout, rendered) =
-            self.engine.charts.render(order, move |rendered| Ok((rendered.printed(&selection)?, rendered))).await?;
+        let charts = self.engine.charts.clone();
+        let render = move || {
+            let rendered = charts.render_here(&order)?;
+            Ok((rendered.printed(&order.rendering.selection)?, rendered))
+        };
+        let (stdout, rendered) = self.engine.charts.on_pool(self.engine.charts.processors.as_ref(), render).await?;
         self.tell_of_values(&rendered);
         Ok(Printed { stdout, stderr: String::new() })
     }

@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
 
 use super::lex::{Kind, Lexer, Token};
 use super::tree::{Branch, Callee, Command, Constant, Definition, Field, Node, Operand, Pipeline, Template, Term};
@@ -32,6 +35,7 @@ pub fn parse(text: &Text, library: &dyn Library) -> Result<Template> {
         variables: vec!["$"],
         depth: 0,
         loops: 0,
+        open: OpenLists::default(),
     };
     let (body, stop) = parser.nodes()?;
     if stop.kind != Kind::End {
@@ -51,6 +55,20 @@ struct Parser<'a> {
     variables: Vec<&'a str>,
     depth: usize,
     loops: usize,
+    open: OpenLists,
+}
+
+/// The items of all lists that are being read, the innermost last. So each list is allocated once, in its final size.
+#[derive(Default)]
+struct OpenLists {
+    nodes: Vec<Node>,
+    commands: Vec<Command>,
+    arguments: Vec<Operand>,
+    fields: Vec<Field>,
+}
+
+fn close_list<T>(open: &mut Vec<T>, start: usize) -> Box<[T]> {
+    open.drain(start..).collect()
 }
 
 impl<'a> Parser<'a> {
@@ -107,24 +125,26 @@ impl<'a> Parser<'a> {
 
     /// Nodes up to `else`, `end` or the end of the text, and the token that stopped them.
     fn nodes(&mut self) -> Result<(Box<[Node]>, Token)> {
-        let mut nodes = Vec::new();
-        loop {
+        let start = self.open.nodes.len();
+        let stop = loop {
             let token = self.next()?;
-            match token.kind {
-                Kind::End => return Ok((nodes.into(), token)),
-                Kind::Text => nodes.push(Node::Text(token.start..token.end)),
+            let node = match token.kind {
+                Kind::End => break token,
+                Kind::Text => Some(Node::Text(token.start..token.end)),
                 _ => {
                     let first = self.peek(0)?;
                     if first.kind != Kind::Word || !KEYWORDS.contains(&self.spelling(first)) {
-                        nodes.push(Node::Action(self.pipeline(Kind::Close, 1)?));
+                        Some(Node::Action(self.pipeline(Kind::Close, 1)?))
                     } else if matches!(self.spelling(first), "else" | "end") {
-                        return Ok((nodes.into(), self.next()?));
+                        break self.next()?;
                     } else {
-                        nodes.extend(self.nested(first, Self::control)?);
+                        self.nested(first, Self::control)?
                     }
                 }
-            }
-        }
+            };
+            self.open.nodes.extend(node);
+        };
+        Ok((close_list(&mut self.open.nodes, start), stop))
     }
 
     /// The body of a block, and whether `else` rather than `end` follows it.
@@ -190,7 +210,7 @@ impl<'a> Parser<'a> {
     }
 
     fn choice(&mut self, keyword: Token) -> Result<Node> {
-        let mut branches = Vec::new();
+        let mut branches = Vec::with_capacity(1);
         loop {
             let condition = self.pipeline(Kind::Close, 1)?;
             let (body, has_else) = self.body(keyword)?;
@@ -252,7 +272,7 @@ impl<'a> Parser<'a> {
         {
             let (variable, operator) = (self.next()?, self.next()?);
             self.variables.push(self.spelling(variable));
-            variables.push(self.spelling(variable).to_owned());
+            variables.push(self.spelling(variable).into());
             assigns = operator.kind == Kind::Assign;
             if operator.kind != Kind::Comma {
                 break;
@@ -262,26 +282,26 @@ impl<'a> Parser<'a> {
             }
         }
 
-        let mut commands = Vec::with_capacity(1);
+        let outer = self.open.commands.len();
         while self.peek(0)?.kind != end {
             let start = self.peek(0)?;
             let command = self.command()?;
             let is_plain = matches!(command.head.term, Term::Constant(_) | Term::Nil | Term::Dot);
-            if is_plain && command.head.fields.is_empty() && !commands.is_empty() {
+            if is_plain && command.head.fields.is_empty() && self.open.commands.len() > outer {
                 return Err(self.error(start, "only a function can follow `|`"));
             }
-            commands.push(command);
+            self.open.commands.push(command);
         }
-        let last = self.next()?;
+        let (last, commands) = (self.next()?, close_list(&mut self.open.commands, outer));
         if commands.is_empty() {
             return Err(self.error(last, "a value is missing here"));
         }
-        Ok(Pipeline { at: first.start, variables: variables.into(), assigns, commands: commands.into() })
+        Ok(Pipeline { at: first.start, variables: variables.into(), assigns, commands })
     }
 
     fn command(&mut self) -> Result<Command> {
         let head = self.operand()?;
-        let mut arguments = Vec::new();
+        let start = self.open.arguments.len();
         loop {
             let next = self.peek(0)?;
             match next.kind {
@@ -291,22 +311,25 @@ impl<'a> Parser<'a> {
                     break;
                 }
                 _ if next.start == self.last_end => return Err(self.unexpected(next)),
-                _ => arguments.push(self.operand()?),
+                _ => {
+                    let argument = self.operand()?;
+                    self.open.arguments.push(argument);
+                }
             }
         }
-        Ok(Command { head, arguments: arguments.into() })
+        Ok(Command { head, arguments: close_list(&mut self.open.arguments, start) })
     }
 
     fn operand(&mut self) -> Result<Operand> {
         let first = self.next()?;
         let term = self.term(first)?;
-        let mut fields = Vec::new();
         let mut field = (first.kind == Kind::Field).then_some(first);
         loop {
-            fields.extend(field.map(|token| Field { at: token.start, name: self.spelling(token)[1..].to_owned() }));
+            let named = field.map(|token| Field { at: token.start, name: self.spelling(token)[1..].into() });
+            self.open.fields.extend(named);
             let next = self.peek(0)?;
             if next.kind != Kind::Field || next.start != self.last_end {
-                return Ok(Operand { at: first.start, term, fields: fields.into() });
+                return Ok(Operand { at: first.start, term, fields: close_list(&mut self.open.fields, 0) });
             }
             if first.kind == Kind::Dot || matches!(term, Term::Constant(_) | Term::Nil) {
                 return Err(self.unexpected(next));
@@ -319,7 +342,7 @@ impl<'a> Parser<'a> {
         let word = self.spelling(token);
         Ok(match token.kind {
             Kind::Dot | Kind::Field => Term::Dot,
-            Kind::Variable if self.variables.contains(&word) => Term::Variable(word.to_owned()),
+            Kind::Variable if self.variables.contains(&word) => Term::Variable(word.into()),
             Kind::Variable => {
                 return Err(self
                     .error(token, format!("undefined variable `{word}`"))
@@ -331,7 +354,7 @@ impl<'a> Parser<'a> {
             Kind::LeftParen => {
                 Term::Group(Box::new(self.nested(token, |parser| parser.pipeline(Kind::RightParen, 1))?))
             }
-            Kind::Str | Kind::RawStr => Term::Constant(Constant::Str(self.string(token)?.into())),
+            Kind::Str | Kind::RawStr => Term::Constant(Constant::Str(self.string(token)?)),
             Kind::Char => {
                 Term::Constant(Constant::Int(literal::unescape_char(&word[1..word.len() - 1]).ok_or_else(|| {
                     self.error(token, "single quotes hold exactly one character").hint("put a string in double quotes")
@@ -358,12 +381,15 @@ impl<'a> Parser<'a> {
         Ok(Term::Function { name, signature, callee })
     }
 
-    fn string(&self, token: Token) -> Result<Vec<u8>> {
+    fn string(&self, token: Token) -> Result<Arc<[u8]>> {
         let inside = &self.text.as_str()[token.start + 1..token.end - 1];
-        if token.kind == Kind::RawStr {
-            return Ok(inside.replace('\r', "").into_bytes());
+        if inside.as_bytes().find_byteset(b"\\\r").is_none() {
+            return Ok(inside.as_bytes().into());
         }
-        literal::unescape_string(inside).ok_or_else(|| {
+        if token.kind == Kind::RawStr {
+            return Ok(inside.replace('\r', "").as_bytes().into());
+        }
+        literal::unescape_string(inside).map(Arc::from).ok_or_else(|| {
             self.error(token, "this string holds an invalid escape").hint("double each backslash, or use backquotes")
         })
     }

@@ -1,10 +1,13 @@
 //! A parsed template. Positions are byte offsets into its text, so one tree serves every copy of that text.
 //!
 //! Its lists are boxed slices: most hold one item, and spare room in them would double the size of a chart's trees.
+//! Its names are short, and so need no allocation of their own.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+
+use compact_str::CompactString;
 
 use super::Signature;
 use super::builtins::Builtin;
@@ -59,7 +62,7 @@ pub(super) struct Branch {
 
 pub(super) struct Pipeline {
     pub at: usize,
-    pub variables: Box<[String]>,
+    pub variables: Box<[CompactString]>,
     /// `=` rather than `:=`.
     pub assigns: bool,
     pub commands: Box<[Command]>,
@@ -78,14 +81,14 @@ pub(super) struct Operand {
 
 pub(super) struct Field {
     pub at: usize,
-    pub name: String,
+    pub name: CompactString,
 }
 
 pub(super) enum Term {
     Dot,
     Nil,
     Constant(Constant),
-    Variable(String),
+    Variable(CompactString),
     Function { name: &'static str, signature: Signature, callee: Callee },
     Group(Box<Pipeline>),
 }

@@ -11,6 +11,7 @@ use yasna::Tag;
 use yasna::models::ObjectIdentifier;
 
 use super::crypto::SLOW_STEPS;
+use super::rsa;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::template::functions::fail;
 use crate::template::go::budget;
@@ -138,9 +139,8 @@ pub(super) struct SigningKey {
 impl SigningKey {
     pub fn generate_rsa(size: KeySize) -> Result<Self> {
         spend_on_rsa(size);
-        let pkcs8 = aws_lc_rs::rsa::KeyPair::generate(size).and_then(|key| key.as_der()).map_err(problem)?;
-        let pkcs1 = unwrap_rsa(pkcs8.as_ref()).ok_or_else(|| problem("it is no RSA key"))?;
-        Ok(Self { pair: KeyPair::try_from(pkcs8.as_ref()).map_err(problem)?, pem: pem("RSA PRIVATE KEY", &pkcs1) })
+        let key = rsa::generate(size.len() as u32 * 8).ok_or_else(|| problem("no prime was found"))?;
+        Self::parse(pem("RSA PRIVATE KEY", &key).as_bytes())
     }
 
     pub fn parse(text: &[u8]) -> Result<Self> {

@@ -14,6 +14,7 @@ mod numbers;
 mod paths;
 mod random;
 mod regexes;
+mod rsa;
 mod semver;
 mod stand_ins;
 mod strings;
