@@ -40,14 +40,6 @@ fn unread(id: &ObjectRef, error: ApiError) -> Diagnostic {
     Diagnostic::from(error).context(format_args!("cannot check {id}")).volatile()
 }
 
-fn fact<T>(about: &ObjectRef, answer: Result<T, ApiError>) -> Result<Fact<T>> {
-    match answer {
-        Ok(known) => Ok(Fact::Known(known)),
-        Err(error) if error.is_forbidden() => Ok(Fact::Forbidden),
-        Err(error) => Err(unread(about, error)),
-    }
-}
-
 impl<'a> ClusterReader<'a> {
     pub fn new(release: &'a Release<'a>, digest: Digest, earlier: Option<Arc<Render>>) -> Self {
         Self {
@@ -93,6 +85,20 @@ impl<'a> ClusterReader<'a> {
             Ok(found) => Ok(found.map_or(Live::Absent, |live| Live::Present(live.into()))),
             Err(error) if error.is_forbidden() => Ok(Live::Forbidden(error.brief())),
             Err(error) => Err(unread(&address.id, error)),
+        }
+    }
+
+    async fn listing<T>(&self, kind: &Address, answer: Result<Vec<T>, ApiError>) -> Result<Fact<Vec<T>>> {
+        match answer {
+            Ok(listed) => Ok(Fact::Known(listed)),
+            Err(error) if error.is_forbidden() => Ok(Fact::Forbidden),
+            // Its CRD has gone since discovery, with all its objects.
+            Err(error)
+                if error.is_not_found() && !kind.id.is_built_in() && self.read(&kind.crd()).await? == Live::Absent =>
+            {
+                Ok(Fact::none())
+            }
+            Err(error) => Err(unread(&kind.id, error)),
         }
     }
 
@@ -275,11 +281,15 @@ impl Reader for ClusterReader<'_> {
     }
 
     fn list<'a>(&'a self, kind: &'a Address) -> Reply<'a, Fact<Vec<LiveObject>>> {
-        self.reply(async move { fact(&kind.id, self.release.cluster.select(&Selection::kind_of(kind)).await) })
+        self.reply(
+            async move { self.listing(kind, self.release.cluster.select(&Selection::kind_of(kind)).await).await },
+        )
     }
 
     fn list_metadata<'a>(&'a self, kind: &'a Address) -> Reply<'a, Fact<Vec<ObjectMeta>>> {
-        self.reply(async move { fact(&kind.id, self.release.cluster.select_metadata(&Selection::kind_of(kind)).await) })
+        self.reply(async move {
+            self.listing(kind, self.release.cluster.select_metadata(&Selection::kind_of(kind)).await).await
+        })
     }
 
     fn dry_run<'a>(&'a self, address: &'a Address, how: Write, body: &'a Json) -> Reply<'a, Tried> {

@@ -1,5 +1,7 @@
 //! Where the API server keeps an object.
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
 use super::ObjectRef;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -11,6 +13,11 @@ pub struct Address {
 }
 
 impl Address {
+    /// Of the CRD that defines its kind, if one does.
+    pub fn crd(&self) -> Self {
+        Self::of::<CustomResourceDefinition>("", &format!("{}.{}", self.plural, self.id.group))
+    }
+
     /// `namespace` is empty for a kind that has none.
     pub fn of<K: k8s_openapi::Resource>(namespace: &str, name: &str) -> Self {
         let [group, kind, namespace, name] = [K::GROUP, K::KIND, namespace, name].map(str::to_owned);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value as Json, json};
 
-use super::crd_change::{CrdChange, CrdPart, schema_of, within};
+use super::crd_change::{CrdChange, CrdPart, lacks_for, schema_of, within};
 use super::object::{Object, ObjectRef};
 use super::{drift, revert};
 
@@ -50,6 +50,32 @@ pub fn reverted(id: &ObjectRef, former: &Json, live: &Json, used: &BTreeSet<CrdP
         }
     }
     object(id, body)
+}
+
+/// Gives the `live` resource the fields of its `stored` manifest that the API server hides, since `crd` lacks them.
+pub fn unhide(live: &mut Json, stored: &Json, crd: &Json) {
+    fn fill(live: &mut Json, stored: &Json, path: &str, hidden: &BTreeSet<CrdPart>) {
+        match (live, stored) {
+            (Json::Object(fields), Json::Object(stored)) => {
+                for (key, value) in stored {
+                    let path = within(path, key);
+                    if let Some(inner) = fields.get_mut(key) {
+                        fill(inner, value, &path, hidden);
+                    } else if hidden.contains(&CrdPart::Field(path)) {
+                        fields.insert(key.clone(), value.clone());
+                    }
+                }
+            }
+            (Json::Array(items), Json::Array(stored)) if items.len() == stored.len() => {
+                items
+                    .iter_mut()
+                    .zip(stored)
+                    .for_each(|(item, stored)| fill(item, stored, &format!("{path}[]"), hidden));
+            }
+            _ => {}
+        }
+    }
+    fill(live, stored, "", &lacks_for(crd, stored));
 }
 
 fn keep(schema: &mut Json, live: &Json, path: &str, used: &BTreeSet<CrdPart>) {

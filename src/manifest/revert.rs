@@ -75,21 +75,6 @@ pub fn written(object: &Object) -> Json {
     fields
 }
 
-/// Gives `content` each field that only `other` has.
-pub fn fill_in(content: &mut Json, other: &Json) {
-    match (content, other) {
-        (Json::Object(fields), Json::Object(others)) => {
-            for (key, other) in others {
-                fill_in(fields.entry(key).or_insert_with(|| other.clone()), other);
-            }
-        }
-        (Json::Array(own), Json::Array(others)) if own.len() == others.len() => {
-            own.iter_mut().zip(others).for_each(|(item, other)| fill_in(item, other));
-        }
-        _ => {}
-    }
-}
-
 /// `live`, with its `former` value in each field that still holds what one of `written` sets. All are [`content`].
 pub fn reverted(id: &ObjectRef, former: &Json, live: &Json, written: &[&Json], lost: Lost) -> Json {
     revert(former, live, written, lost, Place::top(id))

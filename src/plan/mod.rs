@@ -57,8 +57,8 @@ pub use rules::trouble::{may_have_stuck_pods, replaces_live_data, skips_install_
 pub use rules::verdict::{Ahead, Effects, Verdict, transfers, verdict};
 pub use rules::wish::Wish;
 pub use rules::{
-    ahead, deletion, moves, neighbours, prune, residents, reversal, rollback, rollback_scope, runs, skipping, stakes,
-    survivors, twins, verification, waits, wave, wish,
+    ahead, back_order, deletion, moves, neighbours, prune, residents, reversal, rollback, rollback_scope, runs,
+    skipping, stakes, survivors, twins, verification, waits, wave, wish,
 };
 pub use saved::Reviewed;
 pub use situation::{Patched, Rendered, Situation, Stage};

@@ -13,6 +13,8 @@ use crate::diagnostic::{Diagnostic, Result};
 
 /// Bytes in a chart with its subcharts, packed or not.
 pub(super) const LARGEST: u64 = 256 << 20;
+/// So much room is made for an entry on its header's word.
+const LARGEST_ON_TRUST: u64 = 5 << 20;
 
 /// Contents by relative path.
 pub(super) type Files = BTreeMap<String, Arc<[u8]>>;
@@ -79,20 +81,20 @@ pub(super) fn unpack_as(format: Format, bytes: &[u8], budget: &mut u64) -> Resul
 
 fn read_tar(content: impl Read, budget: &mut u64) -> io::Result<Files> {
     let mut archive = tar::Archive::new(content.take(*budget));
-    let files = read_entries(&mut archive, *budget);
+    let files = read_entries(&mut archive);
     *budget = archive.into_inner().limit();
     files
 }
 
-fn read_entries(archive: &mut tar::Archive<impl Read>, budget: u64) -> io::Result<Files> {
+fn read_entries(archive: &mut tar::Archive<impl Read>) -> io::Result<Files> {
     let mut files = Files::new();
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = path_within(&entry.path_bytes())?;
         if entry.header().entry_type().is_file() {
-            let mut content = Arc::from_iter(std::iter::repeat_n(0, entry.size().min(budget) as usize));
-            entry.read_exact(Arc::make_mut(&mut content))?;
-            files.insert(path, content);
+            let mut content = Vec::with_capacity(entry.size().min(LARGEST_ON_TRUST) as usize);
+            entry.read_to_end(&mut content)?;
+            files.insert(path, content.into());
         }
     }
     Ok(files)

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::support::objects::{config_map, crd, object};
-use crate::support::{Helm, Project, eventually};
+use crate::support::{Gateway, Helm, Project, eventually};
 
 fn group(project: &Project) -> String {
     format!("{}.example.com", project.namespace)
@@ -60,6 +60,10 @@ with_each_helm! {
         refusal.mentions("Widget/mine needs colour; only --allow upgrade-crds").omits("correct the field");
         project.orch("apply --allow upgrade-crds").succeeds();
         assert_eq!(colour(&project, "mine"), "red");
+
+        declare_with_operator(&project, &["shade"], json!({"shade": "red"})).orch("apply --suppress-diff").exits(1).mentions(
+            "needs shade; objects may use what it loses, so only --allow upgrade-crds,delete-data",
+        );
     }
 
     fn a_chart_brings_a_kind_with_its_first_object_and_takes_no_field_that_others_use(project: Project) {
@@ -110,4 +114,25 @@ fn a_field_that_an_old_crd_has_dropped_comes_with_the_new_one() {
     project.write("charts/raw/crds/widgets.yaml", widgets(&project, &["colour"]));
     project.declare_app(&mine, json!({})).orch("apply --allow upgrade-crds").succeeds();
     assert_eq!((colour(&project, "mine"), project.history("app").len()), (json!("red"), 1));
+}
+
+#[test]
+fn a_kind_that_is_not_found_holds_nothing_only_once_its_crd_is_gone() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    project.create(&widgets(&project, &[]));
+    eventually("the kind is served", || project.kubectl("api-resources").stdout.contains(&group(&project)));
+    project.upgrade_with_helm("app", &[object("v1", "Namespace", &annex, json!({}))]);
+    project.declare_app(&[], json!({}));
+
+    let (listing, crd) = (format!("/apis/{}/", group(&project)), format!("crd/widgets.{}", group(&project)));
+    let mut deletion = project.command("kubectl");
+    deletion.args(["delete", &crd]);
+    let gateway = Gateway::in_front_of(&mut project);
+    let refused = listing.clone();
+    gateway.refuse(move |request| request.contains(&refused).then_some(404));
+    project.orch("apply").exits(1).mentions("cannot check Widget");
+
+    gateway.refuse(move |request| request.contains(&listing).then(|| deletion.output()).map(|_| 404));
+    project.orch("apply").succeeds();
 }

@@ -54,6 +54,22 @@ with_each_helm! {
         assert_eq!(colour(&project, "mine"), "red");
     }
 
+    fn a_crd_loses_a_new_field_after_the_object_of_another_release_and_an_edit_from_before_stays(project: Project) {
+        let deploy = |fields: &[&str], mine: Json| {
+            let app = project.release("app", &[widget(&project, "mine", mine)], json!({"needs": ["operator"]}));
+            project.declare(&[project.release("operator", &[widgets(&project, fields)], json!({})), app]);
+            project.orch("apply").succeeds();
+        };
+        deploy(&["colour", "legacy"], json!({"colour": "red"}));
+        let group = format!("widgets.{}.example.com", project.namespace);
+        project.kubectl(&format!(r#"patch {group}/mine --type merge --patch {{"colour":null}}"#)).succeeds();
+
+        deploy(&["colour", "shape"], json!({"colour": "red", "shape": "round"}));
+        project.orch("rollback").succeeds();
+        assert_eq!(project.get(&format!("crd/{group}"))["spec"]["versions"], widgets(&project, &["colour", "legacy"])["spec"]["versions"]);
+        assert_eq!(colour(&project, "mine"), Json::Null);
+    }
+
     fn a_replacement_is_undone_once_with_no_chart_and_then_holds(project: Project) {
         project.upgrade_with_helm("old", &[config_map("shared", "good")]);
         project.create(&deployment("app", "app:1"));

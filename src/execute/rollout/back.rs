@@ -9,8 +9,10 @@ use crate::diagnostic::Result;
 use crate::execute::environment::EnvironmentRun;
 use crate::execute::tasks::{TaskId, Tasks};
 use crate::execute::{change, provenance};
+use crate::plan::back_order::{Part, order};
 use crate::plan::journal::{Entry, Undoing};
-use crate::plan::rollback::{Part, Undo, WayBack, order, spare_successors, way_back};
+use crate::plan::neighbours::ClusterIdentity;
+use crate::plan::rollback::{Undo, WayBack, spare_successors, way_back};
 use crate::plan::{Intent, Outcome};
 use crate::project::{Event, Services};
 
@@ -51,9 +53,13 @@ pub async fn changes(services: &Services, runs: &mut [EnvironmentRun]) -> Vec<Ch
     changes.dedup_by_key(|change| (change.entry.header.began, change.entry.header.release.clone()));
     spare_successors(&mut Vec::from_iter(changes.iter_mut().map(|change| (&change.entry.header, &mut change.way))));
 
-    let plan_of = |change: &Change| runs[change.run].tasks()[change.task].plan().map(|planned| &planned.plan);
-    let parts = Vec::from_iter(changes.iter().map(|change| Part::of(Some(&change.entry), plan_of(change))));
-    order(&parts).into_iter().map(|index| changes[index].clone()).collect()
+    let plan_of = |index: usize| runs[changes[index].run].tasks()[changes[index].task].plan();
+    let part = |index: usize| Part::of(Some(&changes[index].entry), plan_of(index).map(|planned| &planned.plan));
+    let are_beside = |one, other| {
+        plan_of(one).zip(plan_of(other)).is_none_or(|(one, other)| one.cluster().resembles(other.cluster()))
+    };
+    let order = order(&Vec::from_iter((0..changes.len()).map(part)), are_beside);
+    order.into_iter().map(|index| changes[index].clone()).collect()
 }
 
 /// The entry that this job has in memory, or else the one that an earlier job of the wave has stored.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::steps::Steps;
 use super::{Executed, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{ObjectRef, Owner, crd_revert};
+use crate::manifest::{ObjectRef, Owner, crd_revert, drift};
 use crate::plan::deletion::Cause;
 use crate::plan::journal::{Deed, Entry, Former, Header, Start, Undoing, change_digests, outdated, unfinished};
 use crate::plan::rollback::Reach;
@@ -92,6 +92,7 @@ impl Steps<'_> {
 
         let mut objects = start.objects.clone();
         add_origins(reader, plan, &mut objects).await?;
+        add_hidden_fields(reader, plan, &mut objects).await?;
         let losses = plan.troubles.iter().filter(|trouble| trouble.problem.deletes_data());
         let record = match start.serving.filter(|_| deed == Deed::Uninstall) {
             Some(serving) => reader.copy_of_record(serving).await?,
@@ -225,6 +226,27 @@ async fn add_origins(reader: &dyn Reader, plan: &ReleasePlan, objects: &mut Vec<
         for former in objects.iter_mut() {
             former.taken_from =
                 texts.get(&former.id).map(|text| (owner.clone(), text.clone())).or(former.taken_from.take());
+        }
+    }
+    Ok(())
+}
+
+/// An earlier release of the run may have taken a field from a resource's CRD. It was there when the run began.
+async fn add_hidden_fields(reader: &dyn Reader, plan: &ReleasePlan, objects: &mut [Former]) -> Result<()> {
+    let (base, apis) = (&plan.situation.base, &plan.situation.apis);
+    let mut resources: HashMap<_, _> =
+        objects.iter_mut().filter(|former| !former.id.is_built_in()).map(|one| (one.id.clone(), one)).collect();
+    let mut crds = HashMap::new();
+    for (stored, address) in base.objects.iter().filter_map(|object| Some((object, apis.exactly(object)?))) {
+        let Some(former) = resources.get_mut(&address.id).filter(|one| drift::differs(stored, &one.live)) else {
+            continue;
+        };
+        let crd = address.crd();
+        if !crds.contains_key(&crd.id) {
+            crds.insert(crd.id.clone(), reader.object(&crd).await?);
+        }
+        if let Live::Present(crd) = &crds[&crd.id] {
+            crd_revert::unhide(&mut former.live, &stored.body, &crd.body);
         }
     }
     Ok(())

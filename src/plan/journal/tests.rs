@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::plan::rollback::{Part, WayBack, batches, spare_successors, way_back};
+use crate::plan::rollback::{WayBack, spare_successors, way_back};
 use crate::plan::runs::Provenance;
 use crate::plan::{Intent, Revision, Status};
 
@@ -73,25 +73,6 @@ fn a_successor_stays_if_what_it_has_replaced_cannot_come_back() {
         let mut successor = WayBack::Go(Intent::Withdraw);
         spare_successors(&mut [(&old, &mut way), (&new, &mut successor)]);
         assert_eq!(matches!(successor, WayBack::None(_)), stays);
-    }
-}
-
-#[test]
-fn the_last_change_goes_back_first_but_no_object_before_its_kind() {
-    let shared = ObjectRef::default();
-    let part = |began| Part { began, ..Part::default() };
-    let touching = |began| Part { touched: [&shared].into(), ..part(began) };
-    let uninstall = |began| Part { is_uninstall: true, ..part(began) };
-    let restoring = |part| Part { restores_kind: true, ..part };
-    for (parts, want) in [
-        (vec![part(1), part(3), part(2)], vec![vec![1, 2, 0]]),
-        (vec![touching(1), part(2), touching(3)], vec![vec![2, 1], vec![0]]),
-        (vec![uninstall(1), part(2)], vec![vec![1], vec![0]]),
-        (vec![restoring(part(1)), part(2), uninstall(3)], vec![vec![0], vec![2], vec![1]]),
-        (vec![restoring(touching(1)), part(2), touching(3)], vec![vec![2], vec![0], vec![1]]),
-        (vec![restoring(Part { is_install: true, ..part(1) }), part(2), uninstall(3)], vec![vec![2], vec![0], vec![1]]),
-    ] {
-        assert_eq!(batches(&parts, |_, _| false), want);
     }
 }
 

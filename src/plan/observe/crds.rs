@@ -3,9 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::future::try_join_all;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, CustomResourceDefinitionStatus,
-};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionStatus;
 use serde_json::{Value as Json, json};
 
 use super::Reader;
@@ -219,11 +217,11 @@ pub async fn consult(reader: &dyn Reader, situation: &Situation, facts: &mut Fac
             continue;
         }
 
-        let name = format!("{}.{}", address.plural, address.id.group);
-        if !read.contains_key(&name) {
-            read.insert(name.clone(), reader.object(&Address::of::<CustomResourceDefinition>("", &name)).await?);
+        let address = address.crd();
+        if !read.contains_key(&address.id.name) {
+            read.insert(address.id.name.clone(), reader.object(&address).await?);
         }
-        let Live::Present(crd) = &read[&name] else { continue };
+        let Live::Present(crd) = &read[&address.id.name] else { continue };
         object.will_confuse_wait = waiting::will_have_generation_as_text(wanted, &crd.body);
         if may_be_pruned {
             let known = object.stored.map(|stored| lacks_for(&crd.body, &stored.body)).unwrap_or_default();

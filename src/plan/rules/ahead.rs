@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::neighbours::{ClusterIdentity, Due};
-use crate::manifest::{CrdChange, ObjectRef, Owner};
-use crate::plan::{Ahead, Effects, Problem, ReleasePlan};
+use crate::manifest::{ObjectRef, Owner};
+use crate::plan::{Ahead, CrdUpdate, Effects, Problem, ReleasePlan};
 
 /// What the waves before this one will do, by cluster. What happens on another one cures nothing.
 #[derive(Clone, Debug)]
@@ -90,7 +90,7 @@ impl<C: ClusterIdentity> Precedents<'_, C> {
             ahead.add(&earlier.plan.effects);
         }
         let beside = self.plans.iter().filter(|earlier| earlier.cluster.resembles(cluster));
-        ahead.withheld_crds = beside.flat_map(|earlier| withheld_crds(earlier.plan)).collect();
+        ahead.withheld_crds = beside.flat_map(|earlier| withheld_crds(earlier.plan, plan)).collect();
         for work in self.waves.work_on(cluster) {
             ahead.hooks |= work.runs_hooks;
             ahead.programs |= work.starts_programs;
@@ -107,9 +107,15 @@ impl<C: ClusterIdentity> Precedents<'_, C> {
     }
 }
 
-fn withheld_crds(plan: &ReleasePlan) -> impl Iterator<Item = (ObjectRef, CrdChange)> {
-    plan.forecast.remarks.iter().filter_map(|(trouble, _)| match &trouble.problem {
-        Problem::OutdatedCrd { update, obstacle: None, .. } => Some((trouble.object.clone()?, update.change.clone())),
-        _ => None,
-    })
+/// Those of the `earlier` release, for each object of the `later` one that is in trouble.
+fn withheld_crds(earlier: &ReleasePlan, later: &ReleasePlan) -> Vec<(ObjectRef, (ObjectRef, CrdUpdate))> {
+    let mut found = Vec::new();
+    for (trouble, _) in &earlier.forecast.remarks {
+        if let (Some(crd), Problem::OutdatedCrd { update, obstacle: None, .. }) = (&trouble.object, &trouble.problem) {
+            let troubled = later.troubles.iter().filter_map(|one| later.situation.apis.anywhere(one.object.as_ref()?));
+            let of_its_kind = troubled.filter(|address| address.crd().id.name == crd.name);
+            found.extend(of_its_kind.map(|address| (address.id, (crd.clone(), CrdUpdate::clone(update)))));
+        }
+    }
+    found
 }

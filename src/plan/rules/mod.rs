@@ -4,6 +4,7 @@
 //! path, and `wish` who still needs it.
 
 pub mod ahead;
+pub mod back_order;
 pub mod deletion;
 pub mod liveness;
 pub mod method;

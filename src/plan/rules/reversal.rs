@@ -109,11 +109,7 @@ pub fn is_data(object: &Object, may_look_up_secrets: bool) -> bool {
 
 /// The content that `live` is to get. `listed` is the object in the revision to which the release has gone back.
 pub fn restored(former: &Former, listed: Option<&Json>, live: &LiveObject) -> Json {
-    let (mut before, now) = (revert::content(&former.live), revert::content(&live.body));
-    // It may have been read through a CRD from which the same run had just taken a field.
-    if let Some(listed) = listed.filter(|_| !former.id.is_built_in()) {
-        revert::fill_in(&mut before, listed);
-    }
+    let (before, now) = (revert::content(&former.live), revert::content(&live.body));
     let written = Vec::from_iter(former.written.iter().chain(listed));
     // Helm 4 applies its own label to a Namespace under the same manager, so any apply may have removed that.
     let lost = if listed.is_some() && !former.id.is_namespace() { Lost::Written } else { Lost::All };

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::manifest::{CrdChange, ObjectRef, Owner};
-use crate::plan::journal::{Deed, Entry, Former, Header, Undoing};
-use crate::plan::{History, Intent, Problem, ReleasePlan, Revision, Status, Trouble};
+use crate::manifest::Owner;
+use crate::plan::journal::{Deed, Entry, Header, Undoing};
+use crate::plan::{History, Intent, Revision, Status};
 
 /// A change that is to be taken back.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -124,85 +124,6 @@ pub fn later_work(header: &Header, now: &History) -> Option<String> {
     };
     let later = since.iter().find(|revision| !is_explained(revision))?;
     Some(format!("it has had revision {} since that run", later.number))
-}
-
-/// One release's part in going back.
-#[derive(Default)]
-pub struct Part<'a> {
-    /// When the run changed it.
-    pub began: i64,
-    pub is_uninstall: bool,
-    pub is_install: bool,
-    pub touched: HashSet<&'a ObjectRef>,
-    /// It brings a CRD back, or a field or version of one.
-    pub restores_kind: bool,
-}
-
-impl<'a> Part<'a> {
-    /// `plan` is that of the change, or of its way back.
-    pub fn of(entry: Option<&'a Entry>, plan: Option<&'a ReleasePlan>) -> Self {
-        let manifests = plan.into_iter().flat_map(|plan| [&plan.situation.base, &plan.situation.wanted]);
-        let listed = manifests.flat_map(|manifest| &manifest.objects).map(|object| &object.id);
-
-        let has_lost = |former: &Former| {
-            let loses = |written| !CrdChange::between(&former.live, written).losses.is_empty();
-            former.id.is_crd() && (former.written.is_empty() || former.written.iter().any(loses))
-        };
-        let regains = |plan: &ReleasePlan| {
-            let gains =
-                |one: &Trouble| matches!(&one.problem, Problem::CrdChanges(crd) if !crd.change.gains.is_empty());
-            plan.effects.creates.iter().any(ObjectRef::is_crd) || plan.troubles.iter().any(gains)
-        };
-        let way_back = plan.filter(|plan| matches!(plan.situation.intent, Intent::Rollback(_)));
-
-        let header = entry.map(|entry| &entry.header);
-        Self {
-            began: header.map_or(0, |header| header.began),
-            is_uninstall: header.is_some_and(|header| header.deed == Deed::Uninstall),
-            is_install: header.is_some_and(|header| header.serving.is_none()),
-            touched: entry.into_iter().flat_map(Entry::touched).chain(listed).collect(),
-            restores_kind: entry.is_some_and(|entry| entry.objects.iter().any(has_lost))
-                || way_back.is_some_and(regains),
-        }
-    }
-
-    /// Whether it must wait for a `later` change to go back: they share an object, or it may be that one's successor.
-    fn waits_for(&self, later: &Self) -> bool {
-        !self.touched.is_disjoint(&later.touched) || self.is_install && later.is_uninstall
-    }
-}
-
-/// The last change goes back first, so that each finds the cluster as it left it. But an object cannot have a field
-/// back before its CRD has.
-pub fn order(parts: &[Part]) -> Vec<usize> {
-    let mut by_time = Vec::from_iter(0..parts.len());
-    by_time.sort_by_key(|index| std::cmp::Reverse((parts[*index].began, *index)));
-
-    let mut order: Vec<usize> = Vec::new();
-    for next in by_time {
-        let part = &parts[next];
-        let passes =
-            |later: &&usize| part.restores_kind && !parts[**later].restores_kind && !part.waits_for(&parts[**later]);
-        order.insert(order.len() - order.iter().rev().take_while(passes).count(), next);
-    }
-    order
-}
-
-/// Those of one batch may go side by side. `are_ordered` tells whether the project has one of two releases wait for
-/// the other.
-pub fn batches(parts: &[Part], are_ordered: impl Fn(usize, usize) -> bool) -> Vec<Vec<usize>> {
-    let goes_alone = |index: usize| parts[index].is_uninstall || parts[index].restores_kind;
-    let mut batches: Vec<Vec<usize>> = Vec::new();
-    for next in order(parts) {
-        let is_related = |other: &usize| {
-            goes_alone(next) || goes_alone(*other) || parts[next].waits_for(&parts[*other]) || are_ordered(next, *other)
-        };
-        match batches.last_mut().filter(|batch| !batch.iter().any(is_related)) {
-            Some(batch) => batch.push(next),
-            None => batches.push(vec![next]),
-        }
-    }
-    batches
 }
 
 /// A first install may be the successor of what the run has uninstalled, so it stays unless all of that comes back.

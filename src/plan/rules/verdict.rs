@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::manifest::{CrdChange, CrdPart, Manifest, Object, ObjectRef, Owner};
+use crate::manifest::{CrdPart, Manifest, Object, ObjectRef, Owner};
 use crate::plan::reversal::Reversal;
 use crate::plan::{
-    Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, Facts, Live, Policy, Problem, Protection, Refusal, Trouble,
+    Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, Fact, Facts, Live, Policy, Problem, Protection, Refusal, Trouble,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,11 +100,13 @@ pub struct Ahead {
     pub unvalidated: bool,
     pub changed: HashSet<ObjectRef>,
     pub deleted: HashSet<ObjectRef>,
+    /// What earlier releases of a rollback take back.
+    pub undone: HashSet<ObjectRef>,
     pub kinds: HashSet<(String, String)>,
     /// The objects new to this release that another one creates, earlier or at the same time.
     pub created: HashMap<ObjectRef, Owner>,
-    /// The CRDs in the `crds/` of earlier releases that are not applied, only for want of consent.
-    pub withheld_crds: Vec<(ObjectRef, CrdChange)>,
+    /// For an object: the CRD of its kind in an earlier release's `crds/`, which lacks only consent to be applied.
+    pub withheld_crds: HashMap<ObjectRef, (ObjectRef, CrdUpdate)>,
 }
 
 impl Ahead {
@@ -121,14 +123,14 @@ impl Ahead {
             (Problem::Refused { message, .. }, CrdPart::Field(path)) => Refusal::names_as_unknown(message, path),
             _ => false,
         };
-        let of_crd = |(crd, change): &(ObjectRef, CrdChange)| {
-            let object = blocker.object.clone().filter(|object| governs(crd, object, ""))?;
-            let parts = BTreeSet::from_iter(change.gains.iter().filter(is_missed).cloned());
-            let needed_by = (!parts.is_empty()).then(|| vec![CrdUse { object, parts }])?;
-            let update = Box::new(CrdUpdate { change: change.clone(), ..CrdUpdate::losing_nothing(needed_by) });
+        let as_its_crds = |object: &ObjectRef| {
+            let (crd, update) = self.withheld_crds.get(object)?;
+            let parts = BTreeSet::from_iter(update.change.gains.iter().filter(is_missed).cloned());
+            let needed_by = (!parts.is_empty()).then(|| vec![CrdUse { object: object.clone(), parts }])?;
+            let update = Box::new(CrdUpdate { needed_by, ..update.clone() });
             Some(Trouble::of(crd, Problem::OutdatedCrd { missing: false, update, obstacle: None, holds_up_helm: true }))
         };
-        self.withheld_crds.iter().find_map(of_crd).unwrap_or(blocker)
+        blocker.object.as_ref().and_then(as_its_crds).unwrap_or(blocker)
     }
 }
 
@@ -296,6 +298,11 @@ fn clearer(trouble: &Trouble, ahead: &Ahead) -> Option<Clearer> {
     let by_earlier_release =
         trouble.object.as_ref().and_then(|object| cleared_by_release(object, &trouble.problem, ahead));
     match trouble.problem {
+        Problem::CrdLoss { users: Fact::Known(ref users), .. }
+            if users.iter().all(|user| ahead.undone.contains(user)) =>
+        {
+            Some(Clearer::EarlierChanges)
+        }
         // These lack a decision of the user's, which nothing in the run can make.
         Problem::DataLoss(_)
         | Problem::DataInUse { .. }

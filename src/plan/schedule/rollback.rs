@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::order::Releases;
+use crate::plan::back_order::{Part, batches, order};
 use crate::plan::journal::Entry;
 use crate::plan::neighbours::{ClusterIdentity, Due};
-use crate::plan::rollback::{Part, batches};
 use crate::plan::{Ahead, ReleasePlan};
 
 /// A release that goes back.
@@ -33,7 +33,7 @@ pub fn in_batches<R: Releases>(all: &R, mut going: Vec<Going<R::Id>>) -> Vec<Vec
         all.file_of(first) != all.file_of(second) || needs[&first].contains(&second) || needs[&second].contains(&first)
     };
     let ids = |batch: Vec<usize>| batch.into_iter().map(|index| going[index].id).collect();
-    batches(&parts, are_ordered).into_iter().map(ids).collect()
+    batches(&parts, order(&parts, |_, _| true), are_ordered).into_iter().map(ids).collect()
 }
 
 /// What goes back `earlier` may clear the way for a release on `cluster`.
@@ -42,6 +42,7 @@ pub fn ahead_on<'a, C: ClusterIdentity + 'a>(cluster: &C, earlier: impl Iterator
     for Due { plan, .. } in earlier.filter(|other| other.cluster.resembles(cluster)) {
         ahead.add(&plan.effects);
         ahead.changed.extend(plan.restored().cloned());
+        ahead.undone.extend(plan.effects.changes.iter().chain(&plan.effects.deletes).chain(plan.restored()).cloned());
         ahead.deleted.extend(plan.restored().cloned());
     }
     ahead
