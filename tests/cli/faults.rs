@@ -1,7 +1,7 @@
 //! A network, a clock or a machine that misbehaves in the middle of a run.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value as Json, json};
 
@@ -170,4 +170,20 @@ fn an_install_that_helm_failed_to_record_is_marked_deployed() {
     project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds().mentions("mark it deployed");
     assert_eq!(project.history("app"), ["deployed"]);
     project.orch("diff --detailed-exitcode").succeeds();
+}
+
+#[test]
+fn a_release_whose_records_go_while_helm_starts_is_uninstalled() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[]);
+    let mut deletion = project.command("kubectl");
+    deletion.args(["delete", "secrets", "--selector=owner=helm", "--namespace", &project.namespace]);
+    let (gateway, deletion) = (Gateway::in_front_of(&mut project), Mutex::new(deletion));
+    gateway.decide(move |seen| {
+        if !seen.is_from_orch && seen.line.contains("/secrets") {
+            deletion.lock().unwrap().output().unwrap();
+        }
+        Fate::Passed
+    });
+    project.declare_app(&[], json!({"installed": false})).orch("apply").succeeds().mentions("1 uninstalled");
 }

@@ -9,6 +9,7 @@ use crate::plan::{
 
 /// How often one change observes again because the cluster has moved under it.
 const MOST_LOOKS: usize = 4;
+const NO_RELEASE: &str = "release: not found";
 
 pub struct Steps<'a> {
     pub executor: &'a dyn Executor,
@@ -208,6 +209,7 @@ impl<'a> Steps<'a> {
         if let Some(loss) = loss {
             return Err(loss);
         }
+        let is_gone = history.is_some() && latest.is_none();
 
         // Neither a saved plan nor `--prune` must take this run's rollback for someone else's change.
         let is_atomic = plan.situation.release.settings.rolls_back && !options.own_rollback;
@@ -224,7 +226,13 @@ impl<'a> Steps<'a> {
             let _ = self.executor.perform(&Operation::NoteRollback(Box::new(rollback.clone())), plan).await;
             return outcome.map(|_| Progress::RanHelm(None));
         }
-        self.done.output = outcome?;
+        self.done.output = match outcome {
+            // Its records have gone meanwhile, as they do with their namespace.
+            Err(error) if step == HelmStep::Uninstall && is_gone && error.message().ends_with(NO_RELEASE) => {
+                String::new()
+            }
+            outcome => outcome?,
+        };
 
         let is_unrecorded =
             |latest: &&Revision| latest.status == Status::PendingInstall && latest.run == Some(self.executor.run());
