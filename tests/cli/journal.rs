@@ -340,6 +340,27 @@ fn cleanup_on_fail_removes_what_is_new_and_not_what_was_recreated() {
 }
 
 #[test]
+fn atomic_goes_back_past_an_object_that_was_made_anew_and_a_revision_that_never_deployed() {
+    let project = Project::on_clusters(Helm::V3);
+    let failing = as_hook(job("notify", "broken"), "post-upgrade");
+    project.upgrade_with_helm("app", &[config_map("app", "one"), deployment("app", "app:1")]);
+    project.kubectl("delete deployment/app").succeeds();
+    let objects = [config_map("app", "two"), relabelled("app:2"), config_map("new", "two"), failing.clone()];
+    project.declare_app(&objects, json!({"atomic": true})).orch("apply").exits(1).mentions("has been rolled back");
+    assert_eq!([project.value("app"), image(&project, "deployment/app")], ["one", "app:1"]);
+    assert!(!project.exists("configmap/new"));
+
+    // This is what a rollback of helm's leaves, if it fails.
+    let serving = [config_map("app", "one"), deployment("app", "app:1")];
+    let objects = [&serving[..], &[config_map("new", "two"), failing.clone()]].concat();
+    project.declare_app(&objects, json!({})).orch("apply").exits(1);
+    project.kubectl("delete configmap/new").succeeds();
+    project.edit_record("app", 4, |record| record["info"]["status"] = "superseded".into());
+    project.declare_app(&[&serving[..], &[failing]].concat(), json!({"atomic": true})).orch("apply").exits(1);
+    assert!(!project.exists("configmap/new"));
+}
+
+#[test]
 fn atomic_goes_back_to_a_failed_revision_that_serves() {
     let project = Project::on_clusters(Helm::V3);
     project.upgrade_with_helm("app", &[config_map("app", "one")]);

@@ -2,7 +2,7 @@
 
 use crate::manifest::{Object, WorkloadSpec, drift, repeats};
 use crate::plan::deletion::{Cause, Data, Reason, reason_to_keep};
-use crate::plan::{Facts, Goal, Live, ObjectFacts, Problem, Trouble};
+use crate::plan::{Facts, Goal, Live, ObjectFacts, Problem, Status, Trouble};
 
 const STORAGE: &str = "/spec/resources/requests/storage";
 
@@ -25,10 +25,12 @@ pub(super) fn of_failure(facts: &Facts, found: &[Trouble]) -> Vec<Trouble> {
         troubles.extend(
             reasons.map(|(object, reason)| Trouble::of(&object.id, Problem::HarmfulAtomic { reason: Some(reason) })),
         );
-        // With no revision deployed, helm upgrades from the newest, but rolls back to a superseded one.
-        let goes_too_far = !installs && facts.history.deployed().is_none();
+        // Helm rolls back to the newest that is deployed or superseded. A rollback that fails supersedes a failed one.
+        let mut newest_first = facts.history.0.iter().rev().map(|revision| revision.status);
+        let helms_aim = newest_first.find(|status| matches!(status, Status::Deployed | Status::Superseded));
+        let goes_astray = !installs && helms_aim != Some(Status::Deployed);
         // One stands for all.
-        let is_beyond = |object: &&ObjectFacts| goes_too_far || is_beyond_helm(facts, object) || is_recreated(object);
+        let is_beyond = |object: &&ObjectFacts| goes_astray || is_beyond_helm(facts, object) || is_recreated(object);
         let beyond = facts.objects.iter().find(is_beyond);
         troubles.extend(beyond.map(|object| Trouble::of(&object.id, Problem::HarmfulAtomic { reason: None })));
     }
@@ -61,6 +63,8 @@ fn is_beyond_helm(facts: &Facts, object: &ObjectFacts) -> bool {
         (Some(stored), Some(wanted)) => {
             let size = |object: &Object| object.body.pointer(STORAGE).cloned();
             cannot_patch_back(facts, stored, wanted)
+                // Made anew, it may differ in a field that cannot change.
+                || object.live == Live::Absent && object.changes()
                 || object.id.is("", "PersistentVolumeClaim") && size(stored) != size(wanted)
                 // A failed revision may serve, and a password may have been changed.
                 || (has_failed || object.id.is("", "Secret")) && has_strayed(stored)
