@@ -61,7 +61,7 @@ pub fn pack(orch: &Path, version: &str, archive: &Path) -> Result<()> {
     let config = json!({
         "os": "linux",
         "architecture": "amd64",
-        "config": {"Cmd": ["orch"], "Env": ["PATH=/usr/local/bin:/usr/bin"], "WorkingDir": "/work"},
+        "config": {"Cmd": ["orch"], "Env": ["PATH=/usr/local/bin:/usr/bin"], "WorkingDir": "/project"},
         "rootfs": {"type": "layers", "diff_ids": layers.each_ref().map(|layer| &layer.content_digest)},
     });
     let manifest = json!({
@@ -80,7 +80,7 @@ pub fn pack(orch: &Path, version: &str, archive: &Path) -> Result<()> {
     output(tar(layout.path(), archive).args(["oci-layout", "index.json", "blobs"])).map(drop)
 }
 
-const TOP_FOLDERS: &[&str] = &["bin", "etc", "lib64", "root", "tmp", "usr", "work"];
+const TOP_FOLDERS: &[&str] = &["bin", "etc", "lib64", "project", "root", "tmp", "usr"];
 
 /// orch, and the little that a system needs besides its programs.
 fn lay_out(orch: &Path, root: &Path) -> Result<()> {
@@ -90,7 +90,7 @@ fn lay_out(orch: &Path, root: &Path) -> Result<()> {
         ("usr/local/bin", 0o755),
         ("root", 0o700),
         ("tmp", 0o1777),
-        ("work", 0o1777),
+        ("project", 0o1777),
     ] {
         fs::create_dir_all(root.join(folder))?;
         fs::set_permissions(root.join(folder), PermissionsExt::from_mode(mode))?;

@@ -20,7 +20,7 @@ const SURROUNDINGS: &str = r#"values:
 /// What a container runtime adds to an image, and then the command.
 const ENTER: &str = r#"root=$1; shift
 for folder in dev proc; do mkdir -p "$root/$folder"; mount --rbind "/$folder" "$root/$folder"; done
-exec unshare --root "$root" --wd /work /usr/bin/env -i "$@""#;
+exec unshare --root "$root" --wd /project /usr/bin/env -i "$@""#;
 
 /// It takes its chart from git and its secret from sops, and has a hook.
 const PROJECT: &str = r#"set -eu
@@ -35,7 +35,7 @@ cat > helmfile.yaml <<END
 releases:
   - name: app
     namespace: default
-    chart: git::file:///work/charts@app?ref=main
+    chart: git::file:///project/charts@app?ref=main
     secrets: [secret.yaml]
     hooks: [{events: [postsync], command: kubectl, args: [get, deployment/app]}]
 END
@@ -86,7 +86,7 @@ pub fn in_image(archive: &Path) -> Result<()> {
         output(&mut unpack(&blob(layer), root.path()))?;
     }
 
-    let (lab, work) = (Lab::start_without_controllers(&["east"])?, root.path().join("work"));
+    let (lab, work) = (Lab::start_without_controllers(&["east"])?, root.path().join("project"));
     let kubeconfig = output(lab.command("kubectl", HELM4)?.args(["config", "view", "--minify", "--flatten"]))?;
     files::write(&root.path().join("root/.kube/config"), kubeconfig)?;
     files::write(&work.join("key"), output(&mut Command::new(AGE.program("age-keygen")?))?)?;
