@@ -9,7 +9,7 @@ use super::{Status, refused};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::explain_no_match;
 use crate::plan::saved::SavedPlan;
-use crate::process::{Cancel, Surroundings};
+use crate::process::{Cancel, Surroundings, kill_children};
 use crate::project::flags::Flags;
 use crate::project::{Services, Setup, Workspace};
 use crate::report::{Console, Progress};
@@ -66,6 +66,7 @@ impl Invocation {
                 () = cancel.killed() => {}
                 () = stopped_and_idle(&cancel, &is_working) => {}
             }
+            kill_children();
             started.get().inspect(|(_, services)| services.clean_up());
             std::process::exit(INTERRUPTED);
         });
@@ -162,6 +163,7 @@ impl Invocation {
     pub fn close(self) {
         if let Some((progress, services)) = self.started.get() {
             progress.close();
+            kill_children();
             services.clean_up();
         }
         self.is_working.store(false, Ordering::Relaxed);

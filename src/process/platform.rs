@@ -6,6 +6,7 @@ use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
@@ -139,29 +140,43 @@ impl Tether {
     pub fn new(pid: u32) -> Self {
         let target = if *OWN_GROUPS { -pid.cast_signed() } else { pid.cast_signed() };
         Watchdog::update(|targets| targets.insert(target));
+        if IS_ENDING.load(Ordering::SeqCst) {
+            send(target, Signal::KILL);
+        }
         Self(target)
     }
 
     pub fn terminate(&self) {
-        self.send(Signal::TERM);
+        send(self.0, Signal::TERM);
     }
 
     pub fn kill(&self) {
-        self.send(Signal::KILL);
+        send(self.0, Signal::KILL);
     }
 
     pub fn suspend(&self) {
-        self.send(Signal::STOP);
+        send(self.0, Signal::STOP);
     }
 
     pub fn resume(&self) {
-        self.send(Signal::CONT);
+        send(self.0, Signal::CONT);
     }
+}
 
-    fn send(&self, signal: Signal) {
-        let Some(pid) = Pid::from_raw(self.0.abs()) else { return };
-        // It may have ended already.
-        let _ = if self.0 < 0 { system::kill_process_group(pid, signal) } else { system::kill_process(pid, signal) };
+fn send(target: i32, signal: Signal) {
+    let Some(pid) = Pid::from_raw(target.abs()) else { return };
+    // It may have ended already.
+    let _ = if target < 0 { system::kill_process_group(pid, signal) } else { system::kill_process(pid, signal) };
+}
+
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+
+/// Also those that start later. Call it before removing a private folder, which a child would make anew, open to all.
+pub fn kill_children() {
+    IS_ENDING.store(true, Ordering::SeqCst);
+    if let Some(watchdog) = WATCHDOG.get() {
+        let watchdog = watchdog.lock().unwrap_or_else(PoisonError::into_inner);
+        watchdog.targets.iter().for_each(|target| send(*target, Signal::KILL));
     }
 }
 
@@ -178,6 +193,8 @@ struct Watchdog {
     targets: BTreeSet<i32>,
 }
 
+static WATCHDOG: OnceLock<Mutex<Watchdog>> = OnceLock::new();
+
 impl Watchdog {
     fn start() -> Self {
         let script = "while read -r line; do live=$line; done; for id in $live; do kill -s KILL -- $id; done";
@@ -188,8 +205,8 @@ impl Watchdog {
     }
 
     fn update(change: impl FnOnce(&mut BTreeSet<i32>) -> bool) {
-        static WATCHDOG: LazyLock<Mutex<Watchdog>> = LazyLock::new(|| Mutex::new(Watchdog::start()));
-        let mut watchdog = WATCHDOG.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut watchdog =
+            WATCHDOG.get_or_init(|| Mutex::new(Self::start())).lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut watchdog.targets);
         let line: String = watchdog.targets.iter().map(|target| format!("{target} ")).chain(["\n".into()]).collect();
         let pipe = watchdog.shell.as_mut().and_then(|shell| shell.stdin.as_mut());

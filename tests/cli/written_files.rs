@@ -34,6 +34,23 @@ fn a_file_becomes_private_once_it_holds_a_secret() {
 }
 
 #[test]
+fn a_run_that_fails_leaves_nothing_of_what_another_helm_was_writing() {
+    const HELM: &str = r#"#!/bin/sh
+[ $1 = template ] || exec helm "$@"
+case "$*" in *failing*) until [ -e began ]; do sleep 0.1; done; exit 1;; esac
+for word; do case $word in --output-dir=*) folder=${word#*=};; esac; done
+while :; do mkdir -p $folder/raw; echo secret > $folder/raw/all.yaml; touch began; done"#;
+    let mut project = Project::new();
+    let temporary = project.beside("temporary");
+    project.set("HELMFILE_TEMPDIR", temporary.to_str().unwrap()).write("busy", HELM);
+    project.declare(&["failing", "writing"].map(|name| project.release(name, &[], json!({}))));
+    project.orch(&format!("--helm-binary ./busy {TO_FILES}")).exits(1);
+
+    let left = std::fs::read_dir(temporary).unwrap().flatten();
+    assert_eq!(left.filter(|folder| folder.path().join("raw/all.yaml").exists()).count(), 0);
+}
+
+#[test]
 fn a_second_run_leaves_the_same_files() {
     let (project, mut hook) = (Project::new(), config_map("hook", "one"));
     hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-upgrade"});
