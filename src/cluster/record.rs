@@ -16,6 +16,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::Manifest;
 use crate::plan::chart_reads::{Reads, includes_foreign_template};
 use crate::plan::journal::KeptRecord;
+use crate::plan::lookup_reach::LookupReach;
 use crate::plan::{Revision, Status};
 
 /// A record holds a megabyte at most, so no honest one unpacks to more than this.
@@ -159,6 +160,14 @@ impl Record {
                 || includes_foreign_template(&templates)
         };
         reads.secrets || self.revision.looks_up_secrets.unwrap_or_else(has_subchart)
+    }
+
+    pub fn lookup_reach(&self) -> LookupReach {
+        let mut texts = self.chart_files();
+        texts.extend(
+            [&self.release["config"], &self.release["chart"]["values"]].map(|one| one.to_string().into_bytes()),
+        );
+        LookupReach::of(&Vec::from_iter(texts.iter().map(Vec::as_slice)))
     }
 
     /// The content of its chart's templates and other files.

@@ -8,7 +8,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::Release;
 use crate::helm::Verb;
 use crate::manifest::read;
-use crate::plan::{History, Revision, Status};
+use crate::plan::{History, NO_RELEASE, Revision, Status};
 
 /// A line of `helm history`.
 #[derive(Default, Deserialize)]
@@ -52,9 +52,8 @@ impl Release<'_> {
         self.warn_for_cluster(Diagnostic::new(
             "HELM_DRIVER stores releases outside the cluster: orch reads them through helm, and repairs and skipping are off",
         ));
-        // Helm has no exit status of its own for this.
         let listed = match self.ask_helm(&["history", &self.id.name]).await {
-            Err(error) if error.message().ends_with("release: not found") => Json::Null,
+            Err(error) if error.message().ends_with(NO_RELEASE) => Json::Null,
             other => other?,
         };
         let revision = |entry: Entry| Revision {

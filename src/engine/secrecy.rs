@@ -13,6 +13,7 @@ use crate::diagnostic::mask::{self, Kind};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::Printed;
 use crate::manifest::{Manifest, content_of, mark_of_every_object, mark_of_exactness};
+use crate::plan::lookup_reach::LookupReach;
 
 /// An error is not held up for longer. What was not read is still hidden where it is quoted as a whole.
 const READ_WITHIN: Duration = Duration::from_secs(3);
@@ -39,10 +40,9 @@ impl Release<'_> {
         self.note_content(listed().map(|secret| &secret.body).chain(live.iter().flatten()));
     }
 
-    /// For `text` whose lookups nobody has watched: adds what it holds of any Secret in the release's namespace.
-    pub(super) async fn note_secrets_in(&self, text: &str, kind: Kind) -> Result<()> {
-        let all = Selection::of::<Secret>(&self.id.namespace).fields("type!=helm.sh/release.v1");
-        for value in self.cluster.select::<Json>(&all).await?.iter().flat_map(content_of) {
+    /// For `text` whose lookups nobody has watched: adds what it holds of any Secret within their `reach`.
+    pub(super) async fn note_secrets_in(&self, text: &str, kind: Kind, reach: &LookupReach) -> Result<()> {
+        for value in self.secrets_within(reach).await?.iter().flat_map(content_of) {
             let plain = String::from_utf8_lossy(&value);
             let longest = plain.lines().map(str::trim).max_by_key(|line| line.len()).unwrap_or_default();
             let is_there = |form: &String| mask::is_spelled_in(form, text);
@@ -53,6 +53,26 @@ impl Release<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn secrets_within(&self, reach: &LookupReach) -> Result<Vec<Json>> {
+        let own = &self.id.namespace;
+        let mut found = Vec::new();
+        for namespace in BTreeSet::from_iter(reach.named.union(&reach.guessed).chain([own])) {
+            let all = Selection::of::<Secret>(namespace).fields("type!=helm.sh/release.v1");
+            match self.cluster.select::<Json>(&all).await {
+                Err(error) if error.is_forbidden() && namespace != own && !reach.named.contains(namespace) => {}
+                listed => found.extend(listed?),
+            }
+        }
+        Ok(found)
+    }
+
+    /// Of the chart and the values that are to be deployed.
+    pub(super) fn lookup_reach(&self) -> LookupReach {
+        let charts = self.input.chart.iter().chain(&self.input.unpatched_chart);
+        let files = charts.flat_map(|chart| chart.files.iter().map(|(_, content)| &**content));
+        LookupReach::of(&Vec::from_iter(files.chain(self.input.values.layers.iter().map(|layer| &*layer.yaml))))
     }
 
     /// Adds what a revision holds, and where.
@@ -69,7 +89,7 @@ impl Release<'_> {
 
         if !is_exact
             && record.chart_looks_up_secrets()
-            && self.note_secrets_in(&record.manifest_with_hooks(), Kind::Copied).await.is_err()
+            && self.note_secrets_in(&record.manifest_with_hooks(), Kind::Copied, &record.lookup_reach()).await.is_err()
         {
             marks.add(&[mark_of_every_object()]);
         }
@@ -89,16 +109,16 @@ impl Release<'_> {
             self.note_live_secrets(manifests).await;
         }
         if self.input.secrets.has_gap() {
-            self.hide_unwatched(output).await
+            self.hide_unwatched(output, &self.lookup_reach()).await
         } else {
             self.input.secrets.hide_quoted(output)
         }
     }
 
     /// The same where the notes may have looked up anything.
-    async fn hide_unwatched(&self, output: &str) -> String {
+    async fn hide_unwatched(&self, output: &str, reach: &LookupReach) -> String {
         let is_known = match output.split_once(NOTES) {
-            Some((_, notes)) => self.note_secrets_in(notes, Kind::Quotable).await.is_ok(),
+            Some((_, notes)) => self.note_secrets_in(notes, Kind::Quotable, reach).await.is_ok(),
             None => true,
         };
         self.input.secrets.hide_quoted(if is_known { output } else { without_notes(output) })
@@ -122,12 +142,12 @@ impl Release<'_> {
         error
     }
 
-    async fn note_deployed(&self) -> Result<()> {
+    async fn note_deployed(&self) -> Result<LookupReach> {
         let history = self.history().await?;
-        let Some(latest) = history.latest() else { return Ok(()) };
-        let manifest = self.load(latest).await?.manifest(&self.id.namespace)?;
-        self.note_live_secrets(&[&manifest]).await;
-        Ok(())
+        let Some(latest) = history.latest() else { return Ok(LookupReach::default()) };
+        let record = self.load(latest).await?;
+        self.note_live_secrets(&[&record.manifest(&self.id.namespace)?]).await;
+        Ok(record.lookup_reach())
     }
 }
 
@@ -144,7 +164,7 @@ impl Engine {
     ) -> Result<Printed> {
         let learn = async {
             let release = self.open(input).await?;
-            release.note_deployed().await.map(|()| release)
+            release.note_deployed().await.map(|reach| (release, reach))
         };
         let release = self.cancel.unless_stopped(learn).await?;
         let printed = helm.await.map_err(|error| match &release {
@@ -153,7 +173,7 @@ impl Engine {
         })?;
 
         let stdout = match release {
-            Ok(release) => release.hide_unwatched(&printed.stdout).await,
+            Ok((release, reach)) => release.hide_unwatched(&printed.stdout, &reach).await,
             Err(error) => {
                 let warning = error.context("the chart's notes are left out, as their secrets are not known");
                 self.warn(&input.id, &input.id.to_string(), warning);

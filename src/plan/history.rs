@@ -8,6 +8,9 @@ use jiff::Timestamp;
 use super::prune::Authorship;
 use crate::manifest::ObjectRef;
 
+/// How helm's error ends if there is no revision. It has no exit status of its own for that.
+pub const NO_RELEASE: &str = "release: not found";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Status {
     Deployed,

@@ -16,6 +16,7 @@ mod hazards;
 mod history;
 mod intent;
 pub mod journal;
+pub mod lookup_reach;
 pub mod observe;
 pub mod operation;
 mod outcome;
@@ -42,7 +43,7 @@ pub use facts::{
 pub use finding::{Finding, FindingKind};
 pub use fingerprint::{Answers, Fingerprint, Inputs, Mark, Questions, digest};
 pub use hazards::{Hazards, spare_what_moves};
-pub use history::{History, Revision, Status, object_digest};
+pub use history::{History, NO_RELEASE, Revision, Status, object_digest};
 pub use intent::{Goal, Intent};
 pub use observe::{Reader, Reply};
 pub use operation::{Operation, Write};

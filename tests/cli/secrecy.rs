@@ -60,6 +60,21 @@ with_each_helm! {
 }
 
 #[test]
+fn notes_hide_what_they_have_looked_up_in_another_namespace() {
+    let project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    project.run("kubectl", &["create", "namespace", &annex]).succeeds();
+    let word = format!("--from-literal=word={SECRET}");
+    project.run("kubectl", &["create", "secret", "generic", "login", &word, "--namespace", &annex]).succeeds();
+    let notes = "Use {{ (lookup `v1` `Secret` .Values.loginNamespace `login`).data.word | b64dec }}";
+    project.write("charts/raw/templates/NOTES.txt", notes);
+    project.declare(&[json!({"name": "app", "namespace": project.namespace, "chart": "./charts/raw", "values": [{"loginNamespace": annex}]})]);
+    for command in ["apply", "status"] {
+        project.orch(command).succeeds().mentions("Use ********").omits(SECRET);
+    }
+}
+
+#[test]
 fn a_password_that_helm_generates_is_hidden_in_the_notes() {
     let project = Project::on_clusters(Helm::V4);
     let word = "{{ (set .Values `word` (print `made` (randAlphaNum 9))).word }}";

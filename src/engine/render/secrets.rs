@@ -72,7 +72,10 @@ impl ClusterRenderer<'_> {
             Ok(render) => render,
             Err(error) => {
                 if may_look_up && !error.is_cancellation() {
-                    let _ = self.release.note_secrets_in(&error.to_string(), Kind::Quotable).await;
+                    let _ = self
+                        .release
+                        .note_secrets_in(&error.to_string(), Kind::Quotable, &self.release.lookup_reach())
+                        .await;
                 }
                 return Err(self.release.renderer().hide_failure(error));
             }
@@ -88,7 +91,8 @@ impl ClusterRenderer<'_> {
                 let objects = render.manifest.objects.iter().chain(&render.manifest.hooks);
                 let text = String::from_iter(objects.map(|object| object.text.as_str()));
                 secret_values::note_parts_in(&text, input);
-                if may_look_up && self.release.note_secrets_in(&text, Kind::Copied).await.is_err() {
+                let reach = self.release.lookup_reach();
+                if may_look_up && self.release.note_secrets_in(&text, Kind::Copied, &reach).await.is_err() {
                     more.push(mark_of_every_object());
                 }
                 input.secrets.note_gap();
