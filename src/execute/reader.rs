@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value as Json, json};
 
+use super::operations::await_kinds;
 use super::prefetch::{DryRun, Prefetch, Requests};
 use super::record_size;
 use super::watches::watch_until;
@@ -15,12 +16,14 @@ use crate::cluster::{Address, ApiError, Apis, Record, Selection, Write, locked};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Digest, Occasion, Release, Render, compute, slips};
 use crate::manifest::{self, DiffOptions, LiveObject, Manifest, Metadata, Object, ObjectDiff, ObjectRef, Owner};
+use crate::plan::change::AwaitedKind;
 use crate::plan::journal::{Entry, Header, KeptRecord};
 use crate::plan::observe::{RecordSize, Stored, Tried};
 use crate::plan::{Fact, History, Intent, Live, Problem, Reader, Refusal, Rendered, Reply, Revision, Situation};
 
 /// How long a plan waits for a namespace that is being deleted. An empty one takes about ten seconds.
 const NAMESPACE_GOES_WITHIN: Duration = Duration::from_secs(30);
+const DISCOVERY_FOLLOWS_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct ClusterReader<'a> {
     release: &'a Release<'a>,
@@ -92,14 +95,15 @@ impl<'a> ClusterReader<'a> {
         match answer {
             Ok(listed) => Ok(Fact::Known(listed)),
             Err(error) if error.is_forbidden() => Ok(Fact::Forbidden),
-            // Its CRD has gone since discovery, with all its objects.
-            Err(error)
-                if error.is_not_found() && !kind.id.is_built_in() && self.read(&kind.crd()).await? == Live::Absent =>
-            {
-                Ok(Fact::none())
-            }
+            Err(error) if error.is_not_found() && self.is_no_longer_served(kind).await? => Ok(Fact::none()),
             Err(error) => Err(unread(&kind.id, error)),
         }
+    }
+
+    /// A kind goes with its CRD, and so do all its objects.
+    async fn is_no_longer_served(&self, kind: &Address) -> Result<bool> {
+        let gone = [AwaitedKind::Gone(kind.id.clone())];
+        Ok(await_kinds(self.release, &gone, DISCOVERY_FOLLOWS_WITHIN).await?.is_none())
     }
 
     async fn tried(&self, address: &Address, body: &Json, answer: Result<Json, ApiError>) -> Result<Tried> {

@@ -116,7 +116,7 @@ impl fmt::Display for Trouble {
                 write!(out, "{object} changes, and the pods of {} keep what they have read of it", some_of(readers))
             }
             Problem::EndlessWait { why } => write!(out, "Helm 4 would wait in vain for {object}, which {why}"),
-            Problem::DataInUse { holds: Fact::Forbidden } => write!(out, "{object}, whose contents may not be listed"),
+            Problem::DataInUse { holds: Fact::Forbidden } => write!(out, "{object}, whose contents cannot be listed"),
             Problem::DataInUse { holds: Fact::Known(held) } if held.iter().eq(&self.object) => {
                 write!(out, "{object}, which is bound")
             }

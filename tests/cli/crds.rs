@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::support::objects::{config_map, crd, object};
-use crate::support::{Gateway, Helm, Project, eventually};
+use crate::support::{Fate, Gateway, Helm, Project, eventually};
 
 fn group(project: &Project) -> String {
     format!("{}.example.com", project.namespace)
@@ -117,7 +117,27 @@ fn a_field_that_an_old_crd_has_dropped_comes_with_the_new_one() {
 }
 
 #[test]
-fn a_kind_that_is_not_found_holds_nothing_only_once_its_crd_is_gone() {
+fn a_namespace_may_hold_what_an_api_server_that_is_down_would_list() {
+    const DISCOVERY: &str = r#"{"kind": "APIGroupDiscoveryList", "items": [
+        {"metadata": {"name": "vms.example.com"}, "versions": [{"version": "v1", "freshness": "Stale"}]}]}"#;
+    let mut project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    project.upgrade_with_helm("app", &[object("v1", "Namespace", &annex, json!({}))]);
+    project.declare_app(&[], json!({}));
+
+    let gateway = Gateway::in_front_of(&mut project);
+    for (api_service, is_blocked) in [(r#"{"spec": {"service": {"name": "vms"}}}"#, true), (r#"{"spec": {}}"#, false)] {
+        gateway.decide(move |seen| match seen.line.split([' ', '?']).nth(1) {
+            Some("/apis") => Fate::Answered(DISCOVERY),
+            Some(path) if path.ends_with("/apiservices/v1.vms.example.com") => Fate::Answered(api_service),
+            _ => Fate::Passed,
+        });
+        assert_eq!(project.orch("diff").stdout.contains("whose contents cannot be listed"), is_blocked);
+    }
+}
+
+#[test]
+fn a_kind_that_is_not_found_holds_nothing_only_once_it_is_no_longer_served() {
     let mut project = Project::on_clusters(Helm::V4);
     let annex = format!("{}-annex", project.namespace);
     project.create(&widgets(&project, &[]));
@@ -130,7 +150,9 @@ fn a_kind_that_is_not_found_holds_nothing_only_once_its_crd_is_gone() {
     deletion.args(["delete", &crd]);
     let gateway = Gateway::in_front_of(&mut project);
     let refused = listing.clone();
-    gateway.refuse(move |request| request.contains(&refused).then_some(404));
+    // Like the kind of an aggregated API, it seems to have no CRD.
+    let is_hidden = move |request: &str| request.contains(&refused) || request.contains("/customresourcedefinitions/");
+    gateway.refuse(move |request| is_hidden(request).then_some(404));
     project.orch("apply").exits(1).mentions("cannot check Widget");
 
     gateway.refuse(move |request| request.contains(&listing).then(|| deletion.output()).map(|_| 404));

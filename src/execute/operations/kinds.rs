@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::cluster::{Apis, Write, Writer};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::Release;
-use crate::manifest::Object;
+use crate::manifest::{Object, group_of};
 use crate::plan::change::{AwaitedKind, ESTABLISHED_WITHIN, kinds_of};
 
 pub async fn apply_crd(release: &Release<'_>, writer: &Writer<'_>, crd: &Object) -> Result<()> {
@@ -40,6 +40,9 @@ pub async fn await_kinds<'a>(
 fn why_to_wait<'a>(kind: &'a AwaitedKind, apis: &Apis) -> Option<&'a str> {
     match kind {
         AwaitedKind::Served { api, why } => (!apis.serves(api)).then_some(why),
-        AwaitedKind::Gone(kind) => apis.anywhere(kind).map(|_| "a CRD is being deleted"),
+        AwaitedKind::Gone(kind) => {
+            let is_silent = apis.silent.iter().any(|api_version| group_of(api_version) == kind.group);
+            (is_silent || apis.anywhere(kind).is_some()).then_some("a CRD is being deleted")
+        }
     }
 }

@@ -5,12 +5,16 @@ use std::collections::HashSet;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 
 use super::Reader;
 use crate::diagnostic::Result;
 use crate::manifest::{Address, CommonStatus, CrdSpec, LiveObject, Metadata, ObjectRef, Owner, WorkloadSpec, group_of};
 use crate::plan::deletion::Data;
 use crate::plan::{Dependents, Fact, Facts, Goal, Live, ObjectFacts, Problem, ReleasePlan, Situation};
+
+const METRICS: &str = "metrics.k8s.io";
+const OPERATOR_CATALOG: &str = "packages.operators.coreos.com";
 
 /// Kinds that hold nobody's work, or that cannot be listed.
 const PASSING_KINDS: [(&str, &str); 9] = [
@@ -21,8 +25,8 @@ const PASSING_KINDS: [(&str, &str); 9] = [
     ("coordination.k8s.io", "Lease"),
     ("discovery.k8s.io", "EndpointSlice"),
     ("events.k8s.io", "Event"),
-    ("metrics.k8s.io", "PodMetrics"),
-    ("packages.operators.coreos.com", "PackageManifest"),
+    (METRICS, "PodMetrics"),
+    (OPERATOR_CATALOG, "PackageManifest"),
 ];
 
 struct Search<'a> {
@@ -78,16 +82,34 @@ impl Search<'_> {
             Live::Unread | Live::Forbidden(_) => return Ok(Fact::Forbidden),
         };
         let apis = &self.situation.apis;
+        let mut parts = Vec::new();
         let kinds = if id.is_crd() {
             let spec: CrdSpec = live.spec();
             Vec::from_iter(spec.served_apis().find_map(|api| apis.named(&api, spec.names.kind, "", "")))
         } else if id.is_namespace() {
+            parts.extend(self.is_an_api_server_down().await?.then_some(Fact::Forbidden));
             let is_passing = |kind: &Address| PASSING_KINDS.iter().any(|(group, name)| kind.id.is(group, name));
             apis.kinds_in(&id.name).into_iter().filter(|kind| !is_passing(kind)).collect()
         } else {
             return Ok(Fact::Known(Vec::from_iter(is_bound(live).then(|| id.clone()))));
         };
-        Ok(joined(try_join_all(kinds.iter().map(|kind| self.remaining(id, kind))).await?))
+        parts.extend(try_join_all(kinds.iter().map(|kind| self.remaining(id, kind))).await?);
+        Ok(joined(parts))
+    }
+
+    /// Then discovery lacks its kinds. A CRD's API is silent too for a moment, as it comes or goes, and holds nothing.
+    async fn is_an_api_server_down(&self) -> Result<bool> {
+        for (group, version) in self.situation.apis.silent.iter().filter_map(|api| api.split_once('/')) {
+            if group.ends_with(METRICS) || group == OPERATOR_CATALOG {
+                continue;
+            }
+            match self.reader.object(&Address::of::<APIService>("", &format!("{version}.{group}"))).await? {
+                Live::Absent => {}
+                Live::Present(api) if api.body["spec"]["service"].is_null() => {}
+                Live::Present(_) | Live::Unread | Live::Forbidden(_) => return Ok(true),
+            }
+        }
+        Ok(false)
     }
 
     /// The objects of one kind that would go only because `holder` does.

@@ -24,6 +24,8 @@ pub enum Fate {
     Refused(u16),
     /// As a proxy refuses, with no `Status`.
     Barred(u16),
+    /// With this JSON, in the cluster's place.
+    Answered(&'static str),
     /// The cluster never sees it.
     Dropped,
     /// The cluster carries it out, and its answer is lost.
@@ -108,16 +110,17 @@ fn relay(mut client: TcpStream, sockets: &Path, rule: &Mutex<Rule>) -> std::io::
     let Some(line) = head.first() else { return Ok(()) };
     let rule = rule.lock().unwrap().clone();
     let fate = rule(&Seen { line, is_from_orch: header("user-agent: orch").is_some() });
-    let refusal = match fate {
+    let own_answer = match fate {
         Fate::Dropped => return Ok(()),
         Fate::Refused(code) => {
             let status = json!({"kind": "Status", "status": "Failure", "code": code, "message": "refused by the test"});
             Some((code, status.to_string()))
         }
         Fate::Barred(code) => Some((code, "Forbidden".to_owned())),
+        Fate::Answered(text) => Some((200, text.to_owned())),
         Fate::Passed | Fate::Unanswered => None,
     };
-    if let Some((code, text)) = refusal {
+    if let Some((code, text)) = own_answer {
         return write!(
             client,
             "HTTP/1.1 {code} No\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{text}",
