@@ -175,7 +175,7 @@ fn an_install_that_helm_failed_to_record_is_marked_deployed() {
 #[test]
 fn a_release_whose_records_go_while_helm_starts_is_uninstalled() {
     let mut project = Project::on_clusters(Helm::V4);
-    project.upgrade_with_helm("app", &[]);
+    project.upgrade_with_helm("app", &[config_map("settings", "one")]);
     let mut deletion = project.command("kubectl");
     deletion.args(["delete", "secrets", "--selector=owner=helm", "--namespace", &project.namespace]);
     let (gateway, deletion) = (Gateway::in_front_of(&mut project), Mutex::new(deletion));
@@ -185,5 +185,6 @@ fn a_release_whose_records_go_while_helm_starts_is_uninstalled() {
         }
         Fate::Passed
     });
-    project.declare_app(&[], json!({"installed": false})).orch("apply").succeeds().mentions("1 uninstalled");
+    let run = project.declare_app(&[], json!({"installed": false})).orch("apply");
+    run.succeeds().mentions("1 uninstalled").mentions("settings stays, as the release's records went");
 }

@@ -89,6 +89,11 @@ async fn settle(
             Survival::Undeleted if after.as_ref().is_some_and(|after| !is_listed(&after.situation)) => {
                 untrue.push(format!("{object} has left the chart and was not deleted; delete it by hand to see why"));
             }
+            Survival::Undeleted if steps.has_lost_records => {
+                untrue
+                    .push(format!("{object} stays, as the release's records went before helm ran; delete it by hand"));
+            }
+            // An uninstall fails on a refusal, so what it leaves is left on purpose.
             Survival::Undeleted => {}
         }
     }

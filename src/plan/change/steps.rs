@@ -3,13 +3,12 @@
 use super::{Executed, Executor, HelmEnd, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::plan::{
-    Cure, Finding, FindingKind, Goal, HelmOptions, HelmStep, History, Observed, Operation, Policy, Problem,
+    Cure, Finding, FindingKind, Goal, HelmOptions, HelmStep, History, NO_RELEASE, Observed, Operation, Policy, Problem,
     ReleasePlan, Revision, Status, Step, Trouble, next_step,
 };
 
 /// How often one change observes again because the cluster has moved under it.
 const MOST_LOOKS: usize = 4;
-const NO_RELEASE: &str = "release: not found";
 
 pub struct Steps<'a> {
     pub executor: &'a dyn Executor,
@@ -19,6 +18,8 @@ pub struct Steps<'a> {
     /// The journal's entry is stored once helm has made the namespace.
     pub awaits_namespace: bool,
     pub has_given_up_journal: bool,
+    /// They went before helm could uninstall the release, as they do with their namespace.
+    pub has_lost_records: bool,
     looks: usize,
 }
 
@@ -41,6 +42,7 @@ impl<'a> Steps<'a> {
             has_left_something: false,
             awaits_namespace: false,
             has_given_up_journal: false,
+            has_lost_records: false,
             looks: 0,
         }
     }
@@ -227,8 +229,8 @@ impl<'a> Steps<'a> {
             return outcome.map(|_| Progress::RanHelm(None));
         }
         self.done.output = match outcome {
-            // Its records have gone meanwhile, as they do with their namespace.
             Err(error) if step == HelmStep::Uninstall && is_gone && error.message().ends_with(NO_RELEASE) => {
+                self.has_lost_records = true;
                 String::new()
             }
             outcome => outcome?,

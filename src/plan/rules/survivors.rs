@@ -24,8 +24,7 @@ pub fn survival(departure: &Departure, live: &Live, goal: Goal) -> Option<Surviv
         let finalizers = Vec::from_iter(all.filter(|name| !is_passing(name)).cloned());
         return (!finalizers.is_empty()).then_some(Survival::Held { finalizers });
     }
-    // An uninstall does fail on a refusal, so what it leaves is left on purpose.
-    let is_spared = goal == Goal::Absent || live.resource_policy().is_some() || live.is_hook();
+    let is_spared = live.resource_policy().is_some() || live.is_hook();
     (!is_spared).then_some(Survival::Undeleted)
 }
 
@@ -53,7 +52,6 @@ mod tests {
         let held = Some(Survival::Held { finalizers: vec!["example.com/hold".to_owned()] });
         for (metadata, goal, want) in [
             (json!({"uid": "a"}), Goal::Present, Some(Survival::Undeleted)),
-            (json!({"uid": "a"}), Goal::Absent, None),
             (json!({"uid": "another"}), Goal::Present, None),
             (json!({"uid": "a", "annotations": {"helm.sh/resource-policy": "keep"}}), Goal::Present, None),
             (going("example.com/hold"), Goal::Absent, held),
