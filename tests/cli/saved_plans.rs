@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::objects::{claim, config_map};
+use crate::support::objects::{claim, config_map, job};
 use crate::support::{Helm, Project};
 
 #[test]
@@ -14,6 +14,14 @@ fn it_deletes_no_claim_that_it_showed_as_kept() {
     project.kubectl("annotate pvc/disk helm.sh/resource-policy-").succeeds();
     project.orch("apply --plan plan.json").exits(1).mentions("not in the plan: it deletes");
     assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn a_blocker_that_it_did_not_show_asks_for_a_new_plan_as_well() {
+    let project = Project::on_clusters(Helm::V4);
+    project.declare_app(&[job("once", "app:1")], json!({})).orch("diff --out plan.json").succeeds();
+    project.create(&job("once", "app:1"));
+    project.orch("apply --plan plan.json").exits(1).mentions("--allow adopt").mentions("make a new plan");
 }
 
 #[test]

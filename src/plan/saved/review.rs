@@ -102,7 +102,9 @@ impl ReleasePlan {
             weight => !reviewed.iter().any(|one| one.kind.weight() == weight && one.object == finding.object),
         };
 
-        let repairs = self.forecast.repairs().into_iter().filter(is_unreviewed).map(|repair| repair.text);
+        // The consent that such a blocker asks for would not be enough.
+        let repairs = [self.forecast.repairs(), self.forecast.blockers()].concat();
+        let repairs = repairs.into_iter().filter(is_unreviewed).map(|repair| repair.text);
         let deletes =
             self.forecast.deletes().into_iter().filter(is_unreviewed).map(|data| format!("it deletes {data}"));
         let lines =
