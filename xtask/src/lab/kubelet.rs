@@ -29,8 +29,7 @@ fn start_pods(api: &Api) -> Result<()> {
 
 fn status_of(pod: &Json) -> Json {
     let containers = pod["spec"]["containers"].as_array().map_or(&[][..], Vec::as_slice);
-    let is_broken = containers.iter().any(|container| text(container, "/image").contains("broken"));
-    let (phase, state) = match (pod["spec"]["restartPolicy"] == "Always", is_broken) {
+    let (phase, state) = match (pod["spec"]["restartPolicy"] == "Always", cannot_start(pod)) {
         (true, false) => ("Running", json!({"running": {}})),
         (true, true) => ("Pending", json!({"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}})),
         (false, false) => ("Succeeded", json!({"terminated": {"exitCode": 0, "reason": "Completed"}})),
@@ -47,4 +46,10 @@ fn status_of(pod: &Json) -> Json {
         "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": since}],
         "containerStatuses": containers.iter().map(status).collect::<Vec<_>>(),
     })
+}
+
+/// Takes a pod, or a template of one.
+pub fn cannot_start(pod: &Json) -> bool {
+    let mut containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+    containers.any(|container| text(container, "/image").contains("broken"))
 }

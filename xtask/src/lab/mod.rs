@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use api::{Api, text};
+pub use kubelet::cannot_start;
 use serde_json::{Value as Json, json};
 use servers::Servers;
 

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value as Json;
+
 use super::case::Case;
 use super::evidence::blockers;
 use super::snapshot::Key;
 use super::{Docket, mentions, place_of};
 use crate::explore::model::{Command, Consent, Trait};
+use crate::lab::text;
 
 charges! {
     STILL_BLOCKED = 2 "a blocker stays though its way out was taken";
@@ -30,11 +33,11 @@ pub fn check(case: &Case, docket: &mut Docket) {
     if !case.is_calm() || !case.run.changes() {
         return;
     }
-    let blockers: Vec<_> = case.evidence.ending.releases().flat_map(blockers).collect();
+    let placed = |entry| blockers(entry).into_iter().map(move |blocker| with_environment(entry, blocker));
+    let blockers: Vec<_> = case.evidence.ending.releases().flat_map(placed).collect();
     let is_given =
         |blocker: &str| consents_in(blocker).next().is_some() && consents_in(blocker).all(|one| case.run.allows(one));
-    let has_stayed =
-        |blocker: &&&str| is_given(blocker) || case.evidence.lifted.iter().any(|lifted| lifted == **blocker);
+    let has_stayed = |blocker: &&String| is_given(blocker) || case.evidence.lifted.contains(blocker);
     if !blockers.is_empty() || !case.evidence.lifted.is_empty() {
         docket.weigh(STILL_BLOCKED, blockers.iter().find(has_stayed));
     }
@@ -46,11 +49,12 @@ pub fn check(case: &Case, docket: &mut Docket) {
     }
 }
 
-/// Nothing if the run was not blocked, or if some blocker names no way out that is new.
+/// Nothing if the run was not blocked, if some blocker names no way out that is new, or if a new plan is needed too.
 pub fn way_out(case: &Case) -> Option<WayOut> {
     let is_by_hand = |way: &WayOut| way.mends || !way.enlargements.is_empty() || !way.removals.is_empty();
     let is_new = |way: &WayOut| is_by_hand(way) || !way.consents.is_subset(&case.run.consents);
-    advice(case).filter(|way| case.is_calm() && case.run.changes() && is_new(way))
+    let needs_a_new_plan = case.evidence.ending.complaint().contains("make a new plan");
+    advice(case).filter(|way| case.is_calm() && case.run.changes() && is_new(way) && !needs_a_new_plan)
 }
 
 fn advice(case: &Case) -> Option<WayOut> {
@@ -60,7 +64,7 @@ fn advice(case: &Case) -> Option<WayOut> {
     for entry in case.evidence.ending.releases() {
         let is_near = |key: &Key| entry["environment"] == case.project.layout.environment_on(key.0);
         for blocker in blockers(entry) {
-            way.blockers.push(blocker.to_owned());
+            way.blockers.push(with_environment(entry, blocker));
             let mut named =
                 objects.iter().filter(|(key, _)| blocker.contains("correct that") && mentions(blocker, &key.1));
             if named.clone().any(|(_, object)| object.is(Trait::Invalid)) {
@@ -79,6 +83,11 @@ fn advice(case: &Case) -> Option<WayOut> {
         }
     }
     (!way.blockers.is_empty()).then_some(way)
+}
+
+/// What was done by hand on one cluster lifts nothing on the other.
+fn with_environment(entry: &Json, blocker: &str) -> String {
+    format!("{}: {blocker}", text(entry, "/environment"))
 }
 
 fn consents_in(blocker: &str) -> impl Iterator<Item = Consent> {

@@ -77,8 +77,17 @@ impl Case<'_> {
             review.project != *self.project
                 || review.is_overtaken
                 || self.follows_a_failed_wave()
+                || self.evidence.lifted.is_empty() && self.needs_a_repair_unseen_by(&review.plan)
                 || self.project.releases.iter().any(|release| release.source == Source::Presync || release.echoes())
         })
+    }
+
+    /// Only a dry run shows that an object must be recreated or overwritten, and the account that planned had no right to one.
+    fn needs_a_repair_unseen_by(&self, plan: &Ending) -> bool {
+        let complaint = self.evidence.ending.complaint();
+        let unseen = Vec::from_iter(complaint.lines().filter_map(|line| line.split_once("not in the plan: ")));
+        let was_unchecked = |kind: &str| plan.output.contains(&format!("no right to check {kind} objects"));
+        !unseen.is_empty() && unseen.iter().all(|(_, repair)| repair.split('/').next().is_some_and(was_unchecked))
     }
 
     pub fn follows_a_failed_wave(&self) -> bool {

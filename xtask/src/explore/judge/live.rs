@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value as Json, json};
 
 use crate::explore::model::{Encoding, GENERATED, Kind, WORD};
-use crate::lab::text;
+use crate::lab::{cannot_start, text};
 
 pub const REPLICAS: &str = "/spec/replicas";
 pub const STORAGE: &str = "/spec/resources/requests/storage";
@@ -63,7 +63,7 @@ impl Live {
     }
 
     pub fn is_broken(&self) -> bool {
-        text(&self.body, "/spec/template/spec/containers/0/image").contains("broken")
+        cannot_start(&self.body["spec"]["template"])
     }
 
     pub fn replicas(&self) -> Option<u64> {

@@ -38,7 +38,7 @@ use pipeline::Pipeline;
 pub use snapshot::{Key, Snapshot};
 use timeline::Timeline;
 
-use super::model::{Project, Run};
+use super::model::{Command, Project, Run};
 
 type Check = fn(&Case, &mut Docket);
 
@@ -111,6 +111,8 @@ impl Judge {
         };
         LAWS.iter().for_each(|(check, _)| check(&case, docket));
         let (way_out, restored) = (blockers::way_out(&case), success::restored(&case));
+        let undone = self.timeline.to_undo(&case).filter(|_| run.command == Command::Rollback && run.changes());
+        let edits_come_back = undone.map(|change| change.start.drifted.clone()).unwrap_or_default();
         (self.timeline, self.pipeline) = (self.timeline.with(&case), self.pipeline.with(&case));
 
         match meddling {
@@ -121,6 +123,7 @@ impl Judge {
             }
             None => self.ledger.note_run(&self.snapshot, &after, &restored),
         }
+        self.ledger.drifted.extend(edits_come_back);
         self.snapshot = after;
         way_out
     }

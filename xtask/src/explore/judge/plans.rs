@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::case::{Case, Removal, key_of};
-use super::evidence::{Ending, Exit, lines};
+use super::evidence::{Ending, Exit, blockers, lines};
 use super::live::Live;
 use super::snapshot::Key;
 use super::{Docket, mentions};
@@ -86,9 +86,11 @@ impl<'a> Case<'a> {
     }
 
     fn check_blockers(&self, plan: &Ending, docket: &mut Docket) {
-        // A former name is known with its successor, and what is to be pruned with the last file.
+        // A former name is known with its successor. Who needs its data, and what is to be pruned, is known with the last file.
         let depends_on = |entry: &Json, target: &Target| {
-            let mut formers = self.project.moves().filter(|(_, successor)| successor.id == target.release.id);
+            let is_about_data = blockers(entry).iter().all(|blocker| blocker.contains("--allow delete-data"));
+            let mut formers =
+                self.project.moves().filter(|(_, successor)| is_about_data || successor.id == target.release.id);
             let mut pruned = self.before.releases.keys().filter(|one| self.removal(one) == Some(Removal::Pruned));
             self.entry(plan, &key_of(target)) == entry
                 || formers.any(|(former, _)| self.entry(plan, &(target.cluster, self.project.name(former))) == entry)

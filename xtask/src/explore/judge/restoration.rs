@@ -38,6 +38,7 @@ pub fn gaps(case: &Case, start: &Start, is_in_scope: impl Fn(&Key) -> bool) -> G
     let keys: BTreeSet<_> = start.snapshot.objects.keys().chain(case.after.objects.keys()).collect();
     for key in keys.into_iter().filter(|key| is_in_scope(key) && !restoration.is_left_aside(key)) {
         match (start.snapshot.objects.get(key), case.after.objects.get(key)) {
+            (Some(former), Some(live)) if live.is_hook() && restoration.was_data(key, former) => {}
             (Some(former), Some(live)) => gaps.differing.extend(restoration.difference(key, former, live)),
             (Some(former), None) if !restoration.was_data(key, former) => gaps.missing.push(key.1.clone()),
             (None, Some(live)) if restoration.is_data(key, live) => gaps.new_data.push(key.clone()),
@@ -81,10 +82,13 @@ impl Restoration<'_> {
     fn difference(&self, key: &Key, former: &Live, live: &Live) -> Option<String> {
         let (was, is, deployed) = (former.fields(), live.fields(), self.as_deployed(key));
         let is_size_used = || self.case.after.objects.values().any(|one| one.body.pointer(SIZE_FIELD).is_some());
+        // A CRD that has gained a field shows again what it had hidden of an object that nobody has written since.
+        let is_unwritten = former.body["metadata"]["resourceVersion"] == live.body["metadata"]["resourceVersion"];
         let may_differ = |path: &String| {
             self.start.since.fields.get(key).is_some_and(|paths| paths.contains(path))
                 || deployed.as_ref().is_some_and(|deployed| deployed.get(path) == is.get(path))
                 || (live.kind == Kind::Claim && path == STORAGE)
+                || (path == SIZE_FIELD && is_unwritten && !was.contains_key(path))
                 || (path == REPLICAS && live.drops_claims() && live.replicas() > former.replicas())
                 || (path.contains(SIZE_SCHEMA) && is.contains_key(path) && is_size_used())
         };

@@ -13,7 +13,7 @@ use super::live::Live;
 use crate::explore::checkout::SHARED;
 use crate::explore::model::{Cluster, Kind, WORD};
 use crate::explore::stage::Site;
-use crate::lab::{Api, text};
+use crate::lab::{Api, cannot_start, text};
 
 const GONE_WITHIN: Duration = Duration::from_secs(180);
 
@@ -72,10 +72,7 @@ impl Snapshot {
         for (key, set) in snapshot.objects.iter().filter(|(_, live)| live.kind == Kind::StatefulSet && lacks_pods(live))
         {
             let pods = site.api(key.0).list(&format!("/api/v1/namespaces/{}/pods", set.namespace()))?;
-            let is_stuck = |pod: &Json| {
-                text(pod, "/metadata/ownerReferences/0/name") == key.1
-                    && text(pod, "/spec/containers/0/image").contains("broken")
-            };
+            let is_stuck = |pod: &Json| text(pod, "/metadata/ownerReferences/0/name") == key.1 && cannot_start(pod);
             snapshot.stuck.extend(pods.iter().any(is_stuck).then(|| key.clone()));
         }
         Ok(snapshot)
