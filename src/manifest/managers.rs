@@ -12,7 +12,7 @@ use super::operation;
 const HELM: &str = "helm";
 const ORCH: &str = "orch";
 
-pub(super) fn manager_of(entry: &ManagedFieldsEntry) -> &str {
+pub fn manager_of(entry: &ManagedFieldsEntry) -> &str {
     entry.manager.as_deref().unwrap_or_default()
 }
 

@@ -106,6 +106,8 @@ pub struct ObjectFacts<'a> {
     pub wish: Option<Wish>,
     /// The journal says that it was there before the change that is being undone.
     pub was_there_before: bool,
+    /// It says that it was missing, so that the change has made it anew.
+    pub was_missing: bool,
     /// The release's records name it as adopted.
     pub is_on_record_as_adopted: bool,
     /// The revision that is being undone has it as a hook.

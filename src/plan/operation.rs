@@ -156,7 +156,7 @@ impl Step {
             Self::Helm(step) => {
                 let origins = (!plan.origins.is_empty()).then(|| Operation::NoteOrigins(plan.origins.clone()));
                 let mut options = HelmOptions::after(mended);
-                options.no_wait = plan.situation.release.undo.as_ref().is_some_and(|undo| undo.entry.header.unsettled);
+                options.no_wait = plan.situation.goes_back_to_trouble();
                 // It would delete what has just come back.
                 options.own_cleanup |= matches!(step, HelmStep::Rollback(_));
                 let helm = Operation::Helm { step: *step, options };

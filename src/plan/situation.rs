@@ -23,6 +23,8 @@ pub struct Situation {
     /// The version of that revision's chart.
     pub old_version: Option<String>,
     pub stored_chart_looks_up: bool,
+    /// The same of the revision to which it goes back.
+    pub target_chart_looks_up: bool,
     /// The render, or the revision to go back to. Empty for an uninstall.
     pub wanted: Arc<Manifest>,
     /// Absent if the goal needs none, or the chart does not render yet.
@@ -97,6 +99,7 @@ impl Situation {
             base: Arc::default(),
             old_version: None,
             stored_chart_looks_up: false,
+            target_chart_looks_up: false,
             wanted: Arc::default(),
             render: None,
             inputs: String::new(),
@@ -146,6 +149,11 @@ impl Situation {
 
     pub fn may_look_up_secrets(&self) -> bool {
         self.stored_chart_looks_up || self.render.is_some_and(|render| render.may_look_up_secrets)
+    }
+
+    /// Whether it goes back to what was not ready before, and so may never be.
+    pub fn goes_back_to_trouble(&self) -> bool {
+        self.release.undo.as_ref().is_some_and(|undo| undo.entry.header.unsettled || undo.entry.unready)
     }
 
     pub fn manifests(&self) -> [&Manifest; 2] {

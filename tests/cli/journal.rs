@@ -274,6 +274,127 @@ fn what_a_run_has_made_anew_does_not_stop_the_way_back() {
 }
 
 #[test]
+fn a_stateful_set_that_was_made_anew_goes_back_with_its_pods_unless_its_claims_would_go_too() {
+    let project = Project::on_clusters(Helm::V4);
+    let set = |name: &str, label: &str, when_deleted: &str| {
+        let mut set = stateful_set(name, "1Gi");
+        set["spec"]["selector"]["matchLabels"] = json!({name: label});
+        set["spec"]["template"]["metadata"]["labels"] = json!({name: label});
+        set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": when_deleted});
+        set
+    };
+    let sets = |label| [set("db", label, "Retain"), set("cache", label, "Delete")];
+    project.upgrade_with_helm("app", &sets("former"));
+    project.kubectl("delete statefulset/db statefulset/cache").succeeds();
+    project.declare_app(&sets("new"), json!({})).orch("apply").succeeds();
+
+    project.orch("rollback").succeeds().mentions("StatefulSet/cache stays");
+    let label =
+        |name: &str| project.get(&format!("statefulset/{name}"))["spec"]["selector"]["matchLabels"][name].take();
+    assert_eq!([label("db"), label("cache")], ["former", "new"]);
+}
+
+#[test]
+fn a_crd_that_a_run_has_only_updated_goes_back_whatever_revision_has_followed() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    let red = json!({"colour": "red"});
+    declare_with_operator(&project, &["colour"], red).orch("apply --allow upgrade-crds").succeeds();
+    project.helm("upgrade operator ./charts/operator").succeeds();
+
+    project.orch("rollback").succeeds();
+    let crd = project.get(&format!("crd/widgets.{}.example.com", project.namespace));
+    assert_eq!(crd["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
+    assert_eq!((colour(&project, "mine"), project.history("operator").len()), (Json::Null, 2));
+}
+
+/// `old` has the Secret `login` of this `kind`, and keeps it by `lookup`. `new` is to replace it, with an opaque one.
+fn replace_release(project: &Project, kind: &str) {
+    let login = |kind: &str| object("v1", "Secret", "login", json!({"type": kind, "stringData": {"word": "one"}}));
+    project.write("charts/raw/templates/keep.yaml", "{{ $_ := lookup `v1` `Secret` .Release.Namespace `login` }}");
+    let old = project.release("old", &[login(kind), config_map("shared", "good")], json!({}));
+    project.declare(&[old]).orch("apply").succeeds();
+
+    let new = project.release("new", &[login("Opaque"), config_map("shared", "bad")], json!({}));
+    project.declare(&[project.release("old", &[], json!({"installed": false})), new]);
+}
+
+#[test]
+fn a_release_that_comes_back_does_not_recreate_a_secret_that_its_chart_keeps() {
+    let project = Project::on_clusters(Helm::V4);
+    replace_release(&project, "example.com/login");
+    project.kubectl("delete secret/login").succeeds();
+    project.orch("apply").succeeds();
+    let uid = project.uid("secret/login");
+    project.orch("rollback --allow recreate").exits(1).mentions("keeps its content with `lookup`");
+    assert_eq!(project.uid("secret/login"), uid);
+}
+
+#[test]
+fn an_edit_from_before_the_run_comes_back_with_its_release_and_needs_no_consent() {
+    let project = Project::on_clusters(Helm::V4);
+    replace_release(&project, "Opaque");
+    project.patch("configmap/shared", json!({"data": {"value": "edited"}}));
+    project.write("orch.yaml", json!({"rollout": {"waves": [{"name": "all", "environments": "default"}]}}));
+    project.orch("rollout --allow transfer,overwrite").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("shared"), owner(&project, "configmap/shared")], ["edited", "old"]);
+}
+
+#[test]
+fn a_kept_object_that_a_hook_has_replaced_gets_its_former_content() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut kept = job("once", "app:1");
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    project.create(&kept);
+    let mut hook = kept.clone();
+    hook["metadata"]["annotations"]["helm.sh/hook"] = "pre-install".into();
+    let objects = [hook, claim("disk", "1Gi"), deployment("app", "broken")];
+    project.declare_app(&objects, json!({"atomic": true, "timeout": 8})).orch("apply --allow delete-data").exits(1);
+    assert_eq!(project.get("job/once")["metadata"]["annotations"], kept["metadata"]["annotations"]);
+}
+
+#[test]
+fn a_password_that_was_rotated_since_the_run_outlasts_any_consent() {
+    let project = Project::on_clusters(Helm::V3);
+    project.write("charts/raw/templates/keep.yaml", "{{ $_ := lookup `v1` `Secret` .Release.Namespace `login` }}");
+    let login = object("v1", "Secret", "login", json!({"data": {"word": "b25l"}}));
+    for value in ["good", "bad"] {
+        project.declare_app(&[login.clone(), config_map("app", value)], json!({})).orch("apply").succeeds();
+    }
+    project.patch("secret/login", json!({"data": {"word": "dHdv"}}));
+    project.orch("rollback --allow overwrite").succeeds();
+    assert_eq!([project.value("app"), project.get("secret/login")["data"]["word"].take()], ["good", "dHdv"]);
+}
+
+#[test]
+fn the_way_back_does_not_wait_for_what_was_not_ready_before() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[deployment("app", "broken")]);
+    project.declare_app(&[], json!({"installed": false, "wait": true, "timeout": 20})).orch("apply").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(project.history("app").last().unwrap(), "deployed");
+}
+
+#[test]
+fn an_immutable_field_goes_back_to_what_was_live_though_helms_failed_rollback_says_otherwise() {
+    let project = Project::on_clusters(Helm::V3);
+    let sealed = |value| {
+        let mut sealed = config_map("sealed", value);
+        sealed["immutable"] = true.into();
+        sealed
+    };
+    for value in ["one", "two"] {
+        project.declare_app(&[sealed(value)], json!({})).orch("apply --allow recreate").succeeds();
+    }
+    project.helm("rollback app 1").exits(1);
+
+    project.declare_app(&[sealed("three")], json!({})).orch("apply --allow recreate").succeeds();
+    project.orch("rollback --allow recreate").succeeds();
+    assert_eq!(project.value("sealed"), "two");
+}
+
+#[test]
 fn history_lists_a_run_that_only_pruned() {
     let project = Project::on_clusters(Helm::V4);
     project.write("orch.yaml", format!("project: {}", project.namespace));

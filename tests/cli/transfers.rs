@@ -26,6 +26,18 @@ with_each_helm! {
         project.orch("diff --detailed-exitcode").succeeds();
     }
 
+    fn a_missing_object_that_another_release_makes_anew_outlives_the_one_that_drops_it(project: Project) {
+        project.upgrade_with_helm("former", &[config_map("moved", "one")]);
+        project.kubectl("delete configmap/moved").succeeds();
+        let moved = [config_map("moved", "two")];
+        project.declare(&[project.release("former", &[], json!({})), project.release("next", &moved, json!({}))]);
+
+        let waiting = "case \" $* \" in ' upgrade '*' former '*) until [ -e done ]; do sleep 0.1; done;; esac";
+        project.write("slow", format!("#!/bin/sh\n{waiting}\nhelm \"$@\" && {{ [ $1 != upgrade ] || touch done; }}"));
+        project.orch("--helm-binary ./slow apply").succeeds();
+        assert_eq!(project.value("moved"), "two");
+    }
+
     fn a_failure_under_atomic_never_deletes_what_was_adopted(project: Project) {
         project.upgrade_with_helm("app", &[]);
         project.create(&claim("disk", "1Gi"));

@@ -114,6 +114,8 @@ pub struct Entry {
     pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
     pub lost: Vec<ObjectRef>,
+    /// A workload was not ready, so the way back would wait for it in vain.
+    pub unready: bool,
     /// For an uninstall.
     pub record: Option<KeptRecord>,
 }

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value as Json, json};
 
 use super::Former;
-use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, drift, revert, rewrite};
+
+use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Readiness, drift, readiness, revert, rewrite};
 use crate::plan::deletion::ORIGIN;
 use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
 
@@ -13,6 +14,7 @@ use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership,
 pub struct Start {
     pub serving: Option<u32>,
     pub is_unsettled: bool,
+    pub is_unready: bool,
     pub manifest: Option<String>,
     pub objects: Vec<Former>,
     pub created: Vec<ObjectRef>,
@@ -54,6 +56,9 @@ impl Start {
                 absent.push(object.id.clone());
             }
             let Some(live) = object.lasting() else { continue };
+            start.is_unready |= object.stored.is_some()
+                && object.id.is_scalable()
+                && readiness(&object.id, live, false) != Readiness::Ready;
             let is_beyond_helm = || match object.stored {
                 Some(stored) => {
                     object.id.is_scalable() && object.changes()

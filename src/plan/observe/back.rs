@@ -92,6 +92,15 @@ async fn with_helm(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -
     plan.troubles.extend(first);
     plan.policy.moved_from.extend(undo.peers.iter().cloned());
 
+    for trouble in &mut plan.troubles {
+        if let Some(former) = trouble.object.as_ref().and_then(|id| entry.former(id))
+            && let Problem::Conflict { managers, is_taken, .. } = &mut trouble.problem
+            && let Live::Present(live) = read(reader, plan.situation.apis.anywhere(&former.id)).await?
+        {
+            *is_taken |= managers.iter().all(|manager| reversal::has_not_written_since(manager, former, &live));
+        }
+    }
+
     let found: HashSet<_> = entry.objects.iter().map(|former| &former.id).collect();
     let can_edit = !plan.situation.release.records_elsewhere;
     plan.troubles.retain_mut(|trouble| {
@@ -109,7 +118,6 @@ async fn with_helm(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -
         }
         true
     });
-    plan.notices.extend(entry.lost.iter().map(|id| format!("the data of {id} does not come back")));
     if plan.situation.base.hooks.iter().any(|hook| hook.hook_events().any(|event| event.ends_with("-upgrade"))) {
         plan.notices.push("what the chart's upgrade hooks did is not undone".to_owned());
     }
@@ -148,7 +156,7 @@ pub(super) async fn aim(
         }
 
         if let Some(new) = newest.get(&id).filter(|_| live.is_some() && missing.contains(&id))
-            && reversal::is_data(new, situation.may_look_up_secrets())
+            && reversal::stays_as_made(new, &object, situation.may_look_up_secrets())
         {
             return Ok((
                 Some(Object::clone(new)),
@@ -156,7 +164,13 @@ pub(super) async fn aim(
             ));
         }
 
-        let sent = newest.get(&id).filter(|_| !release.policy.allows(Consent::Overwrite, Some(&id)));
+        // After a failure, no revision need say what was live, and a field may be one that cannot be patched later.
+        let former = entry.former(&id).filter(|_| entry.header.unsettled && !id.holds_data());
+        let object = former.map_or(object.clone(), |former| revert::with_values_of(&object, &former.live));
+
+        // No consent sets back a password that someone has rotated, as that is data.
+        let is_kept = id.is("", "Secret") && (situation.may_look_up_secrets() || situation.target_chart_looks_up);
+        let sent = newest.get(&id).filter(|_| is_kept || !release.policy.allows(Consent::Overwrite, Some(&id)));
         let mut written = Vec::from_iter(sent.map(|sent| revert::written(sent)));
         if let Some(former) = entry.former(&id).filter(|_| sent.is_some()) {
             written.extend(former.written.iter().cloned());
@@ -203,6 +217,7 @@ async fn restore_objects(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &En
     }
     let found = try_join_all(restoring).await?;
 
+    plan.notices.extend(entry.lost.iter().map(|id| format!("the data of {id} does not come back")));
     for (former, problems) in entry.objects.iter().zip(found) {
         plan.troubles.extend(problems.into_iter().map(|problem| Trouble::of(&former.id, problem)));
     }
@@ -311,7 +326,7 @@ impl Restoration<'_> {
             by_other_objects: false,
         };
         let strands_pods = id.is_stateful_set() && !workload::takes_over_pods(body, &live.body);
-        let cause = if strands_pods { Cause::Rename } else { Cause::Recreate };
+        let cause = if strands_pods { Cause::RecreateWithPods } else { Cause::Recreate };
         let creation = successor::restorable(id, &body.clone().into());
         if let Err(refusal) = self.reader.dry_run(address, Write::Create, &creation).await?
             && !refusal.ends_with_the_deletion_of(id, &live.body, &creation)
@@ -322,6 +337,7 @@ impl Restoration<'_> {
         let facts = self.inquiry.objects(vec![(address.clone(), unlisted(self.situation, id))]).await?;
         Ok(match facts.first().map_or(Err(Reason::Unseen), |facts| deletion(facts, cause)) {
             Ok(deletion) => Problem::Undoing(Reversal::Recreate(deletion)),
+            Err(reason) if self.entry.lost.contains(id) => stays(&reason.to_string()),
             Err(reason) => refused(reason.to_string()),
         })
     }

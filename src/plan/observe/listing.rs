@@ -87,11 +87,14 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
     let undone_hooks: HashSet<_> = undone_hooks.map(|hook| apis.canonical(&hook.id)).collect();
     let found: HashSet<_> =
         situation.release.undo.iter().flat_map(|undo| &undo.entry.objects).map(|former| &former.id).collect();
+    let missing: HashSet<_> = situation.release.undo.iter().flat_map(|undo| &undo.entry.missing).collect();
     for (_, facts) in listed.values_mut() {
         facts.is_undone_hook = undone_hooks.contains(&facts.id);
         facts.is_on_record_as_adopted = situation.history.has_adopted(&facts.id);
-        facts.is_looked_up = situation.may_look_up_secrets();
+        facts.is_looked_up =
+            situation.may_look_up_secrets() || facts.wanted.is_some() && situation.target_chart_looks_up;
         facts.was_there_before = found.contains(&facts.id);
+        facts.was_missing = missing.contains(&facts.id);
         facts.wish = if facts.wanted.is_none() { wish(situation, facts) } else { None };
     }
     let runs_helm = situation.helm_step().is_some();

@@ -24,10 +24,11 @@ pub use revisions::{Undone, load_latest};
 
 use self::objects::Inquiry;
 use self::revisions::Revisions;
+use super::deletion::Reason;
 use super::survivors::{Survival, survival};
 use super::{
     Ahead, Consent, Facts, Goal, HelmStep, History, Intent, Live, ObjectFacts, Patched, Problem, Protection,
-    ReleasePlan, Rendered, Revision, Situation, Stage, Trouble,
+    ReleasePlan, Rendered, Revision, Situation, Stage, Trouble, Wish,
 };
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Address, Manifest, Object, ObjectRef, strays};
@@ -81,8 +82,8 @@ async fn observe_release(reader: &dyn Reader, mut situation: Situation) -> Resul
         async { if may_write && situation.release.undo.is_none() { reader.journal().await } else { Ok(Vec::new()) } };
     let (mut plan, journal) = futures::try_join!(Box::pin(conclude(reader, &situation)), journal)?;
     diffs.extend(crds::diffs(&plan));
-    (plan.diffs, plan.drift, plan.notices) =
-        (diffs, drift.digests, [drift.notices, remarks, skipped_hooks(&situation, &stored)].concat());
+    plan.notices = [drift.notices, remarks, skipped_hooks(&situation, &stored), undecided_data(&plan)].concat();
+    (plan.diffs, plan.drift) = (diffs, drift.digests);
     plan.troubles.extend(edits);
     Ok(plan.with_journal(journal))
 }
@@ -173,6 +174,16 @@ fn skipped_hooks(situation: &Situation, stored: &Revisions) -> Vec<String> {
     let notice = "the first install failed before its hooks had all run, and they are skipped now: installing again \
                   would replace the data that one of them has made";
     Vec::from_iter(is_skipped.then(|| notice.to_owned()))
+}
+
+/// A former name goes last, when every file has been read.
+fn undecided_data(plan: &ReleasePlan) -> Vec<String> {
+    let is_undecided =
+        |trouble: &&Trouble| matches!(trouble.problem, Problem::Endangered(Reason::Wanted(Wish::Unknown(_))));
+    let undecided = plan.troubles.iter().filter(|_| plan.situation.intent == Intent::Retire).filter(is_undecided);
+    let notice =
+        |object| format!("{object} is deleted after all, with the usual consent, if nothing needs it in the end");
+    undecided.filter_map(|trouble| trouble.object.as_ref()).map(notice).collect()
 }
 
 /// Helm has the last word on a chart that does not render. But then nothing tells what it would delete, so at its turn

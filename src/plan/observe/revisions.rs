@@ -88,6 +88,7 @@ impl Revisions {
     pub fn describe_target(&self, situation: &mut Situation) -> Result<()> {
         if let Some(target) = &self.target {
             situation.wanted = target.manifest.clone()?;
+            situation.target_chart_looks_up = target.looks_up_secrets;
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ pub struct Part<'a> {
 #[derive(Clone, Copy)]
 struct Crd<'a> {
     former: &'a Json,
-    /// Null if the run has deleted it.
+    /// Null if it is deleted.
     now: &'a Json,
 }
 
@@ -40,9 +40,13 @@ impl<'a> Part<'a> {
             None => [&[], &[]],
         };
 
-        let listed = former.iter().filter(|object| object.id.is_crd()).map(|crd| Crd {
-            former: &crd.body,
-            now: now.iter().find(|object| object.id == crd.id).map_or(&Json::Null, |object| &object.body),
+        // Someone may have deleted one since.
+        let back = plan.filter(|plan| matches!(plan.situation.intent, Intent::Rollback(_)));
+        let missing = back.into_iter().flat_map(|back| &back.effects.creates).filter(|id| id.is_crd());
+        let missing: HashSet<_> = missing.map(|id| &id.name).collect();
+        let listed = former.iter().filter(|object| object.id.is_crd()).map(|crd| {
+            let now = now.iter().find(|object| object.id == crd.id && !missing.contains(&crd.id.name));
+            Crd { former: &crd.body, now: now.map_or(&Json::Null, |object| &object.body) }
         });
         let noted = entry.into_iter().flat_map(|entry| &entry.objects).filter(|former| former.id.is_crd());
         let noted = noted.map(|crd| Crd { former: &crd.live, now: crd.written.last().unwrap_or(&Json::Null) });
@@ -85,10 +89,10 @@ pub fn order(parts: &[Part], are_beside: impl Fn(usize, usize) -> bool) -> Vec<u
     for next in by_time {
         let needs_it = |later: &usize| parts[*later].needs(&parts[next]) && are_beside(next, *later);
         let holds_it_up = |later: &usize| parts[next].follows(&parts[*later]) && are_beside(next, *later);
-        let place = order.iter().position(needs_it).map(|_| {
-            let earliest = order.iter().rposition(holds_it_up).map_or(0, |place| place + 1);
-            order[earliest..].iter().position(needs_it).map_or(order.len(), |place| earliest + place)
-        });
+        let has_crd = !parts[next].restores.is_empty();
+        let earliest =
+            if has_crd { order.iter().rposition(holds_it_up).map_or(0, |place| place + 1) } else { order.len() };
+        let place = (earliest..order.len()).find(|place| needs_it(&order[*place]));
         order.insert(place.unwrap_or(order.len()), next);
     }
     order

@@ -14,8 +14,8 @@ pub enum Cause {
     Asked,
     Prune,
     Recreate,
-    /// The same with its pods, which the selector of a renamed release would not take over.
-    Rename,
+    /// A StatefulSet whose successor would not take its pods over: that of a renamed release, or on the way back.
+    RecreateWithPods,
     /// It is an earlier run of a hook, which helm would not delete first.
     MakeWayForHook,
     /// Only a failed revision has it.
@@ -96,16 +96,17 @@ pub fn needs_dependents(object: &ObjectFacts, is_atomic: bool) -> bool {
     let may_be_deleted = match (object.stored, object.wanted) {
         (_, None) => true,
         (None, Some(_)) => is_atomic || object.is_frozen(),
-        (Some(_), Some(_)) => object.is_frozen() && !object.id.is_stateful_set(),
+        (Some(_), Some(_)) => object.is_frozen() && (!object.id.is_stateful_set() || object.was_missing),
     };
     may_be_deleted && !object.id.holds_data()
 }
 
-/// Why `object` must not be deleted for `cause`. An object that is gone or going needs no keeping.
+/// Why `object` must not be deleted for `cause`.
 pub fn reason_to_keep(object: &ObjectFacts, cause: Cause) -> Option<Reason> {
     let is_unseen = matches!(object.live, Live::Unread | Live::Forbidden(_));
+    // One that is gone or going needs no keeping. But helm deletes by name, and so would hit its successor.
     if object.lasting().is_none() && !is_unseen {
-        return None;
+        return object.wish.clone().filter(|wish| matches!(wish, Wish::Transfer(_))).map(Reason::Wanted);
     }
 
     let data = data_in(object);
@@ -125,7 +126,7 @@ pub fn reason_to_keep(object: &ObjectFacts, cause: Cause) -> Option<Reason> {
         }),
         // A StatefulSet is deleted without what it owns, so its claims stay.
         Cause::Recreate if object.id.is_stateful_set() => unseen,
-        Cause::Recreate | Cause::Rename => precious().or(hidden_claims),
+        Cause::Recreate | Cause::RecreateWithPods => precious().or(hidden_claims),
         Cause::MakeWayForHook => {
             let is_hook = object.lasting().is_some_and(Metadata::is_hook);
             precious().or(hidden_claims).or((!is_hook).then_some(Reason::NotCreated))

@@ -31,21 +31,24 @@ impl<C> Clone for Due<'_, C> {
 
 impl<C> Copy for Due<'_, C> {}
 
-/// The releases that will take an object over, or put a hook in its place.
+/// The releases that will take an object over, make it anew, or put a hook in its place.
 pub struct Takers<'a, C> {
     by_transfer: HashMap<(&'a Owner, &'a ObjectRef), Vec<Due<'a, C>>>,
-    as_hook: HashMap<&'a ObjectRef, Vec<Due<'a, C>>>,
+    anew: HashMap<&'a ObjectRef, Vec<Due<'a, C>>>,
 }
 
 impl<'a, C: ClusterIdentity> Takers<'a, C> {
     pub fn among(releases: &[Due<'a, C>]) -> Self {
-        let mut takers = Self { by_transfer: HashMap::new(), as_hook: HashMap::new() };
+        let mut takers = Self { by_transfer: HashMap::new(), anew: HashMap::new() };
         for release in releases {
             for (object, owner) in release.plan.transfers() {
                 takers.by_transfer.entry((owner, object)).or_default().push(*release);
             }
-            for hook in &release.plan.effects.replaces {
-                takers.as_hook.entry(hook).or_default().push(*release);
+            let ReleasePlan { effects, troubles, .. } = release.plan;
+            let going =
+                troubles.iter().filter(|one| matches!(one.problem, Problem::Terminating { holds_up_helm: true, .. }));
+            for object in going.filter_map(|one| one.object.as_ref()).chain(&effects.creates).chain(&effects.replaces) {
+                takers.anew.entry(object).or_default().push(*release);
             }
         }
         takers
@@ -53,10 +56,10 @@ impl<'a, C: ClusterIdentity> Takers<'a, C> {
 
     fn of(&self, object: &'a ObjectRef, giver: Due<'a, C>) -> Option<&'a Owner> {
         let by_transfer = self.by_transfer.get(&(giver.plan.owner(), object)).into_iter().flatten().rev();
-        let as_hook = self.as_hook.get(object).into_iter().flatten().rev();
+        let anew = self.anew.get(object).into_iter().flatten().rev();
         let is_taker =
             |other: &&Due<C>| other.plan.owner() != giver.plan.owner() && other.cluster.resembles(giver.cluster);
-        by_transfer.chain(as_hook).find(is_taker).map(|taker| taker.plan.owner())
+        by_transfer.chain(anew).find(is_taker).map(|taker| taker.plan.owner())
     }
 
     /// The departures of a release about which [`Self::wishes`] needs to know its neighbourhood.

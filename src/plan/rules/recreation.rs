@@ -54,10 +54,10 @@ fn clearance(
     overridden_scale: Option<i64>,
 ) -> Result<Deletion, String> {
     let strands_pods = object.id.is_stateful_set() && !workload::takes_over_pods(&wanted.body, &live.body);
-    let is_renamed = facts.is_renamed && object.stored.is_none();
-    let deletion = deletion(object, if strands_pods && is_renamed { Cause::Rename } else { Cause::Recreate });
-    let deletion = deletion.map_err(|reason| reason.to_string())?;
-    if strands_pods && !is_renamed {
+    let may_lose_pods = facts.is_renamed && object.stored.is_none() || object.was_missing;
+    let cause = if strands_pods && may_lose_pods { Cause::RecreateWithPods } else { Cause::Recreate };
+    let deletion = deletion(object, cause).map_err(|reason| reason.to_string())?;
+    if strands_pods && !may_lose_pods {
         return Err("its successor's selector would not take over the pods".to_owned());
     }
     obstacle(object, wanted, live, overridden_scale).map_or(Ok(deletion), Err)

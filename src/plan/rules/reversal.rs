@@ -5,8 +5,9 @@ use std::fmt;
 
 use serde_json::{Value as Json, json};
 
+use crate::manifest::managers::manager_of;
 use crate::manifest::revert::{self, Lost};
-use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Owner, Scale, WorkloadSpec, read};
+use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Owner, Scale, WorkloadSpec, read, workload};
 use crate::plan::deletion::{Deletion, Reason};
 use crate::plan::journal::Former;
 use crate::plan::{Fix, Patch};
@@ -102,9 +103,12 @@ pub fn aim(
     }
 }
 
-/// Whether going back must leave `object` as it is, if the run has created it.
-pub fn is_data(object: &Object, may_look_up_secrets: bool) -> bool {
-    object.id.holds_data() || object.is_kept() || object.id.is("", "Secret") && may_look_up_secrets
+/// Whether an object that was missing, and that the run has made `anew`, cannot become the `former` one without a loss.
+pub fn stays_as_made(anew: &Object, former: &Object, may_look_up_secrets: bool) -> bool {
+    let takes_claims_along = anew.id.is_stateful_set()
+        && anew.spec::<WorkloadSpec>().deletes_claims_when_deleted()
+        && !workload::takes_over_pods(&former.body, &anew.body);
+    anew.id.holds_data() || anew.is_kept() || anew.id.is("", "Secret") && may_look_up_secrets || takes_claims_along
 }
 
 /// The content that `live` is to get. `listed` is the object in the revision to which the release has gone back.
@@ -169,6 +173,13 @@ pub fn foreseen(former: &Former, listed: &Object, live: &LiveObject) -> Option<F
 pub fn has_moved_on(former: &Former, own: &Owner, live: &LiveObject) -> bool {
     let before = LiveObject::from(former.live.clone()).release();
     live.release().is_some_and(|now| now != *own && Some(now) != before)
+}
+
+/// If so, helm may overwrite the fields of `manager`, as they then get their former content.
+pub fn has_not_written_since(manager: &str, former: &Former, live: &LiveObject) -> bool {
+    let before = LiveObject::from(former.live.clone());
+    let mut entries = live.managed_fields().iter().filter(|entry| manager_of(entry) == manager);
+    entries.all(|entry| before.managed_fields().contains(entry))
 }
 
 /// The patch that gives an object's fields back to those who managed them.

@@ -59,7 +59,7 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
         Deed::Deploy | Deed::Uninstall | Deed::Rollback => {}
     }
     if let Some(why) = later_work(header, now) {
-        return WayBack::None(why);
+        return if has_only_updated_crds(entry, now) { WayBack::Objects } else { WayBack::None(why) };
     }
 
     let since = revisions_since(header, now);
@@ -87,6 +87,20 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
         None if !now.is_installed() => WayBack::None("it has been uninstalled since that run".to_owned()),
         None => WayBack::None(format!("revision {serving} is no longer in the history; raise `historyMax`")),
     }
+}
+
+/// Then no later revision stands on its work, as helm leaves `crds/` alone.
+fn has_only_updated_crds(entry: &Entry, now: &History) -> bool {
+    let Entry { header, objects, .. } = entry;
+    let is_anothers = |next: &Revision| match &next.provenance {
+        Some(provenance) => provenance.run != header.run,
+        None => next.run.is_none() && header.made.is_none_or(|made| made < next.number),
+    };
+    let next = header.newest.as_ref().and_then(|(number, _)| now.get(number + 1));
+    header.deed == Deed::Deploy
+        && !objects.is_empty()
+        && objects.iter().all(|former| former.id.is_crd())
+        && next.is_some_and(is_anothers)
 }
 
 /// After an uninstall the numbers begin anew, so the uid tells where the change began.

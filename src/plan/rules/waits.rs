@@ -32,6 +32,9 @@ impl Awaited {
 /// What `wait` promises, and helm's polling leaves open. Where that stands in for Helm 4's own wait, nothing less is
 /// asked of the objects than that would have.
 pub fn after_helm(plan: &ReleasePlan) -> Vec<Awaited> {
+    if plan.situation.goes_back_to_trouble() {
+        return Vec::new();
+    }
     let Situation { release, base, wanted, .. } = &plan.situation;
     let stands_in = plan.troubles.iter().any(|trouble| matches!(trouble.problem, Problem::EndlessWait { .. }));
     let polls = release.settings.waits && !plan.situation.waits_by_watching();
