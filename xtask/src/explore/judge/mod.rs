@@ -112,7 +112,8 @@ impl Judge {
         LAWS.iter().for_each(|(check, _)| check(&case, docket));
         let (way_out, restored) = (blockers::way_out(&case), success::restored(&case));
         let undone = self.timeline.to_undo(&case).filter(|_| run.command == Command::Rollback && run.changes());
-        let edits_come_back = undone.map(|change| change.start.drifted.clone()).unwrap_or_default();
+        let edited = undone.into_iter().flat_map(|change| &change.start.drifted);
+        let edits_come_back = Vec::from_iter(edited.filter(|key| case.changed.has_object(key)).cloned());
         (self.timeline, self.pipeline) = (self.timeline.with(&case), self.pipeline.with(&case));
 
         match meddling {

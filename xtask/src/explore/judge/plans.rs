@@ -88,7 +88,8 @@ impl<'a> Case<'a> {
     fn check_blockers(&self, plan: &Ending, docket: &mut Docket) {
         // A former name is known with its successor. Who needs its data, and what is to be pruned, is known with the last file.
         let depends_on = |entry: &Json, target: &Target| {
-            let is_about_data = blockers(entry).iter().all(|blocker| blocker.contains("--allow delete-data"));
+            let blockers = blockers(entry);
+            let is_about_data = !blockers.is_empty() && blockers.iter().all(|one| one.contains("--allow delete-data"));
             let mut formers =
                 self.project.moves().filter(|(_, successor)| is_about_data || successor.id == target.release.id);
             let mut pruned = self.before.releases.keys().filter(|one| self.removal(one) == Some(Removal::Pruned));

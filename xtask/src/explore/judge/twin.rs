@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::Docket;
 use super::evidence::{Ending, blockers};
 use super::snapshot::{Key, Snapshot};
-use crate::explore::model::{Flag, GENERATED, Project, Run};
+use crate::explore::model::{Account, Flag, GENERATED, Project, Run};
 
 charges! {
     REFUSES = 3 "orch fails where helmfile deploys";
@@ -32,7 +32,10 @@ pub fn compare(run: &Run, project: &Project, ours: &Side, theirs: &Side, docket:
     let is_lawful = ours.ending.is_blocked()
         && (run.has(Flag::Drift) || blockers.all(|line| LAWFUL_BLOCKERS.iter().any(|known| line.contains(known))));
     let cannot_prune = run.has(Flag::Prune) && project.lacks_file;
-    let is_refused = !ours.ending.is_success() && !is_lawful && !cannot_prune;
+    // helmfile leaves the pod on its former image, which law 4 does not call a success.
+    let cannot_replace_pod =
+        run.account == Account::Narrow && ours.ending.complaint().contains(r#"cannot delete resource "pods""#);
+    let is_refused = !ours.ending.is_success() && !is_lawful && !cannot_prune && !cannot_replace_pod;
     docket.weigh(REFUSES, is_refused.then(|| ours.ending.complaint()));
     if !ours.ending.is_success() {
         return;
