@@ -12,6 +12,7 @@ pub mod secret_paths;
 pub mod secret_values;
 pub mod slips;
 mod stored;
+mod stored_notes;
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};

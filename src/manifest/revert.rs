@@ -107,10 +107,13 @@ fn revert(former: &Json, live: &Json, written: &[&Json], lost: Lost, place: Plac
         // A client-side patch may have mangled a list in which a key repeats.
         (Json::Array(_) | Json::Null, Json::Array(present))
             if place.built_in
-                && merge_keys::key_of(place.field, present).is_some()
+                && let Some(key) = merge_keys::key_of(place.field, present)
                 && written.iter().any(|value| !place.holds(former, value)) =>
         {
-            former.clone()
+            let is_anothers =
+                |item: &&Json| written.iter().chain([&former]).all(|list| item_in(list, key, item).is_null());
+            let kept = Vec::from_iter(items(former).iter().chain(present.iter().filter(is_anothers)).cloned());
+            if kept.is_empty() { former.clone() } else { kept.into() }
         }
         _ if written.iter().any(|value| place.holds(live, value)) => former.clone(),
         _ => live.clone(),
@@ -212,23 +215,6 @@ fn keep(target: &Json, written: &[&Json], live: &Json, place: Place) -> Json {
     }
 }
 
-/// `object` with the value that `live` has in each of its fields, as far as the two have the same shape.
-pub fn with_values_of(object: &Object, live: &Json) -> Object {
-    fn overlay(own: &mut Json, found: &Json) {
-        match (own, found) {
-            (Json::Object(fields), _) => fields.iter_mut().for_each(|(key, value)| overlay(value, &found[key])),
-            (Json::Array(items), Json::Array(present)) if items.len() == present.len() => {
-                items.iter_mut().zip(present).for_each(|(item, other)| overlay(item, other));
-            }
-            (Json::Array(_), _) | (_, Json::Null | Json::Array(_) | Json::Object(_)) => {}
-            (own, _) => own.clone_from(found),
-        }
-    }
-    let mut content = written(object);
-    overlay(&mut content, &drift::found(object, live));
-    if content == written(object) { object.clone() } else { with_content(object, &content) }
-}
-
 pub fn is_same_quantity(one: &Json, other: &Json) -> bool {
     one == other || super::quantity::equal(one, other)
 }
@@ -272,8 +258,8 @@ mod tests {
             [
                 "{env: [{name: A, value: old}, {name: B}, {name: B}]}",
                 "{env: [{name: A, value: run}, {name: B}, {name: B}]}",
-                "{env: [{name: B}, {name: A, value: run}]}",
-                "{env: [{name: A, value: old}, {name: B}, {name: B}]}",
+                "{env: [{name: B}, {name: A, value: run}, {name: C}]}",
+                "{env: [{name: A, value: old}, {name: B}, {name: B}, {name: C}]}",
             ],
             [
                 "{env: [{name: A, value: old}]}",
@@ -295,15 +281,6 @@ mod tests {
     fn a_field_that_no_manifest_names_comes_back_only_if_asked() {
         let back = |lost| reverted(&workload(), &parse("{a: 1, b: 1}"), &parse("{a: 1}"), &[&parse("{a: 1}")], lost);
         assert_eq!([Lost::Written, Lost::All].map(back), [parse("{a: 1}"), parse("{a: 1, b: 1}")]);
-    }
-
-    #[test]
-    fn only_values_are_taken_from_the_live_object() {
-        let own =
-            "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {a: 1, b: 1, containers: [{name: x}]}";
-        let own = Object::parse(own, "web").unwrap().remove(0);
-        let taken = with_values_of(&own, &parse("{a: 2, c: 2, containers: [{name: z}]}"));
-        assert_eq!(taken.body["spec"], json!({"a": 2, "b": 1, "containers": [{"name": "x"}]}));
     }
 
     #[test]

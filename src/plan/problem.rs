@@ -15,6 +15,8 @@ pub struct Trouble {
     pub problem: Problem,
     /// What may yet clear it once helm runs.
     pub cleared_by: Option<Clearer>,
+    /// Only a doubt about another object rules out its cure.
+    pub awaits_certainty: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -388,8 +390,14 @@ impl Cure {
 }
 
 impl Trouble {
+    /// Whether helm may fail on its object, and so not get to the others.
+    pub fn is_doubt(&self) -> bool {
+        matches!(self.problem, Problem::Refused { .. } | Problem::Unpatchable { .. } | Problem::Unchecked { .. })
+            && self.object.as_ref().is_some_and(|id| !id.is_crd())
+    }
+
     pub fn of_release(problem: Problem) -> Self {
-        Self { object: None, problem, cleared_by: None }
+        Self { object: None, problem, cleared_by: None, awaits_certainty: false }
     }
 
     /// For what keeps a first install from being taken back.
@@ -411,7 +419,7 @@ impl Trouble {
     }
 
     pub fn of(object: &ObjectRef, problem: Problem) -> Self {
-        Self { object: Some(object.clone()), problem, cleared_by: None }
+        Self { object: Some(object.clone()), problem, cleared_by: None, awaits_certainty: false }
     }
 }
 

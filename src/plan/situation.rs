@@ -153,7 +153,7 @@ impl Situation {
 
     /// Whether it goes back to what was not ready before, and so may never be.
     pub fn goes_back_to_trouble(&self) -> bool {
-        self.release.undo.as_ref().is_some_and(|undo| undo.entry.header.unsettled || undo.entry.unready)
+        self.release.undo.as_ref().is_some_and(|undo| undo.entry.header.unsettled || !undo.entry.unready.is_empty())
     }
 
     pub fn manifests(&self) -> [&Manifest; 2] {

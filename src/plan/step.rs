@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::rules::verdict::{Verdict, verdict};
+use super::rules::verdict::{Clearer, Verdict, has_consent, verdict};
 use super::{Ahead, Cure, Goal, History, Holder, LeaseState, Policy, Problem, Revision, Status, Trouble};
 use crate::manifest::ObjectRef;
 
@@ -207,9 +207,14 @@ pub fn forecast(desired: &Desired, mut observed: Observed, policy: &Policy, ahea
     });
     collisions.sort_by(|one, other| one.object.cmp(&other.object));
 
+    let is_deferred = |doubt: &Trouble| matches!(verdict(doubt, policy, &ahead), Verdict::Defer(_));
+    let may_become_certain = observed.troubles.iter().filter(|trouble| trouble.is_doubt()).all(is_deferred);
     for trouble in std::mem::take(&mut observed.troubles).into_iter().chain(collisions) {
         match verdict(&trouble, policy, &ahead) {
             Verdict::Repair => observed.troubles.push(trouble),
+            Verdict::Block if trouble.awaits_certainty && may_become_certain && has_consent(&trouble, policy) => {
+                forecast.remarks.push((trouble, Verdict::Defer(Clearer::EarlierChanges)));
+            }
             Verdict::Block => forecast.blockers.push(ahead.explain(trouble)),
             other => forecast.remarks.push((trouble, other)),
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{config_map, crd, object};
+use crate::support::objects::{config_map, crd, job, object};
 use crate::support::{Fate, Gateway, Helm, Project, eventually};
 
 fn group(project: &Project) -> String {
@@ -114,6 +114,19 @@ fn a_field_that_an_old_crd_has_dropped_comes_with_the_new_one() {
     project.write("charts/raw/crds/widgets.yaml", widgets(&project, &["colour"]));
     project.declare_app(&mine, json!({})).orch("apply --allow upgrade-crds").succeeds();
     assert_eq!((colour(&project, "mine"), project.history("app").len()), (json!("red"), 1));
+}
+
+#[test]
+fn a_recreation_waits_for_the_crd_that_another_object_of_its_release_needs() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |fields: &[&str], mine: Json, image: &str| {
+        let objects = [widget(&project, "mine", mine), job("once", image)];
+        let app = project.release("app", &objects, json!({"needs": ["operator"]}));
+        project.declare(&[project.release("operator", &[widgets(&project, fields)], json!({})), app])
+    };
+    declare(&[], json!({}), "app:1").orch("apply").succeeds();
+    declare(&["colour"], json!({"colour": "red"}), "app:2").orch("apply --allow recreate").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
 }
 
 #[test]

@@ -395,6 +395,20 @@ fn an_immutable_field_goes_back_to_what_was_live_though_helms_failed_rollback_sa
 }
 
 #[test]
+fn a_scale_that_was_set_before_the_run_and_again_since_is_not_overwritten() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut app = deployment("app", "app:1");
+    project.declare_app(std::slice::from_ref(&app), json!({})).orch("apply").succeeds();
+    project.kubectl("scale deployment/app --replicas 2").succeeds();
+    app["spec"].as_object_mut().unwrap().remove("replicas");
+    project.declare_app(&[app], json!({})).orch("apply").succeeds();
+
+    project.kubectl("scale deployment/app --replicas 5").succeeds();
+    project.orch("rollback").exits(1).mentions("--allow overwrite");
+    assert_eq!(project.get("deployment/app")["spec"]["replicas"], 5);
+}
+
+#[test]
 fn history_lists_a_run_that_only_pruned() {
     let project = Project::on_clusters(Helm::V4);
     project.write("orch.yaml", format!("project: {}", project.namespace));

@@ -60,7 +60,7 @@ with_each_helm! {
 }
 
 #[test]
-fn notes_hide_what_they_have_looked_up_in_another_namespace() {
+fn notes_hide_what_they_have_looked_up_in_another_namespace_also_once_that_is_gone() {
     let project = Project::on_clusters(Helm::V4);
     let annex = format!("{}-annex", project.namespace);
     project.run("kubectl", &["create", "namespace", &annex]).succeeds();
@@ -72,6 +72,8 @@ fn notes_hide_what_they_have_looked_up_in_another_namespace() {
     for command in ["apply", "status"] {
         project.orch(command).succeeds().mentions("Use ********").omits(SECRET);
     }
+    project.run("kubectl", &["delete", "secret", "login", "--namespace", &annex]).succeeds();
+    project.orch("status").succeeds().mentions("Use ********").omits(SECRET);
 }
 
 #[test]

@@ -76,6 +76,15 @@ fn two_releases_that_create_one_object_are_blocked_before_any_change() {
 }
 
 #[test]
+fn two_releases_that_take_one_object_go_one_after_the_other() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("former", &[config_map("shared", "former")]);
+    project.declare(&["first", "second"].map(|name| project.release(name, &[config_map("shared", name)], json!({}))));
+    let alone = "#!/bin/sh\n[ $1 = upgrade ] || exec helm \"$@\"\nmkdir busy && sleep 2 && helm \"$@\" && rmdir busy";
+    project.write("alone", alone).orch("--helm-binary ./alone apply --allow transfer").succeeds();
+}
+
+#[test]
 fn an_uninstall_hook_may_clear_a_blocker() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("old", &[]);

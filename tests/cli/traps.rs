@@ -290,17 +290,6 @@ fn a_pod_that_is_stuck_on_a_bad_image_is_replaced_with_consent() {
 }
 
 #[test]
-fn a_stuck_pod_that_may_not_be_deleted_is_named_and_fails_no_release() {
-    let mut project = Project::on_clusters(Helm::V4);
-    project.upgrade_with_helm("app", &[database("broken", None)]);
-    eventually("the bad pod", || project.get("pod/db-0")["status"]["containerStatuses"].is_array());
-    let gateway = Gateway::in_front_of(&mut project);
-    gateway.refuse(|request| (request.starts_with("DELETE") && request.contains("/pods/")).then_some(403));
-    project.declare_app(&[database("db:2", None)], json!({}));
-    project.orch("apply --allow recreate").succeeds().mentions("Pod/db-0 stays stuck");
-}
-
-#[test]
 fn helm_4_is_given_flags_that_work_together() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[config_map("app", "one")]);

@@ -1,7 +1,9 @@
 //! Carries out the commands of an environment's schedule.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 
+use futures::future::{FutureExt, OptionFuture};
 use tokio::task::JoinSet;
 
 use super::EnvironmentRun;
@@ -142,11 +144,15 @@ impl EnvironmentRun {
 
 /// The schedule bounds one environment, but those of a wave run side by side.
 async fn when_there_is_room(mut task: Task, context: &Context) -> Task {
-    let in_flight = &context.services.capacity.in_flight;
-    let _room = match in_flight.try_acquire() {
-        Ok(room) => Some(room),
-        Err(_) => {
-            let room = in_flight.acquire().await.ok();
+    let plan = task.plan().filter(|plan| plan.has_work()).cloned();
+    let mut room = pin!(async {
+        let objects = OptionFuture::from(plan.as_ref().map(|plan| context.shared.await_rivals(plan))).await;
+        (objects, context.services.capacity.in_flight.acquire().await)
+    });
+    let _room = match room.as_mut().now_or_never() {
+        Some(room) => room,
+        None => {
+            let room = room.await;
             if context.services.is_halted() {
                 task.give_up();
                 return task;

@@ -55,11 +55,6 @@ async fn replace(release: &Release<'_>, lock: &Lock, StuckPod { deletion, set, i
             return match lock.writer().await?.delete(&pod, deletion).await {
                 // Its StatefulSet has replaced it meanwhile.
                 Err(error) if error.is_conflict() => Ok(()),
-                // Then it is as under helmfile, and helm's wait has the last word.
-                Err(error) if error.is_forbidden() => {
-                    release.warn(Diagnostic::from(error).context(format_args!("{} stays stuck", pod.id)));
-                    Ok(())
-                }
                 deleted => Ok(deleted?),
             };
         }

@@ -1,7 +1,9 @@
-//! What the environments of a rollout know of each other while they run.
+//! What the releases of a run, in all its environments, know of each other while they run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
+
+use tokio::sync::{Mutex as Turns, OwnedMutexGuard};
 
 use super::list::Tasks;
 use super::task::Task;
@@ -10,13 +12,18 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::planning::Planned;
 use crate::execute::request::Context;
 use crate::graph::ReleaseId;
+use crate::manifest::ObjectRef;
 use crate::plan::neighbours::ClusterIdentity;
 
 /// The clusters and environments in which each release is deployed, by its namespace and name.
 type Claims = HashMap<(String, String), Vec<(Identity, String)>>;
 
+/// An object with its cluster.
+type Place = (String, ObjectRef);
+
 #[derive(Default)]
 pub struct Shared {
+    acquisitions: Mutex<HashMap<Place, Arc<Turns<()>>>>,
     claims: Mutex<Claims>,
     carried_out: Mutex<Vec<Arc<Planned>>>,
 }
@@ -29,6 +36,20 @@ impl Shared {
     /// What these have changed is no news to a saved plan.
     pub fn carried_out(&self) -> Vec<Arc<Planned>> {
         locked(&self.carried_out).clone()
+    }
+
+    /// Two releases that create or take over one object go one after the other, so that the second sees the first's work.
+    pub async fn await_rivals(&self, plan: &Planned) -> Vec<OwnedMutexGuard<()>> {
+        let taken = plan.troubles.iter().filter(|trouble| trouble.problem.is_about_ownership());
+        let objects = taken.filter_map(|trouble| trouble.object.as_ref()).chain(&plan.effects.creates);
+        let mut held = Vec::new();
+        // In one order for all, or two could wait for each other.
+        for object in BTreeSet::from_iter(objects) {
+            let place = (plan.cluster().lasting().to_owned(), object.clone());
+            let turns = locked(&self.acquisitions).entry(place).or_default().clone();
+            held.push(turns.lock_owned().await);
+        }
+        held
     }
 
     fn claim(&self, target: &ReleaseId, cluster: Identity, environment: &str) -> Result<()> {

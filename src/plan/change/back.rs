@@ -107,6 +107,9 @@ pub async fn go_back(executor: &dyn Executor, undo: Undo) -> Result<RolledBack> 
     let (plan, progress) = take_back(&mut steps, undo).await?;
     let mut remarks = plan.all_notices();
     if matches!(progress, Progress::RanHelm(_)) {
+        if plan.situation.goes_back_to_trouble() {
+            settle::await_ready(&mut steps, &plan).await?;
+        }
         Box::pin(settle::finish(&mut steps, &plan, progress)).await?;
         complete(&mut steps, &plan).await?;
     }

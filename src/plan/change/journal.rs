@@ -101,7 +101,7 @@ impl Steps<'_> {
         let lost = losses.filter_map(|trouble| trouble.object.clone()).collect();
         let Start { manifest, created, missing, .. } = start;
         let (manifest, created, missing) = (manifest.clone(), created.clone(), missing.clone());
-        Ok(Entry { header, manifest, objects, created, missing, lost, unready: start.is_unready, record })
+        Ok(Entry { header, manifest, objects, created, missing, lost, unready: start.unready.clone(), record })
     }
 
     /// The release is deployed whether or not that works.

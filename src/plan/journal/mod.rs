@@ -114,8 +114,8 @@ pub struct Entry {
     pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
     pub lost: Vec<ObjectRef>,
-    /// A workload was not ready, so the way back would wait for it in vain.
-    pub unready: bool,
+    /// The workloads that were not ready, and for which the way back would wait in vain.
+    pub unready: Vec<ObjectRef>,
     /// For an uninstall.
     pub record: Option<KeptRecord>,
 }

@@ -14,7 +14,7 @@ use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership,
 pub struct Start {
     pub serving: Option<u32>,
     pub is_unsettled: bool,
-    pub is_unready: bool,
+    pub unready: Vec<ObjectRef>,
     pub manifest: Option<String>,
     pub objects: Vec<Former>,
     pub created: Vec<ObjectRef>,
@@ -56,9 +56,12 @@ impl Start {
                 absent.push(object.id.clone());
             }
             let Some(live) = object.lasting() else { continue };
-            start.is_unready |= object.stored.is_some()
+            if object.stored.is_some()
                 && object.id.is_scalable()
-                && readiness(&object.id, live, false) != Readiness::Ready;
+                && readiness(&object.id, live, false) != Readiness::Ready
+            {
+                start.unready.push(object.id.clone());
+            }
             let is_beyond_helm = || match object.stored {
                 Some(stored) => {
                     object.id.is_scalable() && object.changes()
@@ -88,6 +91,8 @@ impl Start {
         for listing in situation.undone.listings() {
             attempts.entry(situation.apis.canonical(&listing.object.id)).or_default().push(listing.object);
         }
+        let superseded = situation.undone.superseded.iter().flat_map(|manifest| &manifest.objects);
+        let superseded: HashMap<_, _> = superseded.map(|one| (situation.apis.canonical(&one.id), one)).collect();
         let mut serving = Vec::new();
         let has_deployed = history.last_good().is_some();
         // A helm that was killed between its last two writes leaves none deployed, and the next starts from the newest.
@@ -96,7 +101,14 @@ impl Start {
         for object in &facts.objects {
             let attempted = attempts.get(&object.id).map_or(&[][..], Vec::as_slice);
             let version = match object.lasting() {
-                Some(live) if object.ownership == Ownership::Ours => live_version(object.stored, attempted, live),
+                Some(live) if object.ownership == Ownership::Ours => {
+                    let good = superseded.get(&object.id).copied();
+                    live_version(
+                        object.stored,
+                        &Vec::from_iter(good.into_iter().chain(attempted.iter().copied())),
+                        live,
+                    )
+                }
                 // A failed revision has dropped it, and another release has it since.
                 Some(_) if attempted.is_empty() && matches!(object.ownership, Ownership::Other(_)) => None,
                 // Unless a failed revision has dropped it, a person has deleted it.

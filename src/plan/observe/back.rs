@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 
 use super::objects::Inquiry;
-use super::{Reader, back_crds, load_latest, observe_release, ownership};
+use super::{Reader, back_crds, load_latest, observe_release, ownership, revisions};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Address, LiveObject, Manifest, Metadata, Object, ObjectRef, revert, successor, workload};
 use crate::plan::deletion::{Cause, Reason, deletion};
@@ -15,8 +15,8 @@ use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
 use crate::plan::{
-    Ahead, Consent, Expected, Fix, Goal, Ground, Intent, Live, ObjectFacts, Ownership, Patch, Problem, ReleasePlan,
-    Revision, Situation, Status, Trouble, Write,
+    Ahead, Consent, Expected, Fix, Goal, Ground, History, Intent, Live, ObjectFacts, Ownership, Patch, Problem,
+    ReleasePlan, Revision, Situation, Status, Trouble, Write,
 };
 
 pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -> Result<ReleasePlan> {
@@ -141,6 +141,13 @@ pub(super) async fn aim(
         Some(text) => Manifest::parse(text, &release.owner.namespace)?.objects,
         None => situation.wanted.objects.clone(),
     };
+    // What served after a failure may be of any of these. Reading one tells its secrets.
+    let earlier = History(situation.history.0.iter().filter(|one| one.number < number).cloned().collect());
+    let first = earlier.last_good().map_or(0, |good| good.number);
+    for revision in earlier.0.iter().filter(|one| entry.header.unsettled && one.number >= first) {
+        revisions::manifest_if_readable(reader, revision).await?;
+    }
+
     let newest: HashMap<_, _> = situation.base.objects.iter().map(|one| (apis.canonical(&one.id), one)).collect();
     let missing: HashSet<_> = entry.missing.iter().collect();
 
@@ -163,10 +170,6 @@ pub(super) async fn aim(
                 Some(format!("{id} stays as that run has made it anew, as it may hold data")),
             ));
         }
-
-        // After a failure, no revision need say what was live, and a field may be one that cannot be patched later.
-        let former = entry.former(&id).filter(|_| entry.header.unsettled && !id.holds_data());
-        let object = former.map_or(object.clone(), |former| revert::with_values_of(&object, &former.live));
 
         // No consent sets back a password that someone has rotated, as that is data.
         let is_kept = id.is("", "Secret") && (situation.may_look_up_secrets() || situation.target_chart_looks_up);

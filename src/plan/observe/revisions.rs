@@ -27,6 +27,8 @@ pub(super) struct Revisions {
 pub struct Undone {
     revisions: Vec<UndoneRevision>,
     has_gaps: bool,
+    /// Of the last good revision, if a failure has left none deployed.
+    pub superseded: Option<Arc<Manifest>>,
 }
 
 #[derive(Clone, Debug)]
@@ -168,6 +170,17 @@ fn uncompared_predecessor(history: &History) -> Option<&Revision> {
     history.0.iter().rfind(|revision| revision.status == Status::Superseded).filter(|_| is_due)
 }
 
+/// For an earlier revision. Helm would not read its record at all, so a damaged one stops nothing.
+pub(super) async fn manifest_if_readable(reader: &dyn Reader, revision: &Revision) -> Result<Option<Arc<Manifest>>> {
+    match reader.revision(revision).await.and_then(|stored| stored.manifest) {
+        Err(error) if error.kind() == Kind::Other => {
+            reader.warn(error.context("cannot tell what an earlier revision left behind"));
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
+}
+
 impl Undone {
     pub(super) async fn load(reader: &dyn Reader, situation: &Situation) -> Result<Self> {
         let history = &situation.history;
@@ -184,18 +197,18 @@ impl Undone {
                 continue;
             }
 
-            match reader.revision(revision).await.and_then(|stored| stored.manifest) {
-                Ok(manifest) => {
+            match manifest_if_readable(reader, revision).await? {
+                Some(manifest) => {
                     let unswept = is_unswept.then_some(revision.number);
                     undone.revisions.push(UndoneRevision { created: revision.created, unswept, manifest });
                 }
-                // Helm would not read that record at all. Without it, less is proven and so less is deleted.
-                Err(error) if error.kind() == Kind::Other => {
-                    undone.has_gaps = true;
-                    reader.warn(error.context("cannot tell what an earlier revision left behind"));
-                }
-                Err(error) => return Err(error),
+                // Without it, less is proven and so less is deleted.
+                None => undone.has_gaps = true,
             }
+        }
+
+        if let Some(good) = history.last_good().filter(|good| history.base().is_some_and(|base| base != *good)) {
+            undone.superseded = manifest_if_readable(reader, good).await?;
         }
         Ok(undone)
     }

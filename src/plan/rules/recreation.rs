@@ -100,10 +100,13 @@ pub fn frozen_fields(wanted: &Object, live: &LiveObject, refusal: &Refusal) -> V
 }
 
 /// Deleting is safe only if helm then gets as far as creating the successor. `doubt` is what says otherwise.
-pub fn rule_out(problem: &mut Problem, doubt: &str) {
+/// Returns whether there was a deletion to rule out.
+pub fn rule_out(problem: &mut Problem, doubt: &str) -> bool {
     if let Problem::Immutable { deletion: deletion @ Ok(_), .. }
     | Problem::HoldsUpSuccessor { deletion: deletion @ Ok(_), .. } = problem
     {
         *deletion = Err(format!("helm may fail on {doubt} before it creates the successor"));
+        return true;
     }
+    false
 }

@@ -178,8 +178,9 @@ pub fn has_moved_on(former: &Former, own: &Owner, live: &LiveObject) -> bool {
 /// If so, helm may overwrite the fields of `manager`, as they then get their former content.
 pub fn has_not_written_since(manager: &str, former: &Former, live: &LiveObject) -> bool {
     let before = LiveObject::from(former.live.clone());
-    let mut entries = live.managed_fields().iter().filter(|entry| manager_of(entry) == manager);
-    entries.all(|entry| before.managed_fields().contains(entry))
+    let entries = Vec::from_iter(live.managed_fields().iter().filter(|entry| manager_of(entry) == manager));
+    // A write through `scale` has no time, and so looks like the one before.
+    !entries.is_empty() && entries.iter().all(|entry| entry.time.is_some() && before.managed_fields().contains(entry))
 }
 
 /// The patch that gives an object's fields back to those who managed them.

@@ -159,7 +159,7 @@ pub fn transfers<'a>(troubles: &'a [Trouble], policy: &Policy) -> Vec<(&'a Objec
 }
 
 #[deny(clippy::wildcard_enum_match_arm)]
-fn has_consent(trouble: &Trouble, policy: &Policy) -> bool {
+pub fn has_consent(trouble: &Trouble, policy: &Policy) -> bool {
     let allows = |consent| is_allowed(consent, trouble, policy);
     let may_take_from = |owner| allows(Consent::Transfer) || policy.moved_from.contains(owner);
     let is_stateful = trouble.object.as_ref().is_some_and(ObjectRef::is_stateful_set);

@@ -32,16 +32,18 @@ impl Awaited {
 /// What `wait` promises, and helm's polling leaves open. Where that stands in for Helm 4's own wait, nothing less is
 /// asked of the objects than that would have.
 pub fn after_helm(plan: &ReleasePlan) -> Vec<Awaited> {
-    if plan.situation.goes_back_to_trouble() {
-        return Vec::new();
-    }
-    let Situation { release, base, wanted, .. } = &plan.situation;
+    let Situation { release, base, wanted, apis, .. } = &plan.situation;
+    // There helm does not wait at all.
+    let troubled = release.undo.as_ref().filter(|_| plan.situation.goes_back_to_trouble()).map(|undo| &undo.entry);
     let stands_in = plan.troubles.iter().any(|trouble| matches!(trouble.problem, Problem::EndlessWait { .. }));
     let polls = release.settings.waits && !plan.situation.waits_by_watching();
 
     let until = |object: &Object| {
         let is_old = |old: &Object| old.id == object.id && pod_template(&old.body) == pod_template(&object.body);
-        if stands_in {
+        if let Some(entry) = troubled {
+            let was_ready = !entry.header.unsettled && !entry.unready.contains(&apis.canonical(&object.id));
+            (release.settings.waits && object.id.is_scalable() && was_ready).then_some(Until::Ready)
+        } else if stands_in {
             (object.starts_programs() && !release.policy.ignores_health_of(&object.id)).then_some(Until::Ready)
         } else {
             let is_new = || plan.situation.history.is_unsettled() || !base.objects.iter().any(is_old);

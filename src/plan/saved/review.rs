@@ -86,8 +86,9 @@ impl ReleasePlan {
     pub fn to_review(&self) -> Vec<Reviewed> {
         let mut findings = [self.forecast.repairs(), self.forecast.deletes(), self.forecast.blockers()].concat();
         for (trouble, _) in &self.forecast.remarks {
-            let is_shown =
-                trouble.problem.cure(false).is_some() || matches!(trouble.problem, Problem::AlsoCreated { .. });
+            let is_shown = trouble.awaits_certainty
+                || trouble.problem.cure(false).is_some()
+                || matches!(trouble.problem, Problem::AlsoCreated { .. });
             findings.extend((is_shown && self.has_work()).then(|| Finding::of(trouble, String::new())));
         }
         findings.into_iter().map(|Finding { kind, object, .. }| Reviewed { kind, object }).collect()

@@ -73,13 +73,10 @@ fn relate(facts: &Facts, found: &mut Vec<Trouble>) {
     let takes = found.iter().any(|trouble| trouble.problem.is_about_ownership());
     found.retain(|trouble| takes || trouble.problem != Problem::OwnerUnknown);
 
-    let is_doubt = |trouble: &&Trouble| {
-        matches!(trouble.problem, Problem::Refused { .. } | Problem::Unpatchable { .. } | Problem::Unchecked { .. })
-    };
-    let doubt = found.iter().filter(is_doubt).find_map(|trouble| trouble.object.clone().filter(|id| !id.is_crd()));
+    let doubt = found.iter().find(|trouble| trouble.is_doubt()).and_then(|trouble| trouble.object.clone());
     for trouble in found.iter_mut() {
         if let Some(doubt) = &doubt {
-            recreation::rule_out(&mut trouble.problem, &doubt.to_string());
+            trouble.awaits_certainty = recreation::rule_out(&mut trouble.problem, &doubt.to_string());
         }
         // Helm checks ownership and kinds before it runs a chart's hooks.
         let follows_chart_hook = facts.hook_comes_first
