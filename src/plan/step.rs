@@ -202,9 +202,8 @@ pub fn forecast(desired: &Desired, mut observed: Observed, policy: &Policy, ahea
 
     let mut collisions: Vec<Trouble> =
         ahead.created.iter().map(|(object, by)| Trouble::of(object, Problem::AlsoCreated { by: by.clone() })).collect();
-    collisions.retain(|collision| {
-        !observed.troubles.iter().any(|other| other.object == collision.object && other.problem.is_about_ownership())
-    });
+    let has_owner = |trouble: &&Trouble| matches!(trouble.problem, Problem::Foreign { .. });
+    collisions.retain(|one| !observed.troubles.iter().filter(has_owner).any(|other| other.object == one.object));
     collisions.sort_by(|one, other| one.object.cmp(&other.object));
 
     let is_deferred = |doubt: &Trouble| matches!(verdict(doubt, policy, &ahead), Verdict::Defer(_));

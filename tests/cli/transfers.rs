@@ -67,12 +67,17 @@ fn a_chart_may_create_a_shared_object_only_where_it_is_missing() {
 }
 
 #[test]
-fn two_releases_that_create_one_object_are_blocked_before_any_change() {
+fn two_releases_that_create_or_adopt_one_object_are_blocked_before_any_change() {
     let project = Project::on_clusters(Helm::V4);
     let release = |name, settings| project.release(name, &[config_map("shared", name)], settings);
     project.declare(&[release("first", json!({})), release("second", json!({"needs": ["first"]}))]);
     project.orch("apply").exits(1).mentions("ConfigMap/shared is also created by release");
+    project.kubectl("create configmap shared").succeeds();
+    project.orch("apply --allow adopt").exits(1).mentions("ConfigMap/shared is also created by release");
     assert!(project.history("first").is_empty());
+
+    project.orch("apply --allow adopt --allow transfer").succeeds();
+    assert_eq!(project.value("shared"), "second");
 }
 
 #[test]

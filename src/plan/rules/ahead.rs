@@ -71,7 +71,7 @@ impl<C: ClusterIdentity> EarlierWaves<C> {
 
     fn creators_of<'a>(&'a self, object: &'a ObjectRef, cluster: &'a C) -> impl Iterator<Item = &'a Owner> {
         let effects = self.0.iter().filter(|(other, _)| other.is(cluster)).flat_map(|(_, work)| &work.effects);
-        effects.filter(|(_, effects)| effects.creates.contains(object)).map(|(owner, _)| owner)
+        effects.filter(move |(_, effects)| effects.claims().any(|claimed| claimed == object)).map(|(owner, _)| owner)
     }
 }
 
@@ -99,7 +99,7 @@ impl<C: ClusterIdentity> Precedents<'_, C> {
         }
 
         // Once the object exists, a chart that asks the cluster may leave it out.
-        for object in plan.effects.creates.iter().filter(|_| !plan.reads_cluster()) {
+        for object in plan.effects.claims().filter(|_| !plan.reads_cluster()) {
             let of_a_wave = self.waves.creators_of(object, cluster).find(|owner| *owner != plan.owner()).cloned();
             ahead.created.extend(of_a_wave.or_else(|| rival_for(object)).map(|owner| (object.clone(), owner)));
         }

@@ -111,11 +111,11 @@ pub fn learn_of_deletions<C: ClusterIdentity>(release: Due<C>, all: &[Due<C>], k
     }
 }
 
-/// The objects that several releases create on one cluster, each with the places of those in `releases`.
+/// The objects that several releases create or adopt on one cluster, each with the places of those in `releases`.
 pub fn shared_creations<C: ClusterIdentity>(releases: &[Due<C>]) -> HashMap<ObjectRef, Vec<usize>> {
     let mut creators: HashMap<&ObjectRef, Vec<usize>> = HashMap::new();
     for (place, release) in releases.iter().enumerate() {
-        for object in &release.plan.effects.creates {
+        for object in release.plan.effects.claims() {
             creators.entry(object).or_default().push(place);
         }
     }

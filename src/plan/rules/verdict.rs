@@ -36,6 +36,8 @@ pub enum Clearer {
 #[derive(Clone, Debug, Default)]
 pub struct Effects {
     pub creates: Vec<ObjectRef>,
+    /// These exist, and no release owns them yet.
+    pub adopts: Vec<ObjectRef>,
     pub changes: Vec<ObjectRef>,
     pub deletes: Vec<ObjectRef>,
     /// The hooks for which helm deletes whatever has their name.
@@ -68,6 +70,8 @@ impl Effects {
                 _ => {}
             }
         }
+        let unowned = troubles.iter().filter(|trouble| matches!(trouble.problem, Problem::Unowned { .. }));
+        effects.adopts = unowned.filter_map(|trouble| trouble.object.clone()).collect();
         effects.changes.extend(facts.hooks.iter().map(|hook| hook.id.clone()));
         let replacing = facts.hooks.iter().filter(|hook| hook.wanted.is_some_and(Object::is_deleted_before_it_runs));
         effects.replaces = replacing.map(|hook| hook.id.clone()).collect();
@@ -82,6 +86,11 @@ impl Effects {
         effects.kinds = kinds.map(|(group, kind)| (group.to_owned(), kind.to_owned())).collect();
         effects.starts_programs = wanted.deployed().any(Object::starts_programs);
         effects
+    }
+
+    /// What has no owner now, and will be this release's.
+    pub fn claims(&self) -> impl Iterator<Item = &ObjectRef> {
+        self.creates.iter().chain(&self.adopts)
     }
 }
 
@@ -103,7 +112,7 @@ pub struct Ahead {
     /// What earlier releases of a rollback take back.
     pub undone: HashSet<ObjectRef>,
     pub kinds: HashSet<(String, String)>,
-    /// The objects new to this release that another one creates, earlier or at the same time.
+    /// The objects new to this release that another one creates or adopts, earlier or at the same time.
     pub created: HashMap<ObjectRef, Owner>,
     /// For an object: the CRD of its kind in an earlier release's `crds/`, which lacks only consent to be applied.
     pub withheld_crds: HashMap<ObjectRef, (ObjectRef, CrdUpdate)>,
