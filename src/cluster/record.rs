@@ -1,6 +1,5 @@
 //! The body of one Helm record.
 
-use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
 use base64::Engine;
@@ -17,7 +16,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::Manifest;
 use crate::plan::chart_reads::{Reads, includes_foreign_template};
 use crate::plan::journal::KeptRecord;
-use crate::plan::lookup_reach::namespaces_in_reach;
+use crate::plan::lookup_reach::LookupReach;
 use crate::plan::{Revision, Status};
 
 /// A record holds a megabyte at most, so no honest one unpacks to more than this.
@@ -72,7 +71,6 @@ struct ChartMetadata<'a> {
 
 #[derive(Deserialize)]
 struct Template<'a> {
-    name: Option<&'a str>,
     /// In base64.
     data: Option<&'a str>,
 }
@@ -164,22 +162,12 @@ impl Record {
         reads.secrets || self.revision.looks_up_secrets.unwrap_or_else(has_subchart)
     }
 
-    /// Those of its own chart, with their text.
-    pub fn named_templates(&self) -> Vec<(String, String)> {
-        let templates = Body::of(&self.release).chart.and_then(|chart| chart.templates).unwrap_or_default();
-        let named = |Template { name, data }| {
-            let text = STANDARD.decode(data?).ok()?;
-            Some((name?.to_owned(), String::from_utf8_lossy(&text).into_owned()))
-        };
-        templates.into_iter().filter_map(named).collect()
-    }
-
-    pub fn lookup_reach(&self) -> BTreeSet<String> {
+    pub fn lookup_reach(&self) -> LookupReach {
         let mut texts = self.chart_files();
         texts.extend(
             [&self.release["config"], &self.release["chart"]["values"]].map(|one| one.to_string().into_bytes()),
         );
-        namespaces_in_reach(&Vec::from_iter(texts.iter().map(Vec::as_slice)))
+        LookupReach::of(&Vec::from_iter(texts.iter().map(Vec::as_slice)))
     }
 
     /// The content of its chart's templates and other files.

@@ -7,14 +7,13 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value as Json;
 
-use super::stored_notes::StoredNotes;
 use super::{Engine, Input, Release, secret_paths};
 use crate::cluster::{Address, ApiError, Record, Selection};
 use crate::diagnostic::mask::{self, Kind};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::helm::Printed;
 use crate::manifest::{Manifest, content_of, mark_of_every_object, mark_of_exactness};
-use crate::plan::lookup_reach::namespaces_in_reach;
+use crate::plan::lookup_reach::LookupReach;
 
 /// An error is not held up for longer. What was not read is still hidden where it is quoted as a whole.
 const READ_WITHIN: Duration = Duration::from_secs(3);
@@ -42,7 +41,7 @@ impl Release<'_> {
     }
 
     /// For `text` whose lookups nobody has watched: adds what it holds of any Secret within their `reach`.
-    pub(super) async fn note_secrets_in(&self, text: &str, kind: Kind, reach: &BTreeSet<String>) -> Result<()> {
+    pub(super) async fn note_secrets_in(&self, text: &str, kind: Kind, reach: &LookupReach) -> Result<()> {
         for value in self.secrets_within(reach).await?.iter().flat_map(content_of) {
             let plain = String::from_utf8_lossy(&value);
             let longest = plain.lines().map(str::trim).max_by_key(|line| line.len()).unwrap_or_default();
@@ -56,14 +55,13 @@ impl Release<'_> {
         Ok(())
     }
 
-    async fn secrets_within(&self, reach: &BTreeSet<String>) -> Result<Vec<Json>> {
+    async fn secrets_within(&self, reach: &LookupReach) -> Result<Vec<Json>> {
         let own = &self.id.namespace;
         let mut found = Vec::new();
-        for namespace in BTreeSet::from_iter(reach.iter().chain([own])) {
+        for namespace in BTreeSet::from_iter(reach.named.union(&reach.guessed).chain([own])) {
             let all = Selection::of::<Secret>(namespace).fields("type!=helm.sh/release.v1");
             match self.cluster.select::<Json>(&all).await {
-                // The text only suggests that it is read, and this account's own `lookup` would fail there.
-                Err(error) if error.is_forbidden() && namespace != own => {}
+                Err(error) if error.is_forbidden() && namespace != own && !reach.named.contains(namespace) => {}
                 listed => found.extend(listed?),
             }
         }
@@ -71,10 +69,10 @@ impl Release<'_> {
     }
 
     /// Of the chart and the values that are to be deployed.
-    pub(super) fn lookup_reach(&self) -> BTreeSet<String> {
+    pub(super) fn lookup_reach(&self) -> LookupReach {
         let charts = self.input.chart.iter().chain(&self.input.unpatched_chart);
         let files = charts.flat_map(|chart| chart.files.iter().map(|(_, content)| &**content));
-        namespaces_in_reach(&Vec::from_iter(files.chain(self.input.values.layers.iter().map(|layer| &*layer.yaml))))
+        LookupReach::of(&Vec::from_iter(files.chain(self.input.values.layers.iter().map(|layer| &*layer.yaml))))
     }
 
     /// Adds what a revision holds, and where.
@@ -118,7 +116,7 @@ impl Release<'_> {
     }
 
     /// The same where the notes may have looked up anything.
-    async fn hide_unwatched(&self, output: &str, reach: &BTreeSet<String>) -> String {
+    async fn hide_unwatched(&self, output: &str, reach: &LookupReach) -> String {
         let is_known = match output.split_once(NOTES) {
             Some((_, notes)) => self.note_secrets_in(notes, Kind::Quotable, reach).await.is_ok(),
             None => true,
@@ -144,12 +142,12 @@ impl Release<'_> {
         error
     }
 
-    async fn note_deployed(&self) -> Result<Option<Record>> {
+    async fn note_deployed(&self) -> Result<LookupReach> {
         let history = self.history().await?;
-        let Some(latest) = history.latest() else { return Ok(None) };
+        let Some(latest) = history.latest() else { return Ok(LookupReach::default()) };
         let record = self.load(latest).await?;
         self.note_live_secrets(&[&record.manifest(&self.id.namespace)?]).await;
-        Ok(Some(record))
+        Ok(record.lookup_reach())
     }
 }
 
@@ -166,19 +164,16 @@ impl Engine {
     ) -> Result<Printed> {
         let learn = async {
             let release = self.open(input).await?;
-            release.note_deployed().await.map(|record| (release, record))
+            release.note_deployed().await.map(|reach| (release, reach))
         };
         let release = self.cancel.unless_stopped(learn).await?;
-        let record = release.as_ref().ok().and_then(|(_, record)| record.as_ref());
-        let (notes, reach) = (record.and_then(StoredNotes::of), record.map(Record::lookup_reach).unwrap_or_default());
-        let hide_notes = |text: &str| notes.as_ref().map_or_else(|| text.to_owned(), |notes| notes.hide(text));
         let printed = helm.await.map_err(|error| match &release {
-            Ok(_) => input.secrets.hide_quoted_error(error.reworded(hide_notes)),
+            Ok(_) => input.secrets.hide_quoted_error(error),
             Err(_) => error.reworded(|text| input.secrets.hide_quoted(without_notes(text))),
         })?;
 
         let stdout = match release {
-            Ok((release, _)) => release.hide_unwatched(&hide_notes(&printed.stdout), &reach).await,
+            Ok((release, reach)) => release.hide_unwatched(&printed.stdout, &reach).await,
             Err(error) => {
                 let warning = error.context("the chart's notes are left out, as their secrets are not known");
                 self.warn(&input.id, &input.id.to_string(), warning);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use regex::bytes::{Captures, Regex};
+use regex::bytes::{Captures, Match, Regex};
 
 /// The namespace is the first group if it is spelled out, and the second if it is the release's.
 static LOOKUP: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -13,14 +13,29 @@ static LOOKUP: LazyLock<Option<Regex>> = LazyLock::new(|| {
 static NAMESPACE_KEY: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"(?i:namespace)\w*["']? *: *["']?([a-z0-9][a-z0-9-]{0,62})\b"#).ok());
 
-/// Those that a `lookup` spells out. If one computes its namespace, also those that the values name.
-pub fn namespaces_in_reach(texts: &[&[u8]]) -> BTreeSet<String> {
-    let lookups = Vec::from_iter(matches(&LOOKUP, texts));
-    let is_computed = lookups.iter().any(|lookup| lookup.get(1).is_none() && lookup.get(2).is_none());
-    let keys = matches(&NAMESPACE_KEY, if is_computed { texts } else { &[] });
+#[derive(Debug, Default, PartialEq)]
+pub struct LookupReach {
+    /// A `lookup` spells these out.
+    pub named: BTreeSet<String>,
+    /// A `lookup` computes its namespace, and the values name these.
+    pub guessed: BTreeSet<String>,
+}
 
-    let names = lookups.into_iter().chain(keys).filter_map(|found| found.get(1));
-    names.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned()).collect()
+impl LookupReach {
+    pub fn of(texts: &[&[u8]]) -> Self {
+        let text_of = |found: Match| String::from_utf8_lossy(found.as_bytes()).into_owned();
+        let mut reach = Self::default();
+        let mut is_computed = false;
+        for lookup in matches(&LOOKUP, texts) {
+            reach.named.extend(lookup.get(1).map(text_of));
+            is_computed |= lookup.get(1).is_none() && lookup.get(2).is_none();
+        }
+
+        if is_computed {
+            reach.guessed = matches(&NAMESPACE_KEY, texts).filter_map(|key| key.get(1)).map(text_of).collect();
+        }
+        reach
+    }
 }
 
 fn matches<'a>(pattern: &'a Option<Regex>, texts: &'a [&[u8]]) -> impl Iterator<Item = Captures<'a>> {
@@ -34,13 +49,14 @@ mod tests {
     #[test]
     fn the_values_count_only_where_a_namespace_is_computed() {
         let values = br#"{"db": {"secretNamespace": "data"}, "namespace": ""}"#;
-        for (template, want) in [
-            (r#"{{ lookup "v1" "Secret" "infra" "login" }}"#, "infra"),
-            (r#"{{ lookup "v1" "Secret" $.Release.Namespace "login" }}"#, ""),
-            ("{{ lookup `v1` `Secret` .Values.db.secretNamespace `login` }}", "data"),
-            (r#"{{ lookup "v1" "ConfigMap" "infra" "login" }}"#, ""),
+        for (template, named, guessed) in [
+            (r#"{{ lookup "v1" "Secret" "infra" "login" }}"#, "infra", ""),
+            (r#"{{ lookup "v1" "Secret" $.Release.Namespace "login" }}"#, "", ""),
+            ("{{ lookup `v1` `Secret` .Values.db.secretNamespace `login` }}", "", "data"),
+            (r#"{{ lookup "v1" "ConfigMap" "infra" "login" }}"#, "", ""),
         ] {
-            assert_eq!(String::from_iter(namespaces_in_reach(&[template.as_bytes(), values])), want, "{template}");
+            let reach = LookupReach::of(&[template.as_bytes(), values]);
+            assert_eq!([reach.named, reach.guessed].map(String::from_iter), [named, guessed], "{template}");
         }
     }
 }

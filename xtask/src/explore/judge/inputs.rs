@@ -53,7 +53,10 @@ fn check_revisions(case: &Case, docket: &mut Docket) {
     for release in case.after.releases.keys() {
         let target = case.deployed().into_iter().find(|target| key_of(target) == *release);
         for revision in case.made(release) {
-            let was_there = |word| case.before.revisions(release).iter().any(|old| old.word() == word);
+            // A job that is tried again goes back to where the first try began.
+            let earlier = case.timeline.earlier_part(case, case.project.layout.environment_on(release.0));
+            let starts = earlier.map(|change| &change.start.snapshot).into_iter().chain([case.before]);
+            let was_there = |word| starts.flat_map(|start| start.revisions(release)).any(|old| old.word() == word);
             let may_be_way_back = case.run.deploys() && !case.is_success() && was_there(revision.word());
             let is_astray = target.is_none() && !may_be_way_back;
             docket.weigh(ASTRAY, is_astray.then(|| format!("{} on {}", release.1, release.0.name())));

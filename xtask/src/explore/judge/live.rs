@@ -105,8 +105,12 @@ pub fn fields_of(object: &Json) -> Fields {
 
     let is_mark =
         |path: &str| path.contains("/orch/") || (path.contains("/annotations/") && path.contains("kubernetes.io/"));
-    let is_assigned =
-        |path: &str, value: &Json| path.contains("controller-uid") || (path.contains("/clusterIP") && value != "None");
+    // A Job with no labels of its own gets those that the cluster has put on its pods.
+    let is_assigned = |path: &str, value: &Json| {
+        path.contains("controller-uid")
+            || path.ends_with("job-name")
+            || (path.contains("/clusterIP") && value != "None")
+    };
     fields.retain(|path, value| !is_mark(path) && !is_assigned(path, value));
     fields
 }
