@@ -7,7 +7,7 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value as Json;
 
-use super::{Engine, Input, Release, secret_paths};
+use super::{Engine, Input, Release, secret_paths, stored_notes};
 use crate::cluster::{Address, ApiError, Record, Selection};
 use crate::diagnostic::mask::{self, Kind};
 use crate::diagnostic::{Diagnostic, Result};
@@ -61,6 +61,7 @@ impl Release<'_> {
         for namespace in BTreeSet::from_iter(reach.named.union(&reach.guessed).chain([own])) {
             let all = Selection::of::<Secret>(namespace).fields("type!=helm.sh/release.v1");
             match self.cluster.select::<Json>(&all).await {
+                // One that is spelled out may be read with no right to list it.
                 Err(error) if error.is_forbidden() && namespace != own && !reach.named.contains(namespace) => {}
                 listed => found.extend(listed?),
             }
@@ -146,7 +147,11 @@ impl Release<'_> {
         let history = self.history().await?;
         let Some(latest) = history.latest() else { return Ok(LookupReach::default()) };
         let record = self.load(latest).await?;
-        self.note_live_secrets(&[&record.manifest(&self.id.namespace)?]).await;
+        let manifest = record.manifest(&self.id.namespace)?;
+        self.note_live_secrets(&[&manifest]).await;
+        for part in stored_notes::possible_secrets(&record, &manifest) {
+            self.input.secrets.add(Kind::Quotable, part.as_bytes());
+        }
         Ok(record.lookup_reach())
     }
 }

@@ -1,45 +1,40 @@
-//! Masks a revision's notes if they look up a Secret. That may have changed since, so nothing tells what they hold of it.
+//! Finds what a revision's notes may hold of a Secret that they have looked up. That may have changed since, so whatever
+//! the chart and the values do not explain counts as secret.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use crate::cluster::Record;
-use crate::diagnostic::mask::MASK;
+use crate::manifest::Manifest;
 use crate::plan::chart_reads::Reads;
 
-/// What to show for each line, by its trimmed text.
-pub struct StoredNotes(HashMap<String, String>);
+pub fn possible_secrets<'a>(record: &'a Record, manifest: &Manifest) -> Vec<&'a str> {
+    let release = &record.release;
+    let values = format!("{} {}", release["config"], release["chart"]["values"]);
+    let mut reads = Reads::default();
+    reads.scan(values.as_bytes());
+    let notes = release["info"]["notes"].as_str().filter(|_| reads.secrets || record.chart_looks_up_secrets());
+    let Some(notes) = notes else { return Vec::new() };
 
-impl StoredNotes {
-    /// Nothing if they look up no Secret.
-    pub fn of(record: &Record) -> Option<Self> {
-        let templates = record.named_templates();
-        let (_, template) = templates.iter().find(|(name, _)| name == "templates/NOTES.txt")?;
-        let mut reads = Reads::default();
-        reads.scan(template.as_bytes());
-        if template.contains("include ") || template.contains("template ") {
-            let helpers = templates.iter().filter(|(name, _)| name.contains("/_"));
-            helpers.for_each(|(_, helper)| reads.scan(helper.as_bytes()));
-        }
+    let mut known = format!("{values} {} {} {}", release["name"], release["namespace"], release["chart"]["metadata"]);
+    known.extend(record.chart_files().iter().map(|file| format!(" {}", String::from_utf8_lossy(file))));
+    known.extend(manifest.deployed().map(|object| format!(" {}", object.id.name)));
+    unexplained(notes, &known)
+}
 
-        let notes = record.release["info"]["notes"].as_str().filter(|_| reads.secrets)?;
-        Some(Self::by_template(notes, template))
-    }
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
+}
 
-    /// Each line stays as far as `template` spells it out.
-    fn by_template(notes: &str, template: &str) -> Self {
-        let fixed: HashSet<_> = template.lines().map(str::trim).chain([""]).collect();
-        let starts = Vec::from_iter(template.lines().filter_map(|line| Some(line.split_once("{{")?.0)));
-        let masked = |line: &str| {
-            let start = starts.iter().filter(|start| line.starts_with(**start)).max_by_key(|start| start.len());
-            (line.trim().to_owned(), format!("{}{MASK}", start.unwrap_or(&"")))
-        };
-        Self(notes.lines().filter(|line| !fixed.contains(line.trim())).map(masked).collect())
-    }
-
-    pub fn hide(&self, output: &str) -> String {
-        let lines = output.split('\n').map(|line| self.0.get(line.trim()).map_or(line, String::as_str));
-        Vec::from_iter(lines).join("\n")
-    }
+/// Of each line, the part from the first word that `known` lacks to the last, with all that touches them.
+fn unexplained<'a>(notes: &'a str, known: &str) -> Vec<&'a str> {
+    let known: HashSet<_> = words(known).collect();
+    let is_known = |part: &&str| words(part).all(|word| known.contains(word));
+    let middle = |line: &'a str| {
+        let start: usize = line.split_inclusive(' ').take_while(is_known).map(str::len).sum();
+        let rest: usize = line[start..].split_inclusive(' ').rev().take_while(is_known).map(str::len).sum();
+        line[start..line.len() - rest].trim()
+    };
+    notes.lines().map(middle).filter(|part| !part.is_empty()).collect()
 }
 
 #[cfg(test)]
@@ -47,12 +42,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_the_template_spells_out_is_shown() {
-        let template = "Welcome.\n\n  Password: {{ $word }} (keep it)\n{{ $key }}";
-        let notes = "Welcome.\n\n  Password: tawny (keep it)\nfirst line\nsecond line";
-        assert_eq!(
-            StoredNotes::by_template(notes, template).hide(notes),
-            "Welcome.\n\n  Password: ********\n********\n********"
-        );
+    fn what_the_chart_and_the_values_spell_out_is_no_secret() {
+        let known = "Welcome. Open {{ .Values.host }}\nPassword: {{ $word }} (keep it) shop.example.com";
+        for (notes, want) in [
+            ("Welcome.\n\nOpen shop.example.com", &[][..]),
+            ("  Password: tawny (keep it)", &["tawny"]),
+            ("Password: #keep-owl!", &["#keep-owl!"]),
+            ("Password: owls keep watch (keep it)", &["owls keep watch"]),
+            ("first line\nsecond", &["first line", "second"]),
+        ] {
+            assert_eq!(unexplained(notes, known), want, "{notes}");
+        }
     }
 }

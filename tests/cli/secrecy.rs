@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::support::objects::{config_map, deployment, hook, object, state_file};
-use crate::support::{Helm, Project};
+use crate::support::{Gateway, Helm, Project};
 
 const SECRET: &str = "whimbrel-call";
 const IN_BASE64: &str = "d2hpbWJyZWwtY2FsbA";
@@ -74,6 +74,40 @@ fn notes_hide_what_they_have_looked_up_in_another_namespace_also_once_that_is_go
     }
     project.run("kubectl", &["delete", "secret", "login", "--namespace", &annex]).succeeds();
     project.orch("status").succeeds().mentions("Use ********").omits(SECRET);
+}
+
+#[test]
+fn stored_notes_hide_what_a_library_chart_has_looked_up_in_any_format() {
+    let project = Project::on_clusters(Helm::V4);
+    project.create(&login(json!({"word": SECRET})));
+    project
+        .write("charts/raw/charts/common/Chart.yaml", "{apiVersion: v2, name: common, version: 1.0.0, type: library}");
+    let helper =
+        r#"{{ define "word" }}{{ (lookup "v1" "Secret" .Release.Namespace "login").data.word | b64dec }}{{ end }}"#;
+    project.write("charts/raw/charts/common/templates/_word.tpl", helper);
+    project.write("charts/raw/templates/NOTES.txt", r#"Use {{ include "word" . }} for {{ .Release.Name }}"#);
+    project.declare_app(&[], json!({})).orch("apply").succeeds();
+
+    project.patch("secret/login", json!({"stringData": {"word": "rotated"}}));
+    for command in ["status", "status --args=--output=json"] {
+        project.orch(command).succeeds().mentions("Use ******** for app").omits(SECRET);
+    }
+}
+
+#[test]
+fn what_helm_has_looked_up_where_the_account_may_not_list_is_masked() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    project.run("kubectl", &["create", "namespace", &annex]).succeeds();
+    let word = format!("--from-literal=word={SECRET}");
+    project.run("kubectl", &["create", "secret", "generic", "login", &word, "--namespace", &annex]).succeeds();
+    let lookup = format!("{{{{ (lookup `v1` `Secret` `{annex}` `login`).data.word | b64dec }}}}");
+    project.write("charts/raw/templates/copy.yaml", config_map("copy", &lookup)).upgrade_with_helm("app", &[]);
+
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.refuse(move |request| request.contains(&format!("/{annex}/secrets?")).then_some(403));
+    project.write("charts/raw/templates/copy.yaml", config_map("copy", "plain")).declare_app(&[], json!({}));
+    project.orch("diff").succeeds().mentions("value: plain").omits(SECRET);
 }
 
 #[test]
