@@ -58,6 +58,11 @@ impl ObjectRef {
         ["Deployment", "StatefulSet", "ReplicaSet"].iter().any(|kind| self.is("apps", kind))
     }
 
+    /// Whether it keeps pods running.
+    pub fn keeps_pods(&self) -> bool {
+        self.is_scalable() || self.is("apps", "DaemonSet")
+    }
+
     /// A pod in the same namespace.
     pub fn pod(&self, name: &str) -> Self {
         Self { namespace: self.namespace.clone(), name: name.to_owned(), kind: "Pod".to_owned(), group: String::new() }

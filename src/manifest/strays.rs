@@ -96,8 +96,7 @@ impl Strays {
             let known: Vec<&Json> = known.iter().map(|one| &one[field]).filter(|one| !one.is_null()).collect();
             let pointer = place.pointer.with_trailing_token(field);
             let inner = Place { pointer, name: format!("{}.{field}", place.name), field, built_in: place.built_in };
-            let key =
-                value.as_array().and_then(|items| merge_keys::unique_key_of(field, items)).filter(|_| place.built_in);
+            let key = value.as_array().and_then(|items| merge_keys::key_of(field, items)).filter(|_| place.built_in);
             if let (Some(key), Some(items), Some(present)) = (key, value.as_array(), present.as_array_mut()) {
                 self.search_list(items, &known, present, key, &inner);
             } else if !known.is_empty() || place.pointer.is_root() && value.is_object() || SHARED_MAPS.contains(&field)
@@ -112,7 +111,9 @@ impl Strays {
     /// From the end, so that a removal moves no item that is still to be looked at.
     fn search_list(&mut self, failed: &[Json], known: &[&Json], live: &mut Vec<Json>, key: &str, place: &Place) {
         for index in (0..live.len()).rev() {
-            let Some(item) = failed.iter().find(|item| item[key] == live[index][key]) else { continue };
+            // Entries that share their key cannot be told apart.
+            let namesakes = Vec::from_iter(failed.iter().filter(|item| item[key] == live[index][key]));
+            let [item] = namesakes[..] else { continue };
             let lists = known.iter().filter_map(|list| list.as_array());
             let known: Vec<&Json> = lists.flatten().filter(|other| other[key] == item[key]).collect();
             let name = format!("{}[{}]", place.name, item[key].to_string().trim_matches('"'));
@@ -150,6 +151,7 @@ mod tests {
             ("metadata: {labels: {a: b}}", "", "metadata: {labels: {a: b, theirs: c}}", "metadata.labels.a"),
             ("env: [{name: A}, {name: B}]", "", "env: [{name: A}, {name: THEIRS}, {name: B}]", "env[B] env[A]"),
             ("env: [{name: A, from: x}]", "env: [{name: A, value: x}]", "env: [{name: A, from: x}]", "env[A].from"),
+            ("env: [{name: A}, {name: A}, {name: B}]", "env: [{name: A}]", "env: [{name: A}, {name: B}]", "env[B]"),
             ("args: [a, b]", "args: [a]", "args: [a, b]", ""),
             ("caBundle: ours", "", "caBundle: injected", ""),
             (

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{config_map, crd, job, object};
+use crate::support::objects::{config_map, crd, job, object, state_file};
 use crate::support::{Fate, Gateway, Helm, Project, eventually};
 
 fn group(project: &Project) -> String {
@@ -127,6 +127,20 @@ fn a_recreation_waits_for_the_crd_that_another_object_of_its_release_needs() {
     declare(&[], json!({}), "app:1").orch("apply").succeeds();
     declare(&["colour"], json!({"colour": "red"}), "app:2").orch("apply --allow recreate").succeeds();
     assert_eq!(colour(&project, "mine"), "red");
+}
+
+#[test]
+fn a_prune_that_is_refused_adds_no_blocker_that_an_earlier_release_would_clear() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |fields: &[&str], mine: Json| {
+        let app = project.release("app", &[widget(&project, "mine", mine)], json!({"needs": ["operator"]}));
+        let releases = [project.release("operator", &[widgets(&project, fields)], json!({})), app];
+        let state = json!({"helmfiles": ["missing.yaml"], "missingFileHandler": "Warn", "releases": releases});
+        project.write("orch.yaml", format!("project: {}", project.namespace)).write("helmfile.yaml", state_file(state))
+    };
+    declare(&[], json!({})).orch("apply").succeeds();
+    let refusal = declare(&["colour"], json!({"colour": "red"})).orch("apply --prune").exits(1);
+    refusal.mentions("--prune is refused").omits("refuses Widget");
 }
 
 #[test]

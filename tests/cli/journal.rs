@@ -13,7 +13,7 @@ fn entries(project: &Project) -> usize {
     project.kubectl("get secrets --selector orch/journal-v1 --output name").succeeds().stdout.lines().count()
 }
 
-fn owner(project: &Project, object: &str) -> Json {
+pub fn owner(project: &Project, object: &str) -> Json {
     project.get(object)["metadata"]["annotations"]["meta.helm.sh/release-name"].clone()
 }
 
@@ -259,42 +259,6 @@ fn an_adopted_object_outlives_a_prune_after_force_and_a_kill_have_cost_it_its_ma
 }
 
 #[test]
-fn what_a_run_has_made_anew_does_not_stop_the_way_back() {
-    let project = Project::on_clusters(Helm::V4);
-    project.upgrade_with_helm("app", &[config_map("app", "good"), claim("disk", "1Gi"), deployment("app", "app:1")]);
-    project.kubectl("delete pvc/disk deployment/app").succeeds();
-    let mut disk = claim("disk", "1Gi");
-    disk["spec"]["accessModes"] = json!(["ReadWriteMany"]);
-    project.declare_app(&[config_map("app", "bad"), disk, relabelled("app:2")], json!({})).orch("apply").succeeds();
-
-    let disk = project.uid("pvc/disk");
-    project.orch("rollback").succeeds().mentions("PersistentVolumeClaim/disk stays");
-    assert_eq!([project.value("app"), image(&project, "deployment/app")], ["good", "app:1"]);
-    assert_eq!(project.uid("pvc/disk"), disk);
-}
-
-#[test]
-fn a_stateful_set_that_was_made_anew_goes_back_with_its_pods_unless_its_claims_would_go_too() {
-    let project = Project::on_clusters(Helm::V4);
-    let set = |name: &str, label: &str, when_deleted: &str| {
-        let mut set = stateful_set(name, "1Gi");
-        set["spec"]["selector"]["matchLabels"] = json!({name: label});
-        set["spec"]["template"]["metadata"]["labels"] = json!({name: label});
-        set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": when_deleted});
-        set
-    };
-    let sets = |label| [set("db", label, "Retain"), set("cache", label, "Delete")];
-    project.upgrade_with_helm("app", &sets("former"));
-    project.kubectl("delete statefulset/db statefulset/cache").succeeds();
-    project.declare_app(&sets("new"), json!({})).orch("apply").succeeds();
-
-    project.orch("rollback").succeeds().mentions("StatefulSet/cache stays");
-    let label =
-        |name: &str| project.get(&format!("statefulset/{name}"))["spec"]["selector"]["matchLabels"][name].take();
-    assert_eq!([label("db"), label("cache")], ["former", "new"]);
-}
-
-#[test]
 fn a_crd_that_a_run_has_only_updated_goes_back_whatever_revision_has_followed() {
     let project = Project::on_clusters(Helm::V4);
     declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
@@ -306,39 +270,6 @@ fn a_crd_that_a_run_has_only_updated_goes_back_whatever_revision_has_followed() 
     let crd = project.get(&format!("crd/widgets.{}.example.com", project.namespace));
     assert_eq!(crd["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
     assert_eq!((colour(&project, "mine"), project.history("operator").len()), (Json::Null, 2));
-}
-
-/// `old` has the Secret `login` of this `kind`, and keeps it by `lookup`. `new` is to replace it, with an opaque one.
-fn replace_release(project: &Project, kind: &str) {
-    let login = |kind: &str| object("v1", "Secret", "login", json!({"type": kind, "stringData": {"word": "one"}}));
-    project.write("charts/raw/templates/keep.yaml", "{{ $_ := lookup `v1` `Secret` .Release.Namespace `login` }}");
-    let old = project.release("old", &[login(kind), config_map("shared", "good")], json!({}));
-    project.declare(&[old]).orch("apply").succeeds();
-
-    let new = project.release("new", &[login("Opaque"), config_map("shared", "bad")], json!({}));
-    project.declare(&[project.release("old", &[], json!({"installed": false})), new]);
-}
-
-#[test]
-fn a_release_that_comes_back_does_not_recreate_a_secret_that_its_chart_keeps() {
-    let project = Project::on_clusters(Helm::V4);
-    replace_release(&project, "example.com/login");
-    project.kubectl("delete secret/login").succeeds();
-    project.orch("apply").succeeds();
-    let uid = project.uid("secret/login");
-    project.orch("rollback --allow recreate").exits(1).mentions("keeps its content with `lookup`");
-    assert_eq!(project.uid("secret/login"), uid);
-}
-
-#[test]
-fn an_edit_from_before_the_run_comes_back_with_its_release_and_needs_no_consent() {
-    let project = Project::on_clusters(Helm::V4);
-    replace_release(&project, "Opaque");
-    project.patch("configmap/shared", json!({"data": {"value": "edited"}}));
-    project.write("orch.yaml", json!({"rollout": {"waves": [{"name": "all", "environments": "default"}]}}));
-    project.orch("rollout --allow transfer,overwrite").succeeds();
-    project.orch("rollback").succeeds();
-    assert_eq!([project.value("shared"), owner(&project, "configmap/shared")], ["edited", "old"]);
 }
 
 #[test]
@@ -365,47 +296,6 @@ fn a_password_that_was_rotated_since_the_run_outlasts_any_consent() {
     project.patch("secret/login", json!({"data": {"word": "dHdv"}}));
     project.orch("rollback --allow overwrite").succeeds();
     assert_eq!([project.value("app"), project.get("secret/login")["data"]["word"].take()], ["good", "dHdv"]);
-}
-
-#[test]
-fn the_way_back_does_not_wait_for_what_was_not_ready_before() {
-    let project = Project::on_clusters(Helm::V4);
-    project.upgrade_with_helm("app", &[deployment("app", "broken")]);
-    project.declare_app(&[], json!({"installed": false, "wait": true, "timeout": 20})).orch("apply").succeeds();
-    project.orch("rollback").succeeds();
-    assert_eq!(project.history("app").last().unwrap(), "deployed");
-}
-
-#[test]
-fn an_immutable_field_goes_back_to_what_was_live_though_helms_failed_rollback_says_otherwise() {
-    let project = Project::on_clusters(Helm::V3);
-    let sealed = |value| {
-        let mut sealed = config_map("sealed", value);
-        sealed["immutable"] = true.into();
-        sealed
-    };
-    for value in ["one", "two"] {
-        project.declare_app(&[sealed(value)], json!({})).orch("apply --allow recreate").succeeds();
-    }
-    project.helm("rollback app 1").exits(1);
-
-    project.declare_app(&[sealed("three")], json!({})).orch("apply --allow recreate").succeeds();
-    project.orch("rollback --allow recreate").succeeds();
-    assert_eq!(project.value("sealed"), "two");
-}
-
-#[test]
-fn a_scale_that_was_set_before_the_run_and_again_since_is_not_overwritten() {
-    let project = Project::on_clusters(Helm::V4);
-    let mut app = deployment("app", "app:1");
-    project.declare_app(std::slice::from_ref(&app), json!({})).orch("apply").succeeds();
-    project.kubectl("scale deployment/app --replicas 2").succeeds();
-    app["spec"].as_object_mut().unwrap().remove("replicas");
-    project.declare_app(&[app], json!({})).orch("apply").succeeds();
-
-    project.kubectl("scale deployment/app --replicas 5").succeeds();
-    project.orch("rollback").exits(1).mentions("--allow overwrite");
-    assert_eq!(project.get("deployment/app")["spec"]["replicas"], 5);
 }
 
 #[test]
@@ -475,42 +365,6 @@ fn cleanup_on_fail_removes_what_is_new_and_not_what_was_recreated() {
 }
 
 #[test]
-fn atomic_goes_back_past_an_object_that_was_made_anew_and_a_revision_that_never_deployed() {
-    let project = Project::on_clusters(Helm::V3);
-    let failing = as_hook(job("notify", "broken"), "post-upgrade");
-    project.upgrade_with_helm("app", &[config_map("app", "one"), deployment("app", "app:1")]);
-    project.kubectl("delete deployment/app").succeeds();
-    let objects = [config_map("app", "two"), relabelled("app:2"), config_map("new", "two"), failing.clone()];
-    project.declare_app(&objects, json!({"atomic": true})).orch("apply").exits(1).mentions("has been rolled back");
-    assert_eq!([project.value("app"), image(&project, "deployment/app")], ["one", "app:1"]);
-    assert!(!project.exists("configmap/new"));
-
-    // This is what a rollback of helm's leaves, if it fails.
-    let serving = [config_map("app", "one"), deployment("app", "app:1")];
-    let objects = [&serving[..], &[config_map("new", "two"), failing.clone()]].concat();
-    project.declare_app(&objects, json!({})).orch("apply").exits(1);
-    project.kubectl("delete configmap/new").succeeds();
-    project.edit_record("app", 4, |record| record["info"]["status"] = "superseded".into());
-    project.declare_app(&[&serving[..], &[failing]].concat(), json!({"atomic": true})).orch("apply").exits(1);
-    assert!(!project.exists("configmap/new"));
-}
-
-#[test]
-fn atomic_goes_back_to_a_failed_revision_that_serves() {
-    let project = Project::on_clusters(Helm::V3);
-    project.upgrade_with_helm("app", &[config_map("app", "one")]);
-    let objects = |value| [config_map("app", value), as_hook(job("notify", "broken"), "post-upgrade")];
-    project.declare_app(&objects("two"), json!({})).orch("apply").exits(1);
-    project
-        .declare_app(&objects("three"), json!({"atomic": true}))
-        .orch("apply")
-        .exits(1)
-        .mentions("has been rolled back");
-    assert_eq!(project.value("app"), "two");
-    project.declare_app(&objects("two"), json!({})).orch("diff --detailed-exitcode").exits(2);
-}
-
-#[test]
 fn the_retry_of_a_first_install_keeps_the_password_that_its_hook_has_made() {
     let project = Project::on_clusters(Helm::V4);
     let login = "apiVersion: v1\nkind: Secret\nmetadata: {name: login, annotations: {helm.sh/hook: pre-install}}\nstringData: {word: a{{ randAlpha 9 }} }";
@@ -520,4 +374,37 @@ fn the_retry_of_a_first_install_keeps_the_password_that_its_hook_has_made() {
     let before = project.get("secret/login")["data"].take();
     project.declare_app(&objects("job:1"), json!({})).orch("apply").succeeds().mentions("they are skipped now");
     assert_eq!(project.get("secret/login")["data"], before);
+}
+
+#[test]
+fn a_crd_loses_a_new_field_with_the_object_that_the_same_release_gives_back() {
+    let project = Project::on_clusters(Helm::V4);
+    project.create(&widgets(&project, &[]));
+    let crd = format!("crd/widgets.{}.example.com", project.namespace);
+    project.kubectl(&format!("wait --for condition=Established {crd}")).succeeds();
+    project.create(&widget(&project, "mine", json!({"size": "big"})));
+    project.write("charts/raw/crds/widgets.yaml", widgets(&project, &["colour"]));
+    project.declare_app(&[widget(&project, "mine", json!({"size": "big", "colour": "red"}))], json!({}));
+    project.orch("apply --allow adopt,upgrade-crds").succeeds();
+
+    project.orch("rollback").succeeds();
+    assert_eq!(project.get(&crd)["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
+}
+
+#[test]
+fn a_rollback_that_is_tried_again_removes_the_fields_that_the_run_has_added() {
+    let mut project = Project::on_clusters(Helm::V3);
+    let mut app = config_map("app", "one");
+    project.upgrade_with_helm("app", std::slice::from_ref(&app));
+    app["data"]["new"] = "two".into();
+    project.declare_app(&[app], json!({})).orch("apply").succeeds();
+
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.decide(|seen| {
+        if !seen.is_from_orch && seen.line.starts_with("PATCH") { Fate::Refused(403) } else { Fate::Passed }
+    });
+    project.orch("rollback").exits(1);
+    gateway.decide(|_| Fate::Passed);
+    project.orch("rollback").succeeds();
+    assert_eq!(project.get("configmap/app")["data"], json!({"value": "one"}));
 }

@@ -37,6 +37,7 @@ mod real_charts;
 mod repairs;
 mod repository;
 mod rollbacks;
+mod rough_starts;
 mod saved_plans;
 mod schema;
 mod secrecy;

@@ -90,6 +90,17 @@ fn two_releases_that_take_one_object_go_one_after_the_other() {
 }
 
 #[test]
+fn two_releases_that_share_an_object_may_wait_for_each_other() {
+    let project = Project::on_clusters(Helm::V3);
+    let release = |name| project.release(name, &[config_map("shared", "same")], json!({"takeOwnership": true}));
+    project.create(&config_map("shared", "same"));
+    let together = "#!/bin/sh\n[ $1 = upgrade ] || exec helm \"$@\"\nmktemp began.XXX\nfor try in $(seq 60); do\n\
+                    [ $(ls began.* | wc -l) = 2 ] && exec helm \"$@\"; sleep 1\ndone; false";
+    project.declare(&["first", "second"].map(release)).write("together", together);
+    project.orch("--helm-binary ./together apply --concurrency 2").succeeds();
+}
+
+#[test]
 fn an_uninstall_hook_may_clear_a_blocker() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("old", &[]);

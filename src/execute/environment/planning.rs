@@ -43,8 +43,10 @@ impl EnvironmentRun {
         planning::plan_all(&mut self.tasks, &declared_again).await;
 
         self.put_off_releases();
-        self.plan_removals().await?;
+        let removals = self.plan_removals().await;
+        // Or the error would come with blockers that an earlier release clears.
         self.relate_plans().await;
+        removals?;
         if wave.is_some() {
             removals::postpone_uninstalls(&mut self.tasks, &self.files, &self.others);
         }

@@ -12,7 +12,7 @@ use crate::plan::observe::observe;
 use crate::plan::rollback::{Reach, Undo, WayBack, way_back};
 use crate::plan::{
     Consent, Declaration, Finding, FindingKind, Goal, HelmOptions, HelmStep, Intent, Operation, ReleasePlan, Situation,
-    Stage,
+    Stage, waits,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -107,9 +107,6 @@ pub async fn go_back(executor: &dyn Executor, undo: Undo) -> Result<RolledBack> 
     let (plan, progress) = take_back(&mut steps, undo).await?;
     let mut remarks = plan.all_notices();
     if matches!(progress, Progress::RanHelm(_)) {
-        if plan.situation.goes_back_to_trouble() {
-            settle::await_ready(&mut steps, &plan).await?;
-        }
         Box::pin(settle::finish(&mut steps, &plan, progress)).await?;
         complete(&mut steps, &plan).await?;
     }
@@ -136,7 +133,7 @@ pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Resul
     let (after, _) = take_back(steps, Undo { reach: Reach::Objects, ..undo.clone() }).await?;
     let told = plan.all_notices();
     steps.done.remarks.extend(after.all_notices().into_iter().filter(|notice| !told.contains(notice)));
-    Ok(())
+    settle::await_ready(steps, plan, waits::after_going_back(plan)).await
 }
 
 /// Takes the steps up to and with helm, or else all.

@@ -17,7 +17,7 @@ pub use settle::{ESTABLISHED_WITHIN, kinds_of};
 use self::steps::{Progress, Steps};
 use super::journal::Entry;
 use super::observe::observe;
-use super::{Action, Finding, HelmStep, History, Intent, Problem, ReleasePlan, Situation, Stage, Trouble};
+use super::{Action, Finding, HelmStep, History, Intent, Problem, ReleasePlan, Situation, Stage, Trouble, waits};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{LiveObject, Object, ObjectRef};
 
@@ -121,7 +121,9 @@ async fn make_change(
         match steps.take(&plan, &plan.policy).await {
             Ok(Progress::Overtaken) => {}
             Ok(Progress::Stale) => await_turn().await?,
-            Ok(progress) => return settle::await_ready(steps, &plan).await.map(|()| (plan, progress)),
+            Ok(progress) => {
+                return settle::await_ready(steps, &plan, waits::after_helm(&plan)).await.map(|()| (plan, progress));
+            }
             Err(_) if has_lost_a_kind(executor, &plan, &steps.done).await && steps.may_look_again() => {
                 await_turn().await?;
             }

@@ -8,7 +8,8 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::manifest::{CrdSpec, Object, ObjectRef, some_of};
 use crate::plan::observe::{aftermath, load_latest, patched, survivors};
 use crate::plan::survivors::Survival;
-use crate::plan::{Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble, waits};
+use crate::plan::waits::Awaited;
+use crate::plan::{Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble};
 
 pub const ESTABLISHED_WITHIN: Duration = Duration::from_secs(60);
 /// A kind goes once its objects have, which a finalizer can hold up for good.
@@ -37,8 +38,7 @@ pub(super) async fn finish(steps: &mut Steps<'_>, before: &ReleasePlan, progress
 }
 
 /// Waits for what helm's own wait has passed over. If that fails, the revision counts as if helm had failed.
-pub(super) async fn await_ready(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Result<()> {
-    let awaited = waits::after_helm(plan);
+pub(super) async fn await_ready(steps: &mut Steps<'_>, plan: &ReleasePlan, awaited: Vec<Awaited>) -> Result<()> {
     let Some(first) = awaited.first().filter(|_| steps.done.step.is_some() && !steps.done.is_rehearsal) else {
         return Ok(());
     };

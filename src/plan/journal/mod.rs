@@ -110,7 +110,7 @@ pub struct Entry {
     pub objects: Vec<Former>,
     /// They were not there before the run.
     pub created: Vec<ObjectRef>,
-    /// The release listed them, and they were gone, so the run has made them anew.
+    /// The release listed them, and they were gone, or another release had made them anew.
     pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
     pub lost: Vec<ObjectRef>,

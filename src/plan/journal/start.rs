@@ -1,5 +1,6 @@
 //! Where a change begins: what serves, and the objects that helm's rollback alone would not restore.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value as Json, json};
@@ -7,7 +8,7 @@ use serde_json::{Value as Json, json};
 use super::Former;
 
 use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Readiness, drift, readiness, revert, rewrite};
-use crate::plan::deletion::ORIGIN;
+use crate::plan::deletion::{ORIGIN, is_adopted};
 use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,13 +52,17 @@ impl Start {
 
         for object in facts.objects.iter().chain(replaced) {
             let is_troubled = troubled.contains(&object.id);
-            if object.live == Live::Absent && object.wanted.is_some() && facts.runs_helm {
-                let absent = if object.stored.is_none() { &mut start.created } else { &mut start.missing };
-                absent.push(object.id.clone());
+            let is_made_by_another = matches!(object.ownership, Ownership::Other(_)) && !is_adopted(object);
+            if (object.live == Live::Absent || object.wanted.is_none() && is_made_by_another) && facts.runs_helm {
+                match (object.stored, object.wanted) {
+                    (None, Some(_)) => start.created.push(object.id.clone()),
+                    (Some(_), _) => start.missing.push(object.id.clone()),
+                    (None, None) => {}
+                }
             }
             let Some(live) = object.lasting() else { continue };
             if object.stored.is_some()
-                && object.id.is_scalable()
+                && object.id.keeps_pods()
                 && readiness(&object.id, live, false) != Readiness::Ready
             {
                 start.unready.push(object.id.clone());
@@ -128,10 +133,13 @@ impl Start {
     }
 }
 
-/// Of two versions that the live object holds, the one that says more is the one that was applied.
+/// The one that is nearest to the live object, which someone may have edited since. Of two that it holds, the one that
+/// says more is the one that was applied.
 fn live_version<'a>(stored: Option<&'a Object>, attempted: &[&'a Object], live: &LiveObject) -> Option<&'a Object> {
-    let held = attempted.iter().copied().chain(stored).filter(|version| !drift::differs(version, &live.body));
-    held.max_by_key(|version| version.body.to_string().len()).or(stored).or(attempted.last().copied())
+    attempted.iter().copied().chain(stored).max_by_key(|version| {
+        let distance = json_patch::diff(&drift::found(version, &live.body), &drift::wanted(version)).len();
+        (Reverse(distance), (distance == 0).then(|| version.body.to_string().len()))
+    })
 }
 
 /// What the run sends, with the marks of helm and orch.

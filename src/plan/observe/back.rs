@@ -10,7 +10,7 @@ use super::objects::Inquiry;
 use super::{Reader, back_crds, load_latest, observe_release, ownership, revisions};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Address, LiveObject, Manifest, Metadata, Object, ObjectRef, revert, successor, workload};
-use crate::plan::deletion::{Cause, Reason, deletion};
+use crate::plan::deletion::{ADOPTED, Cause, ORIGIN, Reason, deletion};
 use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
@@ -42,11 +42,13 @@ pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo:
     plan.notices.extend(notices);
     if undo.reach != Reach::NewObjects {
         plan.troubles.extend(mend_record(&mut plan.situation, entry)?.map(of_release));
-        restore_objects(reader, &mut plan, entry).await?;
-        plan.troubles.push(of_release(Reversal::Close));
     }
     if !plan.keeps_install {
         remove_new_objects(reader, &mut plan, entry).await?;
+    }
+    if undo.reach != Reach::NewObjects {
+        restore_objects(reader, &mut plan, entry).await?;
+        plan.troubles.push(of_release(Reversal::Close));
     }
     plan.judge(Ahead::default());
     Ok(plan)
@@ -127,6 +129,21 @@ async fn with_helm(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -
     Ok(plan)
 }
 
+/// One object of the revision to go back to.
+struct Aimed {
+    /// Absent if it is to leave the release.
+    object: Option<Object>,
+    remark: Option<String>,
+    /// The live one is the run's own work.
+    is_anew: bool,
+}
+
+impl Aimed {
+    fn staying(object: Option<Object>, remark: String) -> Self {
+        Self { object, remark: Some(remark), is_anew: false }
+    }
+}
+
 /// Makes `wanted` what was serving when the run began, and keeps in it what must not go back.
 pub(super) async fn aim(
     reader: &dyn Reader,
@@ -155,46 +172,59 @@ pub(super) async fn aim(
         let id = apis.canonical(&object.id);
         let live = read(reader, apis.anywhere(&id).filter(|_| !id.name.is_empty())).await?;
         let live = if let Live::Present(live) = &live { Some(live) } else { None };
-        if let Some(live) = live.filter(|_| !newest.contains_key(&id))
-            && let Ownership::Other(owner) = ownership(reader, &release.owner, live).await?
-            && !undo.peers.contains(&owner)
-        {
-            return Ok((None, Some(format!("{id} stays with release {owner}, which does not go back"))));
+        let is_kept = id.is("", "Secret") && (situation.may_look_up_secrets() || situation.target_chart_looks_up);
+        let mut is_anew = missing.contains(&id);
+        if let Some(live) = live.filter(|_| !newest.contains_key(&id)) {
+            match ownership(reader, &release.owner, live).await? {
+                Ownership::Other(owner) | Ownership::Former(owner) if undo.peers.contains(&owner) => {
+                    is_anew = live.annotation(ORIGIN) != Some(ADOPTED);
+                    if is_anew && missing.contains(&id) && (is_kept || id.holds_data() || live.is_kept()) {
+                        let remark = format!("{id} stays as release {owner} has made it anew, as it may hold data");
+                        return Ok(Aimed::staying(None, remark));
+                    }
+                }
+                Ownership::Other(owner) => {
+                    let remark = format!("{id} stays with release {owner}, which does not go back");
+                    return Ok(Aimed::staying(None, remark));
+                }
+                Ownership::Former(_) | Ownership::Nobody | Ownership::Ours | Ownership::Unread => {}
+            }
         }
 
-        if let Some(new) = newest.get(&id).filter(|_| live.is_some() && missing.contains(&id))
+        if let Some(new) = newest.get(&id).filter(|_| live.is_some() && is_anew)
             && reversal::stays_as_made(new, &object, situation.may_look_up_secrets())
         {
-            return Ok((
-                Some(Object::clone(new)),
-                Some(format!("{id} stays as that run has made it anew, as it may hold data")),
-            ));
+            let remark = format!("{id} stays as that run has made it anew, as it may hold data");
+            return Ok(Aimed::staying(Some(Object::clone(new)), remark));
         }
 
         // No consent sets back a password that someone has rotated, as that is data.
-        let is_kept = id.is("", "Secret") && (situation.may_look_up_secrets() || situation.target_chart_looks_up);
         let sent = newest.get(&id).filter(|_| is_kept || !release.policy.allows(Consent::Overwrite, Some(&id)));
         let mut written = Vec::from_iter(sent.map(|sent| revert::written(sent)));
         if let Some(former) = entry.former(&id).filter(|_| sent.is_some()) {
             written.extend(former.written.iter().cloned());
         }
         let (object, remark) = reversal::aim(&object, &written, entry.former(&id), live).unwrap_or((object, None));
-        Ok::<_, Diagnostic>((Some(object), remark))
+        Ok::<_, Diagnostic>(Aimed { object: Some(object), remark, is_anew })
     };
     let mut aiming = Vec::new();
     for object in former {
         aiming.push(aim(object));
     }
-    let (objects, remarks): (Vec<_>, Vec<_>) = try_join_all(aiming).await?.into_iter().unzip();
+    let aimed = try_join_all(aiming).await?;
 
+    // Where nobody can be asked, what the run has just made may be made anew.
+    let anew = aimed.iter().filter(|one| one.is_anew && !undo.holds).filter_map(|one| one.object.as_ref());
+    let consents = Vec::from_iter(anew.map(|object| {
+        let ObjectRef { namespace, name, kind, group } = apis.canonical(&object.id);
+        (Consent::Recreate, Expected { namespace: Some(namespace), kind: format!("{kind}.{group}"), name })
+    }));
+    Arc::make_mut(&mut situation.release).policy.allow_for.extend(consents);
+
+    let (objects, remarks): (Vec<_>, Vec<_>) = aimed.into_iter().map(|one| (one.object, one.remark)).unzip();
     let objects = Vec::from_iter(objects.into_iter().flatten());
     let edit = (objects != situation.wanted.objects).then(|| of_release(Reversal::Manifest(number)));
     situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&situation.wanted) });
-    // What the run has made, it may make anew.
-    for ObjectRef { namespace, name, kind, group } in entry.missing.iter().cloned() {
-        let object = Expected { namespace: Some(namespace), kind: format!("{kind}.{group}"), name };
-        Arc::make_mut(&mut situation.release).policy.allow_for.push((Consent::Recreate, object));
-    }
     back_crds::bring_needed(reader, situation, entry).await?;
     Ok((Vec::from_iter(edit), remarks.into_iter().flatten().collect()))
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::{Reader, crds};
 use crate::diagnostic::Result;
+use crate::manifest::crd_change::used_by;
 use crate::manifest::{Address, LiveObject, Metadata, Object, crd_revert, revert, some_of};
 use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
-use crate::plan::{Consent, CrdUpdate, Fact, Live, ObjectFacts, Patch, Problem, ReleasePlan, Situation, Trouble};
+use crate::plan::{Consent, CrdUpdate, Fact, Fix, Live, ObjectFacts, Patch, Problem, ReleasePlan, Situation, Trouble};
 
 /// A CRD as the way back is to leave it.
 struct Reverted {
@@ -24,7 +25,7 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
     let mut needed = Vec::new();
     for (former, _, live) in changed(reader, situation, entry).await? {
         if is_the_runs(former, &live) {
-            let Reverted { crd, update, .. } = reverted(reader, situation, former, &live).await?;
+            let Reverted { crd, update, .. } = reverted(reader, situation, &[], former, &live).await?;
             needed.extend((!update.needed_by.is_empty()).then_some(crd));
         }
     }
@@ -40,7 +41,7 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
 /// The others follow helm, which may yet have to read objects in what the CRD is to lose.
 pub(super) async fn restore(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
     for (former, address, live) in changed(reader, &plan.situation, entry).await? {
-        let Reverted { crd, update, remark } = reverted(reader, &plan.situation, former, &live).await?;
+        let Reverted { crd, update, remark } = reverted(reader, &plan.situation, &plan.troubles, former, &live).await?;
         let mut content = revert::content(&live.body);
         content["spec"] = crd.body["spec"].clone();
         let Some(fix) = reversal::fix(&live, &content) else {
@@ -94,9 +95,16 @@ fn is_the_runs(former: &Former, live: &LiveObject) -> bool {
     former.written.iter().any(|written| crd_revert::is_as_written(&former.id, &live.body, written))
 }
 
-async fn reverted(reader: &dyn Reader, situation: &Situation, former: &Former, live: &LiveObject) -> Result<Reverted> {
+/// `earlier` is what the way back does first.
+async fn reverted(
+    reader: &dyn Reader,
+    situation: &Situation,
+    earlier: &[Trouble],
+    former: &Former,
+    live: &LiveObject,
+) -> Result<Reverted> {
     let whole = crd_revert::reverted(&former.id, &former.live, &live.body, &BTreeSet::new());
-    let update = update_to(reader, situation, &whole, live).await?;
+    let update = update_to(reader, situation, earlier, &whole, live).await?;
     let users = update.users.clone().known().unwrap_or_default();
     if users.is_empty() {
         return Ok(Reverted { crd: whole, update, remark: None });
@@ -106,10 +114,35 @@ async fn reverted(reader: &dyn Reader, situation: &Situation, former: &Former, l
     let crd = crd_revert::reverted(&former.id, &former.live, &live.body, &used);
     let users = some_of(users.iter().map(|user| &user.object));
     let remark = format!("{} keeps {}, as that is in use ({users})", former.id, some_of(&used));
-    Ok(Reverted { update: update_to(reader, situation, &crd, live).await?, crd, remark: Some(remark) })
+    Ok(Reverted { update: update_to(reader, situation, earlier, &crd, live).await?, crd, remark: Some(remark) })
 }
 
-async fn update_to(reader: &dyn Reader, situation: &Situation, crd: &Object, live: &LiveObject) -> Result<CrdUpdate> {
+async fn update_to(
+    reader: &dyn Reader,
+    situation: &Situation,
+    earlier: &[Trouble],
+    crd: &Object,
+    live: &LiveObject,
+) -> Result<CrdUpdate> {
     let facts = ObjectFacts { wanted: Some(crd), live: Live::Present(live.clone()), ..ObjectFacts::default() };
-    Ok(crds::of_template(reader, situation, &facts).await?.unwrap_or_else(|| CrdUpdate::losing_nothing(Vec::new())))
+    let mut update =
+        crds::of_template(reader, situation, &facts).await?.unwrap_or_else(|| CrdUpdate::losing_nothing(Vec::new()));
+    let Fact::Known(users) = &mut update.users else { return Ok(update) };
+
+    // An object that goes, or gives those fields up, is no user any more.
+    for Trouble { object, problem, .. } in earlier {
+        let Some(place) = users.iter().position(|user| Some(&user.object) == object.as_ref()) else { continue };
+        let is_over = match (problem, situation.apis.anywhere(&users[place].object)) {
+            (Problem::Undoing(Reversal::Remove(_)), _) => true,
+            (Problem::Undoing(Reversal::Fields(Fix { patch: Patch::Json(patch), .. })), Some(address)) => {
+                let patched = reader.dry_run_patch(&address, patch).await?;
+                patched.is_ok_and(|body| used_by(&body, &address.api_version, [&live.body, &crd.body]).is_empty())
+            }
+            _ => false,
+        };
+        if is_over {
+            users.remove(place);
+        }
+    }
+    Ok(update)
 }

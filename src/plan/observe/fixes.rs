@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::Reader;
+use super::revisions::Listing;
 use crate::diagnostic::Result;
 use crate::manifest::strays::{self, Strays};
 use crate::manifest::{Address, LiveObject, Metadata, Object, alternatives, successor, unmet};
@@ -24,7 +25,7 @@ pub async fn for_defaults(
     accepted(reader, address, clearing, |_| true).await
 }
 
-/// Removes fields that only a failed revision set. A server-side apply does that by itself, except in a Secret.
+/// Removes fields that only a failed revision set, or one that a failed rollback was to take back. A server-side apply does that by itself, except in a Secret.
 pub async fn for_stray_fields(
     reader: &dyn Reader,
     situation: &Situation,
@@ -33,7 +34,7 @@ pub async fn for_stray_fields(
     live: &LiveObject,
 ) -> Result<Option<Fix>> {
     let stay = !situation.method.server_side || address.id.is("", "Secret");
-    let is_plain = facts.ownership == Ownership::Ours && !address.id.holds_data() && !live.is_kept();
+    let is_plain = facts.ownership == Ownership::Ours && !address.id.holds_data();
     let Some(wanted) = facts.wanted.filter(|_| stay && is_plain && facts.failed_revision.is_some()) else {
         return Ok(None);
     };
@@ -44,8 +45,9 @@ pub async fn for_stray_fields(
             && object.api_version == wanted.api_version
             && known.iter().all(|other| other.body != object.body)
     };
-    let failed = situation.undone.listings().filter(|listing| listing.failed_revision.is_some());
-    let attempts: Vec<Object> = failed.map(|listing| listing.object).filter(is_attempt).cloned().collect();
+    let counts = |listing: &Listing| listing.is_last_good || listing.failed_revision.is_some() && !live.is_kept();
+    let attempts: Vec<Object> =
+        situation.undone.listings().filter(counts).map(|listing| listing.object).filter(is_attempt).cloned().collect();
 
     // What the cluster refuses to remove, or fills in again, is no repair.
     let found = strays::find(&attempts, &known, live.body.clone());

@@ -36,6 +36,7 @@ struct UndoneRevision {
     created: Timestamp,
     /// Its number, if it has failed and was not swept.
     unswept: Option<u32>,
+    is_last_good: bool,
     manifest: Arc<Manifest>,
 }
 
@@ -44,6 +45,7 @@ pub struct Listing<'a> {
     pub object: &'a Object,
     pub since: Timestamp,
     pub failed_revision: Option<u32>,
+    pub is_last_good: bool,
 }
 
 /// Also brings the history's newest entry up to date, as the record may have changed since it was listed.
@@ -200,7 +202,13 @@ impl Undone {
             match manifest_if_readable(reader, revision).await? {
                 Some(manifest) => {
                     let unswept = is_unswept.then_some(revision.number);
-                    undone.revisions.push(UndoneRevision { created: revision.created, unswept, manifest });
+                    let is_last_good = history.last_good() == Some(revision);
+                    undone.revisions.push(UndoneRevision {
+                        created: revision.created,
+                        unswept,
+                        is_last_good,
+                        manifest,
+                    });
                 }
                 // Without it, less is proven and so less is deleted.
                 None => undone.has_gaps = true,
@@ -214,8 +222,13 @@ impl Undone {
     }
 
     pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
-        self.revisions.iter().flat_map(|UndoneRevision { created, unswept, manifest }| {
-            manifest.objects.iter().map(|object| Listing { object, since: *created, failed_revision: *unswept })
+        self.revisions.iter().flat_map(|&UndoneRevision { created, unswept, is_last_good, ref manifest }| {
+            manifest.objects.iter().map(move |object| Listing {
+                object,
+                since: created,
+                failed_revision: unswept,
+                is_last_good,
+            })
         })
     }
 

@@ -179,8 +179,12 @@ pub fn has_moved_on(former: &Former, own: &Owner, live: &LiveObject) -> bool {
 pub fn has_not_written_since(manager: &str, former: &Former, live: &LiveObject) -> bool {
     let before = LiveObject::from(former.live.clone());
     let entries = Vec::from_iter(live.managed_fields().iter().filter(|entry| manager_of(entry) == manager));
-    // A write through `scale` has no time, and so looks like the one before.
-    !entries.is_empty() && entries.iter().all(|entry| entry.time.is_some() && before.managed_fields().contains(entry))
+    // A write through `scale` has no time, so only the count tells it from the one before.
+    let has_same_scale = Scale::of(&former.live).replicas() == Scale::of(&live.body).replicas();
+    !entries.is_empty()
+        && entries
+            .iter()
+            .all(|entry| (entry.time.is_some() || has_same_scale) && before.managed_fields().contains(entry))
 }
 
 /// The patch that gives an object's fields back to those who managed them.

@@ -32,18 +32,16 @@ impl Awaited {
 /// What `wait` promises, and helm's polling leaves open. Where that stands in for Helm 4's own wait, nothing less is
 /// asked of the objects than that would have.
 pub fn after_helm(plan: &ReleasePlan) -> Vec<Awaited> {
-    let Situation { release, base, wanted, apis, .. } = &plan.situation;
-    // There helm does not wait at all.
-    let troubled = release.undo.as_ref().filter(|_| plan.situation.goes_back_to_trouble()).map(|undo| &undo.entry);
+    if plan.situation.goes_back_to_trouble() {
+        return Vec::new();
+    }
+    let Situation { release, base, wanted, .. } = &plan.situation;
     let stands_in = plan.troubles.iter().any(|trouble| matches!(trouble.problem, Problem::EndlessWait { .. }));
     let polls = release.settings.waits && !plan.situation.waits_by_watching();
 
     let until = |object: &Object| {
         let is_old = |old: &Object| old.id == object.id && pod_template(&old.body) == pod_template(&object.body);
-        if let Some(entry) = troubled {
-            let was_ready = !entry.header.unsettled && !entry.unready.contains(&apis.canonical(&object.id));
-            (release.settings.waits && object.id.is_scalable() && was_ready).then_some(Until::Ready)
-        } else if stands_in {
+        if stands_in {
             (object.starts_programs() && !release.policy.ignores_health_of(&object.id)).then_some(Until::Ready)
         } else {
             let is_new = || plan.situation.history.is_unsettled() || !base.objects.iter().any(is_old);
@@ -51,6 +49,19 @@ pub fn after_helm(plan: &ReleasePlan) -> Vec<Awaited> {
         }
     };
     wanted.objects.iter().filter_map(|object| Some(Awaited { id: object.id.clone(), until: until(object)? })).collect()
+}
+
+/// Where helm has not waited on the way back: the workloads that were ready before the run. An edit that orch restores
+/// after helm may be what made them so.
+pub fn after_going_back(plan: &ReleasePlan) -> Vec<Awaited> {
+    let Situation { release, wanted, apis, .. } = &plan.situation;
+    let is_due = release.settings.waits && plan.situation.goes_back_to_trouble();
+    let Some(undo) = release.undo.as_ref().filter(|undo| is_due && !undo.entry.header.unsettled) else {
+        return Vec::new();
+    };
+    let was_ready = |id: &&ObjectRef| id.keeps_pods() && !undo.entry.unready.contains(&apis.canonical(id));
+    let ids = wanted.objects.iter().map(|object| &object.id).filter(was_ready);
+    ids.map(|id| Awaited { id: id.clone(), until: Until::Ready }).collect()
 }
 
 /// One object of each kind and namespace that helm will write, if a webhook may not be up yet.

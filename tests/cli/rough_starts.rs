@@ -1,0 +1,185 @@
+//! Going back, where the run began among edits by hand, missing objects or failed revisions.
+
+use serde_json::{Value as Json, json};
+
+use crate::journal::owner;
+use crate::losses::{image, relabelled};
+use crate::support::objects::{as_hook, claim, config_map, deployment, job, object, stateful_set};
+use crate::support::{Helm, Project};
+
+fn failing_wave() -> Json {
+    json!({"rollout": {"onFailure": "rollback", "waves": [{"name": "all", "environments": "default", "gate": ["false"]}]}})
+}
+
+#[test]
+fn what_a_run_has_made_anew_does_not_stop_the_way_back() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "good"), claim("disk", "1Gi"), deployment("app", "app:1")]);
+    project.kubectl("delete pvc/disk deployment/app").succeeds();
+    let mut disk = claim("disk", "1Gi");
+    disk["spec"]["accessModes"] = json!(["ReadWriteMany"]);
+    project.declare_app(&[config_map("app", "bad"), disk, relabelled("app:2")], json!({})).orch("apply").succeeds();
+
+    let disk = project.uid("pvc/disk");
+    project.orch("rollback").exits(1).mentions("--allow recreate");
+    project.orch("rollback --allow recreate").succeeds().mentions("PersistentVolumeClaim/disk stays");
+    assert_eq!([project.value("app"), image(&project, "deployment/app")], ["good", "app:1"]);
+    assert_eq!(project.uid("pvc/disk"), disk);
+}
+
+#[test]
+fn a_stateful_set_that_was_made_anew_goes_back_with_its_pods_unless_its_claims_would_go_too() {
+    let project = Project::on_clusters(Helm::V4);
+    let set = |name: &str, label: &str, when_deleted: &str| {
+        let mut set = stateful_set(name, "1Gi");
+        set["spec"]["selector"]["matchLabels"] = json!({name: label});
+        set["spec"]["template"]["metadata"]["labels"] = json!({name: label});
+        set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": when_deleted});
+        set
+    };
+    let sets = |label| [set("db", label, "Retain"), set("cache", label, "Delete")];
+    project.upgrade_with_helm("app", &sets("former"));
+    project.kubectl("delete statefulset/db statefulset/cache").succeeds();
+    project.declare_app(&sets("new"), json!({})).orch("apply").succeeds();
+
+    project.orch("rollback --allow recreate").succeeds().mentions("StatefulSet/cache stays");
+    let label =
+        |name: &str| project.get(&format!("statefulset/{name}"))["spec"]["selector"]["matchLabels"][name].take();
+    assert_eq!([label("db"), label("cache")], ["former", "new"]);
+}
+
+/// `old` has the Secret `login` of this `kind`, and keeps it by `lookup`. `new` is to replace it, with an opaque one.
+fn replace_release(project: &Project, kind: &str) {
+    let login = |kind: &str| object("v1", "Secret", "login", json!({"type": kind, "stringData": {"word": "one"}}));
+    project.write("charts/raw/templates/keep.yaml", "{{ $_ := lookup `v1` `Secret` .Release.Namespace `login` }}");
+    let old = project.release("old", &[login(kind), config_map("shared", "good")], json!({}));
+    project.declare(&[old]).orch("apply").succeeds();
+
+    let new = project.release("new", &[login("Opaque"), config_map("shared", "bad")], json!({}));
+    project.declare(&[project.release("old", &[], json!({"installed": false})), new]);
+}
+
+#[test]
+fn a_release_that_comes_back_leaves_a_secret_that_it_had_lost_with_its_successor() {
+    let project = Project::on_clusters(Helm::V4);
+    replace_release(&project, "example.com/login");
+    project.kubectl("delete secret/login").succeeds();
+    project.orch("apply").succeeds();
+    let uid = project.uid("secret/login");
+    project.orch("rollback --allow recreate").succeeds().mentions("Secret/login stays as release");
+    assert_eq!((project.uid("secret/login"), project.value("shared")), (uid, json!("good")));
+}
+
+#[test]
+fn a_wave_brings_a_release_back_past_what_a_successor_that_stays_has_made() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("old", &[deployment("app", "app:1")]);
+    let new = project.release("new", &[relabelled("app:2"), claim("disk", "1Gi")], json!({}));
+    project.declare(&[project.release("old", &[], json!({"installed": false})), new]);
+    project.write("orch.yaml", failing_wave()).orch("rollout").exits(1).mentions("the first install stays");
+    assert_eq!([image(&project, "deployment/app"), owner(&project, "deployment/app")], ["app:1", "old"]);
+}
+
+#[test]
+fn an_edit_from_before_the_run_comes_back_with_its_release_and_needs_no_consent() {
+    let project = Project::on_clusters(Helm::V4);
+    replace_release(&project, "Opaque");
+    project.patch("configmap/shared", json!({"data": {"value": "edited"}}));
+    project.write("orch.yaml", json!({"rollout": {"waves": [{"name": "all", "environments": "default"}]}}));
+    project.orch("rollout --allow transfer,overwrite").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("shared"), owner(&project, "configmap/shared")], ["edited", "old"]);
+}
+
+#[test]
+fn the_way_back_does_not_wait_for_what_was_not_ready_before() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[deployment("app", "broken")]);
+    project.declare_app(&[], json!({"installed": false, "wait": true, "timeout": 20})).orch("apply").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(project.history("app").last().unwrap(), "deployed");
+}
+
+#[test]
+fn the_way_back_waits_only_once_the_edit_is_back_that_had_made_a_workload_ready() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[deployment("web", "broken"), deployment("worker", "broken")]);
+    project.kubectl("set image deployment/web main=web:mended").succeeds();
+    project.kubectl("rollout status deployment/web").succeeds();
+    let objects = [deployment("web", "web:2"), deployment("worker", "worker:2")];
+    project.declare_app(&objects, json!({"wait": true, "timeout": 30})).orch("apply").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(image(&project, "deployment/web"), "web:mended");
+}
+
+#[test]
+fn an_immutable_field_goes_back_to_what_was_live_though_helms_failed_rollback_says_otherwise() {
+    let project = Project::on_clusters(Helm::V3);
+    let sealed = |value| {
+        let mut sealed = config_map("sealed", value);
+        (sealed["immutable"], sealed["metadata"]["labels"]) = (true.into(), json!({"team": "shop"}));
+        sealed
+    };
+    for value in ["one", "two"] {
+        project.declare_app(&[sealed(value)], json!({})).orch("apply --allow recreate").succeeds();
+    }
+    project.helm("rollback app 1").exits(1);
+    project.kubectl("label configmap/sealed team=other --overwrite").succeeds();
+
+    project.declare_app(&[sealed("three")], json!({})).orch("apply --allow recreate").succeeds();
+    project.orch("rollback --allow recreate").succeeds();
+    assert_eq!(project.value("sealed"), "two");
+}
+
+#[test]
+fn a_scale_that_was_set_before_the_run_stops_the_way_back_only_if_it_has_changed_since() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut app = deployment("app", "app:1");
+    project.declare_app(std::slice::from_ref(&app), json!({})).orch("apply").succeeds();
+    project.kubectl("scale deployment/app --replicas 2").succeeds();
+    app["spec"].as_object_mut().unwrap().remove("replicas");
+    project.declare_app(&[app], json!({})).orch("apply").succeeds();
+
+    project.kubectl("scale deployment/app --replicas 5").succeeds();
+    project.orch("rollback").exits(1).mentions("--allow overwrite");
+    assert_eq!(project.get("deployment/app")["spec"]["replicas"], 5);
+    project.kubectl("scale deployment/app --replicas 2").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(project.get("deployment/app")["spec"]["replicas"], 2);
+}
+
+#[test]
+fn atomic_goes_back_past_an_object_that_was_made_anew_and_a_revision_that_never_deployed() {
+    let project = Project::on_clusters(Helm::V3);
+    let failing = as_hook(job("notify", "broken"), "post-upgrade");
+    project.upgrade_with_helm("app", &[config_map("app", "one"), deployment("app", "app:1")]);
+    project.kubectl("delete deployment/app").succeeds();
+    let objects = [config_map("app", "two"), relabelled("app:2"), config_map("new", "two"), failing.clone()];
+    project.declare_app(&objects, json!({"atomic": true})).orch("apply").exits(1).mentions("has been rolled back");
+    assert_eq!([project.value("app"), image(&project, "deployment/app")], ["one", "app:1"]);
+    assert!(!project.exists("configmap/new"));
+
+    // This is what a rollback of helm's leaves, if it fails.
+    let serving = [config_map("app", "one"), deployment("app", "app:1")];
+    let objects = [&serving[..], &[config_map("new", "two"), failing.clone()]].concat();
+    project.declare_app(&objects, json!({})).orch("apply").exits(1);
+    project.kubectl("delete configmap/new").succeeds();
+    project.edit_record("app", 4, |record| record["info"]["status"] = "superseded".into());
+    project.declare_app(&[&serving[..], &[failing]].concat(), json!({"atomic": true})).orch("apply").exits(1);
+    assert!(!project.exists("configmap/new"));
+}
+
+#[test]
+fn atomic_goes_back_to_a_failed_revision_that_serves() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    let objects = |value| [config_map("app", value), as_hook(job("notify", "broken"), "post-upgrade")];
+    project.declare_app(&objects("two"), json!({})).orch("apply").exits(1);
+    project
+        .declare_app(&objects("three"), json!({"atomic": true}))
+        .orch("apply")
+        .exits(1)
+        .mentions("has been rolled back");
+    assert_eq!(project.value("app"), "two");
+    project.declare_app(&objects("two"), json!({})).orch("diff --detailed-exitcode").exits(2);
+}
