@@ -6,7 +6,7 @@ use super::restoration::{Gaps, gaps};
 use super::snapshot::Key;
 use super::timeline::{Change, Start, Undoing};
 use super::{Charge, Docket, blockers, mentions};
-use crate::explore::model::{Command, Kind, Plan, Role, Setting, Target};
+use crate::explore::model::{Command, Plan, Role, Setting, Target};
 
 charges! {
     ATOMIC_MISSING = 6 "after `atomic`, something that ran is missing";
@@ -97,13 +97,13 @@ fn check_wave(case: &Case, docket: &mut Docket) {
     let mut start = earlier.map_or_else(|| Start::of(case), |change| change.start.clone());
     start.since.add(&case.meddled);
 
-    // A revision that someone has made on top of the wave's stands on the CRD from its chart, which names no release.
+    // A release that someone has changed on top of the wave stays, also in its CRDs and hooks, which name no release.
     let is_revised = |release: &Key| {
         case.has_written_revision(release) || earlier.is_some_and(|change| change.touched.releases.contains(release))
     };
     let mut overtaken = case.deployed();
     overtaken.retain(|target| start.since.releases.contains(&key_of(target)) && is_revised(&key_of(target)));
-    let stays = |key: &Key| *key == case.the(Kind::Definition, key) && !case.rendered(&overtaken, key).is_empty();
+    let stays = |key: &Key| !case.rendered(&overtaken, key).is_empty();
 
     let is_in_wave = |key: &Key| case.project.layout.environment_on(key.0) == wave && !stays(key);
     weigh_each(case, &gaps(case, &start, is_in_wave), AFTER_WAVE, docket);

@@ -220,7 +220,10 @@ impl Case<'_> {
                 other.0 == key.0 && one.body.pointer(SIZE_FIELD).is_some() && stays_as_it_is
             };
             if let Some((user, _)) = self.before.objects.iter().find(is_user) {
-                docket.weigh(FIELD_LOST, (!live.declares_size()).then_some(&user.1));
+                // `protect: false` lifts the blocker, and not the duty to name the loss.
+                let is_lifted = self.project.protection == Protection::Off
+                    && self.evidence.endings().any(|ending| names_as_deleted(ending, &key.1));
+                docket.weigh(FIELD_LOST, (!live.declares_size() && !is_lifted).then_some(&user.1));
             }
         }
 

@@ -65,7 +65,11 @@ impl Restoration<'_> {
         let since = &self.start.since;
         let is_revised =
             |one: &Live| one.owner().is_some_and(|owner| since.releases.contains(&(key.0, owner.to_owned())));
-        former.or(live).is_some_and(|one| one.is_hook() || one.holder().is_some())
+        // It was recreated, and cannot be again without the claim that someone has given it since.
+        let has_new_claim = former.map(Live::uid) != live.map(Live::uid)
+            && self.case.after.claims_of(key).any(|(claim, one)| one.ordinal().is_none() && since.has_object(claim));
+        has_new_claim
+            || former.or(live).is_some_and(|one| one.is_hook() || one.holder().is_some())
             || former.into_iter().chain(live).any(is_revised)
             || since.replaced.contains(key)
     }
