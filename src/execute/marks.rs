@@ -1,5 +1,6 @@
 //! Notes on a release's records what later runs need not find out again.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
@@ -143,13 +144,24 @@ impl<'a> Marks<'a> {
         })
     }
 
-    pub async fn note_incomplete(&self, object: &ObjectRef, scale: Option<i64>) -> Result<(), ApiError> {
+    pub async fn note_incomplete(
+        &self,
+        plan: &ReleasePlan,
+        object: &ObjectRef,
+        scale: Option<i64>,
+    ) -> Result<(), ApiError> {
         let history = self.records.history(&self.release.id).await?;
         let Some(latest) = history.latest() else { return Ok(()) };
         let mut scales = latest.scales.clone();
         scales.extend(scale.map(|replicas| (object.to_string(), replicas)));
         let notes = json!({marks::INCOMPLETE: object.to_string(), marks::SCALES: json!(scales).to_string()});
-        self.records.mark(&self.release.id, latest, json!({"annotations": notes})).await
+
+        // The mark goes with an object that is recreated, and orch may be killed before its successor has one.
+        let mut adopted = latest.adopted.clone();
+        let live = plan.replaced.get(object).filter(|live| plan.counts_as_adopted(object, live));
+        adopted.extend(live.map(|_| object_digest(object)));
+        let labels = BTreeMap::from_iter(marks::digest_labels(marks::adopted_digests, &latest.adopted, &adopted));
+        self.records.mark(&self.release.id, latest, json!({"annotations": notes, "labels": labels})).await
     }
 
     /// `searched` names the failed revisions whose leftovers are dealt with. The release is deployed either way, so

@@ -111,17 +111,18 @@ impl Strays {
     /// From the end, so that a removal moves no item that is still to be looked at.
     fn search_list(&mut self, failed: &[Json], known: &[&Json], live: &mut Vec<Json>, key: &str, place: &Place) {
         for index in (0..live.len()).rev() {
-            // Entries that share their key cannot be told apart.
-            let namesakes = Vec::from_iter(failed.iter().filter(|item| item[key] == live[index][key]));
-            let [item] = namesakes[..] else { continue };
-            let lists = known.iter().filter_map(|list| list.as_array());
-            let known: Vec<&Json> = lists.flatten().filter(|other| other[key] == item[key]).collect();
-            let name = format!("{}[{}]", place.name, item[key].to_string().trim_matches('"'));
+            let entry = &live[index];
+            let is_namesake = |item: &&Json| item[key] == entry[key];
+            let set = Vec::from_iter(failed.iter().filter(is_namesake));
+            let known = Vec::from_iter(known.iter().filter_map(|list| list.as_array()).flatten().filter(is_namesake));
+            let name = format!("{}[{}]", place.name, entry[key].to_string().trim_matches('"'));
             let inner = Place { pointer: place.pointer.with_trailing_token(index), name, ..*place };
-            if !known.is_empty() {
-                self.search_map(item, &known, &mut live[index], &inner);
-            } else if drift::holds(&live[index], item, place.field, "", place.built_in) {
-                self.remove(&inner, live.remove(index));
+            let is_as_set = |item: &&Json| drift::holds(entry, item, place.field, "", place.built_in);
+            match (&set[..], known.is_empty()) {
+                (_, true) if set.iter().any(is_as_set) => self.remove(&inner, live.remove(index)),
+                // Entries that share their key cannot be told apart.
+                ([item], false) => self.search_map(item, &known, &mut live[index], &inner),
+                _ => {}
             }
         }
     }
@@ -152,6 +153,7 @@ mod tests {
             ("env: [{name: A}, {name: B}]", "", "env: [{name: A}, {name: THEIRS}, {name: B}]", "env[B] env[A]"),
             ("env: [{name: A, from: x}]", "env: [{name: A, value: x}]", "env: [{name: A, from: x}]", "env[A].from"),
             ("env: [{name: A}, {name: A}, {name: B}]", "env: [{name: A}]", "env: [{name: A}, {name: B}]", "env[B]"),
+            ("env: [{name: A}, {name: A}]", "", "env: [{name: A}, {name: A}]", "env[A] env[A]"),
             ("args: [a, b]", "args: [a]", "args: [a, b]", ""),
             ("caBundle: ours", "", "caBundle: injected", ""),
             (

@@ -95,6 +95,8 @@ pub struct ObjectFacts<'a> {
     pub wanted: Option<&'a Object>,
     /// The first failed revision that lists it and was not swept.
     pub failed_revision: Option<u32>,
+    /// The other versions that a failure may have left live, in whole or in part.
+    pub attempts: Vec<&'a Object>,
     /// When the first of the revisions began that are being undone and list it.
     pub listed_since: Option<Timestamp>,
     pub live: Live,
@@ -110,7 +112,7 @@ pub struct ObjectFacts<'a> {
     pub was_missing: bool,
     /// The release's records name it as adopted.
     pub is_on_record_as_adopted: bool,
-    /// The revision that is being undone has it as a hook.
+    /// A revision that has failed, or is being undone, has it as a hook.
     pub is_undone_hook: bool,
     /// What a server-side apply without force said of other managers' fields.
     pub conflicts: Option<Refusal>,
@@ -313,7 +315,7 @@ impl DryRun {
     }
 }
 
-impl ObjectFacts<'_> {
+impl<'a> ObjectFacts<'a> {
     /// The live object, unless it is being deleted.
     pub fn lasting(&self) -> Option<&LiveObject> {
         match &self.live {
@@ -352,6 +354,17 @@ impl ObjectFacts<'_> {
             DryRun::Refused(refusal) => refusal.is_about_immutability(),
             _ => matches!(self.flaw, Some(Flaw::Ports(_))),
         }
+    }
+
+    /// Each version that helm may find traces of.
+    pub fn earlier_versions(&self) -> impl Iterator<Item = &'a Object> {
+        self.stored.into_iter().chain(self.attempts.iter().copied())
+    }
+
+    /// Only then can a field that cannot change be an attempt's work, and not a default's or a webhook's.
+    pub fn may_be_made_by_attempt(&self) -> bool {
+        let is_young = self.lasting().is_some_and(|live| live.created() >= self.listed_since);
+        is_young && !self.attempts.is_empty()
     }
 
     /// Whether helm will write something else than the stored revision has.

@@ -184,10 +184,10 @@ fn of_repair(repair: &Repair, plan: &ReleasePlan, history: &History) -> Vec<Oper
             let taking = Operation::TakeFrom { owner: owner.clone(), objects };
             disown(history, situation.goal(), &kept).into_iter().chain([taking]).collect()
         }
-        // Helm 3 refuses to roll back an object that exists and that the newest revision lacks.
-        Cure::List => {
-            Vec::from_iter(history.latest().map(|latest| list(latest, &situation.wanted, &objects, &situation.apis)))
-        }
+        // Helm refuses an object that exists and is not in the revision from which it starts.
+        Cure::List => Vec::from_iter(
+            base_of(situation, history).map(|base| list(base, &situation.wanted, &objects, &situation.apis)),
+        ),
         Cure::ApplyCrd => each(&|crd| Vec::from_iter(apply_crd(situation, &crd))),
         Cure::AwaitDeletion { uid } => each(&|object| vec![Operation::AwaitDeletion { object, uid: uid.clone() }]),
         Cure::ReleaseScale => each(&|object| Vec::from_iter(release_scale(situation, history, object))),
@@ -298,8 +298,12 @@ fn release_scale(situation: &Situation, history: &History, workload: ObjectRef) 
     if situation.method.server_side {
         return Some(Operation::ReleaseReplicas(workload));
     }
-    let base = if situation.goal() == Goal::Present { history.base() } else { history.latest() };
-    Some(drop_replicas(base?.number, workload))
+    Some(drop_replicas(base_of(situation, history)?.number, workload))
+}
+
+/// The revision from which helm computes its changes.
+fn base_of<'a>(situation: &Situation, history: &'a History) -> Option<&'a Revision> {
+    if situation.goal() == Goal::Present { history.base() } else { history.latest() }
 }
 
 fn drop_replicas(revision: u32, workload: ObjectRef) -> Operation {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::deletion::{Cause, data_in, is_adopted, origin_to_mark};
+use super::deletion::{ADOPTED, Cause, ORIGIN, data_in, is_adopted, origin_to_mark};
 use super::journal::{Header, Start, hold};
 use super::{
     Action, Ahead, Effects, Facts, Forecast, Goal, Intent, Observed, Policy, Problem, Revision, Situation, Stage,
     Trouble, Verdict, forecast, transfers, troubles, verdict,
 };
-use crate::manifest::{LiveObject, Manifest, Object, ObjectDiff, ObjectRef, Owner};
+use crate::manifest::{LiveObject, Manifest, Metadata, Object, ObjectDiff, ObjectRef, Owner};
 
 #[derive(Clone, Debug)]
 pub struct ReleasePlan {
@@ -191,6 +191,11 @@ impl ReleasePlan {
             format!("the helm of revision {} was still at work after revision {latest} was begun", late.number)
         });
         self.notices.iter().cloned().chain(overtaken).chain(self.forecast.notices()).collect()
+    }
+
+    /// `live` is the object before helm runs.
+    pub fn counts_as_adopted(&self, object: &ObjectRef, live: &LiveObject) -> bool {
+        live.annotation(ORIGIN) == Some(ADOPTED) || self.origins.contains(&(object.clone(), ADOPTED.to_owned()))
     }
 
     pub fn owner(&self) -> &Owner {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::observe::Undone;
 use super::{Apis, Declaration, Desired, Goal, HelmStep, History, Intent, LeaseState, Live, Method, Unserved};
-use crate::manifest::{Manifest, ObjectRef, strays};
+use crate::manifest::{Manifest, Object, ObjectRef, drift, strays};
 
 #[derive(Clone, Debug)]
 pub struct Situation {
@@ -151,9 +151,16 @@ impl Situation {
         self.stored_chart_looks_up || self.render.is_some_and(|render| render.may_look_up_secrets)
     }
 
-    /// Whether it goes back to what was not ready before, and so may never be.
+    /// Whether it goes back to what was not ready before, or only with someone's edit, and so may never be.
     pub fn goes_back_to_trouble(&self) -> bool {
-        self.release.undo.as_ref().is_some_and(|undo| undo.entry.header.unsettled || !undo.entry.unready.is_empty())
+        let Some(entry) = self.release.undo.as_ref().map(|undo| &undo.entry) else { return false };
+        let was_edited = |workload: &Object| {
+            entry
+                .former(&self.apis.canonical(&workload.id))
+                .is_some_and(|former| drift::differs(workload, &former.live))
+        };
+        let mut workloads = self.wanted.objects.iter().filter(|object| object.id.keeps_pods());
+        entry.header.unsettled || !entry.unready.is_empty() || workloads.any(was_edited)
     }
 
     pub fn manifests(&self) -> [&Manifest; 2] {

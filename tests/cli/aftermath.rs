@@ -2,7 +2,8 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{claim, config_map, crd, deployment, job, object, stateful_set};
+use crate::crds::{colour, colourfast_widgets, widget};
+use crate::support::objects::{as_hook, claim, config_map, crd, deployment, job, object, stateful_set};
 use crate::support::{Helm, Project, eventually};
 
 fn app_with(pod: Json, env: Json) -> Json {
@@ -262,4 +263,72 @@ fn a_service_stops_being_headless_only_by_recreation() {
     project.orch("apply").exits(1).mentions("spec.clusterIP cannot change; --allow recreate");
     project.orch("apply --allow recreate").succeeds();
     assert_ne!(project.get("service/app")["spec"]["clusterIP"], "None");
+}
+
+/// Deploys `good`, has a revision fail once it has applied `bad`, and declares `good` again.
+fn revert_after_failure<'a>(project: &'a Project, good: &[Json], bad: &[Json]) -> &'a Project {
+    project.declare_app(good, json!({})).orch("apply").succeeds();
+    let failing = [bad, &[as_hook(job("check", "broken"), "post-upgrade")]].concat();
+    project.declare_app(&failing, json!({})).orch("apply --allow recreate").exits(1).mentions("post-upgrade");
+    project.declare_app(good, json!({}))
+}
+
+with_each_helm! {
+    fn what_a_failed_revision_has_set_for_good_goes_by_recreation(project: Project) {
+        project.write("charts/raw/crds/widgets.yaml", colourfast_widgets(&project, &[]));
+        let objects = |data: Json, address: Json, colour: &str| {
+            let mut service = object("v1", "Service", "app", json!({"spec": {"ports": [{"port": 80}]}}));
+            json_patch::merge(&mut service["spec"], &json!({"clusterIP": address}));
+            let sealed = object("v1", "ConfigMap", "sealed", json!({"immutable": true, "data": data}));
+            [sealed, service, widget(&project, "mine", json!({"colour": colour}))]
+        };
+        let good = objects(json!({"a": "1"}), Json::Null, "red");
+        revert_after_failure(&project, &good, &objects(json!({"a": "1", "b": "2"}), json!("None"), "blue"));
+
+        project.orch("apply").exits(1).mentions("--allow recreate");
+        project.orch("apply --allow recreate").succeeds();
+        assert_eq!([project.get("configmap/sealed")["data"].take(), colour(&project, "mine")], [json!({"a": "1"}), json!("red")]);
+        assert_ne!(project.get("service/app")["spec"]["clusterIP"], "None");
+    }
+
+    fn an_object_that_a_failed_revision_has_made_a_hook_is_the_releases_again(project: Project) {
+        let mut hook = as_hook(config_map("app", "two"), "pre-upgrade");
+        hook["data"]["extra"] = "two".into();
+        revert_after_failure(&project, &[config_map("app", "one")], &[hook]).orch("apply").succeeds();
+        let live = project.get("configmap/app");
+        assert_eq!([&live["data"], &live["metadata"]["annotations"]["helm.sh/hook"]], [&json!({"value": "one"}), &Json::Null]);
+    }
+}
+
+#[test]
+fn entries_that_share_a_key_are_as_the_chart_has_them_after_a_failed_revision() {
+    let project = Project::on_clusters(Helm::V3);
+    let service = |name: &str, protocols: &[&str]| {
+        let port = |protocol: &&str| json!({"name": protocol.to_lowercase(), "port": 53, "protocol": protocol});
+        object("v1", "Service", name, json!({"spec": {"ports": Vec::from_iter(protocols.iter().map(port))}}))
+    };
+    let [first, second, extra] =
+        [("A", "1"), ("A", "2"), ("B", "1")].map(|(name, value)| json!({"name": name, "value": value}));
+    let good = [service("dns", &["TCP", "UDP"]), app_with(json!({}), json!([first, second]))];
+    revert_after_failure(
+        &project,
+        &good,
+        &[service("dns", &["TCP"]), app_with(json!({}), json!([first, second, extra]))],
+    );
+
+    project.orch("apply").succeeds();
+    assert_eq!(project.get("service/dns")["spec"]["ports"][1]["protocol"], "UDP");
+    assert_eq!(pod(&project)["containers"][0]["env"], json!([first, second]));
+}
+
+#[test]
+fn a_retention_policy_that_was_set_by_hand_counts_when_the_chart_scales_down() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut set = stateful_set("db", "1Gi");
+    set["spec"]["replicas"] = 2.into();
+    project.upgrade_with_helm("app", &[set]);
+    project
+        .patch("statefulset/db", json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}}));
+    project.write("orch.yaml", "policies: [{protect: true}]").declare_app(&[stateful_set("db", "1Gi")], json!({}));
+    project.orch("apply").exits(1).mentions("data-db-*").mentions("--allow delete-data");
 }

@@ -17,6 +17,15 @@ pub fn widgets(project: &Project, fields: &[&str]) -> Json {
     definition
 }
 
+/// With a `colour` that cannot change.
+pub fn colourfast_widgets(project: &Project, fields: &[&str]) -> Json {
+    let mut definition = widgets(project, fields);
+    let rules = json!([{"rule": "self == oldSelf", "message": "is immutable"}]);
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["colour"] =
+        json!({"type": "string", "x-kubernetes-validations": rules});
+    definition
+}
+
 pub fn widget(project: &Project, name: &str, fields: Json) -> Json {
     object(&format!("{}/v1", group(project)), "Widget", name, fields)
 }
@@ -35,6 +44,20 @@ pub fn declare_with_operator<'a>(project: &'a Project, fields: &[&str], mine: Js
 }
 
 with_each_helm! {
+    fn a_new_field_does_not_hide_that_another_cannot_change(project: Project) {
+        project.write("charts/raw/crds/widgets.yaml", colourfast_widgets(&project, &[]));
+        project.declare_app(&[widget(&project, "mine", json!({"colour": "red"}))], json!({})).orch("apply").succeeds();
+
+        project.declare_app(&[widget(&project, "mine", json!({"colour": "blue", "shape": "round"}))], json!({}));
+        project.orch("apply --allow recreate --suppress-diff").exits(1).mentions("shape");
+        assert_eq!(colour(&project, "mine"), "red");
+
+        project.write("charts/raw/crds/widgets.yaml", colourfast_widgets(&project, &["shape"]));
+        project.orch("apply --allow upgrade-crds").exits(1).mentions("--allow recreate");
+        project.orch("apply --allow upgrade-crds,recreate").succeeds();
+        assert_eq!(colour(&project, "mine"), "blue");
+    }
+
     fn a_bump_that_needs_its_new_crd_is_blocked_or_made_whole(project: Project) {
         project.write("charts/raw/crds/widgets.yaml", widgets(&project, &[]));
         project.declare_app(&[widget(&project, "mine", json!({"size": "big"}))], json!({})).orch("apply").succeeds();
@@ -127,6 +150,30 @@ fn a_recreation_waits_for_the_crd_that_another_object_of_its_release_needs() {
     declare(&[], json!({}), "app:1").orch("apply").succeeds();
     declare(&["colour"], json!({"colour": "red"}), "app:2").orch("apply --allow recreate").succeeds();
     assert_eq!(colour(&project, "mine"), "red");
+}
+
+#[test]
+fn a_crd_is_updated_whose_annotations_name_a_release_that_does_not_have_it() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut definition = widgets(&project, &[]);
+    definition["metadata"]["annotations"] =
+        json!({"meta.helm.sh/release-name": "former", "meta.helm.sh/release-namespace": project.namespace});
+    project.create(&definition);
+    project.write("charts/raw/crds/widgets.yaml", widgets(&project, &["colour"]));
+    project.declare_app(&[widget(&project, "mine", json!({"colour": "red"}))], json!({}));
+    project.orch("apply --allow upgrade-crds").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
+}
+
+#[test]
+fn a_chart_that_asks_the_cluster_is_blocked_up_front_for_the_crd_that_an_earlier_install_leaves() {
+    let project = Project::on_clusters(Helm::V4);
+    project.create(&widgets(&project, &[]));
+    project.kubectl(&format!("wait --for condition=Established crd/widgets.{}", group(&project))).succeeds();
+    project.write("charts/raw/templates/ask.yaml", "{{ $_ := lookup `v1` `ConfigMap` .Release.Namespace `any` }}");
+    declare_with_operator(&project, &["colour"], json!({"colour": "red"}));
+    project.orch("apply").exits(1).mentions("Widget/mine needs colour; only --allow upgrade-crds");
+    assert!(project.history("operator").is_empty());
 }
 
 #[test]

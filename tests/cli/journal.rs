@@ -259,6 +259,63 @@ fn an_adopted_object_outlives_a_prune_after_force_and_a_kill_have_cost_it_its_ma
 }
 
 #[test]
+fn an_adopted_object_outlives_a_sweep_after_a_kill_has_cut_its_recreation_short() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[]);
+    project.create(&deployment("app", "app:1"));
+    project.declare_app(&[relabelled("app:2"), as_hook(job("check", "broken"), "post-upgrade")], json!({}));
+    project.write("fatal", "#!/bin/sh\n[ $1 = upgrade ] || exec helm \"$@\"\nkill -9 $PPID");
+    project.orch("--helm-binary ./fatal apply --allow adopt,recreate");
+    project.kubectl("delete lease --all").succeeds();
+    project.orch("apply").exits(1).mentions("post-upgrade");
+
+    project.declare_app(&[], json!({})).orch("apply").succeeds();
+    assert!(project.exists("deployment/app"));
+}
+
+#[test]
+fn an_object_stays_with_the_release_to_which_it_was_returned_before_that_went_back() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |given: &[Json], taken: &[Json]| {
+        let giver = project.release("giver", given, json!({"needs": ["taker"]}));
+        project.declare(&[giver, project.release("taker", taken, json!({}))])
+    };
+    declare(&[config_map("own", "one"), deployment("app", "app:1")], &[]).orch("apply").succeeds();
+    declare(&[config_map("own", "two")], &[relabelled("app:2")]).orch("apply --allow transfer,recreate").succeeds();
+
+    project.orch("rollback taker --allow recreate").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!([image(&project, "deployment/app"), project.value("own")], ["app:1", "one"]);
+    project.helm("get manifest giver").succeeds().mentions("kind: Deployment");
+}
+
+#[test]
+fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_lost() {
+    for has_operator in [false, true] {
+        let project = Project::on_clusters(Helm::V4);
+        let declare = |name: &str, fields: &[&str], mine: Json| {
+            let releases = match has_operator {
+                true => vec![
+                    project.release("operator", &[widgets(&project, fields)], json!({})),
+                    project.release(name, &[widget(&project, "mine", mine)], json!({"needs": ["operator"]})),
+                ],
+                false => {
+                    project.write("charts/raw/crds/widgets.yaml", widgets(&project, fields));
+                    vec![project.release(name, &[widget(&project, "mine", mine)], json!({}))]
+                }
+            };
+            project.declare(&releases)
+        };
+        declare("old", &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
+        declare("new", &[], json!({})).write("orch.yaml", "moved: [{from: old, to: new}]");
+        project.orch("apply --allow upgrade-crds,delete-data").succeeds();
+
+        project.orch("rollback").succeeds();
+        assert_eq!(colour(&project, "mine"), "red", "{has_operator}");
+    }
+}
+
+#[test]
 fn a_crd_that_a_run_has_only_updated_goes_back_whatever_revision_has_followed() {
     let project = Project::on_clusters(Helm::V4);
     declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();

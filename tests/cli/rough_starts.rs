@@ -183,3 +183,58 @@ fn atomic_goes_back_to_a_failed_revision_that_serves() {
     assert_eq!(project.value("app"), "two");
     project.declare_app(&objects("two"), json!({})).orch("diff --detailed-exitcode").exits(2);
 }
+
+#[test]
+fn atomic_goes_back_to_a_first_install_that_never_deployed() {
+    let project = Project::on_clusters(Helm::V4);
+    let failing = as_hook(job("check", "broken"), "post-install,post-upgrade");
+    let mut first = config_map("app", "one");
+    first["data"]["dropped"] = "one".into();
+    project.declare_app(&[first.clone(), config_map("late", "one"), failing.clone()], json!({})).orch("apply").exits(1);
+    project.kubectl("delete configmap/late").succeeds();
+
+    project.declare_app(&[config_map("app", "two"), config_map("late", "two"), failing], json!({"atomic": true}));
+    project.orch("apply").exits(1).mentions("has been rolled back");
+    assert_eq!((&project.get("configmap/app")["data"], project.exists("configmap/late")), (&first["data"], false));
+}
+
+#[test]
+fn the_way_back_does_not_wait_for_what_had_no_pods() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[deployment("idle", "broken"), deployment("gone", "broken")]);
+    project.kubectl("scale deployment/idle --replicas 0").succeeds();
+    project.kubectl("delete deployment/gone").succeeds();
+    let objects = [deployment("idle", "app:2"), deployment("gone", "app:2")];
+    project.declare_app(&objects, json!({"wait": true, "timeout": 30})).orch("apply").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(project.get("deployment/idle")["spec"]["replicas"], 0);
+}
+
+#[test]
+fn a_rollback_that_was_killed_after_helm_is_finished_by_the_next() {
+    let project = Project::on_clusters(Helm::V4);
+    let login = |data: Json| object("v1", "Secret", "login", json!({"stringData": data}));
+    project.upgrade_with_helm("app", &[login(json!({"a": "one"}))]);
+    let failing = [login(json!({"a": "two"})), as_hook(job("check", "broken"), "post-upgrade")];
+    project.declare_app(&failing, json!({})).orch("apply").exits(1);
+    project.declare_app(&[login(json!({"a": "two", "b": "new"}))], json!({})).orch("apply").succeeds();
+
+    project.write("fatal", "#!/bin/sh\nhelm \"$@\" || exit\n[ $1 != rollback ] || kill -9 $PPID");
+    project.orch("--helm-binary ./fatal rollback");
+    project.kubectl("delete lease --all").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(project.get("secret/login")["data"], json!({"a": "dHdv"}));
+    project.declare_app(&failing, json!({})).orch("diff --detailed-exitcode").exits(2).mentions("incomplete");
+}
+
+#[test]
+fn an_adopted_service_that_was_made_headless_gets_its_address_back() {
+    let project = Project::on_clusters(Helm::V3);
+    let mut service = object("v1", "Service", "app", json!({"spec": {"ports": [{"port": 80}]}}));
+    project.upgrade_with_helm("app", &[]);
+    project.create(&service);
+    service["spec"]["clusterIP"] = "None".into();
+    project.write("orch.yaml", failing_wave()).declare_app(&[service], json!({}));
+    project.orch("rollout --allow adopt,recreate").exits(1).mentions("rolled back");
+    assert_ne!(project.get("service/app")["spec"]["clusterIP"], "None");
+}

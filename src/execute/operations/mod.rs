@@ -68,7 +68,7 @@ async fn perform_locked(
 
         Operation::NoteOrigins(origins) => objects::note_origins(release, writer, origins).await?,
         Operation::NoteIncomplete { object, scale } if let Some(marks) = &marks => {
-            marks.note_incomplete(object, *scale).await.map_err(unless_stale)?;
+            marks.note_incomplete(plan, object, *scale).await.map_err(unless_stale)?;
         }
         Operation::NoteRollback(revision) if let Some(marks) = &marks => marks.own_up_to(revision).await,
         Operation::NoteIncomplete { .. } | Operation::NoteRollback(_) => return Ok(Performed::Needless),

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use super::steps::{Progress, Steps};
 use super::{Executor, Performed, settle};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{Metadata, ObjectRef};
-use crate::plan::deletion::{ADOPTED, ORIGIN};
+use crate::plan::deletion::ADOPTED;
 use crate::plan::journal::Undoing;
 use crate::plan::observe::observe;
 use crate::plan::rollback::{Reach, Undo, WayBack, way_back};
 use crate::plan::{
-    Consent, Declaration, Finding, FindingKind, Goal, HelmOptions, HelmStep, Intent, Operation, ReleasePlan, Situation,
-    Stage, waits,
+    Ahead, Consent, Declaration, Finding, FindingKind, Goal, HelmOptions, HelmStep, Intent, Operation, ReleasePlan,
+    Situation, Stage, waits,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -80,12 +79,9 @@ async fn restore_deleted(steps: &mut Steps<'_>, plan: &ReleasePlan, mut error: D
 
 /// The successor of an adopted object is no more the release's own work than that was.
 pub(super) async fn pass_on_origins(steps: &mut Steps<'_>, plan: &ReleasePlan) {
-    let adopted = |object: &ObjectRef| (object.clone(), ADOPTED.to_owned());
-    let deleted = std::mem::take(&mut steps.done.deleted);
-    let deleted = deleted
-        .iter()
-        .filter(|(object, live)| live.annotation(ORIGIN) == Some(ADOPTED) || plan.origins.contains(&adopted(object)));
-    let origins = Vec::from_iter(deleted.map(|(object, _)| adopted(object)));
+    let deleted = std::mem::take(&mut steps.done.deleted).into_iter();
+    let adopted = deleted.filter(|(object, live)| plan.counts_as_adopted(object, live));
+    let origins = Vec::from_iter(adopted.map(|(object, _)| (object, ADOPTED.to_owned())));
     if !origins.is_empty()
         && let Err(error) = steps.executor.perform(&Operation::NoteOrigins(origins), plan).await
     {
@@ -119,17 +115,6 @@ pub async fn go_back(executor: &dyn Executor, undo: Undo) -> Result<RolledBack> 
 /// Restores what helm's part of `plan` has not, if that was a way back, and closes the journal's entry.
 pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Result<()> {
     let Some(undo) = plan.situation.release.undo.as_ref().filter(|_| !steps.done.is_rehearsal) else { return Ok(()) };
-    // What had failed before the run must not pass for deployed now.
-    if undo.entry.header.unsettled && plan.situation.goal() != Goal::Absent {
-        let object = ObjectRef { kind: "Release".to_owned(), name: plan.owner().name.clone(), ..ObjectRef::default() };
-        if let Err(error) = steps.executor.perform(&Operation::NoteIncomplete { object, scale: None }, plan).await {
-            steps
-                .executor
-                .reader()
-                .warn(error.context("cannot note that the revision had failed").hint("deploy it with `sync`"));
-        }
-    }
-
     let (after, _) = take_back(steps, Undo { reach: Reach::Objects, ..undo.clone() }).await?;
     let told = plan.all_notices();
     steps.done.remarks.extend(after.all_notices().into_iter().filter(|notice| !told.contains(notice)));
@@ -147,7 +132,7 @@ async fn take_back(steps: &mut Steps<'_>, undo: Undo) -> Result<(ReleasePlan, Pr
             has_namespace: Some(true),
             ..Situation::new(release.clone(), Intent::Withdraw, reader.apis(), reader.history().await?)
         };
-        let plan = match Box::pin(observe(reader, situation.clone())).await {
+        let mut plan = match Box::pin(observe(reader, situation.clone())).await {
             Ok(plan) => plan,
             Err(error) => {
                 return Err(restore_deleted(steps, &ReleasePlan::of_records(situation, reader.now()), error).await);
@@ -155,9 +140,9 @@ async fn take_back(steps: &mut Steps<'_>, undo: Undo) -> Result<(ReleasePlan, Pr
         };
 
         // What ran before is the best that there is, whatever a dry run says.
-        let mut policy = plan.policy.clone();
-        policy.allow.insert(Consent::Unchecked);
-        match steps.take(&plan, &policy).await {
+        plan.policy.allow.insert(Consent::Unchecked);
+        plan.judge(Ahead::default());
+        match steps.take(&plan).await {
             Ok(Progress::Stale) => executor.await_turn(Goal::Present, None).await?,
             Ok(progress) => {
                 pass_on_origins(steps, &plan).await;

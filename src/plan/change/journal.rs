@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::steps::Steps;
 use super::{Executed, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{ObjectRef, Owner, crd_revert, drift};
+use crate::manifest::{Manifest, ObjectRef, Owner, crd_revert, drift};
 use crate::plan::deletion::Cause;
 use crate::plan::journal::{Deed, Entry, Former, Header, Start, Undoing, change_digests, outdated, unfinished};
 use crate::plan::rollback::Reach;
-use crate::plan::{Cure, Goal, History, Live, Operation, Problem, Reader, ReleasePlan, Step, Trouble};
+use crate::plan::{Cure, Goal, History, Live, Operation, Problem, Reader, ReleasePlan, Revision, Step, Trouble};
 
 const LOSS: &str =
     "`orch rollback` then goes by Helm's history, and restores nothing that was uninstalled, adopted or moved";
@@ -38,6 +38,9 @@ impl Steps<'_> {
                 let note = Operation::NoteUndoing(Header { undoing, held: undo.holds, ..header.clone() });
                 self.executor.perform(&note, plan).await?;
             }
+            if header.unsettled && plan.situation.helm_step().is_none() {
+                self.note_former_failure(plan).await;
+            }
             return Ok(());
         }
         let Some(start) = &plan.start else { return Ok(()) };
@@ -59,6 +62,17 @@ impl Steps<'_> {
         let is_stored = continued.as_ref() == Some(&entry) && entry.header.is_stored();
         self.done.entry = Some(Arc::new(entry));
         if is_stored { Ok(()) } else { self.store_entry(plan, Attempt::BeforeHelm).await }
+    }
+
+    /// What had failed before the run must not pass for deployed once helm has gone back to it.
+    async fn note_former_failure(&self, plan: &ReleasePlan) {
+        let object = ObjectRef { kind: "Release".to_owned(), name: plan.owner().name.clone(), ..ObjectRef::default() };
+        if plan.latest().is_some_and(Revision::is_healthy)
+            && let Err(error) = self.executor.perform(&Operation::NoteIncomplete { object, scale: None }, plan).await
+        {
+            let warning = error.context("cannot note that the revision had failed");
+            self.executor.reader().warn(warning.hint("deploy it with `sync`"));
+        }
     }
 
     async fn entry_for(&self, plan: &ReleasePlan, start: &Start) -> Result<Entry> {
@@ -234,10 +248,16 @@ async fn add_origins(reader: &dyn Reader, plan: &ReleasePlan, objects: &mut Vec<
 /// An earlier release of the run may have taken a field from a resource's CRD. It was there when the run began.
 async fn add_hidden_fields(reader: &dyn Reader, plan: &ReleasePlan, objects: &mut [Former]) -> Result<()> {
     let (base, apis) = (&plan.situation.base, &plan.situation.apis);
+    let texts = objects.iter().filter(|former| !former.id.is_built_in()).filter_map(|one| one.taken_from.as_ref());
+    let taken = texts.filter_map(|(owner, text)| Manifest::parse(text, &owner.namespace).ok());
+    let taken = Vec::from_iter(taken.flat_map(|manifest| manifest.objects));
+
     let mut resources: HashMap<_, _> =
         objects.iter_mut().filter(|former| !former.id.is_built_in()).map(|one| (one.id.clone(), one)).collect();
     let mut crds = HashMap::new();
-    for (stored, address) in base.objects.iter().filter_map(|object| Some((object, apis.exactly(object)?))) {
+    for (stored, address) in
+        base.objects.iter().chain(&taken).filter_map(|object| Some((object, apis.exactly(object)?)))
+    {
         let Some(former) = resources.get_mut(&address.id).filter(|one| drift::differs(stored, &one.live)) else {
             continue;
         };

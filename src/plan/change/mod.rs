@@ -118,7 +118,7 @@ async fn make_change(
     loop {
         let plan = last.insert(Arc::new(Box::pin(observe_at_turn(executor, shown)).await?)).clone();
         plan.keep_to_review()?;
-        match steps.take(&plan, &plan.policy).await {
+        match steps.take(&plan).await {
             Ok(Progress::Overtaken) => {}
             Ok(Progress::Stale) => await_turn().await?,
             Ok(progress) => {

@@ -127,7 +127,7 @@ async fn mend(
             return Ok(None);
         }
         steps.has_left_something = false;
-        if !matches!(steps.take(&after, &after.policy).await?, Progress::Stale) {
+        if !matches!(steps.take(&after).await?, Progress::Stale) {
             break after;
         }
     };

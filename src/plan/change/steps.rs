@@ -3,7 +3,7 @@
 use super::{Executed, Executor, HelmEnd, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::plan::{
-    Cure, Finding, FindingKind, Goal, HelmOptions, HelmStep, History, NO_RELEASE, Observed, Operation, Policy, Problem,
+    Cure, Finding, FindingKind, Goal, HelmOptions, HelmStep, History, NO_RELEASE, Observed, Operation, Problem,
     ReleasePlan, Revision, Status, Step, Trouble, next_step,
 };
 
@@ -54,12 +54,12 @@ impl<'a> Steps<'a> {
 
     /// Stops when nothing is left to do, when helm has run, or at the first error. After an error the caller owes
     /// `recover`, since an object may have been deleted for recreation.
-    pub async fn take(&mut self, plan: &ReleasePlan, policy: &Policy) -> Result<Progress> {
+    pub async fn take(&mut self, plan: &ReleasePlan) -> Result<Progress> {
         self.begin(plan);
         let (desired, mut observed) = (plan.situation.desired(), plan.observed());
         let mut is_written_ahead = false;
         loop {
-            let step = next_step(&desired, &observed, policy, self.executor.reader().now());
+            let step = next_step(&desired, &observed, &plan.policy, self.executor.reader().now());
             match &step {
                 Step::Done => return Ok(Progress::Done),
                 Step::Wait(who) => {

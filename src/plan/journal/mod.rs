@@ -114,7 +114,7 @@ pub struct Entry {
     pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
     pub lost: Vec<ObjectRef>,
-    /// The workloads that were not ready, and for which the way back would wait in vain.
+    /// The workloads that had no ready pods, and for which the way back might wait in vain.
     pub unready: Vec<ObjectRef>,
     /// For an uninstall.
     pub record: Option<KeptRecord>,

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::Former;
 
-use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Readiness, drift, readiness, revert, rewrite};
+use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Readiness, Scale, drift, readiness, revert, rewrite};
 use crate::plan::deletion::{ORIGIN, is_adopted};
 use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
 
@@ -54,22 +54,23 @@ impl Start {
             let is_troubled = troubled.contains(&object.id);
             let is_made_by_another = matches!(object.ownership, Ownership::Other(_)) && !is_adopted(object);
             if (object.live == Live::Absent || object.wanted.is_none() && is_made_by_another) && facts.runs_helm {
+                // What a first install has never got to is new.
+                let is_new = object.stored.is_none() || situation.history.last_good().is_none();
                 match (object.stored, object.wanted) {
-                    (None, Some(_)) => start.created.push(object.id.clone()),
+                    (_, Some(_)) if is_new => start.created.push(object.id.clone()),
                     (Some(_), _) => start.missing.push(object.id.clone()),
-                    (None, None) => {}
+                    (None, _) => {}
                 }
             }
-            let Some(live) = object.lasting() else { continue };
-            if object.stored.is_some()
-                && object.id.keeps_pods()
-                && readiness(&object.id, live, false) != Readiness::Ready
-            {
+            if object.stored.is_some() && object.id.keeps_pods() && !has_ready_pods(object) {
                 start.unready.push(object.id.clone());
             }
+            let Some(live) = object.lasting() else { continue };
             let is_beyond_helm = || match object.stored {
                 Some(stored) => {
-                    object.id.is_scalable() && object.changes()
+                    // Helm's patch leaves a Secret's keys, and a second try leaves what the first has missed of data.
+                    let is_data = object.id.is("", "Secret") || object.id.holds_data() && !object.id.is_crd();
+                    (object.id.is_scalable() || is_data) && object.changes()
                         || situation.history.is_unsettled()
                         || drift::differs(stored, &live.body)
                 }
@@ -133,12 +134,17 @@ impl Start {
     }
 }
 
-/// The one that is nearest to the live object, which someone may have edited since. Of two that it holds, the one that
-/// says more is the one that was applied.
+fn has_ready_pods(workload: &ObjectFacts) -> bool {
+    let is_ready = |live: &&LiveObject| readiness(&workload.id, live, false) == Readiness::Ready;
+    workload.lasting().filter(is_ready).is_some_and(|live| Scale::of(&live.body).replicas() != Some(0))
+}
+
+/// The one that is nearest to the live object, which someone may have edited since. Of two that are as near, the one
+/// that says more is the one that was applied.
 fn live_version<'a>(stored: Option<&'a Object>, attempted: &[&'a Object], live: &LiveObject) -> Option<&'a Object> {
     attempted.iter().copied().chain(stored).max_by_key(|version| {
-        let distance = json_patch::diff(&drift::found(version, &live.body), &drift::wanted(version)).len();
-        (Reverse(distance), (distance == 0).then(|| version.body.to_string().len()))
+        let found = drift::found(version, &live.body);
+        (Reverse(json_patch::diff(&found, &drift::wanted(version)).len()), found.to_string().len())
     })
 }
 

@@ -16,7 +16,7 @@ use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
 use crate::plan::{
     Ahead, Consent, Expected, Fix, Goal, Ground, History, Intent, Live, ObjectFacts, Ownership, Patch, Problem,
-    ReleasePlan, Revision, Situation, Status, Trouble, Write,
+    Refusal, ReleasePlan, Revision, Situation, Status, Trouble, Write,
 };
 
 pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -> Result<ReleasePlan> {
@@ -92,7 +92,7 @@ async fn with_helm(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -
     }
     let mut plan = observe_release(reader, situation).await?;
     plan.troubles.extend(first);
-    plan.policy.moved_from.extend(undo.peers.iter().cloned());
+    plan.policy.moved_from.extend(undo.peers.releases.iter().cloned());
 
     for trouble in &mut plan.troubles {
         if let Some(former) = trouble.object.as_ref().and_then(|id| entry.former(id))
@@ -154,10 +154,17 @@ pub(super) async fn aim(
         return Ok(Default::default());
     };
     let (entry, release, apis) = (&undo.entry, &situation.release, &situation.apis);
-    let former = match &entry.manifest {
+    let mut former = match &entry.manifest {
         Some(text) => Manifest::parse(text, &release.owner.namespace)?.objects,
         None => situation.wanted.objects.clone(),
     };
+    // A release that has gone back first has returned these to the newest revision alone.
+    let is_returned = |one: &&Object| {
+        undo.peers.taken.contains(&(release.owner.clone(), apis.canonical(&one.id)))
+            && former.iter().all(|own| own.id != one.id)
+    };
+    former.extend(Vec::from_iter(situation.base.objects.iter().filter(is_returned).cloned()));
+
     // What served after a failure may be of any of these. Reading one tells its secrets.
     let earlier = History(situation.history.0.iter().filter(|one| one.number < number).cloned().collect());
     let first = earlier.last_good().map_or(0, |good| good.number);
@@ -176,7 +183,7 @@ pub(super) async fn aim(
         let mut is_anew = missing.contains(&id);
         if let Some(live) = live.filter(|_| !newest.contains_key(&id)) {
             match ownership(reader, &release.owner, live).await? {
-                Ownership::Other(owner) | Ownership::Former(owner) if undo.peers.contains(&owner) => {
+                Ownership::Other(owner) | Ownership::Former(owner) if undo.peers.releases.contains(&owner) => {
                     is_anew = live.annotation(ORIGIN) != Some(ADOPTED);
                     if is_anew && missing.contains(&id) && (is_kept || id.holds_data() || live.is_kept()) {
                         let remark = format!("{id} stays as release {owner} has made it anew, as it may hold data");
@@ -281,7 +288,8 @@ impl Restoration<'_> {
         // What an earlier uninstall has kept names the release too.
         let was_ours = former.is_of(own) && self.entry.header.serving.is_some();
         let is_still_listed = !is_before_helm && !was_ours && self.listed.is_some() && !self.is_in_former_revision();
-        if is_still_listed {
+        // Where none has ever deployed, the newest revision is the failed run's own.
+        if is_still_listed || !is_before_helm && situation.history.last_good().is_none() {
             self.listed = None;
         }
         let giver = former.taken_from.as_ref().map(|(owner, _)| owner.clone());
@@ -339,7 +347,7 @@ impl Restoration<'_> {
             match reader.dry_run_patch(address, patch).await? {
                 Ok(patched) if revert::content(&patched) == revert::content(&live.body) => return Ok(None),
                 Ok(_) => return Ok(Some(Problem::Undoing(Reversal::Fields(fix)))),
-                Err(refused) => refusal = refusal.or(Some(refused)),
+                Err(refused) => refusal = refusal.filter(Refusal::is_about_immutability).or(Some(refused)),
             }
         }
 
@@ -368,9 +376,10 @@ impl Restoration<'_> {
         }
 
         let facts = self.inquiry.objects(vec![(address.clone(), unlisted(self.situation, id))]).await?;
+        let is_asked_for = self.situation.release.undo.as_ref().is_some_and(|undo| undo.holds);
         Ok(match facts.first().map_or(Err(Reason::Unseen), |facts| deletion(facts, cause)) {
             Ok(deletion) => Problem::Undoing(Reversal::Recreate(deletion)),
-            Err(reason) if self.entry.lost.contains(id) => stays(&reason.to_string()),
+            Err(reason) if self.entry.lost.contains(id) || !is_asked_for => stays(&reason.to_string()),
             Err(reason) => refused(reason.to_string()),
         })
     }

@@ -60,7 +60,9 @@ pub(super) async fn restore(reader: &dyn Reader, plan: &mut ReleasePlan, entry: 
         };
         plan.notices.extend(remark.filter(|_| obstacle.is_none()));
         let problem = obstacle.map_or(Problem::Undoing(Reversal::Fields(fix)), Problem::NotUndone);
-        plan.troubles.push(Trouble::of(&former.id, problem));
+        // One that only gains goes ahead of the objects, which may need that.
+        let place = if update.change.losses.is_empty() { 0 } else { plan.troubles.len() };
+        plan.troubles.insert(place, Trouble::of(&former.id, problem));
     }
     Ok(())
 }
@@ -133,7 +135,7 @@ async fn update_to(
     for Trouble { object, problem, .. } in earlier {
         let Some(place) = users.iter().position(|user| Some(&user.object) == object.as_ref()) else { continue };
         let is_over = match (problem, situation.apis.anywhere(&users[place].object)) {
-            (Problem::Undoing(Reversal::Remove(_)), _) => true,
+            (Problem::Undoing(Reversal::Remove(_) | Reversal::Recreate(_)), _) => true,
             (Problem::Undoing(Reversal::Fields(Fix { patch: Patch::Json(patch), .. })), Some(address)) => {
                 let patched = reader.dry_run_patch(&address, patch).await?;
                 patched.is_ok_and(|body| used_by(&body, &address.api_version, [&live.body, &crd.body]).is_empty())

@@ -86,8 +86,15 @@ async fn state(
             Err(refusal) => obstacle = Some(format!("the cluster refuses the chart's ({})", refusal.shown)),
         }
     }
-    let other_owner = live.release().filter(|owner| *owner != situation.release.owner);
-    let obstacle = obstacle.or(other_owner.map(|owner| format!("it belongs to release {owner}")));
+
+    // Helm's annotations outlast a release, and anyone can write them.
+    let release = &situation.release;
+    let other = live.release().filter(|owner| *owner != release.owner && !release.policy.moved_from.contains(owner));
+    if let Some(owner) = other.filter(|_| obstacle.is_none())
+        && !reader.listed_by(&owner, std::slice::from_ref(&address.id)).await.is_ok_and(|listed| listed.is_empty())
+    {
+        obstacle = Some(format!("it belongs to release {owner}"));
+    }
     Ok(CrdState::Differs { update, obstacle })
 }
 
@@ -210,7 +217,8 @@ pub async fn consult(reader: &dyn Reader, situation: &Situation, facts: &mut Fac
         };
         let is_own_kind = |crd: &Object| crd.defines().is_some_and(|(group, kind)| wanted.id.is(group, kind));
         let is_untried = object.live == Live::Absent && object.create == DryRun::NotMade;
-        let may_be_pruned = (object.is_altered && patches || is_untried && situation.checks_new_objects())
+        let is_doubtful = object.is_altered && patches || object.is_frozen();
+        let may_be_pruned = (is_doubtful || is_untried && situation.checks_new_objects())
             && !situation.wanted.deployed().any(is_own_kind);
         let has_no_status = object.lasting().is_none_or(|live| live.body["status"].is_null());
         if !(may_be_pruned || watches && has_no_status) {

@@ -3,11 +3,10 @@
 use serde_json::Value as Json;
 
 use super::Reader;
-use super::revisions::Listing;
 use crate::diagnostic::Result;
 use crate::manifest::strays::{self, Strays};
 use crate::manifest::{Address, LiveObject, Metadata, Object, alternatives, successor, unmet};
-use crate::plan::{Fix, Ground, ObjectFacts, Ownership, Patch, Refusal, Situation};
+use crate::plan::{Fix, Goal, Ground, ObjectFacts, Ownership, Patch, Refusal, Situation};
 
 /// Clears the defaults for which the update to `wanted` met `refusal`.
 pub async fn for_defaults(
@@ -25,46 +24,48 @@ pub async fn for_defaults(
     accepted(reader, address, clearing, |_| true).await
 }
 
-/// Removes fields that only a failed revision set, or one that a failed rollback was to take back. A server-side apply does that by itself, except in a Secret.
+/// Removes fields that only the object's [attempts](ObjectFacts::attempts) have. A server-side apply does that by
+/// itself, except in a Secret. A refusal is returned only if they cannot change.
 pub async fn for_stray_fields(
     reader: &dyn Reader,
     situation: &Situation,
     address: &Address,
     facts: &ObjectFacts<'_>,
     live: &LiveObject,
-) -> Result<Option<Fix>> {
+) -> Result<Result<Option<Fix>, Refusal>> {
     let stay = !situation.method.server_side || address.id.is("", "Secret");
-    let is_plain = facts.ownership == Ownership::Ours && !address.id.holds_data();
-    let Some(wanted) = facts.wanted.filter(|_| stay && is_plain && facts.failed_revision.is_some()) else {
-        return Ok(None);
+    let is_ours = facts.ownership == Ownership::Ours || facts.is_undone_hook && live.is_hook();
+    let is_data = address.id.holds_data() || live.is_kept() && situation.goal() == Goal::Present;
+    let Some(wanted) = facts.wanted.filter(|_| stay && is_ours && !is_data) else {
+        return Ok(Ok(None));
     };
 
     let known: Vec<&Object> = facts.stored.into_iter().chain([wanted]).collect();
-    let is_attempt = |object: &&Object| {
-        object.id == wanted.id
-            && object.api_version == wanted.api_version
-            && known.iter().all(|other| other.body != object.body)
-    };
-    let counts = |listing: &Listing| listing.is_last_good || listing.failed_revision.is_some() && !live.is_kept();
-    let attempts: Vec<Object> =
-        situation.undone.listings().filter(counts).map(|listing| listing.object).filter(is_attempt).cloned().collect();
+    let attempts = facts.attempts.iter().copied().filter(|object| object.api_version == wanted.api_version);
+    let attempts = Vec::from_iter(attempts.cloned());
+    let found = strays::find(&attempts, &known, live.body.clone());
+    if found.fields.is_empty() {
+        return Ok(Ok(None));
+    }
 
     // What the cluster refuses to remove, or fills in again, is no repair.
-    let found = strays::find(&attempts, &known, live.body.clone());
     let is_effective = |patched| strays::find(&attempts, &known, patched).fields != found.fields;
-    let fix = accepted(reader, address, found.clone(), is_effective).await?;
-    if fix.is_some() || found.fields.is_empty() {
-        return Ok(fix);
+    let may_have_set_it = facts.may_be_made_by_attempt() || live.body["immutable"] == true;
+    let patch = json_patch::Patch(found.patch.clone());
+    match reader.dry_run_patch(address, &patch).await?.map(is_effective) {
+        Ok(true) => return Ok(Ok(Some(Fix { fields: found.fields.clone(), patch: Patch::Json(patch) }))),
+        Err(refusal) if may_have_set_it && refusal.is_about_immutability() => return Ok(Err(refusal)),
+        Ok(false) | Err(_) => {}
     }
 
     // It may have taken the place of what the object cannot do without, such as a Service's only port.
     let displaced = unmet::find(known[0], known[0], &found.applied_to(&live.body).into());
     let restoring = unmet::setting(displaced.iter().filter(|field| field.is_absent)).patch;
     if restoring.is_empty() {
-        return Ok(None);
+        return Ok(Ok(None));
     }
     let swap = Strays { fields: found.fields.clone(), patch: [&found.patch[..], &restoring].concat() };
-    accepted(reader, address, swap, is_effective).await
+    accepted(reader, address, swap, is_effective).await.map(Ok)
 }
 
 /// Puts the chart's choice in the place of someone else's, for which the update to `wanted` met `refusal`.

@@ -80,6 +80,17 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
         if let Some(facts) = entry(&mut listed, address) {
             facts.failed_revision = facts.failed_revision.or(listing.failed_revision);
             facts.listed_since.get_or_insert(listing.since);
+            let is_other = facts.earlier_versions().chain(facts.wanted).all(|known| known.body != listing.object.body);
+            facts.attempts.extend((listing.may_be_live && is_other).then_some(listing.object));
+        }
+    }
+
+    // For such a hook, orch has taken the object out of the deployed revision.
+    let is_new = |hook: &&Object| situation.base.hooks.iter().all(|old| old.id != hook.id);
+    for hook in situation.undone.failed_hooks().filter(|_| !goes_back && !situation.reinstalls).filter(is_new) {
+        if let Some((_, facts)) = listed.get_mut(&apis.canonical(&hook.id)).filter(|(_, one)| one.wanted.is_some()) {
+            facts.is_undone_hook = true;
+            facts.attempts.push(hook);
         }
     }
 
@@ -89,7 +100,7 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
         situation.release.undo.iter().flat_map(|undo| &undo.entry.objects).map(|former| &former.id).collect();
     let missing: HashSet<_> = situation.release.undo.iter().flat_map(|undo| &undo.entry.missing).collect();
     for (_, facts) in listed.values_mut() {
-        facts.is_undone_hook = undone_hooks.contains(&facts.id);
+        facts.is_undone_hook |= undone_hooks.contains(&facts.id);
         facts.is_on_record_as_adopted = situation.history.has_adopted(&facts.id);
         facts.is_looked_up =
             situation.may_look_up_secrets() || facts.wanted.is_some() && situation.target_chart_looks_up;

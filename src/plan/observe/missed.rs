@@ -9,7 +9,7 @@ use crate::manifest::managers::Writer;
 use crate::manifest::strays::{self, Strays};
 use crate::manifest::unmet::{self, Unmet};
 use crate::manifest::{Address, LiveObject, Metadata, Object, drift, repeats};
-use crate::plan::{Fix, Goal, ObjectFacts, Patch, Situation, Unmended, Write};
+use crate::plan::{Fix, Goal, ObjectFacts, Patch, Refusal, Situation, Unmended, Write};
 
 /// One live object, and how the chart has had it before and after a change.
 pub(super) struct Comparison<'a> {
@@ -38,7 +38,8 @@ impl Comparison<'_> {
     }
 
     /// Before helm runs: what its patch for a custom resource leaves, since that comes from the two manifests alone.
-    pub async fn strayed(&self, facts: &ObjectFacts<'_>) -> Result<Vec<String>> {
+    /// A refusal is returned only if that cannot change.
+    pub async fn strayed(&self, facts: &ObjectFacts<'_>) -> Result<Result<Vec<String>, Refusal>> {
         let situation = self.situation;
         // A way back restores by the journal what was there before the run.
         if situation.goal() != Goal::Present
@@ -46,16 +47,19 @@ impl Comparison<'_> {
             && facts.changes()
             && !situation.history.is_unsettled()
         {
-            return Ok(Vec::new());
+            return Ok(Ok(Vec::new()));
         }
         let (mut fields, patch) = self.restoring();
         fields.retain(|field| !field.is_changed);
-        if !fields.is_empty()
-            && let Ok(patched) = self.reader.dry_run(self.address, Write::MergePatch, &patch).await?
-        {
-            fields = self.set_in(patched, fields);
+        if !fields.is_empty() {
+            let has_other_origin = facts.stored.is_none() || facts.may_be_made_by_attempt();
+            match self.reader.dry_run(self.address, Write::MergePatch, &patch).await? {
+                Ok(patched) => fields = self.set_in(patched, fields),
+                Err(refusal) if has_other_origin && refusal.is_about_immutability() => return Ok(Err(refusal)),
+                Err(_) => {}
+            }
         }
-        Ok(self.with_marks(fields, facts.stored.is_none()))
+        Ok(Ok(self.with_marks(fields, facts.stored.is_none())))
     }
 
     fn with_marks(&self, fields: Vec<Unmet>, is_taken: bool) -> Vec<String> {

@@ -105,17 +105,23 @@ impl<'r, 'a> Inquiry<'r, 'a> {
 
         match wanted {
             Some(wanted) if self.runs_helm => {
-                facts.strays = fixes::for_stray_fields(reader, situation, &address, &facts, &live).await?;
+                match fixes::for_stray_fields(reader, situation, &address, &facts, &live).await? {
+                    Ok(strays) => facts.strays = strays,
+                    Err(refusal) => facts.update = DryRun::Refused(refusal),
+                }
                 // This revision's patch starts from the last one's manifest, and so cannot make up for it.
                 if let Some(stored) = facts.stored.filter(|_| address.id.is_built_in()) {
                     missed::compare(reader, situation, &address, stored, &live, &mut facts).await?;
                 }
-                self.try_updating(&address, wanted, &live, &mut facts).await?;
                 if situation.method.patches() && !address.id.is_built_in() {
                     let (address, old) = (&address, facts.stored.unwrap_or(wanted));
                     let comparison = Comparison { reader, situation, address, old, new: wanted, live: &live };
-                    facts.strayed = comparison.strayed(&facts).await?;
+                    match comparison.strayed(&facts).await? {
+                        Ok(fields) => facts.strayed = fields,
+                        Err(refusal) => facts.update = DryRun::Refused(refusal),
+                    }
                 }
+                self.try_updating(&address, wanted, &live, &mut facts).await?;
                 if may_have_stuck_pods(&facts) {
                     facts.pods = self.pods_of(wanted, &live).await?;
                 }
@@ -194,7 +200,8 @@ impl<'r, 'a> Inquiry<'r, 'a> {
     ) -> Result<()> {
         let method = &self.situation.method;
         let may_conflict = || method.server_side && drift::claims_a_filled_field(&drift::wanted(wanted), live);
-        if !facts.changes() && !drift::differs(wanted, live) && !may_conflict() {
+        let is_settled = !facts.changes() && facts.attempts.is_empty();
+        if is_settled && !drift::differs(wanted, live) && !may_conflict() {
             return Ok(());
         }
         let body = wanted.owned_by(&self.situation.release.owner);
@@ -211,7 +218,10 @@ impl<'r, 'a> Inquiry<'r, 'a> {
         } else {
             (Write::MergePatch, patch_after(&repaired))
         };
-        facts.update = self.rehearse(address, how, &request, facts).await?;
+        // Helm's request may pass over a field that no repair can change either.
+        if !facts.is_frozen() {
+            facts.update = self.rehearse(address, how, &request, facts).await?;
+        }
 
         // Helm's own patch is a strategic one, which can fail on a list where this one does not.
         if method.patches() {
@@ -224,7 +234,15 @@ impl<'r, 'a> Inquiry<'r, 'a> {
             facts.update = self.dry_run(address, Write::Apply { force: true }, &body).await?;
         }
 
-        if facts.stored.is_some_and(|stored| unpatchable::stays_headless(stored, wanted, live))
+        if facts.update.refusal().is_some_and(|refusal| Refusal::names_unknown_field(&refusal.message)) {
+            let hidden = self.without_unknown_fields(address, wanted, &body).await?;
+            facts.conflicts = hidden.refusal().filter(is_conflict).cloned();
+            if hidden.refusal().is_some_and(Refusal::is_about_immutability) {
+                facts.update = hidden;
+            }
+        }
+
+        if facts.earlier_versions().any(|old| unpatchable::stays_headless(old, wanted, live))
             && facts.update == DryRun::Accepted
         {
             facts.update = DryRun::Refused(Refusal::of_unchangeable("spec.clusterIP"));
@@ -246,6 +264,15 @@ impl<'r, 'a> Inquiry<'r, 'a> {
             }
         }
         Ok(())
+    }
+
+    /// A field that the cluster's CRD lacks so far hides every other refusal of an apply. A merge patch drops it.
+    async fn without_unknown_fields(&self, address: &Address, wanted: &Object, body: &Json) -> Result<DryRun> {
+        let known = match self.reader.dry_run(address, Write::MergePatch, body).await? {
+            Ok(kept) => Object { body: drift::found(wanted, &kept), ..wanted.clone() },
+            Err(refusal) => return Ok(DryRun::Refused(refusal)),
+        };
+        self.dry_run(address, Write::Apply { force: false }, &known.owned_by(&self.situation.release.owner)).await
     }
 
     /// Without the right to list them, none is found stuck, and so none is deleted.

@@ -36,7 +36,7 @@ struct UndoneRevision {
     created: Timestamp,
     /// Its number, if it has failed and was not swept.
     unswept: Option<u32>,
-    is_last_good: bool,
+    may_be_live: bool,
     manifest: Arc<Manifest>,
 }
 
@@ -45,7 +45,7 @@ pub struct Listing<'a> {
     pub object: &'a Object,
     pub since: Timestamp,
     pub failed_revision: Option<u32>,
-    pub is_last_good: bool,
+    pub may_be_live: bool,
 }
 
 /// Also brings the history's newest entry up to date, as the record may have changed since it was listed.
@@ -202,13 +202,9 @@ impl Undone {
             match manifest_if_readable(reader, revision).await? {
                 Some(manifest) => {
                     let unswept = is_unswept.then_some(revision.number);
-                    let is_last_good = history.last_good() == Some(revision);
-                    undone.revisions.push(UndoneRevision {
-                        created: revision.created,
-                        unswept,
-                        is_last_good,
-                        manifest,
-                    });
+                    // A rollback that has failed may not have got to what it was to take back.
+                    let may_be_live = is_unswept || history.is_unsettled() && history.last_good() == Some(revision);
+                    undone.revisions.push(UndoneRevision { created: revision.created, unswept, may_be_live, manifest });
                 }
                 // Without it, less is proven and so less is deleted.
                 None => undone.has_gaps = true,
@@ -222,14 +218,18 @@ impl Undone {
     }
 
     pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
-        self.revisions.iter().flat_map(|&UndoneRevision { created, unswept, is_last_good, ref manifest }| {
+        self.revisions.iter().flat_map(|&UndoneRevision { created, unswept, may_be_live, ref manifest }| {
             manifest.objects.iter().map(move |object| Listing {
                 object,
                 since: created,
                 failed_revision: unswept,
-                is_last_good,
+                may_be_live,
             })
         })
+    }
+
+    pub fn failed_hooks(&self) -> impl Iterator<Item = &Object> {
+        self.revisions.iter().filter(|one| one.unswept.is_some()).flat_map(|one| &one.manifest.hooks)
     }
 
     /// The failed revisions whose leftovers are known, unless one could not be read.

@@ -18,7 +18,7 @@ pub struct Part<'a> {
     is_install: bool,
     touched: HashSet<&'a ObjectRef>,
     /// The custom resources that it goes back to.
-    resources: Vec<&'a Object>,
+    resources: Vec<(&'a ObjectRef, &'a Json)>,
     /// The CRDs that it brings back, or gives back a field or version.
     restores: Vec<Crd<'a>>,
 }
@@ -52,6 +52,8 @@ impl<'a> Part<'a> {
         let noted = noted.map(|crd| Crd { former: &crd.live, now: crd.written.last().unwrap_or(&Json::Null) });
         let has_lost = |crd: &Crd| !CrdChange::between(crd.former, crd.now).losses.is_empty();
 
+        let found = entry.into_iter().flat_map(|entry| &entry.objects).map(|one| (&one.id, &one.live));
+        let resources = former.iter().map(|one| (&one.id, &one.body)).chain(found);
         let header = entry.map(|entry| &entry.header);
         let touched = entry.into_iter().flat_map(Entry::touched);
         Self {
@@ -59,7 +61,7 @@ impl<'a> Part<'a> {
             is_uninstall: header.is_some_and(|header| header.deed == Deed::Uninstall),
             is_install: header.is_some_and(|header| header.serving.is_none()),
             touched: touched.chain(former.iter().chain(now).map(|object| &object.id)).collect(),
-            resources: former.iter().filter(|object| !object.id.is_built_in()).collect(),
+            resources: resources.filter(|(id, _)| !id.is_built_in()).collect(),
             restores: listed.chain(noted).filter(has_lost).collect(),
         }
     }
@@ -68,8 +70,8 @@ impl<'a> Part<'a> {
     fn needs(&self, other: &Self) -> bool {
         other.restores.iter().any(|Crd { former, now }| {
             let CrdSpec { group, names, .. } = read(&former["spec"]);
-            let mut of_its_kind = self.resources.iter().filter(|object| object.id.is(group, names.kind));
-            of_its_kind.any(|object| !lacks_for(now, &object.body).is_subset(&lacks_for(former, &object.body)))
+            let mut of_its_kind = self.resources.iter().filter(|(id, _)| id.is(group, names.kind));
+            of_its_kind.any(|(_, body)| !lacks_for(now, body).is_subset(&lacks_for(former, body)))
         })
     }
 
@@ -142,7 +144,7 @@ mod tests {
         let part = |began| Part { began, ..Part::default() };
         let touching = |part| Part { touched: [&shared].into(), ..part };
         let uninstall = |began| Part { is_uninstall: true, ..part(began) };
-        let user = |began| Part { resources: vec![&widget], ..part(began) };
+        let user = |began| Part { resources: vec![(&widget.id, &widget.body)], ..part(began) };
         let restoring = |former, now, part| Part { restores: vec![Crd { former, now }], ..part };
         let operator = restoring(&whole, &no_colour, part(1));
         let successor = Part { is_install: true, ..operator.clone() };

@@ -3,19 +3,39 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::manifest::Owner;
-use crate::plan::journal::{Deed, Entry, Header, Undoing};
+use crate::manifest::{ObjectRef, Owner};
+use crate::plan::journal::{Deed, Entry, Former, Header, Undoing};
 use crate::plan::{History, Intent, Revision, Status};
 
 /// A change that is to be taken back.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Undo {
     pub entry: Arc<Entry>,
-    /// The releases that go back with it. Objects return from these without consent, as they are the run's own work.
-    pub peers: Vec<Owner>,
+    pub peers: Arc<Peers>,
     /// A person asks for it, so the change must not come again unasked.
     pub holds: bool,
     pub reach: Reach,
+}
+
+/// All that goes back together.
+#[derive(Debug, Default, PartialEq)]
+pub struct Peers {
+    /// Objects return from these without consent, as they are the run's own work.
+    pub releases: Vec<Owner>,
+    /// The objects that they have taken, each with the release that had it.
+    pub taken: HashSet<(Owner, ObjectRef)>,
+}
+
+impl<'a> FromIterator<&'a Entry> for Peers {
+    fn from_iter<I: IntoIterator<Item = &'a Entry>>(entries: I) -> Self {
+        let mut peers = Self::default();
+        for entry in entries {
+            peers.releases.push(entry.header.release.clone());
+            let taken = |former: &Former| Some((former.taken_from.as_ref()?.0.clone(), former.id.clone()));
+            peers.taken.extend(entry.objects.iter().filter_map(taken));
+        }
+        peers
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

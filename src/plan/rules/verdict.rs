@@ -127,19 +127,20 @@ impl Ahead {
 
     /// A `blocker` about a field that an earlier release's CRD would bring is told as that CRD's, which has a way out.
     pub fn explain(&self, blocker: Trouble) -> Trouble {
-        let is_missed = |part: &&CrdPart| match (&blocker.problem, part) {
+        blocker.object.as_ref().and_then(|object| self.withheld_crd(object, &blocker.problem)).unwrap_or(blocker)
+    }
+
+    fn withheld_crd(&self, object: &ObjectRef, problem: &Problem) -> Option<Trouble> {
+        let is_missed = |part: &&CrdPart| match (problem, part) {
             (Problem::Pruned(lacking), _) => lacking.contains(part),
             (Problem::Refused { message, .. }, CrdPart::Field(path)) => Refusal::names_as_unknown(message, path),
             _ => false,
         };
-        let as_its_crds = |object: &ObjectRef| {
-            let (crd, update) = self.withheld_crds.get(object)?;
-            let parts = BTreeSet::from_iter(update.change.gains.iter().filter(is_missed).cloned());
-            let needed_by = (!parts.is_empty()).then(|| vec![CrdUse { object: object.clone(), parts }])?;
-            let update = Box::new(CrdUpdate { needed_by, ..update.clone() });
-            Some(Trouble::of(crd, Problem::OutdatedCrd { missing: false, update, obstacle: None, holds_up_helm: true }))
-        };
-        blocker.object.as_ref().and_then(as_its_crds).unwrap_or(blocker)
+        let (crd, update) = self.withheld_crds.get(object)?;
+        let parts = BTreeSet::from_iter(update.change.gains.iter().filter(is_missed).cloned());
+        let needed_by = (!parts.is_empty()).then(|| vec![CrdUse { object: object.clone(), parts }])?;
+        let update = Box::new(CrdUpdate { needed_by, ..update.clone() });
+        Some(Trouble::of(crd, Problem::OutdatedCrd { missing: false, update, obstacle: None, holds_up_helm: true }))
     }
 }
 
@@ -348,7 +349,8 @@ fn cleared_by_release(object: &ObjectRef, problem: &Problem, ahead: &Ahead) -> O
         _ if ahead.deleted.contains(object) => Some(Clearer::Drop),
         Problem::Refused { message, by_other_objects } => {
             let is_governed = || ahead.programs || ahead.changed.iter().any(|other| governs(other, object, message));
-            (ahead.new_answers || *by_other_objects && is_governed()).then_some(Clearer::EarlierChanges)
+            let may_render_otherwise = ahead.new_answers && ahead.withheld_crd(object, problem).is_none();
+            (may_render_otherwise || *by_other_objects && is_governed()).then_some(Clearer::EarlierChanges)
         }
         _ => None,
     }

@@ -237,19 +237,20 @@ fn of_wanted(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Vec<Proble
 fn of_existing(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &LiveObject) -> Vec<Problem> {
     let mut found = Vec::new();
 
+    let was_hook = object.is_undone_hook && live.is_hook();
     // Helm asks who owns an object only when it is new to the release.
     if object.stored.is_none() {
         found.extend(match object.ownership.clone() {
             Ownership::Ours => None,
             Ownership::Unread => Some(Problem::OwnerUnknown),
-            Ownership::Nobody if object.is_undone_hook && live.is_hook() => None,
+            Ownership::Nobody if was_hook => None,
             Ownership::Nobody => Some(Problem::Unowned { former: None }),
             Ownership::Former(owner) => Some(Problem::Unowned { former: Some(owner) }),
             Ownership::Other(owner) => Some(Problem::Foreign { owner }),
         });
     }
     let is_taken = found.iter().any(Problem::is_about_ownership);
-    if object.stored.is_none() && matches!(facts.intent.goal(), Goal::Revision(_)) {
+    if object.stored.is_none() && (was_hook || matches!(facts.intent.goal(), Goal::Revision(_))) {
         found.push(Problem::Unlisted);
     }
 
@@ -328,8 +329,9 @@ fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option
     } else if let Some(key) = object.stored.and_then(|stored| repeats::dropped_secret_key(stored, wanted)) {
         Some(format!("the dropped key {key}"))
     } else {
-        let entry = object.stored.into_iter().chain([wanted]).find_map(repeats::confuses_patch);
-        entry.filter(|_| patches && object.changes()).map(|entry| format!("{entry}, which is listed twice"))
+        let entry = object.earlier_versions().chain([wanted]).find_map(repeats::confuses_patch);
+        let may_differ = object.changes() || !object.attempts.is_empty();
+        entry.filter(|_| patches && may_differ).map(|entry| format!("{entry}, which is listed twice"))
     };
     what.map(|what| Problem::MayBeMissed { what })
 }

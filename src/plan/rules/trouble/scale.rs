@@ -4,6 +4,8 @@ use crate::manifest::{LiveObject, Object, Scale, WorkloadSpec, managers};
 use crate::plan::deletion::{Data, claims_of};
 use crate::plan::{Facts, Goal, Intent, ObjectFacts, Problem, Status};
 
+const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
+
 pub(super) fn scale_change(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &LiveObject) -> Option<Problem> {
     let replicas = Scale::of(&live.body).replicas().filter(|_| object.id.is_scalable())?;
     // A server-side apply also removes what a failed revision set.
@@ -15,7 +17,11 @@ pub(super) fn scale_change(facts: &Facts, object: &ObjectFacts, wanted: &Object,
         None if was_set && replicas != 1 => Some(Problem::ScaleHandedOver { replicas }),
         Some(fewer) if fewer < replicas => {
             let spec: WorkloadSpec = wanted.spec();
-            let claims = claims_of(&object.id, &spec).filter(|_| spec.deletes_claims_when_scaled())?;
+            // A policy that someone else has set stays, unless the chart has a word on it.
+            let is_silent = |one: &Object| one.body.pointer(WHEN_SCALED).is_none();
+            let is_left = object.earlier_versions().chain([wanted]).all(is_silent) && !facts.method.replaces;
+            let in_force = if is_left { &live.spec() } else { &spec };
+            let claims = claims_of(&object.id, &spec).filter(|_| in_force.deletes_claims_when_scaled())?;
             let can_keep = matches!(facts.intent, Intent::Rollback(_)) && !facts.method.replaces;
             Some(if can_keep {
                 Problem::ScaleHoldsClaims { replicas }

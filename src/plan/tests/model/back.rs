@@ -12,7 +12,7 @@ use crate::manifest::ObjectRef;
 use crate::plan::Status;
 use crate::plan::change::go_back;
 use crate::plan::journal::Entry;
-use crate::plan::rollback::Undo;
+use crate::plan::rollback::{Peers, Undo};
 
 #[derive(Debug, PartialEq)]
 pub enum End {
@@ -35,7 +35,7 @@ fn entries_since(before: &Cluster, cluster: &Mutex<Cluster>) -> Vec<Entry> {
 
 fn take_back(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run) -> Result<End, String> {
     let entries = entries_since(before, cluster);
-    let peers = Vec::from_iter(entries.iter().map(|entry| entry.header.release.clone()));
+    let peers = Arc::new(Peers::from_iter(&entries));
     let mut end = if entries.is_empty() { End::Needless } else { End::Arrived };
     for entry in entries {
         let release = run.releases.iter().find(|release| release.name == entry.header.release.name).unwrap();
