@@ -1,5 +1,7 @@
 //! Law 6: going back ends where the run began.
 
+use serde_json::Value as Json;
+
 use super::case::{Case, key_of};
 use super::evidence::{Exit, lines};
 use super::restoration::{Gaps, gaps};
@@ -48,7 +50,7 @@ pub fn check(case: &Case, docket: &mut Docket) {
     }
 }
 
-fn weigh_each(case: &Case, gaps: &Gaps, charges: [Charge; 3], docket: &mut Docket) {
+fn weigh_each(case: &Case, start: &Start, gaps: &Gaps, charges: [Charge; 3], docket: &mut Docket) {
     for (charge, found) in charges.into_iter().zip([&gaps.missing, &gaps.differing, &gaps.new]) {
         docket.weigh(charge, found.first());
     }
@@ -59,7 +61,7 @@ fn weigh_each(case: &Case, gaps: &Gaps, charges: [Charge; 3], docket: &mut Docke
     for key in &gaps.new_data {
         // A first install that stays is named as a whole.
         let owner = case.after.objects[key].owner().map(|owner| (key.0, owner.to_owned()));
-        let is_first = |release: &Key| case.before.deployed(release).is_none() || case.made(release).is_empty();
+        let is_first = |release: &Key| start.snapshot.deployed(release).is_none() || case.made(release).is_empty();
         if owner.is_some_and(|release| !is_first(&release)) {
             docket.weigh(UNNAMED, (!mentions(&summary, &key.1)).then_some(&key.1));
         }
@@ -76,7 +78,8 @@ fn check_atomic(case: &Case, target: &Target, docket: &mut Docket) {
         *key == release
             || ((is_rendered || owners().any(|owner| owner == release)) && !is_with_another && !case.is_contested(key))
     };
-    weigh_each(case, &gaps(case, &Start::of(case), is_own), AFTER_ATOMIC, docket);
+    let start = Start::of(case);
+    weigh_each(case, &start, &gaps(case, &start, is_own), AFTER_ATOMIC, docket);
 }
 
 fn check_cleanup(case: &Case, target: &Target, docket: &mut Docket) {
@@ -106,7 +109,7 @@ fn check_wave(case: &Case, docket: &mut Docket) {
     let stays = |key: &Key| !case.rendered(&overtaken, key).is_empty();
 
     let is_in_wave = |key: &Key| case.project.layout.environment_on(key.0) == wave && !stays(key);
-    weigh_each(case, &gaps(case, &start, is_in_wave), AFTER_WAVE, docket);
+    weigh_each(case, &start, &gaps(case, &start, is_in_wave), AFTER_WAVE, docket);
 }
 
 fn check_command(case: &Case, docket: &mut Docket) {
@@ -141,7 +144,7 @@ fn check_command(case: &Case, docket: &mut Docket) {
     if ending.is_success() && change.undoing == Undoing::Begun {
         docket.weigh(UNFINISHED, gaps.first());
     } else if ending.is_success() {
-        weigh_each(case, &gaps, AFTER_COMMAND, docket);
+        weigh_each(case, &change.start, &gaps, AFTER_COMMAND, docket);
     }
 
     let has_moved = changed().next().is_some();
@@ -164,11 +167,16 @@ impl Case<'_> {
     pub fn failed_wave(&self) -> Option<&'static str> {
         let (layout, ending) = (self.project.layout, &self.evidence.ending);
         layout.environments().iter().copied().filter(|_| ending.exit == Exit::Code(1)).find(|wave| {
-            let has_failed_gate =
-                self.run.command.failing_gate() == Some(wave) && ending.turns.contains(&format!("gate.{wave}"));
+            let has_run_gate = ending.turns.contains(&format!("gate.{wave}"));
+            let has_failed_gate = self.run.command.failing_gate() == Some(wave) && has_run_gate;
+            // A wave has passed by the time of the uninstalls that follow its gate.
+            let is_late =
+                |entry: &Json| has_run_gate && entry["action"] == "uninstall" && entry["outcome"] != "rolled-back";
             let has_begun = self.changed.releases.iter().any(|release| layout.environment_on(release.0) == *wave);
-            let mut outcomes =
-                ending.releases().filter(|entry| entry["environment"] == *wave).map(|entry| &entry["outcome"]);
+            let mut outcomes = ending
+                .releases()
+                .filter(|entry| entry["environment"] == *wave && !is_late(entry))
+                .map(|entry| &entry["outcome"]);
             has_failed_gate
                 || (has_begun && outcomes.any(|one| ["failed", "rolled-back", "blocked"].iter().any(|bad| one == bad)))
         })

@@ -4,7 +4,8 @@
 use super::Docket;
 use super::case::{Case, key_of};
 use super::live::Live;
-use crate::explore::model::{Command, ECHO, Kind, Part, Setting, Source, Target};
+use super::snapshot::{Key, Revision};
+use crate::explore::model::{Command, ECHO, Kind, Part, Setting, Source, Target, WORD};
 use crate::lab::text;
 
 charges! {
@@ -56,8 +57,11 @@ fn check_revisions(case: &Case, docket: &mut Docket) {
             // A job that is tried again goes back to where the first try began.
             let earlier = case.timeline.earlier_part(case, case.project.layout.environment_on(release.0));
             let starts = earlier.map(|change| &change.start.snapshot).into_iter().chain([case.before]);
-            let was_there = |word| starts.flat_map(|start| start.revisions(release)).any(|old| old.word() == word);
-            let may_be_way_back = case.run.deploys() && !case.is_success() && was_there(revision.word());
+            // A way back keeps what a person has edited during the run.
+            let word = case.unedited_word(release, revision);
+            let was_there =
+                starts.flat_map(|start| start.revisions(release)).any(|old| case.unedited_word(release, old) == word);
+            let may_be_way_back = case.run.deploys() && !case.is_success() && was_there;
             let is_astray = target.is_none() && !may_be_way_back;
             docket.weigh(ASTRAY, is_astray.then(|| format!("{} on {}", release.1, release.0.name())));
 
@@ -97,6 +101,13 @@ fn check_echo(case: &Case, target: &Target, docket: &mut Docket) {
 }
 
 impl Case<'_> {
+    fn unedited_word<'r>(&self, release: &Key, revision: &'r Revision) -> Option<&'r str> {
+        let edits = |name: &String| self.meddled.fields.get(&(release.0, name.clone()));
+        let mut unedited =
+            revision.objects.iter().filter(|(name, _)| edits(name).is_none_or(|all| !all.contains(WORD)));
+        unedited.find_map(|(_, object)| object.pointer(WORD)?.as_str())
+    }
+
     /// Its value when the step began, or when its plan was saved.
     pub fn first_word(&self, target: &Target) -> String {
         let project = self.review().map_or(&self.evidence.first_project, |review| &review.project);
