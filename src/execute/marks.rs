@@ -164,6 +164,12 @@ impl<'a> Marks<'a> {
         self.records.mark(&self.release.id, latest, json!({"annotations": notes, "labels": labels})).await
     }
 
+    pub async fn forget_fingerprint(&self) -> Result<(), ApiError> {
+        let history = self.records.history(&self.release.id).await?;
+        let Some(latest) = history.latest().filter(|latest| latest.fingerprint.is_some()) else { return Ok(()) };
+        self.records.mark(&self.release.id, latest, json!({"annotations": {marks::FINGERPRINT: null}})).await
+    }
+
     /// `searched` names the failed revisions whose leftovers are dealt with. The release is deployed either way, so
     /// a failure is only a warning.
     pub async fn stamp(&self, history: &History, searched: Option<&[u32]>, fingerprint: Option<&Fingerprint>) {

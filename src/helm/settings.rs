@@ -152,6 +152,8 @@ impl Settings {
         let delete_timeout =
             if self.delete_wait && self.delete_timeout > 0 { self.delete_timeout } else { self.timeout };
         let values = if self.reuse_values { "--reuse-values" } else { "--reset-values" };
+        // Helm trims first, and a rollback that is killed then would have lost its own target.
+        let history_max = if verb == Rollback && (1..3).contains(&self.history_max) { 3 } else { self.history_max };
         let rendering: &[Verb] = &[Upgrade, Render, Template];
         let deploying: &[Verb] = &[Upgrade, Rollback];
         #[rustfmt::skip]
@@ -164,7 +166,7 @@ impl Settings {
             (deploying, on(self.force, if helm4 { "--force-replace" } else { "--force" })),
             (deploying, on(self.force_conflicts, "--force-conflicts")),
             (deploying, on(self.recreate_pods, "--recreate-pods")),
-            (deploying, vec![format!("--history-max={}", self.history_max)]),
+            (deploying, vec![format!("--history-max={history_max}")]),
             (deploying, each("--server-side", if helm4 { self.server_side.as_slice() } else { &[] })),
             (&[Upgrade], on(self.create_namespace, "--create-namespace")),
             (&[Upgrade], on(self.take_ownership, "--take-ownership")),
@@ -290,6 +292,7 @@ mod tests {
     #[test]
     fn defaults_are_helmfiles() {
         assert_eq!(flags(&Settings::default(), Verb::Upgrade, 3), "--history-max=10 --create-namespace --reset-values");
+        assert_eq!(flags(&Settings { history_max: 2, ..Settings::default() }, Verb::Rollback, 3), "--history-max=3");
     }
 
     #[test]

@@ -112,9 +112,7 @@ fn compare(old: &Json, new: &Json, live: &Json, pointer: &Pointer, missed: &mut 
         let Some(key) = key_of(field, if items.is_empty() { before } else { items }) else { continue };
         let present = list(&live[field]);
 
-        if let Some(entry) =
-            [items, before, present].iter().find_map(|items| repeated_in(field, items, Merge::Strategic))
-        {
+        if let Some(entry) = [items, before].iter().find_map(|items| repeated_in(field, items, Merge::Strategic)) {
             let mended = mended_list(field, key, before, items, present);
             if mended != present {
                 missed.fields.push(entry);

@@ -62,6 +62,8 @@ pub enum Operation {
     },
     /// That this run has made a rollback's revision, which takes no labels from helm.
     NoteRollback(Box<Revision>),
+    /// Has the next run look at the release again, though it has no new revision.
+    ForgetFingerprint,
     /// Stores `entry` under `header`, and deletes the entries that it makes needless.
     Journal {
         header: Header,
@@ -239,7 +241,8 @@ fn reverse(
         // Else whoever set these fields before would meet a conflict with orch.
         (Reversal::Fields(fix), Some(former)) => {
             let patches = [fix.patch.clone()].into_iter().chain(former_managers(former));
-            patches.map(|patch| Operation::Patch { object: former.id.clone(), patch }).collect()
+            let patches = patches.map(|patch| Operation::Patch { object: former.id.clone(), patch });
+            former.id.is_crd().then_some(Operation::ForgetFingerprint).into_iter().chain(patches).collect()
         }
         (Reversal::Ownership(_) | Reversal::Fields(_), None) => Vec::new(),
         (Reversal::Create, _) => Vec::from_iter(restore),

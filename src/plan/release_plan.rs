@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::deletion::{ADOPTED, Cause, ORIGIN, data_in, is_adopted, origin_to_mark};
-use super::journal::{Header, Start, hold};
+use super::journal::{Header, Start, Undoing, hold, unfinished};
 use super::{
     Action, Ahead, Effects, Facts, Forecast, Goal, Intent, Observed, Policy, Problem, Revision, Situation, Stage,
     Trouble, Verdict, forecast, transfers, troubles, verdict,
@@ -222,7 +222,12 @@ impl ReleasePlan {
 
     /// The saved plan that is being applied has made the newest revision.
     pub fn is_begun_by_saved_plan(&self) -> bool {
-        self.latest().is_some_and(|latest| self.situation.release.is_by_saved_plan(latest))
+        let Situation { release, history, .. } = &self.situation;
+        // A rollback's revision gets its labels only once helm has ended.
+        let run = release.author.shared_run.as_ref().filter(|_| release.saved_plan.is_some());
+        let entry = run.and_then(|run| unfinished(&self.journal, run, history));
+        entry.is_some_and(|header| header.undoing != Undoing::NotBegun)
+            || self.latest().is_some_and(|latest| release.is_by_saved_plan(latest))
     }
 
     /// The newest revision, if an earlier job of this run has made it.

@@ -310,13 +310,13 @@ fn entries_that_share_a_key_are_as_the_chart_has_them_after_a_failed_revision() 
     let [first, second, extra] =
         [("A", "1"), ("A", "2"), ("B", "1")].map(|(name, value)| json!({"name": name, "value": value}));
     let good = [service("dns", &["TCP", "UDP"]), app_with(json!({}), json!([first, second]))];
-    revert_after_failure(
-        &project,
-        &good,
-        &[service("dns", &["TCP"]), app_with(json!({}), json!([first, second, extra]))],
-    );
+    let bad =
+        [service("dns", &["TCP"]), service("new", &["TCP", "UDP"]), app_with(json!({}), json!([first, second, extra]))];
+    revert_after_failure(&project, &good, &bad)
+        .declare_app(&[&good[..], &[service("new", &["TCP"])]].concat(), json!({}));
 
     project.orch("apply").succeeds();
+    assert_eq!(project.get("service/new")["spec"]["ports"][1], Json::Null);
     assert_eq!(project.get("service/dns")["spec"]["ports"][1]["protocol"], "UDP");
     assert_eq!(pod(&project)["containers"][0]["env"], json!([first, second]));
 }

@@ -316,6 +316,29 @@ fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_
 }
 
 #[test]
+fn a_release_is_not_skipped_once_its_crd_has_gone_back() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    declare_with_operator(&project, &["colour"], json!({"colour": "red"}))
+        .orch("apply --allow upgrade-crds")
+        .succeeds();
+    project.orch("rollback").succeeds();
+    project.orch("apply --allow upgrade-crds,redeploy").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
+}
+
+#[test]
+fn a_claim_that_a_hook_has_replaced_does_not_pass_for_the_former_one() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[]);
+    project.create(&claim("disk", "1Gi"));
+    project.declare_app(&[as_hook(claim("disk", "2Gi"), "pre-upgrade")], json!({}));
+    project.orch("apply --allow delete-data").succeeds();
+    project.orch("rollback").succeeds().mentions("does not come back");
+    assert_eq!(project.get("pvc/disk")["metadata"]["annotations"]["helm.sh/hook"], "pre-upgrade");
+}
+
+#[test]
 fn a_crd_that_a_run_has_only_updated_goes_back_whatever_revision_has_followed() {
     let project = Project::on_clusters(Helm::V4);
     declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();

@@ -238,3 +238,35 @@ fn an_adopted_service_that_was_made_headless_gets_its_address_back() {
     project.orch("rollout --allow adopt,recreate").exits(1).mentions("rolled back");
     assert_ne!(project.get("service/app")["spec"]["clusterIP"], "None");
 }
+
+#[test]
+fn a_failed_revision_that_never_got_to_an_edited_object_is_not_taken_for_what_served() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
+    project.kubectl("scale deployment/app --replicas 2").succeeds();
+    let mut never = deployment("app", "app:never");
+    never["spec"].as_object_mut().unwrap().remove("replicas");
+    project.declare_app(&[never, as_hook(job("check", "broken"), "pre-upgrade")], json!({})).orch("apply").exits(1);
+
+    project.declare_app(&[deployment("app", "app:3")], json!({})).orch("apply").succeeds();
+    project.orch("rollback").succeeds();
+    project.helm("get manifest app").succeeds().mentions("app:1").omits("never");
+}
+
+#[test]
+fn a_wave_that_was_killed_on_its_way_back_resumes_and_still_knows_where_it_began() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("app", "good")]);
+    project.create(&config_map("adopted", "good"));
+    project.declare_app(&[config_map("app", "bad"), config_map("adopted", "bad")], json!({}));
+    project.write("fatal", "#!/bin/sh\nhelm \"$@\" || exit\n[ $1 != rollback ] || ! mkdir once || kill -9 $PPID");
+    let rollout = |rest: &str| project.orch(&format!("--helm-binary ./fatal rollout --allow adopt {rest}"));
+    project.write("orch.yaml", failing_wave());
+    rollout("--dry-run --out plan.json").succeeds();
+    rollout("--plan plan.json");
+    project.kubectl("delete lease --all").succeeds();
+
+    rollout("--plan plan.json").exits(1).mentions("stopped at the gate");
+    assert_eq!([project.value("app"), project.value("adopted")], ["good", "good"]);
+    assert_eq!(owner(&project, "configmap/adopted"), Json::Null);
+}

@@ -290,6 +290,17 @@ fn a_pod_that_is_stuck_on_a_bad_image_is_replaced_with_consent() {
 }
 
 #[test]
+fn a_stuck_pod_that_may_not_be_deleted_does_not_stop_the_way_back() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[database("db:1", None)]);
+    project.declare_app(&[database("broken", None)], json!({})).orch("apply");
+    eventually("the bad pod", || project.kubectl("get pod/db-0 --output json").stdout.contains("ImagePullBackOff"));
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.refuse(|request| (request.starts_with("DELETE") && request.contains("/pods/")).then_some(403));
+    project.orch("rollback").succeeds().mentions("Pod/db-0 stays stuck");
+}
+
+#[test]
 fn helm_4_is_given_flags_that_work_together() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[config_map("app", "one")]);

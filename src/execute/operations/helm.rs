@@ -59,7 +59,8 @@ pub async fn run(
     };
     let explainer = Explainer { release };
     let outcome =
-        pods::replacing(release, lock, &options.stuck_pods, Box::pin(explainer.explaining(manifest, watched))).await;
+        pods::replacing(release, lock, &options.stuck_pods, step, Box::pin(explainer.explaining(manifest, watched)))
+            .await;
     lock.helm_has_ended();
     if outcome.is_ok() && matches!(step, HelmStep::Install | HelmStep::Upgrade) {
         prefetch.send(release, &Requests::after_helm(revision, situation));

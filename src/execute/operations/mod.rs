@@ -71,7 +71,12 @@ async fn perform_locked(
             marks.note_incomplete(plan, object, *scale).await.map_err(unless_stale)?;
         }
         Operation::NoteRollback(revision) if let Some(marks) = &marks => marks.own_up_to(revision).await,
-        Operation::NoteIncomplete { .. } | Operation::NoteRollback(_) => return Ok(Performed::Needless),
+        Operation::ForgetFingerprint if let Some(marks) = &marks => {
+            marks.forget_fingerprint().await.map_err(unless_stale)?;
+        }
+        Operation::NoteIncomplete { .. } | Operation::NoteRollback(_) | Operation::ForgetFingerprint => {
+            return Ok(Performed::Needless);
+        }
         Operation::Journal { header, entry, drops, replaces } => {
             return futures::join!(journal::store(release, header, entry, drops, *replaces), lock.renew_claim()).0;
         }

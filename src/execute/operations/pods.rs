@@ -12,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::Release;
 use crate::execute::watches::watch_until;
 use crate::manifest::{LiveObject, Metadata, Pod, WorkloadSpec};
-use crate::plan::StuckPod;
+use crate::plan::{HelmStep, StuckPod};
 
 /// How long a StatefulSet's controller may take to see a change once helm has ended.
 const CONTROLLER_SEES_WITHIN: Duration = Duration::from_secs(30);
@@ -22,11 +22,12 @@ pub async fn replacing<T>(
     release: &Release<'_>,
     lock: &Lock,
     pods: &[StuckPod],
+    step: HelmStep,
     helm: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let mut replacements = Vec::new();
     for pod in pods {
-        replacements.push(replace(release, lock, pod));
+        replacements.push(replace(release, lock, pod, step));
     }
     let mut replacing = pin!(try_join_all(replacements));
     let mut helm = pin!(helm);
@@ -42,7 +43,12 @@ pub async fn replacing<T>(
     }
 }
 
-async fn replace(release: &Release<'_>, lock: &Lock, StuckPod { deletion, set, images }: &StuckPod) -> Result<()> {
+async fn replace(
+    release: &Release<'_>,
+    lock: &Lock,
+    StuckPod { deletion, set, images }: &StuckPod,
+    step: HelmStep,
+) -> Result<()> {
     let cluster = &release.cluster;
     let (pod, set) = (release.locate(deletion.object())?, release.locate(set)?);
     let if_stuck =
@@ -55,6 +61,11 @@ async fn replace(release: &Release<'_>, lock: &Lock, StuckPod { deletion, set, i
             return match lock.writer().await?.delete(&pod, deletion).await {
                 // Its StatefulSet has replaced it meanwhile.
                 Err(error) if error.is_conflict() => Ok(()),
+                // The rest of a way back must not depend on it.
+                Err(error) if error.is_forbidden() && matches!(step, HelmStep::Rollback(_)) => {
+                    release.warn(Diagnostic::from(error).context(format_args!("{} stays stuck", pod.id)));
+                    Ok(())
+                }
                 deleted => Ok(deleted?),
             };
         }

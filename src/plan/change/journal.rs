@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::manifest::{Manifest, ObjectRef, Owner, crd_revert, drift};
 use crate::plan::deletion::Cause;
 use crate::plan::journal::{Deed, Entry, Former, Header, Start, Undoing, change_digests, outdated, unfinished};
-use crate::plan::rollback::Reach;
+use crate::plan::rollback::{Reach, revisions_since, takes_back};
 use crate::plan::{Cure, Goal, History, Live, Operation, Problem, Reader, ReleasePlan, Revision, Step, Trouble};
 
 const LOSS: &str =
@@ -49,6 +49,7 @@ impl Steps<'_> {
         let continued = match (&self.done.entry, unfinished(&plan.journal, &new.header.run, &plan.situation.history)) {
             (Some(own), _) => Some(Entry::clone(own)),
             (None, Some(header)) if new.header.deed != Deed::Destroy => {
+                self.own_up_to_way_back(plan, header).await?;
                 Some(self.executor.reader().journal_entry(header).await?)
             }
             (None, _) => None,
@@ -73,6 +74,19 @@ impl Steps<'_> {
             let warning = error.context("cannot note that the revision had failed");
             self.executor.reader().warn(warning.hint("deploy it with `sync`"));
         }
+    }
+
+    /// Once the entry goes on, it no longer tells whose the revisions are that an earlier job has left on its way back.
+    async fn own_up_to_way_back(&self, plan: &ReleasePlan, header: &Header) -> Result<()> {
+        if header.undoing == Undoing::NotBegun {
+            return Ok(());
+        }
+        let history = self.executor.reader().history().await?;
+        let is_unnamed = |revision: &&Revision| revision.undoes().is_none() && takes_back(header, revision);
+        for revision in revisions_since(header, &history).iter().filter(is_unnamed) {
+            self.executor.perform(&Operation::NoteRollback(Box::new(revision.clone())), plan).await?;
+        }
+        Ok(())
     }
 
     async fn entry_for(&self, plan: &ReleasePlan, start: &Start) -> Result<Entry> {

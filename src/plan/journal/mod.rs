@@ -185,11 +185,13 @@ pub fn hold<'a>(journal: &'a [Header], situation: &Situation) -> Option<&'a Head
     held.find(|header| change_digests(&header.run, situation).iter().any(|digest| header.change.contains(digest)))
 }
 
-/// The entry that an earlier job of `run` has begun, if the release has seen nothing else since.
+/// The entry that an earlier job of `run` has begun, if the release has seen nothing else since. That job may have died
+/// on its way back.
 pub fn unfinished<'a>(journal: &'a [Header], run: &str, history: &History) -> Option<&'a Header> {
     let newest = journal.iter().rfind(|header| header.is_a_change())?;
     let is_undisturbed = super::rollback::later_work(newest, history).is_none();
-    (newest.run == run && newest.stands() && newest.deed != Deed::Destroy && is_undisturbed).then_some(newest)
+    let is_open = newest.stands() || matches!(newest.undoing, Undoing::Begun(_)) && !newest.held;
+    (newest.run == run && is_open && newest.deed != Deed::Destroy && is_undisturbed).then_some(newest)
 }
 
 /// Whether `situation` is no retry and no further share of `run`: that has deployed something else here, or is over.
@@ -264,6 +266,7 @@ impl Entry {
         }
         self.record = self.record.take().or(later.record);
         (self.header.deed, self.header.change) = (later.header.deed, later.header.change);
+        self.header.undoing = Undoing::NotBegun;
     }
 
     /// Gives up what it can best do without. Returns whether there was anything.

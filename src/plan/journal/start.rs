@@ -7,7 +7,9 @@ use serde_json::{Value as Json, json};
 
 use super::Former;
 
-use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Readiness, Scale, drift, readiness, revert, rewrite};
+use crate::manifest::{
+    LiveObject, Metadata, Object, ObjectRef, Readiness, Scale, drift, readiness, repeats, revert, rewrite,
+};
 use crate::plan::deletion::{ORIGIN, is_adopted};
 use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
 
@@ -68,9 +70,10 @@ impl Start {
             let Some(live) = object.lasting() else { continue };
             let is_beyond_helm = || match object.stored {
                 Some(stored) => {
-                    // Helm's patch leaves a Secret's keys, and a second try leaves what the first has missed of data.
-                    let is_data = object.id.is("", "Secret") || object.id.holds_data() && !object.id.is_crd();
+                    // A second try at going back leaves what the first has missed of data.
+                    let is_data = object.id.holds_data() && !object.id.is_crd();
                     (object.id.is_scalable() || is_data) && object.changes()
+                        || object.wanted.is_some_and(|wanted| repeats::dropped_secret_key(wanted, stored).is_some())
                         || situation.history.is_unsettled()
                         || drift::differs(stored, &live.body)
                 }
@@ -142,7 +145,14 @@ fn has_ready_pods(workload: &ObjectFacts) -> bool {
 /// The one that is nearest to the live object, which someone may have edited since. Of two that are as near, the one
 /// that says more is the one that was applied.
 fn live_version<'a>(stored: Option<&'a Object>, attempted: &[&'a Object], live: &LiveObject) -> Option<&'a Object> {
-    attempted.iter().copied().chain(stored).max_by_key(|version| {
+    // One that says less is near to anything, though helm may never have got to it.
+    let has_left_a_trace = |version: &&Object| {
+        let (own, found) = (drift::wanted(version), drift::found(version, &live.body));
+        let is_live = |path: &str| own.pointer(path).is_some_and(|value| found.pointer(path) == Some(value));
+        let changes = stored.map(|stored| json_patch::diff(&drift::wanted(stored), &own));
+        found == own || changes.is_none_or(|changes| changes.iter().any(|change| is_live(change.path().as_str())))
+    };
+    attempted.iter().copied().filter(has_left_a_trace).chain(stored).max_by_key(|version| {
         let found = drift::found(version, &live.body);
         (Reverse(json_patch::diff(&found, &drift::wanted(version)).len()), found.to_string().len())
     })

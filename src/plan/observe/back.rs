@@ -296,6 +296,15 @@ impl Restoration<'_> {
         let mut found = Vec::new();
         let live = match reader.object(&address).await? {
             Live::Present(live) if reversal::has_moved_on(former, own, &live) => return Ok(found),
+            // A hook has replaced the data, and must not pass for that.
+            Live::Present(live)
+                if former.id.holds_data()
+                    && live.is_hook()
+                    && self.entry.lost.contains(&former.id)
+                    && former.live["metadata"]["uid"] != live.uid() =>
+            {
+                return Ok(found);
+            }
             Live::Present(live) if !live.is_terminating() => Some(live),
             Live::Absent => None,
             Live::Present(_) => return Ok(Vec::from_iter(self.listed.is_none().then(|| stays("it is being deleted")))),

@@ -51,10 +51,13 @@ pub async fn for_stray_fields(
     // What the cluster refuses to remove, or fills in again, is no repair.
     let is_effective = |patched| strays::find(&attempts, &known, patched).fields != found.fields;
     let may_have_set_it = facts.may_be_made_by_attempt() || live.body["immutable"] == true;
+    let can_be_recreated = !(address.id.is("", "Secret") && facts.is_looked_up);
     let patch = json_patch::Patch(found.patch.clone());
     match reader.dry_run_patch(address, &patch).await?.map(is_effective) {
         Ok(true) => return Ok(Ok(Some(Fix { fields: found.fields.clone(), patch: Patch::Json(patch) }))),
-        Err(refusal) if may_have_set_it && refusal.is_about_immutability() => return Ok(Err(refusal)),
+        Err(refusal) if may_have_set_it && can_be_recreated && refusal.is_about_immutability() => {
+            return Ok(Err(refusal));
+        }
         Ok(false) | Err(_) => {}
     }
 

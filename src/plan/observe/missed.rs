@@ -102,7 +102,7 @@ impl Comparison<'_> {
 
         let mut mending = Mending { comparison: self, patch: Strays::default(), unmended: None };
         if is_suspect && self.address.id.is_built_in() {
-            mending.set_repeated().await?;
+            mending.set_repeated(&facts.attempts).await?;
         }
         if self.is_ours() {
             mending.remove_dropped().await?;
@@ -164,8 +164,11 @@ impl Mending<'_> {
         Ok(None)
     }
 
-    async fn set_repeated(&mut self) -> Result<()> {
+    async fn set_repeated(&mut self, attempts: &[&Object]) -> Result<()> {
         let Comparison { old, new, live: LiveObject { body: live, .. }, .. } = *self.comparison;
+        let has_twins = |object: &&Object| repeats::confuses_patch(object).is_some();
+        let attempt = attempts.iter().copied().find(has_twins).filter(|_| !has_twins(&old) && !has_twins(&new));
+        let old = attempt.unwrap_or(old);
         let missed = repeats::missed(old, new, live);
         let changes_it = |patched: Json| {
             [old, new].iter().any(|one| drift::found(one, &patched) != drift::found(one, live))

@@ -200,7 +200,10 @@ impl<'r, 'a> Inquiry<'r, 'a> {
     ) -> Result<()> {
         let method = &self.situation.method;
         let may_conflict = || method.server_side && drift::claims_a_filled_field(&drift::wanted(wanted), live);
-        let is_settled = !facts.changes() && facts.attempts.is_empty();
+        let is_left_headless = facts.earlier_versions().any(|old| unpatchable::stays_headless(old, wanted, live));
+        // A client-side helm sends nothing for an object that an attempt has left as it was.
+        let has_traces = !method.patches() || facts.strays.is_some() || facts.is_frozen() || is_left_headless;
+        let is_settled = !facts.changes() && (facts.attempts.is_empty() || !has_traces);
         if is_settled && !drift::differs(wanted, live) && !may_conflict() {
             return Ok(());
         }
@@ -242,9 +245,7 @@ impl<'r, 'a> Inquiry<'r, 'a> {
             }
         }
 
-        if facts.earlier_versions().any(|old| unpatchable::stays_headless(old, wanted, live))
-            && facts.update == DryRun::Accepted
-        {
+        if is_left_headless && facts.update == DryRun::Accepted {
             facts.update = DryRun::Refused(Refusal::of_unchangeable("spec.clusterIP"));
         }
 

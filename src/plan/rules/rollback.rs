@@ -136,7 +136,7 @@ pub fn revisions_since<'a>(header: &Header, now: &'a History) -> &'a [Revision] 
 }
 
 /// A rollback says whose it is only once it has ended, and only with the right to patch.
-fn takes_back(header: &Header, revision: &Revision) -> bool {
+pub fn takes_back(header: &Header, revision: &Revision) -> bool {
     let is_announced = matches!(header.undoing, Undoing::Begun(number) if number <= revision.number);
     let is_unnamed = revision.provenance.is_none() && revision.run.is_none();
     revision.undoes() == Some(&header.run)

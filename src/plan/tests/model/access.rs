@@ -327,6 +327,7 @@ impl Access<'_> {
                 let latest = cluster.history(release).next_number() - 1;
                 cluster.change_record(release, latest, |record| record.revision.incomplete = true)?;
             }
+            Operation::ForgetFingerprint => {}
             Operation::NoteRollback(revision) => {
                 let undone = self.declaration.undo.as_ref().map_or(&self.run, |undo| &undo.entry.header.run);
                 let own = Provenance { run: self.run(), undoes: Some(undone.clone()), ..Provenance::default() };
