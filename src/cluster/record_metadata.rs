@@ -90,6 +90,7 @@ impl Metadata {
             has_failed_later: if_this_revision(marks::FAILED).is_some(),
             chart: super::provenance::read_chart(if_this_revision),
             run: if_this_revision(marks::RUN),
+            labelled_as: label(marks::RUN).and_then(|run| run.rsplit_once('.')?.1.parse().ok()),
             saved_plan: if_this_revision(marks::PLAN),
             mark: label(marks::PROJECT).map(str::to_owned),
             authors: authors.map(|entry| format!("{} {} ", entry.manager, entry.time)).collect(),

@@ -70,6 +70,8 @@ pub struct Revision {
     pub overtaken_by: Option<u32>,
     /// The orch run that made this very revision.
     pub run: Option<String>,
+    /// The revision whose labels it has: an upgrade inherits its predecessor's, and a rollback its target's.
+    pub labelled_as: Option<u32>,
     /// The command that made it, if that says so.
     pub provenance: Option<super::runs::Provenance>,
     /// Helm has deployed it, but its verification or its wave has failed.

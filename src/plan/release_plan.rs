@@ -226,7 +226,8 @@ impl ReleasePlan {
         // A rollback's revision gets its labels only once helm has ended.
         let run = release.author.shared_run.as_ref().filter(|_| release.saved_plan.is_some());
         let entry = run.and_then(|run| unfinished(&self.journal, run, history));
-        entry.is_some_and(|header| header.undoing != Undoing::NotBegun)
+        let has_deployed = || history.0.iter().any(|one| release.is_by_saved_plan(one));
+        entry.is_some_and(|header| header.undoing != Undoing::NotBegun && (header.uninstalls() || has_deployed()))
             || self.latest().is_some_and(|latest| release.is_by_saved_plan(latest))
     }
 

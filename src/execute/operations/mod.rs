@@ -71,9 +71,13 @@ async fn perform_locked(
             marks.note_incomplete(plan, object, *scale).await.map_err(unless_stale)?;
         }
         Operation::NoteRollback(revision) if let Some(marks) = &marks => marks.own_up_to(revision).await,
-        Operation::ForgetFingerprint if let Some(marks) = &marks => {
-            marks.forget_fingerprint().await.map_err(unless_stale)?;
-        }
+        Operation::ForgetFingerprint if let Some(marks) = &marks => match marks.forget_fingerprint().await {
+            Err(error) if error.is_forbidden() => {
+                let warning = Diagnostic::new("cannot note that its CRD goes back, so the next run may skip it");
+                release.warn(warning.note(error.brief()).hint("deploy it with `sync`"));
+            }
+            forgotten => forgotten.map_err(unless_stale)?,
+        },
         Operation::NoteIncomplete { .. } | Operation::NoteRollback(_) | Operation::ForgetFingerprint => {
             return Ok(Performed::Needless);
         }

@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::manifest::{Manifest, ObjectRef, Owner, crd_revert, drift};
 use crate::plan::deletion::Cause;
 use crate::plan::journal::{Deed, Entry, Former, Header, Start, Undoing, change_digests, outdated, unfinished};
-use crate::plan::rollback::{Reach, revisions_since, takes_back};
+use crate::plan::rollback::{Reach, later_work, revisions_since, takes_back};
 use crate::plan::{Cure, Goal, History, Live, Operation, Problem, Reader, ReleasePlan, Revision, Step, Trouble};
 
 const LOSS: &str =
@@ -33,8 +33,11 @@ impl Steps<'_> {
     pub(super) async fn write_ahead(&mut self, plan: &ReleasePlan) -> Result<()> {
         if let Some(undo) = &plan.situation.release.undo {
             let header = &undo.entry.header;
-            if undo.reach == Reach::Whole && header.undoing == Undoing::NotBegun {
-                let undoing = Undoing::Begun(plan.situation.history.next_number());
+            let undoing = match header.undoing {
+                Undoing::NotBegun => Undoing::Begun(plan.situation.history.next_number()),
+                begun => begun,
+            };
+            if undo.reach == Reach::Whole && (undoing != header.undoing || undo.holds && !header.held) {
                 let note = Operation::NoteUndoing(Header { undoing, held: undo.holds, ..header.clone() });
                 self.executor.perform(&note, plan).await?;
             }
@@ -48,8 +51,7 @@ impl Steps<'_> {
         let new = self.entry_for(plan, start).await?;
         let continued = match (&self.done.entry, unfinished(&plan.journal, &new.header.run, &plan.situation.history)) {
             (Some(own), _) => Some(Entry::clone(own)),
-            (None, Some(header)) if new.header.deed != Deed::Destroy => {
-                self.own_up_to_way_back(plan, header).await?;
+            (None, Some(header)) if new.header.deed != Deed::Destroy && self.can_go_on(plan, header).await? => {
                 Some(self.executor.reader().journal_entry(header).await?)
             }
             (None, _) => None,
@@ -77,16 +79,18 @@ impl Steps<'_> {
     }
 
     /// Once the entry goes on, it no longer tells whose the revisions are that an earlier job has left on its way back.
-    async fn own_up_to_way_back(&self, plan: &ReleasePlan, header: &Header) -> Result<()> {
+    /// So those must be marked first.
+    async fn can_go_on(&self, plan: &ReleasePlan, header: &Header) -> Result<bool> {
         if header.undoing == Undoing::NotBegun {
-            return Ok(());
+            return Ok(true);
         }
         let history = self.executor.reader().history().await?;
         let is_unnamed = |revision: &&Revision| revision.undoes().is_none() && takes_back(header, revision);
         for revision in revisions_since(header, &history).iter().filter(is_unnamed) {
             self.executor.perform(&Operation::NoteRollback(Box::new(revision.clone())), plan).await?;
         }
-        Ok(())
+        let reopened = Header { undoing: Undoing::NotBegun, ..header.clone() };
+        Ok(later_work(&reopened, &self.executor.reader().history().await?).is_none())
     }
 
     async fn entry_for(&self, plan: &ReleasePlan, start: &Start) -> Result<Entry> {

@@ -7,7 +7,8 @@ use crate::plan::rollback::{WayBack, spare_successors, way_back};
 use crate::plan::runs::Provenance;
 use crate::plan::{Intent, Revision, Status};
 
-/// Each revision as `NUMBER STATUS RUN`, where `-` names no run and `b<a` is a rollback of `a` by `b`.
+/// Each revision as `NUMBER STATUS RUN`, where `-` names no run and `b<a` is a rollback of `a` by `b`. A fourth
+/// word is the revision whose labels it has.
 fn history(text: &str) -> History {
     let revision = |entry: &str| {
         let words = Vec::from_iter(entry.split(' '));
@@ -17,6 +18,7 @@ fn history(text: &str) -> History {
             number: words[0].parse().unwrap(),
             status: Status::parse(words[1]),
             uid: format!("{} {run}", words[0]),
+            labelled_as: words.get(3).map(|number| number.parse().unwrap()),
             provenance: (run != "-").then_some(provenance),
             ..Revision::default()
         }
@@ -42,6 +44,9 @@ fn the_way_back_leads_to_what_served_and_never_over_later_work() {
         (upgrade(), "2 superseded a, 3 failed x, 4 deployed x<x", "Objects"),
         (upgrade(), "2 superseded a, 3 superseded x, 4 deployed -", "revision 4 since"),
         (upgrade(), "2 superseded a, 3 superseded x, 4 superseded y, 5 deployed z<y", "Go(Rollback(2))"),
+        (upgrade(), "3 superseded x, 4 superseded x<x, 5 deployed x", "Go(Rollback(4))"),
+        (begun(4, upgrade()), "2 superseded a, 3 superseded x, 4 deployed - 3", "revision 4 since"),
+        (begun(4, upgrade()), "2 superseded a, 3 superseded x, 4 deployed - 2", "Objects"),
         (upgrade(), "3 deployed x", "raise `historyMax`"),
         (upgrade(), "", "uninstalled since"),
         (upgrade(), "1 superseded y, 2 deployed y", "revision 1 since"),

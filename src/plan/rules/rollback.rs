@@ -100,7 +100,10 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
     // Helm would mark it deployed, and its install hooks would then never run.
     let has_never_deployed = now.is_installed() && now.last_good().is_none() && header.deed == Deed::Deploy;
     let earlier = History(now.0[..now.0.len() - since.len()].to_vec());
-    match earlier.last_good().filter(|_| header.unsettled) {
+    // An earlier job's way back has left a copy of what served.
+    let has_deployed = |one: &&Revision| matches!(one.status, Status::Deployed | Status::Superseded);
+    let copy = since.iter().filter(has_deployed).rfind(|one| one.undoes() == Some(&header.run));
+    match copy.or(earlier.last_good().filter(|_| header.unsettled)) {
         _ if has_never_deployed && header.unsettled => WayBack::Objects,
         _ if now.get(serving).is_some() || entry.record.is_some() => WayBack::Go(Intent::Rollback(serving)),
         Some(good) => WayBack::Go(Intent::Rollback(good.number)),
@@ -138,7 +141,9 @@ pub fn revisions_since<'a>(header: &Header, now: &'a History) -> &'a [Revision] 
 /// A rollback says whose it is only once it has ended, and only with the right to patch.
 pub fn takes_back(header: &Header, revision: &Revision) -> bool {
     let is_announced = matches!(header.undoing, Undoing::Begun(number) if number <= revision.number);
-    let is_unnamed = revision.provenance.is_none() && revision.run.is_none();
+    // Someone's upgrade may have got the number that was announced.
+    let is_on_top = revision.labelled_as > header.newest.as_ref().map(|(number, _)| *number);
+    let is_unnamed = revision.provenance.is_none() && revision.run.is_none() && !is_on_top;
     revision.undoes() == Some(&header.run)
         || is_unnamed && (header.undoing == Undoing::Begun(revision.number) || is_announced && revision.has_failed())
         || revision.status == Status::PendingRollback
