@@ -301,6 +301,21 @@ fn a_stuck_pod_that_may_not_be_deleted_does_not_stop_the_way_back() {
 }
 
 #[test]
+fn a_wave_goes_back_if_a_stuck_pod_may_not_be_deleted() {
+    let mut project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[database("broken", None), config_map("app", "one")]);
+    eventually("the bad pod", || project.kubectl("get pod/db-0 --output json").stdout.contains("ImagePullBackOff"));
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.refuse(|request| (request.starts_with("DELETE") && request.contains("/pods/")).then_some(403));
+
+    let waves = json!([{"name": "all", "environments": "default"}]);
+    project.write("orch.yaml", json!({"rollout": {"onFailure": "rollback", "waves": waves}}));
+    project.declare_app(&[database("db:2", None), config_map("app", "two")], json!({}));
+    project.orch("rollout --allow recreate").exits(1);
+    assert_eq!(project.value("app"), "one");
+}
+
+#[test]
 fn helm_4_is_given_flags_that_work_together() {
     let project = Project::on_clusters(Helm::V4);
     project.upgrade_with_helm("app", &[config_map("app", "one")]);

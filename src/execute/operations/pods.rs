@@ -8,7 +8,7 @@ use k8s_openapi::api::apps::v1::StatefulSetStatus;
 use serde_json::Value as Json;
 
 use crate::cluster::Lock;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::Release;
 use crate::execute::watches::watch_until;
 use crate::manifest::{LiveObject, Metadata, Pod, WorkloadSpec};
@@ -66,6 +66,8 @@ async fn replace(
                     release.warn(Diagnostic::from(error).context(format_args!("{} stays stuck", pod.id)));
                     Ok(())
                 }
+                // That the pod stays stuck is known, which is not so after a read that fails.
+                Err(error) if error.is_forbidden() => Err(Diagnostic::from(error).of_kind(Kind::Other)),
                 deleted => Ok(deleted?),
             };
         }
