@@ -9,11 +9,13 @@ use crate::plan::chart_reads::Reads;
 
 pub fn possible_secrets<'a>(record: &'a Record, manifest: &Manifest) -> Vec<&'a str> {
     let release = &record.release;
+    let Some(notes) = release["info"]["notes"].as_str() else { return Vec::new() };
     let values = format!("{} {}", release["config"], release["chart"]["values"]);
     let mut reads = Reads::default();
     reads.scan(values.as_bytes());
-    let notes = release["info"]["notes"].as_str().filter(|_| reads.secrets || record.chart_looks_up_secrets());
-    let Some(notes) = notes else { return Vec::new() };
+    if !reads.secrets && !record.chart_looks_up_secrets() {
+        return Vec::new();
+    }
 
     let mut known = format!("{values} {} {} {}", release["name"], release["namespace"], release["chart"]["metadata"]);
     known.extend(record.chart_files().iter().map(|file| format!(" {}", String::from_utf8_lossy(file))));

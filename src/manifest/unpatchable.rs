@@ -39,11 +39,14 @@ pub fn flaw(old: &Object, new: &Object, live: &Json) -> Option<Flaw> {
 
 /// A Service that is to lose `clusterIP: None` gets that filled in again, as it would an address.
 pub fn stays_headless(old: &Object, new: &Object, live: &Json) -> bool {
+    if !new.id.is("", "Service") {
+        return false;
+    }
     let [before, after, there] = [&old.body, &new.body, live].map(|body| read::<ServiceSpec>(&body["spec"]));
     let is_headless = |spec: &ServiceSpec| spec.cluster_ip.as_deref() == Some("None");
     let names_none = after.cluster_ip.is_none_or(|address| address.is_empty()) && after.cluster_ips.is_none();
     let needs_one = after.type_.as_deref() != Some("ExternalName");
-    new.id.is("", "Service") && is_headless(&before) && is_headless(&there) && names_none && needs_one
+    is_headless(&before) && is_headless(&there) && names_none && needs_one
 }
 
 fn twins<'a>(items: &'a [Json], key: &str) -> HashMap<&'a Json, Vec<&'a Json>> {

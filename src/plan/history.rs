@@ -5,6 +5,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
+use super::Goal;
 use super::prune::Authorship;
 use crate::manifest::ObjectRef;
 
@@ -122,6 +123,11 @@ impl Revision {
         self.status == Status::Failed || self.status.is_unfinished()
     }
 
+    /// Whether it is deployed, or once was.
+    pub fn has_deployed(&self) -> bool {
+        matches!(self.status, Status::Deployed | Status::Superseded)
+    }
+
     pub fn is_healthy(&self) -> bool {
         self.status == Status::Deployed && !self.incomplete
     }
@@ -174,6 +180,11 @@ impl History {
         self.0.iter().filter(|revision| revision.status != Status::Superseded || Some(*revision) == self.latest())
     }
 
+    /// The revision from which helm computes its changes on the way to `goal`.
+    pub fn base_for(&self, goal: Goal) -> Option<&Revision> {
+        if goal == Goal::Present { self.base() } else { self.latest() }
+    }
+
     /// The newest revision that once deployed, since the release was last uninstalled.
     pub fn last_good(&self) -> Option<&Revision> {
         let mut present = self.0.iter().rev().take_while(|revision| revision.status != Status::Uninstalled);
@@ -184,7 +195,7 @@ impl History {
     pub fn replaced_by(&self, number: u32) -> Option<&Revision> {
         let earlier = self.0.iter().rev().filter(|revision| revision.number < number);
         let mut present = earlier.take_while(|revision| revision.status != Status::Uninstalled);
-        present.find(|revision| matches!(revision.status, Status::Deployed | Status::Superseded))
+        present.find(|revision| revision.has_deployed())
     }
 
     /// Whether live objects may be anywhere between the newest revision and the one before.

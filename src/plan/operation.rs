@@ -188,7 +188,7 @@ fn of_repair(repair: &Repair, plan: &ReleasePlan, history: &History) -> Vec<Oper
         }
         // Helm refuses an object that exists and is not in the revision from which it starts.
         Cure::List => Vec::from_iter(
-            base_of(situation, history).map(|base| list(base, &situation.wanted, &objects, &situation.apis)),
+            history.base_for(situation.goal()).map(|base| list(base, &situation.wanted, &objects, &situation.apis)),
         ),
         Cure::ApplyCrd => each(&|crd| Vec::from_iter(apply_crd(situation, &crd))),
         Cure::AwaitDeletion { uid } => each(&|object| vec![Operation::AwaitDeletion { object, uid: uid.clone() }]),
@@ -301,12 +301,7 @@ fn release_scale(situation: &Situation, history: &History, workload: ObjectRef) 
     if situation.method.server_side {
         return Some(Operation::ReleaseReplicas(workload));
     }
-    Some(drop_replicas(base_of(situation, history)?.number, workload))
-}
-
-/// The revision from which helm computes its changes.
-fn base_of<'a>(situation: &Situation, history: &'a History) -> Option<&'a Revision> {
-    if situation.goal() == Goal::Present { history.base() } else { history.latest() }
+    Some(drop_replicas(history.base_for(situation.goal())?.number, workload))
 }
 
 fn drop_replicas(revision: u32, workload: ObjectRef) -> Operation {

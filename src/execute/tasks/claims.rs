@@ -40,10 +40,12 @@ impl Shared {
 
     /// Two releases that create or take over one object go one after the other, so that the second sees the first's work.
     pub async fn await_rivals(&self, plan: &Planned) -> Vec<OwnedMutexGuard<()>> {
+        // Under `takeOwnership` helmfile runs them side by side, and each may wait for the other's pods.
+        if plan.policy.shares_objects {
+            return Vec::new();
+        }
         let taken = plan.troubles.iter().filter(|trouble| trouble.problem.is_about_ownership());
         let objects = taken.filter_map(|trouble| trouble.object.as_ref()).chain(&plan.effects.creates);
-        // Under `takeOwnership` helmfile runs them side by side, and each may wait for the other's pods.
-        let objects = objects.filter(|_| !plan.policy.shares_objects);
         let mut held = Vec::new();
         // In one order for all, or two could wait for each other.
         for object in BTreeSet::from_iter(objects) {

@@ -35,8 +35,7 @@ impl Start {
 
     pub fn of_facts(situation: &Situation, facts: &Facts, troubles: &[Trouble]) -> Self {
         let mut start = Self::of_records(situation);
-        let base =
-            if situation.goal() == Goal::Present { situation.history.base() } else { situation.history.latest() };
+        let base = situation.history.base_for(situation.goal());
         let is_base = base.map(|base| base.number) == start.serving;
         // A repair may edit the record.
         if is_base && start.serving.is_some() && !troubles.is_empty() {

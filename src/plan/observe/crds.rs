@@ -90,7 +90,8 @@ async fn state(
     // Helm's annotations outlast a release, and anyone can write them.
     let release = &situation.release;
     let other = live.release().filter(|owner| *owner != release.owner && !release.policy.moved_from.contains(owner));
-    if let Some(owner) = other.filter(|_| obstacle.is_none())
+    if obstacle.is_none()
+        && let Some(owner) = other
         && !reader.listed_by(&owner, std::slice::from_ref(&address.id)).await.is_ok_and(|listed| listed.is_empty())
     {
         obstacle = Some(format!("it belongs to release {owner}"));

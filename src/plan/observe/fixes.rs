@@ -36,9 +36,10 @@ pub async fn for_stray_fields(
     let stay = !situation.method.server_side || address.id.is("", "Secret");
     let is_ours = facts.ownership == Ownership::Ours || facts.is_undone_hook && live.is_hook();
     let is_data = address.id.holds_data() || live.is_kept() && situation.goal() == Goal::Present;
-    let Some(wanted) = facts.wanted.filter(|_| stay && is_ours && !is_data) else {
+    let Some(wanted) = facts.wanted else { return Ok(Ok(None)) };
+    if facts.attempts.is_empty() || !stay || !is_ours || is_data {
         return Ok(Ok(None));
-    };
+    }
 
     let known: Vec<&Object> = facts.stored.into_iter().chain([wanted]).collect();
     let attempts = facts.attempts.iter().copied().filter(|object| object.api_version == wanted.api_version);

@@ -101,8 +101,7 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
     let has_never_deployed = now.is_installed() && now.last_good().is_none() && header.deed == Deed::Deploy;
     let earlier = History(now.0[..now.0.len() - since.len()].to_vec());
     // An earlier job's way back has left a copy of what served.
-    let has_deployed = |one: &&Revision| matches!(one.status, Status::Deployed | Status::Superseded);
-    let copy = since.iter().filter(has_deployed).rfind(|one| one.undoes() == Some(&header.run));
+    let copy = since.iter().rfind(|one| one.has_deployed() && one.undoes() == Some(&header.run));
     match copy.or(earlier.last_good().filter(|_| header.unsettled)) {
         _ if has_never_deployed && header.unsettled => WayBack::Objects,
         _ if now.get(serving).is_some() || entry.record.is_some() => WayBack::Go(Intent::Rollback(serving)),
@@ -152,8 +151,7 @@ pub fn takes_back(header: &Header, revision: &Revision) -> bool {
 /// What someone else has done to the release since the change, unless that has been undone in its turn.
 pub fn later_work(header: &Header, now: &History) -> Option<String> {
     let since = revisions_since(header, now);
-    let is_back = |revision: &&Revision| matches!(revision.status, Status::Deployed | Status::Superseded);
-    let undone: HashSet<&str> = since.iter().filter(is_back).filter_map(Revision::undoes).collect();
+    let undone: HashSet<&str> = since.iter().filter(|one| one.has_deployed()).filter_map(Revision::undoes).collect();
     let is_explained = |revision: &&Revision| {
         let run = revision.provenance.as_ref().map(|provenance| provenance.run.as_str());
         run == Some(&header.run)
