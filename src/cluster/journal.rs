@@ -182,7 +182,7 @@ impl Journal {
         };
         let mut labels = BTreeMap::<String, String>::deserialize(&stored["metadata"]["labels"]).unwrap_or_default();
         labels.retain(|name, _| !HELMS_LABELS.contains(&name.as_str()));
-        Ok(self.unpacked(&stored, "release").ok().map(|release| KeptRecord { labels, release }))
+        Ok(self.unpacked(&stored, "release").ok().map(|release| KeptRecord { labels, release, is_spare: false }))
     }
 
     /// As `helm uninstall --keep-history` would have left it, so that helm can roll back to it.

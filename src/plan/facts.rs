@@ -233,6 +233,8 @@ pub struct Neighbours {
     /// What they delete, and which of them go. It is known only to a release that deletes a CRD or Namespace.
     pub deleted: HashSet<ObjectRef>,
     pub uninstalled: HashSet<Owner>,
+    /// As [`super::Ahead`] has them.
+    pub withheld_crds: HashMap<ObjectRef, (ObjectRef, CrdUpdate)>,
 }
 
 #[derive(Clone, Debug)]

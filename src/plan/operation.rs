@@ -45,7 +45,7 @@ pub enum Operation {
         owner: Owner,
         text: String,
     },
-    /// Stores a record again that an uninstall has deleted.
+    /// Stores a record again that an uninstall or `historyMax` has deleted.
     RestoreRecord {
         revision: u32,
         entry: Arc<Entry>,

@@ -164,7 +164,9 @@ impl fmt::Display for Trouble {
                     refusal.shown
                 )
             }
-            Problem::StrayFields(fix) => write!(out, "{object}: only a failed revision set {}", fix.fields.join(", ")),
+            Problem::StrayFields(fix) => {
+                write!(out, "{object}: only a revision that helm has forgotten set {}", fix.fields.join(", "))
+            }
             Problem::Leftover { revision, .. } => write!(out, "{object} was left by failed revision {revision}"),
             Problem::Endangered(reason) | Problem::Indispensable(reason) => {
                 write!(out, "helm would delete {object}, though {reason}")

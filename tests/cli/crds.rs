@@ -232,3 +232,14 @@ fn a_kind_that_is_not_found_holds_nothing_only_once_it_is_no_longer_served() {
     gateway.refuse(move |request| request.contains(&listing).then(|| deletion.output()).map(|_| 404));
     project.orch("apply").succeeds();
 }
+
+#[test]
+fn a_release_that_is_blocked_only_at_its_turn_names_the_consent_for_an_earlier_crd() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    declare_with_operator(&project, &["colour"], json!({"colour": "red"}));
+    let mut state: Json = serde_yaml::from_str(&project.read("helmfile.yaml")).unwrap();
+    state["releases"][1]["hooks"] = json!([crate::support::objects::hook("presync", "true")]);
+    project.declare(state["releases"].as_array().unwrap());
+    project.orch("apply --suppress-diff").exits(1).mentions("Widget/mine needs colour; only --allow upgrade-crds");
+}

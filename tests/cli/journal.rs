@@ -4,7 +4,6 @@ use std::sync::Mutex;
 
 use serde_json::{Value as Json, json};
 
-use crate::crds::{colour, declare_with_operator, widget, widgets};
 use crate::losses::{image, relabelled};
 use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job, object, stateful_set};
 use crate::support::{Fate, Gateway, Helm, Project, eventually};
@@ -18,58 +17,6 @@ pub fn owner(project: &Project, object: &str) -> Json {
 }
 
 with_each_helm! {
-    fn a_crd_goes_back_but_for_the_fields_that_others_have_come_to_use(project: Project) {
-        let deploy = |fields: &[&str], mine: Json| {
-            project.write("charts/raw/crds/widgets.yaml", widgets(&project, fields));
-            project.declare_app(&[widget(&project, "mine", mine)], json!({})).orch("apply --allow upgrade-crds").succeeds();
-        };
-        let has_fields = |fields: &[&str]| {
-            let wanted = widgets(&project, fields);
-            let live = project.get(&format!("crd/{}", wanted["metadata"]["name"].as_str().unwrap()));
-            assert_eq!(live["spec"]["versions"], wanted["spec"]["versions"]);
-        };
-        deploy(&["colour"], json!({"colour": "red"}));
-        deploy(&["shape"], json!({"shape": "round"}));
-        project.orch("rollback").succeeds();
-        has_fields(&["colour"]);
-        assert_eq!(colour(&project, "mine"), "red");
-
-        deploy(&["colour", "shape", "weight"], json!({"colour": "red", "shape": "flat"}));
-        project.create(&widget(&project, "theirs", json!({"weight": "low"})));
-        project.orch("rollback").succeeds().mentions("keeps weight, as that is in use (Widget/theirs)");
-        has_fields(&["colour", "weight"]);
-    }
-
-    fn a_crd_has_its_field_back_before_the_object_of_another_release(project: Project) {
-        let waves = json!([{"name": "all", "environments": "default", "gate": ["false"]}]);
-        declare_with_operator(&project, &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
-
-        declare_with_operator(&project, &[], json!({})).write("orch.yaml", json!({"rollout": {"onFailure": "rollback", "waves": waves}}));
-        project.orch("rollout --allow upgrade-crds,delete-data").exits(1).mentions("rolled");
-        assert_eq!(colour(&project, "mine"), "red");
-
-        project.orch("apply --allow upgrade-crds,delete-data").succeeds();
-        assert_eq!(colour(&project, "mine"), Json::Null);
-        project.orch("rollback").succeeds();
-        assert_eq!(colour(&project, "mine"), "red");
-    }
-
-    fn a_crd_loses_a_new_field_after_the_object_of_another_release_and_an_edit_from_before_stays(project: Project) {
-        let deploy = |fields: &[&str], mine: Json| {
-            let app = project.release("app", &[widget(&project, "mine", mine)], json!({"needs": ["operator"]}));
-            project.declare(&[project.release("operator", &[widgets(&project, fields)], json!({})), app]);
-            project.orch("apply").succeeds();
-        };
-        deploy(&["colour", "legacy"], json!({"colour": "red"}));
-        let group = format!("widgets.{}.example.com", project.namespace);
-        project.kubectl(&format!(r#"patch {group}/mine --type merge --patch {{"colour":null}}"#)).succeeds();
-
-        deploy(&["colour", "shape"], json!({"colour": "red", "shape": "round"}));
-        project.orch("rollback").succeeds();
-        assert_eq!(project.get(&format!("crd/{group}"))["spec"]["versions"], widgets(&project, &["colour", "legacy"])["spec"]["versions"]);
-        assert_eq!(colour(&project, "mine"), Json::Null);
-    }
-
     fn a_replacement_is_undone_once_with_no_chart_and_then_holds(project: Project) {
         project.upgrade_with_helm("old", &[config_map("shared", "good")]);
         project.create(&deployment("app", "app:1"));
@@ -290,44 +237,6 @@ fn an_object_stays_with_the_release_to_which_it_was_returned_before_that_went_ba
 }
 
 #[test]
-fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_lost() {
-    for has_operator in [false, true] {
-        let project = Project::on_clusters(Helm::V4);
-        let declare = |name: &str, fields: &[&str], mine: Json| {
-            let releases = match has_operator {
-                true => vec![
-                    project.release("operator", &[widgets(&project, fields)], json!({})),
-                    project.release(name, &[widget(&project, "mine", mine)], json!({"needs": ["operator"]})),
-                ],
-                false => {
-                    project.write("charts/raw/crds/widgets.yaml", widgets(&project, fields));
-                    vec![project.release(name, &[widget(&project, "mine", mine)], json!({}))]
-                }
-            };
-            project.declare(&releases)
-        };
-        declare("old", &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
-        declare("new", &[], json!({})).write("orch.yaml", "moved: [{from: old, to: new}]");
-        project.orch("apply --allow upgrade-crds,delete-data").succeeds();
-
-        project.orch("rollback").succeeds();
-        assert_eq!(colour(&project, "mine"), "red", "{has_operator}");
-    }
-}
-
-#[test]
-fn a_release_is_not_skipped_once_its_crd_has_gone_back() {
-    let project = Project::on_clusters(Helm::V4);
-    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
-    declare_with_operator(&project, &["colour"], json!({"colour": "red"}))
-        .orch("apply --allow upgrade-crds")
-        .succeeds();
-    project.orch("rollback").succeeds();
-    project.orch("apply --allow upgrade-crds,redeploy").succeeds();
-    assert_eq!(colour(&project, "mine"), "red");
-}
-
-#[test]
 fn a_claim_that_a_hook_has_replaced_does_not_pass_for_the_former_one() {
     let project = Project::on_clusters(Helm::V3);
     project.upgrade_with_helm("app", &[]);
@@ -336,20 +245,6 @@ fn a_claim_that_a_hook_has_replaced_does_not_pass_for_the_former_one() {
     project.orch("apply --allow delete-data").succeeds();
     project.orch("rollback").succeeds().mentions("does not come back");
     assert_eq!(project.get("pvc/disk")["metadata"]["annotations"]["helm.sh/hook"], "pre-upgrade");
-}
-
-#[test]
-fn a_crd_that_a_run_has_only_updated_goes_back_whatever_revision_has_followed() {
-    let project = Project::on_clusters(Helm::V4);
-    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
-    let red = json!({"colour": "red"});
-    declare_with_operator(&project, &["colour"], red).orch("apply --allow upgrade-crds").succeeds();
-    project.helm("upgrade operator ./charts/operator").succeeds();
-
-    project.orch("rollback").succeeds();
-    let crd = project.get(&format!("crd/widgets.{}.example.com", project.namespace));
-    assert_eq!(crd["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
-    assert_eq!((colour(&project, "mine"), project.history("operator").len()), (Json::Null, 2));
 }
 
 #[test]
@@ -457,21 +352,6 @@ fn the_retry_of_a_first_install_keeps_the_password_that_its_hook_has_made() {
 }
 
 #[test]
-fn a_crd_loses_a_new_field_with_the_object_that_the_same_release_gives_back() {
-    let project = Project::on_clusters(Helm::V4);
-    project.create(&widgets(&project, &[]));
-    let crd = format!("crd/widgets.{}.example.com", project.namespace);
-    project.kubectl(&format!("wait --for condition=Established {crd}")).succeeds();
-    project.create(&widget(&project, "mine", json!({"size": "big"})));
-    project.write("charts/raw/crds/widgets.yaml", widgets(&project, &["colour"]));
-    project.declare_app(&[widget(&project, "mine", json!({"size": "big", "colour": "red"}))], json!({}));
-    project.orch("apply --allow adopt,upgrade-crds").succeeds();
-
-    project.orch("rollback").succeeds();
-    assert_eq!(project.get(&crd)["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
-}
-
-#[test]
 fn a_rollback_that_is_tried_again_removes_the_fields_that_the_run_has_added() {
     let mut project = Project::on_clusters(Helm::V3);
     let mut app = config_map("app", "one");
@@ -487,4 +367,47 @@ fn a_rollback_that_is_tried_again_removes_the_fields_that_the_run_has_added() {
     gateway.decide(|_| Fate::Passed);
     project.orch("rollback").succeeds();
     assert_eq!(project.get("configmap/app")["data"], json!({"value": "one"}));
+}
+
+#[test]
+fn a_job_that_is_tried_again_goes_back_though_history_max_has_taken_the_revision() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "good")]);
+    project.set("ORCH_RUN_ID", "1").declare_app(&[config_map("app", "bad")], json!({"historyMax": 1}));
+    project.orch("sync").succeeds();
+    project.orch("sync").succeeds();
+    project.helm("status app --revision 1").exits(1);
+
+    project.set("ORCH_RUN_ID", "2").orch("rollback").succeeds();
+    assert_eq!(project.value("app"), "good");
+    project.orch("rollback").succeeds().mentions("is undone already");
+}
+
+#[test]
+fn an_object_that_comes_back_after_a_failed_transfer_loses_what_the_chart_has_dropped() {
+    let project = Project::on_clusters(Helm::V3);
+    let mut moved = config_map("moved", "one");
+    moved["data"]["dropped"] = "two".into();
+    project.declare_app(&[moved.clone()], json!({})).orch("apply").succeeds();
+    let taker = project.release("taker", &[moved], json!({"needs": ["app"], "hooks": [hook("presync", "false")]}));
+    project.declare(&[project.release("app", &[], json!({})), taker]).orch("apply --allow transfer").exits(1);
+    project.helm("get manifest app").succeeds().omits("moved");
+
+    project.declare_app(&[config_map("moved", "one")], json!({})).orch("apply").succeeds();
+    assert_eq!(project.get("configmap/moved")["data"], json!({"value": "one"}));
+}
+
+#[test]
+fn a_later_wave_follows_one_that_has_passed_with_the_first_install_that_its_rollback_left() {
+    let project = Project::on_clusters(Helm::V4);
+    let app = project.release("app", &[config_map("app", "new"), claim("data", "1Gi")], json!({}));
+    let environments = json!({"first": {"kubeContext": "east"}, "last": {"kubeContext": "west"}});
+    project.write("helmfile.yaml", format!("environments: {environments}\n---\nreleases: [{app}]"));
+    let waves = json!([{"name": "first", "environments": "first", "gate": ["sh", "gate"]}, {"name": "last", "environments": "last"}]);
+    project.write("orch.yaml", json!({"rollout": {"onFailure": "rollback", "waves": waves}})).write("gate", "false");
+    project.orch("rollout --dry-run --out plan.json").succeeds();
+
+    project.orch("rollout --plan plan.json --wave first").exits(1).mentions("stays in place");
+    project.write("gate", "true").orch("rollout --plan plan.json --wave first").succeeds();
+    project.orch("rollout --plan plan.json --wave last").succeeds();
 }

@@ -10,6 +10,7 @@ mod charts;
 mod checks;
 mod commands;
 mod compare;
+mod crd_rollbacks;
 mod crds;
 mod editors;
 mod examples;

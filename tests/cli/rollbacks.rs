@@ -8,7 +8,7 @@ use crate::support::{Gateway, Helm, Project, eventually};
 use crate::traps::dns;
 
 /// One wave on `east`, whose gate passes once the file `approved` exists.
-fn declare_wave(project: &Project, releases: &[Json]) {
+pub fn declare_wave(project: &Project, releases: &[Json]) {
     let waves =
         json!([{"name": "all", "environments": "default", "gate": ["sh", "-c", "touch gated; test -e approved"]}]);
     project.write(

@@ -11,7 +11,7 @@ use crate::engine::{Engine, Input};
 use crate::execute::provenance;
 use crate::execute::tasks::{Task, Tasks};
 use crate::manifest::Owner;
-use crate::plan::journal::{Deed, Entry, Header, failed_environment};
+use crate::plan::journal::{Deed, Entry, Header, Undoing, signs_of_failure};
 use crate::project::Services;
 
 /// The run may have been told to stop.
@@ -69,7 +69,9 @@ pub async fn check_earlier_waves(services: &Services, earlier: &[String]) -> Res
     }
     for journal in join_all(reads).await {
         match journal {
-            Ok(journal) if let Some(environment) = failed_environment(&journal, &run, earlier) => {
+            Ok(ref journal)
+                if let Some(Header { environment, .. }) = signs_of_failure(journal, &run, earlier).first() =>
+            {
                 let error =
                     Diagnostic::new(format!("an earlier wave of this plan has failed or was undone, in {environment}"));
                 return Err(error.hint("run that wave again with this plan, or make a new plan"));
@@ -123,10 +125,16 @@ pub async fn note_success(services: &Services, environments: &[&Tasks]) {
         for (journal, Owner { namespace, .. }) in journals(tasks).await {
             let id = &id;
             clearing.push(async move {
-                for header in
-                    journal.list(&namespace, None).await?.iter().filter(|header| is_note_of(header, tasks, id))
-                {
-                    journal.forget(&header.release, header.number).await?;
+                let headers = journal.list(&namespace, None).await?;
+                for header in signs_of_failure(&headers, id, std::slice::from_ref(&tasks.context().environment)) {
+                    match header.deed {
+                        Deed::FailedWave => journal.forget(&header.release, header.number).await?,
+                        // Its way back has left it in place, and this job has found nothing to change.
+                        _ if !header.held => {
+                            journal.note(&Header { undoing: Undoing::NotBegun, ..header.clone() }).await?
+                        }
+                        _ => {}
+                    }
                 }
                 Ok::<_, Diagnostic>(())
             });

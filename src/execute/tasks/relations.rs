@@ -123,6 +123,7 @@ fn judge(tasks: &mut Tasks, files: &StateFiles, others: &OtherEnvironments) {
         if ahead.hooks && task.is_blocked() {
             task.capture.learn(|place| place.hooks_come_first = true);
         }
+        task.capture.learn(|place| place.neighbours.withheld_crds.clone_from(&ahead.withheld_crds));
         task.judge(ahead);
     }
 }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use super::steps::Steps;
 use super::{Executed, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{Manifest, ObjectRef, Owner, crd_revert, drift};
+use crate::manifest::{CrdSpec, Manifest, Metadata, ObjectRef, Owner, crd_revert, drift};
 use crate::plan::deletion::Cause;
-use crate::plan::journal::{Deed, Entry, Former, Header, Start, Undoing, change_digests, outdated, unfinished};
+use crate::plan::journal::{
+    Deed, Entry, Former, Header, KeptRecord, Start, Undoing, change_digests, outdated, unfinished,
+};
 use crate::plan::rollback::{Reach, later_work, revisions_since, takes_back};
 use crate::plan::{Cure, Goal, History, Live, Operation, Problem, Reader, ReleasePlan, Revision, Step, Trouble};
 
@@ -59,6 +61,9 @@ impl Steps<'_> {
         let mut entry = continued.clone().unwrap_or_else(|| new.clone());
         if continued.is_some() {
             self.done.continues_a_run |= self.done.entry.is_none();
+            if entry.record.is_none() && new.header.newest != entry.header.newest {
+                entry.record = spare_record(self.executor.reader(), &entry.header).await?;
+            }
             entry.extend(new);
         }
 
@@ -130,10 +135,21 @@ impl Steps<'_> {
             Some(serving) => reader.copy_of_record(serving).await?,
             None => None,
         };
-        let lost = losses.filter_map(|trouble| trouble.object.clone()).collect();
+        let lost = Vec::from_iter(losses.filter_map(|trouble| trouble.object.clone()));
+        let bystanders = bystanders(reader, plan.owner(), &lost).await?;
         let Start { manifest, created, missing, .. } = start;
         let (manifest, created, missing) = (manifest.clone(), created.clone(), missing.clone());
-        Ok(Entry { header, manifest, objects, created, missing, lost, unready: start.unready.clone(), record })
+        Ok(Entry {
+            header,
+            manifest,
+            objects,
+            created,
+            missing,
+            lost,
+            bystanders,
+            unready: start.unready.clone(),
+            record,
+        })
     }
 
     /// The release is deployed whether or not that works.
@@ -227,6 +243,29 @@ impl Executed {
         let is_as_before = self.revision == newest(&self.before) && plan.situation.goal() != Goal::Absent;
         is_as_before && !self.has_repaired && !self.continues_a_run && !may_be_removed
     }
+}
+
+/// Helm spares the deployed revision from `historyMax`. Once an earlier job has made one, that is no longer the one to go
+/// back to.
+async fn spare_record(reader: &dyn Reader, header: &Header) -> Result<Option<KeptRecord>> {
+    let Some(serving) = header.serving else { return Ok(None) };
+    Ok(reader.copy_of_record(serving).await?.map(|kept| KeptRecord { is_spare: true, ..kept }))
+}
+
+/// The custom resources of other releases that go with the CRDs among the `lost` data.
+async fn bystanders(reader: &dyn Reader, own: &Owner, lost: &[ObjectRef]) -> Result<Vec<Former>> {
+    let (apis, mut found) = (reader.apis(), Vec::new());
+    for address in Vec::from_iter(lost.iter().filter(|id| id.is_crd()).filter_map(|id| apis.anywhere(id))) {
+        let Live::Present(crd) = reader.object(&address).await? else { continue };
+        let spec: CrdSpec = crd.spec();
+        let Some(kind) = spec.served_apis().find_map(|api| apis.named(&api, spec.names.kind, "", "")) else { continue };
+        for live in reader.list(&kind).await?.known().unwrap_or_default() {
+            let id = ObjectRef { namespace: live.namespace().into(), name: live.name().into(), ..kind.id.clone() };
+            let is_anothers = live.release().is_some_and(|owner| owner != *own);
+            found.extend((is_anothers && !live.is_terminating()).then(|| Former::of(&id, &live)));
+        }
+    }
+    Ok(found)
 }
 
 /// Reads what the facts do not hold: the text of what is taken from another release, and the CRDs that are replaced.

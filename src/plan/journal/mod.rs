@@ -114,9 +114,11 @@ pub struct Entry {
     pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
     pub lost: Vec<ObjectRef>,
+    /// The custom resources of other releases that go with a CRD among that.
+    pub bystanders: Vec<Former>,
     /// The workloads that had no ready pods, and for which the way back might wait in vain.
     pub unready: Vec<ObjectRef>,
-    /// For an uninstall.
+    /// For an uninstall, and for a job that is tried again.
     pub record: Option<KeptRecord>,
 }
 
@@ -135,9 +137,13 @@ pub struct Former {
 
 /// One of Helm's records.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct KeptRecord {
     pub labels: BTreeMap<String, String>,
     pub release: Json,
+    /// It is kept only since `historyMax` may take the original.
+    #[serde(default)]
+    pub is_spare: bool,
 }
 
 impl Header {
@@ -203,13 +209,12 @@ pub fn is_another_run(journal: &[Header], run: &str, situation: &Situation) -> b
     }
 }
 
-/// The one among `environments` in which a wave of `run` has failed, or has been undone.
-pub fn failed_environment(journal: &[Header], run: &str, environments: &[String]) -> Option<String> {
+/// The entries that say that a wave of `run` has failed, or has been undone, in one of `environments`. Newest first.
+pub fn signs_of_failure<'a>(journal: &'a [Header], run: &str, environments: &[String]) -> Vec<&'a Header> {
     let mut seen = HashSet::new();
-    let mut own = journal.iter().rev().filter(|header| header.run == run && environments.contains(&header.environment));
-    let failed =
-        own.find(|header| !header.is_a_change() || seen.insert(&header.release) && header.undoing != Undoing::NotBegun);
-    failed.map(|header| header.environment.clone())
+    let own = journal.iter().rev().filter(|header| header.run == run && environments.contains(&header.environment));
+    own.filter(|header| !header.is_a_change() || seen.insert(&header.release) && header.undoing != Undoing::NotBegun)
+        .collect()
 }
 
 /// The numbers of the entries that go when `new` is stored.
@@ -227,7 +232,7 @@ pub fn outdated(journal: &[Header], new: &Header, history: &History, now: Timest
 
 impl Entry {
     pub fn former(&self, id: &ObjectRef) -> Option<&Former> {
-        self.objects.iter().find(|former| former.id == *id)
+        self.objects.iter().chain(&self.bystanders).find(|former| former.id == *id)
     }
 
     pub fn touched(&self) -> impl Iterator<Item = &ObjectRef> {
@@ -260,6 +265,8 @@ impl Entry {
         self.missing.extend(Vec::from_iter(missing));
         let lost = Vec::from_iter(later.lost.into_iter().filter(|id| !self.lost.contains(id)));
         self.lost.extend(lost);
+        let bystanders = Vec::from_iter(later.bystanders.into_iter().filter(|one| self.former(&one.id).is_none()));
+        self.bystanders.extend(bystanders);
 
         if later.header.newest == self.header.newest && self.manifest.is_none() {
             self.manifest = later.manifest;
@@ -274,6 +281,9 @@ impl Entry {
         let chart = self.record.as_mut().and_then(|record| record.release.get_mut("chart")?.as_object_mut());
         // Helm rolls back without these.
         if chart.is_some_and(|chart| chart.remove("templates").is_some() | chart.remove("files").is_some()) {
+            return true;
+        }
+        if !std::mem::take(&mut self.bystanders).is_empty() {
             return true;
         }
         let largest =

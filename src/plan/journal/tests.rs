@@ -129,8 +129,8 @@ fn a_wave_has_failed_while_its_note_stands_or_its_change_is_undone() {
         (vec![undone, stands.clone()], false),
         (vec![of(Deed::FailedWave, Undoing::NotBegun), stands], true),
     ] {
-        assert_eq!(failed_environment(&journal, "x", &["canary".to_owned()]).is_some(), has_failed, "{journal:?}");
-        assert_eq!(failed_environment(&journal, "y", &["canary".to_owned()]), None);
+        assert_eq!(!signs_of_failure(&journal, "x", &["canary".to_owned()]).is_empty(), has_failed, "{journal:?}");
+        assert!(signs_of_failure(&journal, "y", &["canary".to_owned()]).is_empty());
     }
 }
 

@@ -1,10 +1,12 @@
 //! Works out which facts the rules need for a release, asks a [`Reader`] for them, and gives the plan.
 
 mod back;
+mod back_aim;
 mod back_crds;
 mod contents;
 mod crds;
 mod dependents;
+mod disowned;
 mod drift;
 mod fixes;
 mod listing;
@@ -59,7 +61,7 @@ async fn observe_release(reader: &dyn Reader, mut situation: Situation) -> Resul
     situation.apis = reader.apis();
     stored.describe_target(&mut situation)?;
     let (edits, remarks) = match &situation.release.clone().undo {
-        Some(undo) => Box::pin(back::aim(reader, &mut situation, undo)).await?,
+        Some(undo) => Box::pin(back_aim::aim(reader, &mut situation, undo)).await?,
         None => Default::default(),
     };
     stored.describe_method(&mut situation);

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1;
 use serde_json::{Value as Json, json};
 
 use super::dependents::Owners;
+use super::disowned::Disowned;
 use super::listing::Listed;
 use super::missed::{self, Comparison};
 use super::{Reader, crds, fixes, workloads};
@@ -24,6 +25,7 @@ pub(super) struct Inquiry<'r, 'a> {
     /// Nothing lives there, which saves the requests.
     missing_namespace: Option<String>,
     owners: Owners,
+    disowned: Disowned,
 }
 
 /// Whose `live` is, as the release `own` sees it.
@@ -42,7 +44,14 @@ pub async fn ownership(reader: &dyn Reader, own: &Owner, live: &LiveObject) -> R
 impl<'r, 'a> Inquiry<'r, 'a> {
     pub fn new(reader: &'r dyn Reader, situation: &'a Situation, missing_namespace: Option<String>) -> Self {
         let runs_helm = situation.helm_step().is_some();
-        Self { reader, situation, runs_helm, missing_namespace, owners: Owners::default() }
+        Self {
+            reader,
+            situation,
+            runs_helm,
+            missing_namespace,
+            owners: Owners::default(),
+            disowned: Disowned::default(),
+        }
     }
 
     pub async fn objects(&self, listed: Vec<Listed<'a>>) -> Result<Vec<ObjectFacts<'a>>> {
@@ -105,7 +114,7 @@ impl<'r, 'a> Inquiry<'r, 'a> {
 
         match wanted {
             Some(wanted) if self.runs_helm => {
-                match fixes::for_stray_fields(reader, situation, &address, &facts, &live).await? {
+                match fixes::for_stray_fields(reader, situation, &address, &facts, &live, &self.disowned).await? {
                     Ok(strays) => facts.strays = strays,
                     Err(refusal) => facts.update = DryRun::Refused(refusal),
                 }

@@ -16,7 +16,7 @@ const STORAGE: &str = "/spec/resources/requests/storage";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reversal {
-    /// Stores the record of an uninstalled release again.
+    /// Stores the record again that an uninstall or `historyMax` has deleted.
     Record,
     /// Makes this revision's manifest say what is to be live.
     Manifest(u32),
@@ -54,7 +54,7 @@ impl Reversal {
     /// What is wrong with `object`, and what is done. Nothing for bookkeeping.
     pub fn words(&self, object: &dyn fmt::Display) -> Option<(String, &'static str)> {
         Some(match self {
-            Self::Record => ("that run uninstalled it".to_owned(), "store its last revision again"),
+            Self::Record => ("the revision that served is gone".to_owned(), "store it again"),
             Self::Manifest(_) | Self::Close => return None,
             Self::Ownership(Some(owner)) => (format!("{object} was taken from release {owner}"), "give it back"),
             Self::Ownership(None) => (format!("{object} was not the release's"), "take it out of the release"),

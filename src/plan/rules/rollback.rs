@@ -102,9 +102,12 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
     let earlier = History(now.0[..now.0.len() - since.len()].to_vec());
     // An earlier job's way back has left a copy of what served.
     let copy = since.iter().rfind(|one| one.has_deployed() && one.undoes() == Some(&header.run));
+    // A spare record must not bring back what someone else has uninstalled.
+    let has_record =
+        entry.record.as_ref().is_some_and(|kept| !kept.is_spare || now.is_installed() || header.uninstalls());
     match copy.or(earlier.last_good().filter(|_| header.unsettled)) {
         _ if has_never_deployed && header.unsettled => WayBack::Objects,
-        _ if now.get(serving).is_some() || entry.record.is_some() => WayBack::Go(Intent::Rollback(serving)),
+        _ if now.get(serving).is_some() || has_record => WayBack::Go(Intent::Rollback(serving)),
         Some(good) => WayBack::Go(Intent::Rollback(good.number)),
         None if !now.is_installed() => WayBack::None("it has been uninstalled since that run".to_owned()),
         None => WayBack::None(format!("revision {serving} is no longer in the history; raise `historyMax`")),

@@ -1,0 +1,122 @@
+//! Makes the manifest that helm is to roll back to: what served, but for what must not go back.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::back::{of_release, read};
+use super::{Reader, back_crds, ownership, revisions};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::manifest::{Manifest, Metadata, Object, ObjectRef, revert};
+use crate::plan::deletion::{ADOPTED, ORIGIN};
+use crate::plan::reversal::{self, Reversal};
+use crate::plan::rollback::Undo;
+use crate::plan::{Consent, Expected, Goal, History, Live, Ownership, Situation, Trouble};
+
+/// One object of the revision to go back to.
+struct Aimed {
+    /// Absent if it is to leave the release.
+    object: Option<Object>,
+    remark: Option<String>,
+    /// The live one is the run's own work.
+    is_anew: bool,
+}
+
+impl Aimed {
+    fn staying(object: Option<Object>, remark: String) -> Self {
+        Self { object, remark: Some(remark), is_anew: false }
+    }
+}
+
+/// Makes `wanted` what was serving when the run began, and keeps in it what must not go back.
+pub(super) async fn aim(
+    reader: &dyn Reader,
+    situation: &mut Situation,
+    undo: &Undo,
+) -> Result<(Vec<Trouble>, Vec<String>)> {
+    let (Goal::Revision(number), false) = (situation.goal(), situation.release.records_elsewhere) else {
+        return Ok(Default::default());
+    };
+    let (entry, release, apis) = (&undo.entry, &situation.release, &situation.apis);
+    let mut former = match &entry.manifest {
+        Some(text) => Manifest::parse(text, &release.owner.namespace)?.objects,
+        None => situation.wanted.objects.clone(),
+    };
+    // A release that has gone back first has returned these to the newest revision alone.
+    let is_returned = |one: &&Object| {
+        undo.peers.taken.contains(&(release.owner.clone(), apis.canonical(&one.id)))
+            && former.iter().all(|own| own.id != one.id)
+    };
+    former.extend(Vec::from_iter(situation.base.objects.iter().filter(is_returned).cloned()));
+
+    // What served after a failure may be of any of these. Reading one tells its secrets.
+    let earlier = History(situation.history.0.iter().filter(|one| one.number < number).cloned().collect());
+    let first = earlier.last_good().map_or(0, |good| good.number);
+    for revision in earlier.0.iter().filter(|one| entry.header.unsettled && one.number >= first) {
+        revisions::manifest_if_readable(reader, revision).await?;
+    }
+
+    let newest: HashMap<_, _> = situation.base.objects.iter().map(|one| (apis.canonical(&one.id), one)).collect();
+    let missing: HashSet<_> = entry.missing.iter().collect();
+
+    let aim = async |object: Object| {
+        let id = apis.canonical(&object.id);
+        let live = read(reader, apis.anywhere(&id).filter(|_| !id.name.is_empty())).await?;
+        let live = if let Live::Present(live) = &live { Some(live) } else { None };
+        let is_kept = id.is("", "Secret") && (situation.may_look_up_secrets() || situation.target_chart_looks_up);
+        let mut is_anew = missing.contains(&id);
+        if let Some(live) = live.filter(|_| !newest.contains_key(&id)) {
+            match ownership(reader, &release.owner, live).await? {
+                Ownership::Other(owner) | Ownership::Former(owner) if undo.peers.releases.contains(&owner) => {
+                    is_anew = live.annotation(ORIGIN) != Some(ADOPTED);
+                    if is_anew && missing.contains(&id) && (is_kept || id.holds_data() || live.is_kept()) {
+                        let remark = format!("{id} stays as release {owner} has made it anew, as it may hold data");
+                        return Ok(Aimed::staying(None, remark));
+                    }
+                }
+                Ownership::Other(owner) => {
+                    let remark = format!("{id} stays with release {owner}, which does not go back");
+                    return Ok(Aimed::staying(None, remark));
+                }
+                Ownership::Former(_) | Ownership::Nobody | Ownership::Ours | Ownership::Unread => {}
+            }
+        }
+
+        if let Some(new) = newest.get(&id).filter(|_| live.is_some() && is_anew)
+            && reversal::stays_as_made(new, &object, situation.may_look_up_secrets())
+        {
+            let remark = format!("{id} stays as that run has made it anew, as it may hold data");
+            return Ok(Aimed::staying(Some(Object::clone(new)), remark));
+        }
+
+        // No consent sets back a password that someone has rotated, as that is data.
+        let sent = newest.get(&id).filter(|_| is_kept || !release.policy.allows(Consent::Overwrite, Some(&id)));
+        let mut written = Vec::from_iter(sent.map(|sent| revert::written(sent)));
+        if let Some(former) = entry.former(&id).filter(|_| sent.is_some()) {
+            written.extend(former.written.iter().cloned());
+        }
+        let (object, remark) = reversal::aim(&object, &written, entry.former(&id), live).unwrap_or((object, None));
+        Ok::<_, Diagnostic>(Aimed { object: Some(object), remark, is_anew })
+    };
+    let mut aiming = Vec::new();
+    for object in former {
+        aiming.push(aim(object));
+    }
+    let aimed = try_join_all(aiming).await?;
+
+    // Where nobody can be asked, what the run has just made may be made anew.
+    let anew = aimed.iter().filter(|one| one.is_anew && !undo.holds).filter_map(|one| one.object.as_ref());
+    let consents = Vec::from_iter(anew.map(|object| {
+        let ObjectRef { namespace, name, kind, group } = apis.canonical(&object.id);
+        (Consent::Recreate, Expected { namespace: Some(namespace), kind: format!("{kind}.{group}"), name })
+    }));
+    Arc::make_mut(&mut situation.release).policy.allow_for.extend(consents);
+
+    let (objects, remarks): (Vec<_>, Vec<_>) = aimed.into_iter().map(|one| (one.object, one.remark)).unzip();
+    let objects = Vec::from_iter(objects.into_iter().flatten());
+    let edit = (objects != situation.wanted.objects).then(|| of_release(Reversal::Manifest(number)));
+    situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&situation.wanted) });
+    back_crds::bring_needed(reader, situation, entry).await?;
+    Ok((Vec::from_iter(edit), remarks.into_iter().flatten().collect()))
+}

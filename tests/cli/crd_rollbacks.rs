@@ -1,0 +1,140 @@
+//! CRDs go back, and so do the objects of their kinds.
+
+use serde_json::{Value as Json, json};
+
+use crate::crds::{colour, declare_with_operator, widget, widgets};
+use crate::rollbacks::declare_wave;
+use crate::support::objects::config_map;
+use crate::support::{Helm, Project};
+
+with_each_helm! {
+    fn a_crd_goes_back_but_for_the_fields_that_others_have_come_to_use(project: Project) {
+        let deploy = |fields: &[&str], mine: Json| {
+            project.write("charts/raw/crds/widgets.yaml", widgets(&project, fields));
+            project.declare_app(&[widget(&project, "mine", mine)], json!({})).orch("apply --allow upgrade-crds").succeeds();
+        };
+        let has_fields = |fields: &[&str]| {
+            let wanted = widgets(&project, fields);
+            let live = project.get(&format!("crd/{}", wanted["metadata"]["name"].as_str().unwrap()));
+            assert_eq!(live["spec"]["versions"], wanted["spec"]["versions"]);
+        };
+        deploy(&["colour"], json!({"colour": "red"}));
+        deploy(&["shape"], json!({"shape": "round"}));
+        project.orch("rollback").succeeds();
+        has_fields(&["colour"]);
+        assert_eq!(colour(&project, "mine"), "red");
+
+        deploy(&["colour", "shape", "weight"], json!({"colour": "red", "shape": "flat"}));
+        project.create(&widget(&project, "theirs", json!({"weight": "low"})));
+        project.orch("rollback").succeeds().mentions("keeps weight, as that is in use (Widget/theirs)");
+        has_fields(&["colour", "weight"]);
+    }
+
+    fn a_crd_has_its_field_back_before_the_object_of_another_release(project: Project) {
+        let waves = json!([{"name": "all", "environments": "default", "gate": ["false"]}]);
+        declare_with_operator(&project, &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
+
+        declare_with_operator(&project, &[], json!({})).write("orch.yaml", json!({"rollout": {"onFailure": "rollback", "waves": waves}}));
+        project.orch("rollout --allow upgrade-crds,delete-data").exits(1).mentions("rolled");
+        assert_eq!(colour(&project, "mine"), "red");
+
+        project.orch("apply --allow upgrade-crds,delete-data").succeeds();
+        assert_eq!(colour(&project, "mine"), Json::Null);
+        project.orch("rollback").succeeds();
+        assert_eq!(colour(&project, "mine"), "red");
+    }
+
+    fn a_crd_loses_a_new_field_after_the_object_of_another_release_and_an_edit_from_before_stays(project: Project) {
+        let deploy = |fields: &[&str], mine: Json| {
+            let app = project.release("app", &[widget(&project, "mine", mine)], json!({"needs": ["operator"]}));
+            project.declare(&[project.release("operator", &[widgets(&project, fields)], json!({})), app]);
+            project.orch("apply").succeeds();
+        };
+        deploy(&["colour", "legacy"], json!({"colour": "red"}));
+        let group = format!("widgets.{}.example.com", project.namespace);
+        project.kubectl(&format!(r#"patch {group}/mine --type merge --patch {{"colour":null}}"#)).succeeds();
+
+        deploy(&["colour", "shape"], json!({"colour": "red", "shape": "round"}));
+        project.orch("rollback").succeeds();
+        assert_eq!(project.get(&format!("crd/{group}"))["spec"]["versions"], widgets(&project, &["colour", "legacy"])["spec"]["versions"]);
+        assert_eq!(colour(&project, "mine"), Json::Null);
+    }
+
+    fn a_crd_comes_back_with_the_object_of_a_release_that_was_yet_to_be_pruned(project: Project) {
+        let operator = |objects: &[Json]| project.release("operator", objects, json!({}));
+        let app = project.release("app", &[widget(&project, "mine", json!({"colour": "red"}))], json!({"needs": ["operator"]}));
+        declare_wave(&project, &[operator(&[widgets(&project, &["colour"])]), app]);
+        project.orch("apply").succeeds();
+
+        declare_wave(&project, &[operator(&[config_map("other", "one")])]);
+        project.orch("rollout --prune").exits(1).mentions("rolled");
+        assert_eq!(colour(&project, "mine"), "red");
+    }
+}
+
+#[test]
+fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_lost() {
+    for has_operator in [false, true] {
+        let project = Project::on_clusters(Helm::V4);
+        let declare = |name: &str, fields: &[&str], mine: Json| {
+            let releases = match has_operator {
+                true => vec![
+                    project.release("operator", &[widgets(&project, fields)], json!({})),
+                    project.release(name, &[widget(&project, "mine", mine)], json!({"needs": ["operator"]})),
+                ],
+                false => {
+                    project.write("charts/raw/crds/widgets.yaml", widgets(&project, fields));
+                    vec![project.release(name, &[widget(&project, "mine", mine)], json!({}))]
+                }
+            };
+            project.declare(&releases)
+        };
+        declare("old", &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
+        declare("new", &[], json!({})).write("orch.yaml", "moved: [{from: old, to: new}]");
+        project.orch("apply --allow upgrade-crds,delete-data").succeeds();
+
+        project.orch("rollback").succeeds();
+        assert_eq!(colour(&project, "mine"), "red", "{has_operator}");
+    }
+}
+
+#[test]
+fn a_release_is_not_skipped_once_its_crd_has_gone_back() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    declare_with_operator(&project, &["colour"], json!({"colour": "red"}))
+        .orch("apply --allow upgrade-crds")
+        .succeeds();
+    project.orch("rollback").succeeds();
+    project.orch("apply --allow upgrade-crds,redeploy").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
+}
+
+#[test]
+fn a_crd_that_a_run_has_only_updated_goes_back_whatever_revision_has_followed() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    let red = json!({"colour": "red"});
+    declare_with_operator(&project, &["colour"], red).orch("apply --allow upgrade-crds").succeeds();
+    project.helm("upgrade operator ./charts/operator").succeeds();
+
+    project.orch("rollback").succeeds();
+    let crd = project.get(&format!("crd/widgets.{}.example.com", project.namespace));
+    assert_eq!(crd["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
+    assert_eq!((colour(&project, "mine"), project.history("operator").len()), (Json::Null, 2));
+}
+
+#[test]
+fn a_crd_loses_a_new_field_with_the_object_that_the_same_release_gives_back() {
+    let project = Project::on_clusters(Helm::V4);
+    project.create(&widgets(&project, &[]));
+    let crd = format!("crd/widgets.{}.example.com", project.namespace);
+    project.kubectl(&format!("wait --for condition=Established {crd}")).succeeds();
+    project.create(&widget(&project, "mine", json!({"size": "big"})));
+    project.write("charts/raw/crds/widgets.yaml", widgets(&project, &["colour"]));
+    project.declare_app(&[widget(&project, "mine", json!({"size": "big", "colour": "red"}))], json!({}));
+    project.orch("apply --allow adopt,upgrade-crds").succeeds();
+
+    project.orch("rollback").succeeds();
+    assert_eq!(project.get(&crd)["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
+}
