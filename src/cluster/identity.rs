@@ -47,7 +47,11 @@ impl Identity {
 
     /// What a saved plan notes. It must hold in another job, and so owes nothing to the login.
     pub fn lasting(&self) -> &str {
-        self.uid.as_ref().unwrap_or(&self.way.as_written)
+        self.uid.as_deref().unwrap_or(self.as_written())
+    }
+
+    pub fn as_written(&self) -> &str {
+        &self.way.as_written
     }
 }
 

@@ -93,6 +93,7 @@ impl Metadata {
             labelled_as: label(marks::RUN).and_then(|run| run.rsplit_once('.')?.1.parse().ok()),
             saved_plan: if_this_revision(marks::PLAN),
             mark: label(marks::PROJECT).map(str::to_owned),
+            is_edited: authors.clone().any(|entry| entry.manager == ORCH),
             authors: authors.map(|entry| format!("{} {} ", entry.manager, entry.time)).collect(),
             swept: self.annotations.contains_key(marks::SWEPT),
             incomplete: self.annotations.contains_key(marks::INCOMPLETE),

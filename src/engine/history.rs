@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use crate::cluster::Record;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::Release;
 use crate::helm::Verb;
 use crate::manifest::read;
@@ -36,7 +36,8 @@ impl Release<'_> {
         let record = match &self.cluster.records {
             _ if let Some(kept) = kept => Record::of_kept(label, revision, kept),
             Some(records) => records.load(&self.id, revision.number).await?.ok_or_else(|| {
-                Diagnostic::new(format!("{label} was deleted while orch read it")).hint("run the command again")
+                let error = Diagnostic::new(format!("{label} was deleted while orch read it"));
+                error.hint("run the command again").of_kind(Kind::Stale)
             })?,
             None => {
                 let body =

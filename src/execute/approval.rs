@@ -45,7 +45,7 @@ pub async fn approve(runs: &[&EnvironmentRun], extent: Extent) -> Result<bool> {
             refuse_unknown(&summary)?;
         }
         let extent = if summary.has_failed() { Extent::Part } else { extent };
-        binding::check(plan, &Vec::from_iter(runs.iter().map(|run| run.progress())), extent).await?;
+        binding::check(plan, &Vec::from_iter(runs.iter().map(|run| run.progress())), extent)?;
     }
     if summary.is_blocked() || summary.has_work() && !confirm(services, "Make these changes?").await? {
         return Ok(false);

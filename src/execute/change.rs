@@ -7,9 +7,9 @@ use futures::future::BoxFuture;
 
 use super::lease::LockedRelease;
 use super::marks::{Marks, Stamps};
-use super::operations;
 use super::planning::{Planned, deprecations};
 use super::reader::ClusterReader;
+use super::{late_writes, operations};
 use crate::cluster::Lock;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Digest, Engine, Event, Input};
@@ -29,7 +29,12 @@ struct ClusterExecutor<'a> {
 /// Observes the release anew, takes its steps, and marks its records.
 pub async fn carry_out(locked: &LockedRelease<'_>, planned: &Planned) -> Executed {
     let reader = ClusterReader::new(&locked.release, planned.digest.clone(), planned.render.clone());
-    change::carry_out(&ClusterExecutor { locked, reader: reader.with_prefetch(&locked.prefetch) }, planned).await
+    let executor = ClusterExecutor { locked, reader: reader.with_prefetch(&locked.prefetch) };
+    let executed = change::carry_out(&executor, planned).await;
+    if locked.loss().is_some() {
+        Box::pin(late_writes::note(&locked.release, planned, &executed)).await;
+    }
+    executed
 }
 
 /// It takes the Lease itself.

@@ -7,6 +7,7 @@ mod change;
 mod deploy;
 mod environment;
 mod files;
+mod late_writes;
 mod lease;
 mod marks;
 mod operations;

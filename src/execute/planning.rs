@@ -11,7 +11,7 @@ use super::marks::Marks;
 use super::prefetch::Requests;
 use super::reader::ClusterReader;
 use crate::cluster::{Cluster, Identity};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Kind, Result};
 use crate::engine::{Digest, Engine, Input, Occasion, Release, Render};
 use crate::manifest::{Manifest, ObjectRef};
 use crate::plan::neighbours::Due;
@@ -73,9 +73,15 @@ impl Planned {
 pub async fn plan(engine: &Engine, input: &Input, intent: Intent) -> Result<Planned> {
     let planning = async {
         let release = engine.open(input).await?;
-        let history = listed_history(&release).await?;
-        let lease = lease_state(&release, &history).await?;
-        plan_from(&release, intent, history, lease, None).await
+        let plan = async |history| {
+            let lease = lease_state(&release, &history).await?;
+            Box::pin(plan_from(&release, intent, history, lease, None)).await
+        };
+        match plan(listed_history(&release).await?).await {
+            // Another run has deleted a record since they were listed.
+            Err(error) if error.kind() == Kind::Stale => plan(release.history().await?).await,
+            planned => planned,
+        }
     };
     engine.cancel.unless_stopped(Box::pin(planning)).await?
 }

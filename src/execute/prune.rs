@@ -36,7 +36,7 @@ pub fn project(services: &Services, environment: &str) -> Option<String> {
 
 pub fn mark(context: &Context, node: &Node) -> Option<ProjectMark> {
     let project = context.project.clone()?;
-    let (variables, printed) = context.services.world.activity.asked_by_state_files();
+    let (variables, printed) = context.services.world.activity.asked_by_state_files(&context.environment);
     let sources = NameSources { digest: digest_of_sources(&context.services, &variables, printed), variables };
     let is_computed = has_sources(&context.services);
     let naming = Naming { is_computed, has_default_namespace: node.release.spec.namespace.is_empty() };
@@ -176,7 +176,8 @@ impl<'a> Search<'a> {
                 has_sources: has_sources(services),
                 is_in_default_namespace: default.namespace == id.namespace,
                 gives: &|then| {
-                    let mut printed = services.world.activity.printed_so_far().into_iter();
+                    let mut printed =
+                        services.world.activity.printed_so_far(&self.workspace.options.environment).into_iter();
                     printed.any(|printed| digest_of_sources(services, &then.variables, printed) == then.digest)
                 },
             };

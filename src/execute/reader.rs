@@ -209,6 +209,16 @@ impl Reader for ClusterReader<'_> {
         })
     }
 
+    fn journal_of<'a>(&'a self, release: &'a Owner) -> Reply<'a, Vec<Header>> {
+        self.reply(async {
+            let Some(records) = &self.release.cluster.records else { return Ok(Vec::new()) };
+            match records.journal().list(&release.namespace, Some(&release.name)).await {
+                Err(error) if error.is_forbidden() => Ok(Vec::new()),
+                listed => Ok(listed?),
+            }
+        })
+    }
+
     fn journal_entry<'a>(&'a self, header: &'a Header) -> Reply<'a, Entry> {
         self.reply(async { self.release.records()?.journal().load(header).await })
     }

@@ -37,6 +37,11 @@ impl fmt::Display for ObjectRef {
 }
 
 impl ObjectRef {
+    /// Stands for a release as a whole, in a note that must name an object.
+    pub fn of_release(name: &str) -> Self {
+        Self { kind: "Release".to_owned(), name: name.to_owned(), ..Self::default() }
+    }
+
     pub fn is(&self, group: &str, kind: &str) -> bool {
         self.group == group && self.kind == kind
     }

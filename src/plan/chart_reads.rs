@@ -79,8 +79,11 @@ pub fn includes_foreign_template(templates: &[Vec<u8>]) -> bool {
         let quoted = templates
             .iter()
             .flat_map(|text| text.split_str(word).skip(1))
-            .filter_map(|rest| rest.trim_start().strip_prefix(b"\""));
-        std::collections::HashSet::<&[u8]>::from_iter(quoted.filter_map(|rest| rest.split_str("\"").next()))
+            .filter_map(|rest| rest.trim_start().split_first())
+            .filter(|(quote, _)| b"\"`".contains(quote));
+        std::collections::HashSet::<&[u8]>::from_iter(
+            quoted.filter_map(|(quote, rest)| rest.split(|byte| byte == quote).next()),
+        )
     };
     let defined = names("define ");
     names("include ").union(&names("template ")).any(|name| !defined.contains(name))
@@ -154,5 +157,16 @@ mod tests {
         let text =
             "# lookup now\n{{/* lookup it now */}}{{ .Values.lookup }}{{ $now := .Release.Name }}{{ .Values.known }}";
         assert_eq!(reads(text), Reads::default());
+    }
+
+    #[test]
+    fn a_named_template_is_foreign_in_either_kind_of_quotes() {
+        for (text, want) in [
+            ("{{ include \"a\" . }}", true),
+            ("{{ include `a` . }}", true),
+            ("{{ define \"a\" }}{{ end }}{{ template `a` . }}", false),
+        ] {
+            assert_eq!(includes_foreign_template(&[text.into()]), want, "{text}");
+        }
     }
 }

@@ -96,6 +96,8 @@ pub struct Revision {
     pub adopted: BTreeSet<String>,
     /// Who last wrote the record's body, and when.
     pub authors: String,
+    /// orch is among those.
+    pub is_edited: bool,
     /// Nothing that only this revision created is left to delete.
     pub swept: bool,
     /// A repair deleted one of its objects, and helm has not run since.

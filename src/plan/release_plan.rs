@@ -52,7 +52,7 @@ pub struct Departure {
     pub uid: Option<String>,
     /// As the release had it, if it is data.
     pub data: Option<Object>,
-    /// Another release may list it too, as `takeOwnership` allows.
+    /// Another release may list it too, as `takeOwnership` or a rollback allows.
     pub may_be_shared: bool,
     /// It is not deleted.
     pub stays: bool,
@@ -103,6 +103,10 @@ impl ReleasePlan {
         let replaced: HashSet<_> =
             plan.troubles.iter().filter(replaces).filter_map(|one| one.object.as_ref()).collect();
         let deleted: HashSet<_> = plan.effects.deletes.iter().collect();
+        // Someone's `helm rollback` lists again what another release has had since.
+        let base = situation.history.base_for(situation.goal());
+        let has_foreign_base =
+            base.is_some_and(|base| base.labelled_as.is_some() && base.run.is_none() && base.provenance.is_none());
         for object in &facts.objects {
             if let Some(live) = object.lasting().filter(|_| replaced.contains(&object.id)) {
                 plan.replaced.insert(object.id.clone(), live.clone());
@@ -116,7 +120,7 @@ impl ReleasePlan {
                     id: object.id.clone(),
                     uid: object.stored.map(|_| object.uid()).filter(|uid| !uid.is_empty()),
                     data: object.stored.filter(|_| data_in(object).is_some()).cloned(),
-                    may_be_shared: situation.release.settings.takes_ownership || is_adopted(object),
+                    may_be_shared: situation.release.settings.takes_ownership || is_adopted(object) || has_foreign_base,
                     stays: !deleted.contains(&object.id),
                 });
             }

@@ -23,6 +23,7 @@ impl fmt::Display for Reason {
             Self::Wanted(Wish::Use(other) | Wish::Shared(other)) => write!(out, "release {other} still needs it"),
             Self::Wanted(Wish::Unknown(file)) => write!(out, "{file} may need it, and is not known yet"),
             Self::Wanted(Wish::Transfer(other)) => write!(out, "release {other} takes it over"),
+            Self::Wanted(Wish::Reviewed) => write!(out, "the saved plan keeps it"),
             Self::Owned(owner) => write!(out, "it belongs to release {owner}"),
             Self::ReplacedByHook => write!(out, "a hook has taken its place"),
             Self::NotCreated => write!(out, "it may have been there before the release"),
@@ -165,7 +166,7 @@ impl fmt::Display for Trouble {
                 )
             }
             Problem::StrayFields(fix) => {
-                write!(out, "{object}: only a revision that helm has forgotten set {}", fix.fields.join(", "))
+                write!(out, "{object}: only a failed or former revision set {}", fix.fields.join(", "))
             }
             Problem::Leftover { revision, .. } => write!(out, "{object} was left by failed revision {revision}"),
             Problem::Endangered(reason) | Problem::Indispensable(reason) => {

@@ -16,13 +16,25 @@ struct Log {
     has_resolved_references: bool,
     /// The first file that was skipped as missing.
     skipped: Option<String>,
-    /// How many projects are being evaluated. What their state files ask may end up in a release's name.
-    evaluations: usize,
+    /// The environments that are being evaluated. What their state files ask may end up in a release's name.
+    evaluations: Vec<String>,
     variables: BTreeSet<String>,
+    /// By environment, so that it is the same in a rollout as in a run of that one alone.
+    printed: BTreeMap<String, Printed>,
+}
+
+#[derive(Default)]
+struct Printed {
     /// A digest of what each command printed, by a digest of the command.
-    printed: BTreeMap<String, String>,
+    by_command: BTreeMap<String, String>,
     /// A digest of all that, as it was before each command.
-    printed_earlier: Vec<String>,
+    earlier: Vec<String>,
+}
+
+impl Printed {
+    fn digest(&self) -> String {
+        digest(self.by_command.values())
+    }
 }
 
 impl Activity {
@@ -47,9 +59,9 @@ impl Activity {
     }
 
     /// The variables that state files have read, and a digest of what their commands printed.
-    pub fn asked_by_state_files(&self) -> (Vec<String>, String) {
+    pub fn asked_by_state_files(&self, environment: &str) -> (Vec<String>, String) {
         let log = locked(&self.0);
-        (log.variables.iter().cloned().collect(), digest(log.printed.values()))
+        (log.variables.iter().cloned().collect(), log.printed.get(environment).unwrap_or(&Printed::default()).digest())
     }
 
     pub fn have_state_files_asked(&self) -> bool {
@@ -58,16 +70,17 @@ impl Activity {
     }
 
     /// That digest at each point of the run. A release's mark has the one from its own file's turn.
-    pub fn printed_so_far(&self) -> Vec<String> {
-        let log = locked(&self.0);
-        log.printed_earlier.iter().cloned().chain([digest(log.printed.values())]).collect()
+    pub fn printed_so_far(&self, environment: &str) -> Vec<String> {
+        let (log, nothing) = (locked(&self.0), Printed::default());
+        let printed = log.printed.get(environment).unwrap_or(&nothing);
+        printed.earlier.iter().cloned().chain([printed.digest()]).collect()
     }
 
     /// Notes what state files ask during `evaluate`.
-    pub fn evaluating<T>(&self, evaluate: impl FnOnce() -> T) -> T {
-        locked(&self.0).evaluations += 1;
+    pub fn evaluating<T>(&self, environment: &str, evaluate: impl FnOnce() -> T) -> T {
+        locked(&self.0).evaluations.push(environment.to_owned());
         let result = evaluate();
-        locked(&self.0).evaluations -= 1;
+        locked(&self.0).evaluations.extract_if(.., |other| other == environment).next();
         result
     }
 
@@ -82,16 +95,16 @@ impl Activity {
     pub fn note_command(&self, program: &str, args: &[String], printed: &[u8]) {
         let mut log = locked(&self.0);
         log.now.commands += 1;
-        if log.evaluations > 0 {
-            let before = digest(log.printed.values());
-            log.printed_earlier.push(before);
-            log.printed.insert(digest([program, &digest(args)]), digest([printed]));
+        for environment in log.evaluations.clone() {
+            let so_far = log.printed.entry(environment).or_default();
+            so_far.earlier.push(so_far.digest());
+            so_far.by_command.insert(digest([program, &digest(args)]), digest([printed]));
         }
     }
 
     pub fn note_variable(&self, name: &str) {
         let mut log = locked(&self.0);
-        if log.evaluations > 0 {
+        if !log.evaluations.is_empty() {
             log.variables.insert(name.to_owned());
         }
     }

@@ -102,8 +102,10 @@ impl Workspace {
         let (options, selection) = (self.options.clone(), self.selection);
         let evaluate = move |services: &Services| {
             services.world.forget_what_programs_may_have_changed();
-            let project =
-                services.world.activity.evaluating(|| earlier.reload(&services.evaluator, &options, &stale))?;
+            let project = services
+                .world
+                .activity
+                .evaluating(&options.environment, || earlier.reload(&services.evaluator, &options, &stale))?;
             let learned = services.world.sources.learn(&project);
             super::config_search::warn_of_nested(&*services.world, &services.config, &project);
             let mut graph = selection.graph_of(&project);
@@ -300,7 +302,7 @@ impl Workspace {
             if project.lists_other_files(slot, evaluator) {
                 return Ok(None);
             }
-            Ok(world.activity.evaluating(|| project.reread(&chain, evaluator, &options, &asked)))
+            Ok(world.activity.evaluating(&options.environment, || project.reread(&chain, evaluator, &options, &asked)))
         };
         let mut read = self.services.compute(reread).await?.unwrap_or_default();
         let Some(new) = read.pop() else { return self.evaluate(stale).await };

@@ -231,6 +231,7 @@ fn a_dropped_object_that_is_still_there_is_named() {
 
     forbid(&project, "DELETE", "false", "delete cm guarded");
     project.declare_app(&[], json!({})).orch("apply").exits(1).mentions("ConfigMap/guarded has left the chart");
+    project.orch("apply").exits(1).mentions("ConfigMap/guarded has left the chart");
 }
 
 #[test]

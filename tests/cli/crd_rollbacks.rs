@@ -60,6 +60,16 @@ with_each_helm! {
         assert_eq!(colour(&project, "mine"), Json::Null);
     }
 
+    fn a_crd_comes_back_with_the_object_of_its_own_release(project: Project) {
+        let objects = [widgets(&project, &["colour"]), widget(&project, "mine", json!({"colour": "red"}))];
+        project.declare_app(&objects, json!({})).orch("apply").succeeds();
+        for settings in [json!({}), json!({"installed": false})] {
+            project.declare_app(&[], settings).orch("apply").succeeds();
+            project.orch("rollback").succeeds();
+            assert_eq!(colour(&project, "mine"), "red");
+        }
+    }
+
     fn a_crd_comes_back_with_the_object_of_a_release_that_was_yet_to_be_pruned(project: Project) {
         let operator = |objects: &[Json]| project.release("operator", objects, json!({}));
         let app = project.release("app", &[widget(&project, "mine", json!({"colour": "red"}))], json!({"needs": ["operator"]}));

@@ -378,7 +378,10 @@ fn a_job_that_is_tried_again_goes_back_though_history_max_has_taken_the_revision
     project.orch("sync").succeeds();
     project.helm("status app --revision 1").exits(1);
 
-    project.set("ORCH_RUN_ID", "2").orch("rollback").succeeds();
+    project.write("fatal", "#!/bin/sh\n[ $1 = rollback ] || exec helm \"$@\"\nkill -9 $PPID");
+    project.set("ORCH_RUN_ID", "2").orch("--helm-binary ./fatal rollback");
+    project.kubectl("delete lease --all").succeeds();
+    project.orch("rollback").succeeds();
     assert_eq!(project.value("app"), "good");
     project.orch("rollback").succeeds().mentions("is undone already");
 }
@@ -410,4 +413,16 @@ fn a_later_wave_follows_one_that_has_passed_with_the_first_install_that_its_roll
     project.orch("rollout --plan plan.json --wave first").exits(1).mentions("stays in place");
     project.write("gate", "true").orch("rollout --plan plan.json --wave first").succeeds();
     project.orch("rollout --plan plan.json --wave last").succeeds();
+}
+
+#[test]
+fn the_rest_goes_back_where_a_hook_has_made_a_claim_anew_that_cannot_be_as_it_was() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "one"), claim("disk", "1Gi")]);
+    let mut disk = as_hook(claim("disk", "1Gi"), "pre-upgrade");
+    disk["spec"]["accessModes"] = json!(["ReadWriteMany"]);
+    project.declare_app(&[config_map("app", "two"), disk], json!({})).orch("apply --allow delete-data").succeeds();
+
+    project.orch("rollback").succeeds().mentions("stays as a hook has made it anew");
+    assert_eq!(project.value("app"), "one");
 }

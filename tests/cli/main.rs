@@ -17,6 +17,7 @@ mod examples;
 mod faults;
 mod fingerprints;
 mod fleet;
+mod forgotten;
 mod gateways;
 mod growth;
 mod helm_arguments;

@@ -1,9 +1,10 @@
 //! A saved plan does what was reviewed, and nothing else.
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use crate::support::objects::{claim, config_map, job};
-use crate::support::{Helm, Project};
+use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job};
+use crate::support::{Fate, Gateway, Helm, Project};
+use crate::traps::dns;
 
 #[test]
 fn it_deletes_no_claim_that_it_showed_as_kept() {
@@ -45,4 +46,120 @@ fn it_outlives_a_change_to_another_release_once_that_is_deployed() {
     project.orch("--selector name=theirs apply").succeeds();
     project.orch("apply --plan plan.json").succeeds();
     assert_eq!([project.value("mine"), project.value("theirs")], ["two", "merged"]);
+}
+
+/// The waves `first` and `last`, each with its cluster. The state file runs a command, and the gate is the file `gate`.
+fn declare_waves(project: &Project, releases: &[Json]) {
+    let environments = json!({"first": {"kubeContext": "east"}, "last": {"kubeContext": "west"}});
+    let command = "# {{ exec `echo` (list .Environment.Name) | trim }}";
+    project.write(
+        "helmfile.yaml.gotmpl",
+        format!("environments: {environments}\n---\n{command}\nreleases: {:#}", json!(releases)),
+    );
+    let waves = json!([{"name": "first", "environments": "first"}, {"name": "last", "environments": "last"}]);
+    project.write("orch.yaml", json!({"project": project.namespace, "rollout": {"waves": waves}}));
+}
+
+#[test]
+fn the_job_of_a_wave_keeps_and_prunes_what_the_plan_of_all_waves_shows() {
+    let project = Project::on_clusters(Helm::V4);
+    let old = project.release("old", &[config_map("old", "one")], json!({}));
+    declare_waves(&project, &[project.release("app", &[claim("disk", "1Gi")], json!({})), old]);
+    project.orch("--environment first apply").succeeds();
+    project.orch("--environment last apply").succeeds();
+
+    declare_waves(&project, &[project.release("app", &[], json!({}))]);
+    project.orch("rollout --dry-run --prune --out plan.json").succeeds().omits("--prune keeps");
+    project.orch("rollout --plan plan.json --wave first").succeeds();
+    assert_eq!([project.exists("pvc/disk"), project.exists("configmap/old")], [true, false]);
+    project.orch("rollout --plan plan.json --wave last").succeeds();
+}
+
+/// The second file has a `prepare` hook, so a run reads it only once the first is applied.
+fn declare_two_files<'a>(project: &'a Project, first: Json, second: Json) -> &'a Project {
+    project.write("first.yaml", format!("releases: [{first}]"));
+    project.write("second.yaml", format!("releases: [{second}]\nhooks: [{}]", hook("prepare", "true")));
+    project.write("helmfile.yaml", "helmfiles: [first.yaml, second.yaml]")
+}
+
+#[test]
+fn only_a_saved_plan_spares_an_object_for_a_file_that_is_read_later() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |given: &[Json], taken: &[Json]| {
+        declare_two_files(
+            &project,
+            project.release("giver", given, json!({})),
+            project.release("taker", taken, json!({})),
+        )
+    };
+    declare(&[deployment("app", "app:1")], &[]).orch("apply").succeeds();
+    let uid = project.uid("deployment/app");
+
+    declare(&[], &[deployment("app", "app:1")]).orch("diff --allow transfer").succeeds().omits("and keep it");
+    project.orch("diff --allow transfer --out plan.json").succeeds().mentions("and keep it");
+    project.orch("apply --allow transfer --plan plan.json").succeeds();
+    assert_eq!(project.uid("deployment/app"), uid);
+}
+
+#[test]
+fn the_plan_of_a_rollout_keeps_the_data_that_its_run_keeps_for_a_later_file() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |installed| {
+        let first = project.release("app", &[claim("disk", "1Gi")], json!({"installed": installed}));
+        declare_two_files(&project, first, project.release("other", &[], json!({})))
+    };
+    let rollout = json!({"waves": [{"name": "all", "environments": "default"}]});
+    declare(true)
+        .write("orch.yaml", json!({"policies": [{"protect": true}], "rollout": rollout}))
+        .orch("apply")
+        .succeeds();
+    declare(false).orch("rollout --dry-run").succeeds().mentions("and keep it");
+}
+
+#[test]
+fn the_consent_that_its_blocker_names_is_enough_for_a_service() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[dns(&["TCP", "UDP"])]);
+    project.declare_app(&[dns(&["TCP"])], json!({})).orch("diff --out plan.json").mentions("--allow recreate");
+    project.orch("apply --plan plan.json --allow recreate").succeeds();
+}
+
+#[test]
+fn a_second_try_clears_away_the_hook_that_the_first_has_left() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[]);
+    let mut check = as_hook(job("check", "broken"), "post-upgrade");
+    check["metadata"]["annotations"]["helm.sh/hook-delete-policy"] = "hook-succeeded".into();
+    project.declare_app(&[check], json!({"timeout": 3})).orch("diff --out plan.json").succeeds();
+
+    project.orch("apply --plan plan.json").exits(1);
+    let first = project.uid("job/check");
+    project.orch("apply --plan plan.json --allow recreate").exits(1).omits("not in the plan");
+    assert_ne!(project.uid("job/check"), first);
+}
+
+#[test]
+fn it_holds_for_a_job_that_may_read_what_names_the_cluster_though_the_plan_might_not() {
+    let mut project = Project::on_clusters(Helm::V4);
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.refuse(|request| request.contains("/namespaces/kube-system").then_some(403));
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("diff --out plan.json").succeeds();
+    gateway.decide(|_| Fate::Passed);
+    project.orch("apply --plan plan.json").succeeds();
+    assert_eq!(project.value("app"), "one");
+}
+
+#[test]
+fn a_second_try_takes_again_what_a_first_install_that_stayed_has_given_back() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("old", &[config_map("app", "one")]);
+    project.declare(&[project.release("new", &[config_map("app", "two"), claim("disk", "1Gi")], json!({}))]);
+    let waves = json!([{"name": "all", "environments": "default", "gate": ["test", "-e", "approved"]}]);
+    let rollout = json!({"onFailure": "rollback", "waves": waves});
+    project.write("orch.yaml", json!({"moved": [{"from": "old", "to": "new"}], "rollout": rollout}));
+    project.orch("rollout --dry-run --out plan.json").succeeds();
+
+    project.orch("rollout --plan plan.json").exits(1).mentions("stays in place");
+    project.write("approved", "").orch("rollout --plan plan.json").succeeds();
+    assert_eq!(project.value("app"), "two");
 }

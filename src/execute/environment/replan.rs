@@ -160,7 +160,7 @@ impl EnvironmentRun {
         let ids = Vec::from_iter(self.tasks.ids().filter(is_new));
         let extent = if context.request.shard.is_some() || self.has_failed() { Extent::Part } else { Extent::Whole };
         claims::check_claims(&self.tasks).await?;
-        binding::check_part(self.progress(), &ids, extent).await?;
+        binding::check_part(self.progress(), &ids, extent)?;
         accept(&self.tasks, &name, &ids, self.tasks.reports(&ids)).await
     }
 }

@@ -7,7 +7,6 @@ use super::list::{TaskId, Tasks};
 use super::progress::Progress;
 use super::task::Task;
 use crate::diagnostic::Result;
-use crate::engine::{Engine, Input};
 use crate::execute::planning::{self, Planned};
 use crate::execute::request::{Context, Request};
 use crate::plan::Intent;
@@ -33,7 +32,7 @@ impl Extent {
 
 pub async fn saved_plan(environments: &[&Tasks], drift: bool, prune: bool) -> Result<SavedPlan> {
     let (mut entries, mut has_waited) = (Vec::new(), false);
-    for Described { mut entry, task, context } in describe(environments, |_| true).await? {
+    for Described { mut entry, task, context } in describe(environments, |_| true) {
         if let Some((manifest, input)) = entry.manifest.take().zip(task.input()) {
             if !std::mem::replace(&mut has_waited, true) {
                 tokio::time::sleep(CLOCK_TICK).await;
@@ -48,19 +47,19 @@ pub async fn saved_plan(environments: &[&Tasks], drift: bool, prune: bool) -> Re
     Ok(SavedPlan::new(id, created, drift, prune, entries))
 }
 
-pub async fn check(plan: &SavedPlan, environments: &[Progress<'_>], extent: Extent) -> Result<()> {
+pub fn check(plan: &SavedPlan, environments: &[Progress<'_>], extent: Extent) -> Result<()> {
     let is_missed = |entry: &Entry| extent == Extent::Whole && !environments.iter().any(|one| may_have(*one, entry));
-    hold_to(plan, &describe(&Vec::from_iter(environments.iter().map(|one| one.tasks)), |_| true).await?, is_missed)
+    hold_to(plan, &describe(&Vec::from_iter(environments.iter().map(|one| one.tasks)), |_| true), is_missed)
 }
 
 /// Fails if a release of a later part has moved away from the saved plan.
-pub async fn check_part(progress: Progress<'_>, ids: &[TaskId], extent: Extent) -> Result<()> {
+pub fn check_part(progress: Progress<'_>, ids: &[TaskId], extent: Extent) -> Result<()> {
     let context = progress.tasks.context();
     let Some(plan) = &context.services.saved_plan else { return Ok(()) };
     let is_missed = |entry: &Entry| {
         extent == Extent::Whole && entry.environment == context.environment && !may_have(progress, entry)
     };
-    hold_to(plan, &describe(&[progress.tasks], |id| ids.contains(&id)).await?, is_missed)
+    hold_to(plan, &describe(&[progress.tasks], |id| ids.contains(&id)), is_missed)
 }
 
 /// Fails if the release has moved away from the saved plan since the run began.
@@ -90,7 +89,7 @@ fn may_have(Progress { files, tasks, .. }: Progress, entry: &Entry) -> bool {
         && (declared.any(|id| tasks[*id].id == entry.release) || has_unread_file())
 }
 
-async fn describe<'a>(environments: &[&'a Tasks], is_wanted: impl Fn(TaskId) -> bool) -> Result<Vec<Described<'a>>> {
+fn describe<'a>(environments: &[&'a Tasks], is_wanted: impl Fn(TaskId) -> bool) -> Vec<Described<'a>> {
     let mut all = Vec::from_iter(environments.iter().flat_map(|tasks| tasks.iter()).filter_map(Task::plan).cloned());
     all.extend(environments.first().iter().flat_map(|tasks| tasks.context().shared.carried_out()));
     all.retain(|plan| plan.has_work());
@@ -99,21 +98,14 @@ async fn describe<'a>(environments: &[&'a Tasks], is_wanted: impl Fn(TaskId) -> 
     for &tasks in environments {
         for id in Vec::from_iter(tasks.ids().filter(|id| is_wanted(*id))) {
             let (task, context) = (&tasks[id], &**tasks.context());
-            let (Some(mut entry), Some(input), Some(plan)) = (saved_entry(task, context), task.input(), task.plan())
-            else {
+            let (Some(mut entry), Some(plan)) = (saved_entry(task, context), task.plan()) else {
                 continue;
             };
-            entry.context = uncertain_context(&context.services.engine, input).await?;
             describe_render(&mut entry, plan, &all);
             described.push(Described { entry, task, context });
         }
     }
-    Ok(described)
-}
-
-async fn uncertain_context(engine: &Engine, input: &Input) -> Result<Option<String>> {
-    let is_certain = engine.identity_of(input).await?.is_certain();
-    Ok(input.destination.as_ref().filter(|_| !is_certain).map(|destination| destination.context().to_owned()))
+    described
 }
 
 /// What its chart has asked of the cluster, unless the plan's own changes to `all` may explain another answer.
@@ -131,7 +123,8 @@ fn describe_render(entry: &mut Entry, plan: &Planned, all: &[Arc<Planned>]) {
 }
 
 fn saved_entry(task: &Task, context: &Context) -> Option<Entry> {
-    let plan = task.plan()?;
+    let (plan, input) = (task.plan()?, task.input()?);
+    let (cluster, kube_context) = (plan.cluster(), input.destination.as_ref().map(|there| there.context().to_owned()));
     Some(Entry {
         environment: context.environment.clone(),
         release: task.id.clone(),
@@ -139,8 +132,10 @@ fn saved_entry(task: &Task, context: &Context) -> Option<Entry> {
         operations: Some(plan.to_review()),
         drift: Some(plan.drift.clone()),
         inputs: plan.digest.inputs.clone(),
-        files: Some(task.input()?.argument_files.as_ref().map(|(_, digest)| digest.clone()).unwrap_or_default()),
-        cluster: Some(plan.cluster().lasting().to_owned()),
+        files: Some(input.argument_files.as_ref().map(|(_, digest)| digest.clone()).unwrap_or_default()),
+        cluster: Some(cluster.lasting().to_owned()),
+        way: kube_context.clone().map(|name| [cluster.as_written().to_owned(), name]),
+        context: kube_context.filter(|_| !cluster.is_certain()),
         revision: plan.revision(),
         record: plan.record_uid().cloned(),
         pruned: task.node.is_none(),

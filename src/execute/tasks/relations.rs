@@ -18,7 +18,7 @@ use crate::plan::neighbours::{ClusterIdentity, Due, Takers, learn_of_deletions, 
 use crate::plan::schedule::order;
 use crate::plan::schedule::replan::Outdated;
 use crate::plan::wish::Neighbourhood;
-use crate::plan::{Ahead, Wish};
+use crate::plan::{Ahead, Intent, Wish};
 
 /// The releases that create each object which several create.
 type Creators = HashMap<ObjectRef, Vec<TaskId>>;
@@ -96,9 +96,31 @@ async fn find_wishes(progress: Progress<'_>) -> Vec<(TaskId, Result<HashMap<Obje
             }
             Err(error) => Err(undecided(error.clone(), asks_for)),
         };
-        all.push((id, wishes));
+        all.push((id, wishes.map(|wishes| without_late_takers(progress, id, wishes))));
     }
     all
+}
+
+/// A run cannot spare an object for a release whose file it has yet to read, so its plan must show the deletion. Data is
+/// spared in doubt, and a saved plan tells the run.
+fn without_late_takers(
+    progress: Progress,
+    id: TaskId,
+    mut wishes: HashMap<ObjectRef, Wish>,
+) -> HashMap<ObjectRef, Wish> {
+    let (tasks, giver) = (progress.tasks, &progress.tasks[id]);
+    let keeps_its_turn = giver.intent != Intent::Retire && tasks.context().request.save_to.is_none();
+    let slot = order::Releases::file_of(&progress, id).filter(|_| keeps_its_turn && !wishes.is_empty());
+    let Some((slot, plan)) = slot.zip(giver.plan()) else { return wishes };
+
+    let late = tasks.in_files(&residents::read_later(progress, Some(slot)));
+    let late: HashSet<&Owner> = late.iter().filter_map(|id| Some(tasks[*id].plan()?.owner())).collect();
+    for departure in plan.departures.iter().filter(|departure| departure.data.is_none()) {
+        if matches!(wishes.get(&departure.id), Some(Wish::Transfer(taker)) if late.contains(taker)) {
+            wishes.remove(&departure.id);
+        }
+    }
+    wishes
 }
 
 /// Gives the troubles of each declared release their verdicts, knowing what runs before it.

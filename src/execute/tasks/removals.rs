@@ -1,9 +1,9 @@
 //! The tasks that uninstall at the end of a run: for former names, for `--prune`, and for what waits for a wave's gate.
 
 use super::list::{TaskId, Tasks};
-use super::planning;
 use super::progress::{OtherEnvironments, Progress};
 use super::task::Task;
+use super::{planning, residents};
 use crate::cluster::Destination;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Input, filled_in};
@@ -46,7 +46,10 @@ pub fn postpone_uninstalls(tasks: &mut Tasks, files: &StateFiles, others: &Other
         tasks[staying].plan().zip(tasks[going].plan()).is_some_and(|(staying, going)| staying.may_need_place_of(going))
     };
     let ids = Vec::from_iter(tasks.ids());
-    for id in order::uninstalls_after_gate(&Progress { files, tasks, others }, &ids, may_need_place) {
+    let progress = Progress { files, tasks, others };
+    let mut going = order::uninstalls_after_gate(&progress, &ids, may_need_place);
+    going.retain(|id| residents::read_later(progress, order::Releases::file_of(&progress, *id)).is_empty());
+    for id in going {
         postpone(tasks, id);
     }
 }

@@ -105,14 +105,19 @@ fn later_files(progress: Progress) -> Vec<LaterFile> {
     reach_of(progress, progress.files.waiting().map(|file| file.slot), has_commands)
 }
 
-/// A plan has read every file, but must keep what the run will keep for the sake of those that it reads only later.
-fn unread_files(progress: Progress, changing: Option<usize>) -> Vec<LaterFile> {
+/// A plan has read every file. These are the ones that the run will read only after it has changed the file `changing`.
+pub fn read_later(progress: Progress, changing: Option<usize>) -> Vec<usize> {
     if !progress.tasks.context().request.only_plans() {
         return Vec::new();
     }
+    let files = progress.files;
+    unread_during(&progress, changing, |slot| files.workspace().has_run_commands(slot) || files.has_programs(slot))
+}
+
+/// A plan must keep what the run will keep for their sake.
+fn unread_files(progress: Progress, changing: Option<usize>) -> Vec<LaterFile> {
     let has_commands = |slot| progress.files.workspace().has_run_commands(slot);
-    let slots = unread_during(&progress, changing, |slot| has_commands(slot) || progress.files.has_programs(slot));
-    reach_of(progress, slots.into_iter(), has_commands)
+    reach_of(progress, read_later(progress, changing).into_iter(), has_commands)
 }
 
 /// What will be unknown on `cluster` at the turn of the file in `slot`.

@@ -74,7 +74,7 @@ impl Steps<'_> {
 
     /// What had failed before the run must not pass for deployed once helm has gone back to it.
     async fn note_former_failure(&self, plan: &ReleasePlan) {
-        let object = ObjectRef { kind: "Release".to_owned(), name: plan.owner().name.clone(), ..ObjectRef::default() };
+        let object = ObjectRef::of_release(&plan.owner().name);
         if plan.latest().is_some_and(Revision::is_healthy)
             && let Err(error) = self.executor.perform(&Operation::NoteIncomplete { object, scale: None }, plan).await
         {

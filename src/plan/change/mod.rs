@@ -72,6 +72,10 @@ impl Executed {
         self.step.is_some() && !self.is_rehearsal
     }
 
+    pub fn has_repaired(&self) -> bool {
+        self.has_repaired
+    }
+
     pub fn is_blocked(&self) -> bool {
         !self.blockers.is_empty()
     }

@@ -9,7 +9,9 @@ use crate::manifest::{CrdSpec, Object, ObjectRef, some_of};
 use crate::plan::observe::{aftermath, load_latest, patched, survivors};
 use crate::plan::survivors::Survival;
 use crate::plan::waits::Awaited;
-use crate::plan::{Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble};
+use crate::plan::{
+    Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble, operation,
+};
 
 pub const ESTABLISHED_WITHIN: Duration = Duration::from_secs(60);
 /// A kind goes once its objects have, which a finalizer can hold up for good.
@@ -77,6 +79,7 @@ async fn settle(
     let troubles = after.iter().flat_map(|after| &after.troubles);
     let belying = troubles.filter(|trouble| trouble.problem.belies_success());
     let mut untrue = Vec::from_iter(belying.map(Trouble::with_advice));
+    let mut undeleted = Vec::new();
     for (object, survival) in survivors? {
         // Helm's own render may have kept it.
         let is_listed =
@@ -88,6 +91,7 @@ async fn settle(
             }
             Survival::Undeleted if after.as_ref().is_some_and(|after| !is_listed(&after.situation)) => {
                 untrue.push(format!("{object} has left the chart and was not deleted; delete it by hand to see why"));
+                undeleted.push(object);
             }
             Survival::Undeleted if steps.has_lost_records => {
                 untrue
@@ -96,6 +100,13 @@ async fn settle(
             // An uninstall fails on a refusal, so what it leaves is left on purpose.
             Survival::Undeleted => {}
         }
+    }
+
+    // Else the next run would find no change, and succeed.
+    let is_due = !undeleted.is_empty() && before.situation.goal() == Goal::Present;
+    if let Some((after, latest)) = after.as_ref().filter(|_| is_due).and_then(|after| Some((after, after.latest()?))) {
+        let listing = operation::list(latest, &before.situation.base, &undeleted, &before.situation.apis);
+        untrue.extend(executor.perform(&listing, after).await.err().map(|error| error.message().to_owned()));
     }
     Ok(untrue)
 }

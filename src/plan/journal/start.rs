@@ -73,6 +73,8 @@ impl Start {
                     let is_data = object.id.holds_data() && !object.id.is_crd();
                     (object.id.is_scalable() || is_data) && object.changes()
                         || object.wanted.is_some_and(|wanted| repeats::dropped_secret_key(wanted, stored).is_some())
+                        // It may have fields that no manifest names.
+                        || is_adopted(object) && object.changes()
                         || situation.history.is_unsettled()
                         || drift::differs(stored, &live.body)
                 }
@@ -99,8 +101,6 @@ impl Start {
         for listing in situation.undone.listings() {
             attempts.entry(situation.apis.canonical(&listing.object.id)).or_default().push(listing.object);
         }
-        let superseded = situation.undone.superseded.iter().flat_map(|manifest| &manifest.objects);
-        let superseded: HashMap<_, _> = superseded.map(|one| (situation.apis.canonical(&one.id), one)).collect();
         let mut serving = Vec::new();
         let has_deployed = history.last_good().is_some();
         // A helm that was killed between its last two writes leaves none deployed, and the next starts from the newest.
@@ -109,14 +109,7 @@ impl Start {
         for object in &facts.objects {
             let attempted = attempts.get(&object.id).map_or(&[][..], Vec::as_slice);
             let version = match object.lasting() {
-                Some(live) if object.ownership == Ownership::Ours => {
-                    let good = superseded.get(&object.id).copied();
-                    live_version(
-                        object.stored,
-                        &Vec::from_iter(good.into_iter().chain(attempted.iter().copied())),
-                        live,
-                    )
-                }
+                Some(live) if object.ownership == Ownership::Ours => live_version(object.stored, attempted, live),
                 // A failed revision has dropped it, and another release has it since.
                 Some(_) if attempted.is_empty() && matches!(object.ownership, Ownership::Other(_)) => None,
                 // Unless a failed revision has dropped it, a person has deleted it.

@@ -12,7 +12,7 @@ use crate::manifest::{Manifest, Metadata, Object, ObjectRef, revert};
 use crate::plan::deletion::{ADOPTED, ORIGIN};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::Undo;
-use crate::plan::{Consent, Expected, Goal, History, Live, Ownership, Situation, Trouble};
+use crate::plan::{Consent, Expected, Goal, History, Live, Ownership, Situation, Trouble, Write};
 
 /// One object of the revision to go back to.
 struct Aimed {
@@ -83,6 +83,9 @@ pub(super) async fn aim(
             }
         }
 
+        if live.is_some_and(Metadata::is_hook) && entry.lost.contains(&id) && cannot_become(reader, &object).await? {
+            return Ok(Aimed::staying(None, format!("{id} stays as a hook has made it anew, as it may hold data")));
+        }
         if let Some(new) = newest.get(&id).filter(|_| live.is_some() && is_anew)
             && reversal::stays_as_made(new, &object, situation.may_look_up_secrets())
         {
@@ -119,4 +122,11 @@ pub(super) async fn aim(
     situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&situation.wanted) });
     back_crds::bring_needed(reader, situation, entry).await?;
     Ok((Vec::from_iter(edit), remarks.into_iter().flatten().collect()))
+}
+
+/// Whether the live object differs from `former` in a field that cannot change.
+async fn cannot_become(reader: &dyn Reader, former: &Object) -> Result<bool> {
+    let Some(address) = reader.apis().exactly(former) else { return Ok(false) };
+    let tried = reader.dry_run(&address, Write::MergePatch, &former.body).await?;
+    Ok(tried.is_err_and(|refusal| refusal.is_about_immutability()))
 }

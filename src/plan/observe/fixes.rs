@@ -39,12 +39,13 @@ pub async fn for_stray_fields(
     let is_ours = facts.ownership == Ownership::Ours || facts.is_undone_hook && live.is_hook();
     let is_data = address.id.holds_data() || live.is_kept() && situation.goal() == Goal::Present;
     let Some(wanted) = facts.wanted else { return Ok(Ok(None)) };
-    if !stay || !is_ours || is_data {
+    if !stay || is_data {
         return Ok(Ok(None));
     }
 
     let known: Vec<&Object> = facts.stored.into_iter().chain([wanted]).collect();
-    let attempts = facts.attempts.iter().copied().cloned().chain(disowned.version_of(reader, situation, facts).await?);
+    let attempts = facts.attempts.iter().copied().filter(|_| is_ours).cloned();
+    let attempts = attempts.chain(disowned.version_of(reader, situation, facts).await?);
     let attempts = Vec::from_iter(attempts.filter(|object| object.api_version == wanted.api_version));
     if attempts.is_empty() {
         return Ok(Ok(None));

@@ -147,10 +147,7 @@ pub fn unknown_kinds<'a>(situation: &'a Situation, hooks: &[&'a Object]) -> Vec<
         return Vec::new();
     }
     // What becomes of these is for the rule about CRDs to say.
-    let own = wanted.crds.iter().chain(&wanted.objects).filter(|object| object.id.is_crd());
-    let own = own.map(Object::spec::<CrdSpec>);
-    let coming: HashSet<_> =
-        own.flat_map(|crd| Vec::from_iter(crd.served_apis().map(|api| (api, crd.names.kind)))).collect();
+    let coming = kinds_defined_by(wanted.crds.iter().chain(&wanted.objects));
     let is_unknown = |object: &&Object| {
         apis.exactly(object).is_none()
             && !apis.silent.contains(&object.api_version)
@@ -165,4 +162,10 @@ pub fn unknown_kinds<'a>(situation: &'a Situation, hooks: &[&'a Object]) -> Vec<
     };
     let objects = wanted.objects.iter().filter(|object| !object.id.name.is_empty()).filter(is_unknown);
     objects.chain(hooks.iter().copied().filter(is_unknown).filter(|hook| !may_come_later(hook))).collect()
+}
+
+/// Each with an API version in which it is served.
+pub fn kinds_defined_by<'a>(objects: impl IntoIterator<Item = &'a Object>) -> HashSet<(String, &'a str)> {
+    let crds = objects.into_iter().filter(|object| object.id.is_crd()).map(Object::spec::<CrdSpec>);
+    crds.flat_map(|crd| Vec::from_iter(crd.served_apis().map(|api| (api, crd.names.kind)))).collect()
 }

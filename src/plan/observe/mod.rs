@@ -16,6 +16,7 @@ mod reader;
 mod revisions;
 mod workloads;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -133,13 +134,12 @@ pub async fn aftermath(
     situation.patched = Some(Arc::new(patched));
     let mut plan = Box::pin(conclude(reader, &situation)).await?;
 
-    // Under `historyMax`, helm may just have dropped the only record that told of a leftover.
+    // The only record that told of a leftover may be gone under `historyMax`, or be a good one that no longer counts.
+    let known = situation.undone.listings().map(|listing| listing.object).chain(situation.base.deployed());
+    let known: HashSet<_> = known.map(|object| situation.apis.canonical(&object.id)).collect();
     let is_forgotten = |trouble: &&Trouble| {
-        let Problem::Leftover { revision, .. } = &trouble.problem else { return false };
-        let is_deployed = |object: &Object| trouble.object == Some(situation.apis.canonical(&object.id));
-        situation.history.get(*revision).is_none()
-            && !situation.base.deployed().any(is_deployed)
-            && plan.troubles.iter().all(|other| other.object != trouble.object)
+        matches!(trouble.problem, Problem::Leftover { .. })
+            && trouble.object.as_ref().is_some_and(|id| !known.contains(id))
     };
     let forgotten = Vec::from_iter(before.troubles.iter().filter(is_forgotten).cloned());
     plan.troubles.extend(forgotten);
@@ -206,9 +206,12 @@ fn unrendered(reader: &dyn Reader, situation: Situation, error: Diagnostic) -> R
     Ok(plan)
 }
 
-/// An upgrade that the plan has made is not made again, though the chart may render differently each time.
+/// An upgrade that the plan has made is not made again, though the chart may render differently each time. But a
+/// way back that left the revision in place may have taken objects out of it.
 fn is_done_by_saved_plan(Situation { release, intent, history, .. }: &Situation) -> bool {
-    let is_done = |latest: &Revision| latest.is_healthy() && latest.run.is_some() && release.is_by_saved_plan(latest);
+    let is_done = |latest: &Revision| {
+        latest.is_healthy() && latest.run.is_some() && !latest.is_edited && release.is_by_saved_plan(latest)
+    };
     *intent == Intent::Apply && !release.is_declared_twice && history.latest().is_some_and(is_done)
 }
 

@@ -103,7 +103,7 @@ impl<'r, 'a> Inquiry<'r, 'a> {
                     self.try_creating(&address, &wanted.owned_by(owner), &mut facts).await?
                 }
                 // It may have been deleted for a change that cannot be made in place.
-                (Some(wanted), Live::Present(going)) if situation.history.is_unsettled() => {
+                (Some(wanted), Live::Present(going)) => {
                     self.try_updating(&address, wanted, &going, &mut facts).await?;
                 }
                 _ => {}

@@ -36,6 +36,9 @@ pub trait Reader: Sync {
     fn listed_by<'a>(&'a self, other: &'a Owner, objects: &'a [ObjectRef]) -> Reply<'a, Vec<Object>>;
     /// The release's entries, oldest first.
     fn journal(&self) -> Reply<'_, Vec<Header>>;
+    /// The same of any release.
+    fn journal_of<'a>(&'a self, release: &'a Owner) -> Reply<'a, Vec<Header>>;
+
     fn journal_entry<'a>(&'a self, header: &'a Header) -> Reply<'a, Entry>;
     /// Nothing if it cannot be kept.
     fn copy_of_record(&self, revision: u32) -> Reply<'_, Option<KeptRecord>>;

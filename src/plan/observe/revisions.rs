@@ -1,13 +1,14 @@
 //! The stored revisions that a change starts from, leads to, or undoes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{Reader, Stored, listing};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{Manifest, Object};
+use crate::manifest::{Manifest, Object, ObjectRef};
+use crate::plan::deletion::Cause;
 use crate::plan::{
     Goal, History, Intent, Method, MethodWish, Patched, Revision, Situation, Status, Unserved, replaces_live_data,
     skips_install_hooks,
@@ -27,14 +28,12 @@ pub(super) struct Revisions {
 pub struct Undone {
     revisions: Vec<UndoneRevision>,
     has_gaps: bool,
-    /// Of the last good revision, if a failure has left none deployed.
-    pub superseded: Option<Arc<Manifest>>,
 }
 
 #[derive(Clone, Debug)]
 struct UndoneRevision {
     created: Timestamp,
-    /// Its number, if it has failed and was not swept.
+    /// The failed revision for whose sake it is yet to be swept.
     unswept: Option<u32>,
     may_be_live: bool,
     manifest: Arc<Manifest>,
@@ -138,7 +137,12 @@ impl Revisions {
                 manifest.hooks.iter().filter_map(Object::defines).any(|(group, kind)| hook.id.is(group, kind))
             };
             let runs = |hook: &&Object| running.iter().any(|other| std::ptr::eq(*other, *hook)) && !is_brought(hook);
-            let read = manifest.objects.iter().chain(manifest.hooks.iter().filter(runs));
+            // The rule for CRDs has those applied first that the revision to go back to needs.
+            let is_target = self.target.as_ref().is_some_and(|target| std::ptr::eq(target, stored));
+            let coming = if is_target { listing::kinds_defined_by(&manifest.objects) } else { HashSet::new() };
+            let objects =
+                manifest.objects.iter().filter(|one| !coming.contains(&(one.api_version.clone(), &*one.id.kind)));
+            let read = objects.chain(manifest.hooks.iter().filter(runs));
             for object in read.filter(|object| apis.exactly(object).is_none()) {
                 found.insert(Unserved {
                     revision: stored.revision.number,
@@ -154,22 +158,31 @@ impl Revisions {
 
 /// Adds what earlier revisions have left to do.
 pub(super) async fn recall(reader: &dyn Reader, situation: &mut Situation) -> Result<()> {
-    if let Some(replaced) = uncompared_predecessor(&situation.history) {
-        let manifest = reader.revision(replaced).await?.manifest?;
-        let built_in = situation.base.objects.iter().filter(|object| object.id.is_built_in());
-        let suspects = built_in.map(|object| situation.apis.canonical(&object.id)).collect();
-        situation.patched = Some(Arc::new(Patched { replaced: manifest, suspects, found: HashMap::new() }));
-    }
+    situation.patched = uncompared(reader, situation).await?.map(Arc::new);
     situation.undone = Undone::load(reader, situation).await?;
     Ok(())
 }
 
-/// The revision that the newest one replaced, if a killed run left that one uncompared.
-fn uncompared_predecessor(history: &History) -> Option<&Revision> {
-    // Helm supersedes a revision once it has applied the next, and may then fail to mark that one deployed.
-    let is_applied = |latest: &Revision| latest.is_healthy() || history.deployed().is_none();
-    let is_due = history.base().is_some_and(|base| base.uncompared && is_applied(base));
-    history.0.iter().rfind(|revision| revision.status == Status::Superseded).filter(|_| is_due)
+/// Helm's last work, if a killed run left that uncompared.
+async fn uncompared(reader: &dyn Reader, situation: &Situation) -> Result<Option<Patched>> {
+    let Situation { history, base, apis, .. } = situation;
+    let Some(last) = history.base().filter(|base| base.uncompared) else { return Ok(None) };
+    let predecessor = history.0.iter().rfind(|revision| revision.status == Status::Superseded);
+    let replaced = match predecessor {
+        // Helm supersedes a revision once it has applied the next, and may then fail to mark that one deployed.
+        Some(replaced) if last.is_healthy() || history.deployed().is_none() => {
+            reader.revision(replaced).await?.manifest?
+        }
+        None if last.is_healthy() => Arc::default(),
+        _ => return Ok(None),
+    };
+
+    // A client-side patch sends nothing for a custom resource that the release has taken over.
+    let known: HashSet<_> = replaced.objects.iter().map(|object| &object.id).collect();
+    let is_suspect = |id: &&ObjectRef| if id.is_built_in() { predecessor.is_some() } else { !known.contains(id) };
+    let suspects =
+        base.objects.iter().map(|object| &object.id).filter(is_suspect).map(|id| apis.canonical(id)).collect();
+    Ok(Some(Patched { replaced, suspects, found: HashMap::new() }))
 }
 
 /// For an earlier revision. Helm would not read its record at all, so a damaged one stops nothing.
@@ -188,22 +201,29 @@ impl Undone {
         let history = &situation.history;
         let unswept = history.unswept();
         let mut undone = Self::default();
+        // Where helm starts from a failed revision, it forgets the last good one, which may still be live.
+        let goes_forward = situation.intent.cause() != Cause::Rollback;
+        let failed_base = history.base_for(situation.goal()).filter(|base| goes_forward && unswept.contains(base));
         for revision in &history.0 {
-            let is_unswept = unswept.contains(&revision) && !situation.release.records_elsewhere;
+            let left_by = match history.last_good() == Some(revision) {
+                true => failed_base,
+                false => unswept.contains(&revision).then_some(revision),
+            };
+            let unswept = left_by.filter(|_| !situation.release.records_elsewhere).map(|failed| failed.number);
             let is_taken_back = match situation.intent {
                 Intent::Rollback(target) => revision.number > target,
                 Intent::Withdraw => Some(revision) == history.latest(),
                 _ => false,
             };
-            if !is_unswept && !is_taken_back {
+            if unswept.is_none() && !is_taken_back {
                 continue;
             }
 
             match manifest_if_readable(reader, revision).await? {
                 Some(manifest) => {
-                    let unswept = is_unswept.then_some(revision.number);
                     // A rollback that has failed may not have got to what it was to take back.
-                    let may_be_live = is_unswept || history.is_unsettled() && history.last_good() == Some(revision);
+                    let may_be_live =
+                        unswept.is_some() || history.is_unsettled() && history.last_good() == Some(revision);
                     undone.revisions.push(UndoneRevision { created: revision.created, unswept, may_be_live, manifest });
                 }
                 // Without it, less is proven and so less is deleted.
@@ -211,9 +231,6 @@ impl Undone {
             }
         }
 
-        if let Some(good) = history.last_good().filter(|good| history.base().is_some_and(|base| base != *good)) {
-            undone.superseded = manifest_if_readable(reader, good).await?;
-        }
         Ok(undone)
     }
 

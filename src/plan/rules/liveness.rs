@@ -88,13 +88,13 @@ impl LeaseState {
     }
 }
 
-/// Under `atomic`, an overtaken helm fails and begins to roll back before its run can stop it. That run has lost the
-/// Lease, and so notes on its own revision which one was the newest when helm ended.
+/// Under `atomic`, an overtaken helm fails and begins to roll back, or to uninstall, before its run can stop it. That
+/// run has lost the Lease, and so notes on its own revision which one was the newest when helm ended.
 fn is_rollback_of(late: &Revision, record: &Revision) -> bool {
     let has_failed_before = late.written_by_helm.is_some_and(|failed| failed <= record.created);
-    (late.status, record.status) == (Status::Failed, Status::PendingRollback)
-        && late.overtaken_by == Some(record.number)
-        && has_failed_before
+    let rolls_back = (late.status, record.status) == (Status::Failed, Status::PendingRollback) && has_failed_before;
+    let uninstalls = late.number == 1 && record.status == Status::Uninstalling;
+    late.overtaken_by == Some(record.number) && (rolls_back || uninstalls)
 }
 
 /// A length of time in the one unit that suits it.

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::manifest::{ObjectRef, Owner};
+use crate::manifest::{Object, ObjectRef, Owner};
 use crate::plan::wish::Neighbourhood;
-use crate::plan::{Action, Departure, Fact, Goal, Neighbours, Problem, ReleasePlan, Wish};
+use crate::plan::{Action, Departure, Fact, FindingKind, Goal, Neighbours, Problem, ReleasePlan, Wish};
 
 /// Tells clusters apart, as far as that can be done.
 pub trait ClusterIdentity: Clone {
@@ -91,6 +91,13 @@ impl<'a, C: ClusterIdentity> Takers<'a, C> {
         for departure in self.open_questions(release) {
             let wish = neighbourhood.wish_for(departure, own).map_err(|hidden| (&departure.id, hidden))?;
             wishes.extend(wish.map(|wish| (departure.id.clone(), wish)));
+        }
+        let reviewed = plan.situation.release.reviewed.iter().flatten().filter(|one| one.kind == FindingKind::Kept);
+        let kept: HashSet<_> = reviewed.filter_map(|one| one.object.as_ref()).collect();
+        // What helm itself keeps needs no wish, and may be a blocker without one.
+        let is_kept_anyway = |departure: &Departure| departure.data.as_ref().is_some_and(Object::is_kept);
+        for departure in plan.departures.iter().filter(|one| kept.contains(&one.id) && !is_kept_anyway(one)) {
+            wishes.entry(departure.id.clone()).or_insert(Wish::Reviewed);
         }
         Ok(wishes)
     }

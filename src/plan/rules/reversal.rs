@@ -116,11 +116,13 @@ pub fn restored(former: &Former, listed: Option<&Json>, live: &LiveObject) -> Js
     let (before, now) = (revert::content(&former.live), revert::content(&live.body));
     let written = Vec::from_iter(former.written.iter().chain(listed));
     // Helm 4 applies its own label to a Namespace under the same manager, so any apply may have removed that.
-    let lost = if listed.is_some() && !former.id.is_namespace() { Lost::Written } else { Lost::All };
+    // And what helm has made anew has only what its manifest names, though a new claim must not pass for bound.
+    let is_anew = former.live["metadata"]["uid"] != live.uid();
+    let has_lost_more = listed.is_none() || former.id.is_namespace() || is_anew && !former.id.holds_data();
+    let lost = if has_lost_more { Lost::All } else { Lost::Written };
     let mut content = revert::reverted(&former.id, &before, &now, &written, lost);
 
     // helm creates a workload anew with one replica.
-    let is_anew = former.live["metadata"]["uid"] != live.uid();
     if is_anew && former.id.is_scalable() && Scale::of(&now).replicas() == Some(1) && before["spec"].is_object() {
         content["spec"]["replicas"] = before["spec"]["replicas"].clone();
     }

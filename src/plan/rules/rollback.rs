@@ -131,7 +131,12 @@ fn has_only_updated_crds(entry: &Entry, now: &History) -> bool {
 /// After an uninstall the numbers begin anew, so the uid tells where the change began.
 pub fn revisions_since<'a>(header: &Header, now: &'a History) -> &'a [Revision] {
     let Some((number, uid)) = &header.newest else { return &now.0 };
-    let is_new_life = now.get(*number).map_or(header.deed == Deed::Uninstall, |record| record.uid != *uid);
+    // The way back stores a record again that `historyMax` has taken.
+    let is_spare = |record: &Revision| {
+        record.status == Status::Uninstalled && header.deed != Deed::Uninstall && now.is_installed()
+    };
+    let is_another = |record: &Revision| record.uid != *uid && !is_spare(record);
+    let is_new_life = now.get(*number).map_or(header.deed == Deed::Uninstall, is_another);
     let is_earlier = |revision: &Revision| match is_new_life {
         // The record that the way back has stored again.
         true => header.deed == Deed::Uninstall && revision.status == Status::Uninstalled,

@@ -23,6 +23,8 @@ pub enum Wish {
     Unknown(String),
     /// Another release of this run will take it over.
     Transfer(Owner),
+    /// The saved plan keeps it, for a reason that this job may not see.
+    Reviewed,
 }
 
 /// A release that stays on the cluster, whether or not the run selects or even declares it.

@@ -50,6 +50,9 @@ pub struct Entry {
     /// The context's name, if `cluster` stands only for an address, which several clusters may share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    /// The cluster's address and the context's name, for a job with other rights than the one that planned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub way: Option<[String; 2]>,
     pub revision: Option<u32>,
     /// The uid of the newest record.
     pub record: Option<String>,
@@ -174,6 +177,9 @@ fn movement(then: &Entry, now: &Entry) -> Option<String> {
     let is_removed = then.action == Action::Uninstall && now.action == Action::None;
     // A record's uid shows that the cluster is the same, whatever the context is called.
     let is_in_doubt = then.record.is_none() && then.context.iter().zip(&now.context).any(|(old, new)| old != new);
+    // Only one of the two may read what names the cluster.
+    let goes_the_same_way =
+        then.context.is_some() != now.context.is_some() && then.way.is_some() && then.way == now.way;
     let differs = |old: &Option<[String; 2]>, new: &Option<[String; 2]>| {
         old.iter().zip(new).any(|(old, new)| old[0] != new[0] && old[1] != new[1])
     };
@@ -181,7 +187,7 @@ fn movement(then: &Entry, now: &Entry) -> Option<String> {
 
     if then.is_idle() && now.is_idle() {
         None
-    } else if now.cluster.is_some() && now.cluster != then.cluster {
+    } else if now.cluster.is_some() && now.cluster != then.cluster && !goes_the_same_way {
         Some("its context now leads to another cluster".to_owned())
     } else if is_in_doubt {
         Some("it was planned on another context, and without the right to read the namespace kube-system that may be another cluster".to_owned())

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::AGAIN;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, Object, ObjectRef};
-use crate::plan::{Finding, FindingKind, Problem, ReleasePlan, digest};
+use crate::plan::{Finding, FindingKind, Problem, ReleasePlan, Situation, digest};
 
 /// A repair or a deletion, without its words.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,14 +34,14 @@ impl FindingKind {
     fn weight(self) -> Option<Weight> {
         match self {
             Self::OwnedByAnotherRelease | Self::Unowned | Self::AlsoCreated => Some(Weight::Takes),
-            Self::ImmutableField | Self::HookInTheWay | Self::HoldsUpSuccessor | Self::StuckPod => {
+            Self::ImmutableField | Self::Unpatchable | Self::HookInTheWay | Self::HoldsUpSuccessor | Self::StuckPod => {
                 Some(Weight::Replaces)
             }
             Self::FieldConflict => Some(Weight::Overwrites),
             Self::OutdatedCrd => Some(Weight::UpdatesCrd),
             Self::ClaimSize => Some(Weight::GrowsClaim),
             Self::DataLoss => Some(Weight::DeletesData),
-            Self::Leftover | Self::StrayFields => Some(Weight::Sweeps),
+            Self::Leftover => Some(Weight::Sweeps),
             Self::Check
             | Self::MissingImage
             | Self::AbandonedRevision
@@ -66,11 +66,11 @@ impl FindingKind {
             | Self::MissingSuccessor
             | Self::DefaultsInTheWay
             | Self::Refused
-            | Self::Unpatchable
             | Self::Unchecked
             | Self::Terminating
             | Self::Scale
             | Self::MissedByPatch
+            | Self::StrayFields
             | Self::HarmfulCleanup
             | Self::RolledBack
             | Self::Restoration
@@ -88,7 +88,10 @@ impl ReleasePlan {
         for (trouble, _) in &self.forecast.remarks {
             let is_shown = trouble.awaits_certainty
                 || trouble.problem.cure(false).is_some()
-                || matches!(trouble.problem, Problem::AlsoCreated { .. });
+                || matches!(
+                    trouble.problem,
+                    Problem::AlsoCreated { .. } | Problem::Unpatchable { .. } | Problem::SmallClaim { .. }
+                );
             findings.extend((is_shown && self.has_work()).then(|| Finding::of(trouble, String::new())));
         }
         findings.into_iter().map(|Finding { kind, object, .. }| Reviewed { kind, object }).collect()
@@ -97,12 +100,16 @@ impl ReleasePlan {
     /// Fails if it would do what the saved plan that is being applied does not show.
     pub fn keep_to_review(&self) -> Result<()> {
         let Some(reviewed) = &self.situation.release.reviewed else { return Ok(()) };
+        let shows = |weight, finding: &Finding| {
+            reviewed.iter().any(|one| one.kind.weight() == Some(weight) && one.object == finding.object)
+        };
         let is_unreviewed = |finding: &Finding| match finding.kind.weight() {
             None => false,
-            Some(Weight::Sweeps) if self.is_begun_by_saved_plan() => false,
-            weight => !reviewed.iter().any(|one| one.kind.weight() == weight && one.object == finding.object),
+            Some(_) if self.is_left_by_saved_plan(finding) => false,
+            // Taking an object covers its fields, also once a first try has made it the release's.
+            Some(Weight::Overwrites) if shows(Weight::Takes, finding) => false,
+            Some(weight) => !shows(weight, finding),
         };
-
         // The consent that such a blocker asks for would not be enough.
         let repairs = [self.forecast.repairs(), self.forecast.blockers()].concat();
         let repairs = repairs.into_iter().filter(is_unreviewed).map(|repair| repair.text);
@@ -114,6 +121,19 @@ impl ReleasePlan {
             return Ok(());
         }
         Err(Diagnostic::new("the saved plan is stale").note(lines.join("\n")).hint(AGAIN))
+    }
+
+    /// Whether it clears away what an earlier try of the same plan may have left.
+    fn is_left_by_saved_plan(&self, finding: &Finding) -> bool {
+        let Situation { reinstalls, wanted, apis, .. } = &self.situation;
+        let is_left = match finding.kind {
+            FindingKind::Leftover | FindingKind::HookInTheWay | FindingKind::StuckPod => true,
+            FindingKind::DataLoss => {
+                *reinstalls && wanted.hooks.iter().any(|hook| finding.object == Some(apis.canonical(&hook.id)))
+            }
+            _ => false,
+        };
+        is_left && self.is_begun_by_saved_plan()
     }
 }
 

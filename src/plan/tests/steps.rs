@@ -75,6 +75,16 @@ fn the_rollback_that_an_overtaken_helm_began_is_dead_once_its_run_says_so() {
 }
 
 #[test]
+fn so_is_the_uninstall_that_an_overtaken_first_install_began() {
+    for (overtaken_by, want) in [(Some(2), "Unlock Upgrade"), (None, "Wait Upgrade")] {
+        let mut history = history(&[(Status::Failed, 90, None), (Status::Uninstalling, 60, None)]);
+        history.0[0].overtaken_by = overtaken_by;
+        let observed = Observed { history, ..Observed::default() };
+        assert_eq!(outline(&desired(Goal::Present), observed, &Policy::default()), want, "{overtaken_by:?}");
+    }
+}
+
+#[test]
 fn a_lapsed_lease_condemns_its_own_record_and_no_other() {
     use {Status::*, Work::*};
     let ours = Some("dead-run");

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use crate::manifest::{CrdPart, ObjectRef, some_parts};
 use crate::plan::{
-    Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, Fact, Facts, Ground, ObjectFacts, Problem, Refusal, Trouble,
+    Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, Fact, Facts, Ground, Intent, Live, ObjectFacts, Problem, Refusal,
+    Trouble,
 };
 
 impl Facts<'_> {
@@ -107,6 +108,9 @@ pub(super) fn of_template(facts: &Facts, crd: &ObjectFacts) -> Vec<Trouble> {
     let is_hook = crd.wanted.is_some_and(|wanted| wanted.hook_events().next().is_some());
     let first = update.needed_by.iter().find(lacks_version).filter(|_| !is_hook);
     problems.extend(first.map(|need| Problem::CrdComesFirst { needed_by: Some(need.object.clone()) }));
+    // Helm's rollback refuses an object that exists by then, and that the newest revision lacks.
+    let is_unlisted = crd.live == Live::Absent && crd.stored.is_none() && matches!(facts.intent, Intent::Rollback(_));
+    problems.extend((first.is_some() && is_unlisted).then_some(Problem::Unlisted));
     let mut found = Vec::from_iter(problems.into_iter().map(|problem| Trouble::of(&crd.id, problem)));
 
     // The API server takes a moment to go by the new schema, and says nothing of what it drops meanwhile.

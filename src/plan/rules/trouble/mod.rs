@@ -221,8 +221,8 @@ fn of_wanted(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Vec<Proble
         Live::Present(live) if object.is_terminating() => {
             // What a finalizer holds may be in use for good, and helm updates it all the same.
             let is_cut_short = facts.history.0.iter().any(|revision| revision.incomplete);
-            let may_be_recreated = !object.id.holds_data() && is_cut_short && (object.is_frozen() || !live.is_held());
-            let holds_up_helm = object.stored.is_none() || may_be_recreated;
+            let may_be_recreated = !object.id.holds_data() && is_cut_short && !live.is_held();
+            let holds_up_helm = object.stored.is_none() || object.is_frozen() || may_be_recreated;
             found.push(Problem::Terminating { uid: object.uid(), holds_up_helm });
             found.extend(lost_scale(facts, object, wanted));
         }

@@ -105,9 +105,17 @@ impl Reader for Access<'_> {
         reply(self.cluster().journal.get(self.name()).into_iter().flatten().map(|one| one.header.clone()).collect())
     }
 
+    fn journal_of<'a>(&'a self, release: &'a Owner) -> Reply<'a, Vec<Header>> {
+        reply(self.cluster().journal.get(&release.name).into_iter().flatten().map(|one| one.header.clone()).collect())
+    }
+
     fn journal_entry<'a>(&'a self, header: &'a Header) -> Reply<'a, Entry> {
         reply(
-            self.cluster().journal[self.name()].iter().find(|one| one.header.number == header.number).unwrap().clone(),
+            self.cluster().journal[&header.release.name]
+                .iter()
+                .find(|one| one.header.number == header.number)
+                .unwrap()
+                .clone(),
         )
     }
 

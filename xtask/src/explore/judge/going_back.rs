@@ -86,7 +86,9 @@ fn check_cleanup(case: &Case, target: &Target, docket: &mut Docket) {
     let kept = case
         .objects(target)
         .filter(|(key, object)| object.role == Role::Plain && case.before.objects.contains_key(key));
-    for (key, _) in kept {
+    // The release that had it may have dropped it first.
+    let is_anothers = |owner: Key| owner != key_of(target) && case.changed.releases.contains(&owner);
+    for (key, _) in kept.filter(|(key, _)| !case.owners(key).any(is_anothers)) {
         let claims = case.before.claims_of(&key).filter(|(_, claim)| !case.is_scaled_away(claim, &key));
         let mut gone = claims.map(|(claim, _)| claim).chain([&key]).filter(|one| !case.after.objects.contains_key(one));
         docket.weigh(CLEANED_UP, gone.next().map(|(_, name)| name));

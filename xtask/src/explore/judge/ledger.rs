@@ -13,6 +13,8 @@ pub struct Ledger {
     makers: BTreeMap<String, Maker>,
     /// Objects that someone else has changed or deleted, and that orch has had no reason to restore since.
     pub drifted: BTreeSet<Key>,
+    /// Objects that a run was cut off from recreating. The deployed revision is a right end for a way back.
+    pub half_made: BTreeSet<Key>,
     /// Objects that may hold fields which no revision of orch has set.
     pub shared: BTreeSet<Key>,
     /// The uids of the revisions that plain helm has made.
@@ -85,6 +87,7 @@ impl Ledger {
     pub fn note_run(&mut self, before: &Snapshot, after: &Snapshot, restored: &BTreeSet<Key>) {
         self.note_deployed(after);
         self.drifted.retain(|key| !restored.contains(key));
+        self.half_made.retain(|key| !restored.contains(key));
         for (key, live) in new_objects(before, after) {
             // An object that was there before its release stays so, also once it has been recreated.
             let was_there = before.objects.get(key).is_some_and(|former| self.is_adopted(former));

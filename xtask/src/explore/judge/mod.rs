@@ -114,6 +114,11 @@ impl Judge {
         let undone = self.timeline.to_undo(&case).filter(|_| run.command == Command::Rollback && run.changes());
         let edited = undone.into_iter().flat_map(|change| &change.start.drifted);
         let edits_come_back = Vec::from_iter(edited.filter(|key| case.changed.has_object(key)).cloned());
+        let is_listed = |key: &&Key| {
+            case.owners(key).any(|owner| after.deployed(&owner).is_some_and(|one| one.objects.contains_key(&key.1)))
+        };
+        let half_made =
+            Vec::from_iter(case.changed.replaced.iter().filter(|_| case.is_cut_off()).filter(is_listed).cloned());
         (self.timeline, self.pipeline) = (self.timeline.with(&case), self.pipeline.with(&case));
 
         match meddling {
@@ -125,6 +130,7 @@ impl Judge {
             None => self.ledger.note_run(&self.snapshot, &after, &restored),
         }
         self.ledger.drifted.extend(edits_come_back);
+        self.ledger.half_made.extend(half_made);
         self.snapshot = after;
         way_out
     }

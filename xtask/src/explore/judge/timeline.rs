@@ -46,7 +46,11 @@ pub enum Undoing {
 
 impl Start {
     pub fn of(case: &Case) -> Self {
-        Self { snapshot: case.before.clone(), drifted: case.ledger.drifted.clone(), since: Differences::default() }
+        Self {
+            snapshot: case.before.clone(),
+            drifted: &case.ledger.drifted | &case.ledger.half_made,
+            since: Differences::default(),
+        }
     }
 }
 
