@@ -130,8 +130,10 @@ pub struct ObjectFacts<'a> {
     pub missed: Option<Fix>,
     /// What it has missed, and the cluster does not let orch set either.
     pub unmended: Option<Unmended>,
-    /// The fields of a custom resource that differ only in the cluster, where a client-side patch does not look.
+    /// The fields that differ only in the cluster, where a client-side patch does not look.
     pub strayed: Vec<String>,
+    /// As it was last deployed, if that is in no revision from which helm starts, and has fields that must go.
+    pub disowned: Option<Object>,
     /// The pods of a StatefulSet that is not ready.
     pub pods: Vec<ObjectFacts<'a>>,
     /// Replaces what someone else has set, and for which `update` was refused. The cluster accepts it.

@@ -190,7 +190,7 @@ pub enum Problem {
     },
     Missed(Fix),
     Unmended(Unmended),
-    /// Only a failed revision set these fields, or one that helm does not compare with. Helm would leave them.
+    /// Only a failed revision set these fields, and helm would leave them.
     StrayFields(Fix),
     /// A StatefulSet's claim has less than its template. With its `growth`, or why it cannot grow.
     SmallClaim {

@@ -30,6 +30,8 @@ pub struct ReleasePlan {
     pub departures: Vec<Departure>,
     /// The live objects that are recreated or taken over, as they are before that.
     pub replaced: HashMap<ObjectRef, LiveObject>,
+    /// The [former versions](super::ObjectFacts::disowned) that helm does not compare with.
+    pub disowned: Vec<Object>,
     /// What to note on objects before helm runs.
     pub origins: Vec<(ObjectRef, String)>,
     /// The failed revisions that were searched for leftovers, if the search was complete.
@@ -76,6 +78,7 @@ impl ReleasePlan {
             effects: Arc::default(),
             departures: Vec::new(),
             replaced: HashMap::new(),
+            disowned: Vec::new(),
             origins: Vec::new(),
             searched: None,
             made_at: now,
@@ -108,6 +111,7 @@ impl ReleasePlan {
         let has_foreign_base =
             base.is_some_and(|base| base.labelled_as.is_some() && base.run.is_none() && base.provenance.is_none());
         for object in &facts.objects {
+            plan.disowned.extend(object.disowned.clone());
             if let Some(live) = object.lasting().filter(|_| replaced.contains(&object.id)) {
                 plan.replaced.insert(object.id.clone(), live.clone());
             }

@@ -166,7 +166,7 @@ impl fmt::Display for Trouble {
                 )
             }
             Problem::StrayFields(fix) => {
-                write!(out, "{object}: only a failed or former revision set {}", fix.fields.join(", "))
+                write!(out, "{object}: only a failed revision set {}", fix.fields.join(", "))
             }
             Problem::Leftover { revision, .. } => write!(out, "{object} was left by failed revision {revision}"),
             Problem::Endangered(reason) | Problem::Indispensable(reason) => {

@@ -60,6 +60,22 @@ with_each_helm! {
         assert_eq!(colour(&project, "mine"), Json::Null);
     }
 
+    fn a_wave_goes_back_but_for_the_field_of_its_crd_that_others_have_come_to_use(project: Project) {
+        let declare = |fields: &[&str], value| {
+            declare_wave(&project, &[project.release("app", &[widgets(&project, fields), config_map("app", value)], json!({}))]);
+        };
+        declare(&[], "one");
+        project.orch("apply").succeeds();
+        declare(&["colour"], "two");
+        project.write("theirs.json", widget(&project, "theirs", json!({"colour": "red"})));
+        let gate = format!("until kubectl create --namespace {} --filename theirs.json; do sleep 1; done; false", project.namespace);
+        let waves = json!([{"name": "all", "environments": "default", "gate": ["sh", "-c", gate]}]);
+        project.write("orch.yaml", json!({"rollout": {"onFailure": "rollback", "waves": waves}}));
+
+        project.orch("rollout").exits(1).mentions("keeps colour, as that is in use");
+        assert_eq!([project.value("app"), colour(&project, "theirs")], ["one", "red"]);
+    }
+
     fn a_crd_comes_back_with_the_object_of_its_own_release(project: Project) {
         let objects = [widgets(&project, &["colour"]), widget(&project, "mine", json!({"colour": "red"}))];
         project.declare_app(&objects, json!({})).orch("apply").succeeds();

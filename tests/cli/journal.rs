@@ -426,3 +426,17 @@ fn the_rest_goes_back_where_a_hook_has_made_a_claim_anew_that_cannot_be_as_it_wa
     project.orch("rollback").succeeds().mentions("stays as a hook has made it anew");
     assert_eq!(project.value("app"), "one");
 }
+
+#[test]
+fn a_password_that_was_rotated_stays_in_a_secret_that_the_run_has_made_anew() {
+    let project = Project::on_clusters(Helm::V3);
+    project.write("charts/raw/templates/keep.yaml", "{{ $_ := lookup `v1` `Secret` .Release.Namespace `login` }}");
+    let login = object("v1", "Secret", "login", json!({"data": {"word": "b25l"}}));
+    project.declare_app(&[login.clone(), config_map("app", "good")], json!({})).orch("apply").succeeds();
+    project.kubectl("delete secret/login").succeeds();
+    project.declare_app(&[login, config_map("app", "bad")], json!({})).orch("apply").succeeds();
+
+    project.patch("secret/login", json!({"data": {"word": "dHdv"}}));
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("app"), project.get("secret/login")["data"]["word"].take()], ["good", "dHdv"]);
+}

@@ -130,7 +130,7 @@ pub async fn note_success(services: &Services, environments: &[&Tasks]) {
                     match header.deed {
                         Deed::FailedWave => journal.forget(&header.release, header.number).await?,
                         // Its way back has left it in place, and this job has found nothing to change.
-                        _ if !header.held => {
+                        _ if !header.held && has_planned(tasks, &header.release) => {
                             journal.note(&Header { undoing: Undoing::NotBegun, ..header.clone() }).await?
                         }
                         _ => {}
@@ -143,6 +143,10 @@ pub async fn note_success(services: &Services, environments: &[&Tasks]) {
     if let Err(error) = try_join_all(clearing).await {
         services.warn(error.context("cannot note that the wave has passed"));
     }
+}
+
+fn has_planned(tasks: &Tasks, release: &Owner) -> bool {
+    tasks.iter().filter_map(Task::plan).any(|plan| plan.owner() == release)
 }
 
 fn is_note_of(header: &Header, tasks: &Tasks, id: &str) -> bool {

@@ -7,11 +7,10 @@ use super::{AwaitedKind, Earns, Executor};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::manifest::{CrdSpec, Object, ObjectRef, some_of};
 use crate::plan::observe::{aftermath, load_latest, patched, survivors};
+use crate::plan::operation::RecordEdit;
 use crate::plan::survivors::Survival;
 use crate::plan::waits::Awaited;
-use crate::plan::{
-    Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble, operation,
-};
+use crate::plan::{Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble};
 
 pub const ESTABLISHED_WITHIN: Duration = Duration::from_secs(60);
 /// A kind goes once its objects have, which a finalizer can hold up for good.
@@ -102,13 +101,28 @@ async fn settle(
         }
     }
 
-    // Else the next run would find no change, and succeed.
-    let is_due = !undeleted.is_empty() && before.situation.goal() == Goal::Present;
-    if let Some((after, latest)) = after.as_ref().filter(|_| is_due).and_then(|after| Some((after, after.latest()?))) {
-        let listing = operation::list(latest, &before.situation.base, &undeleted, &before.situation.apis);
-        untrue.extend(executor.perform(&listing, after).await.err().map(|error| error.message().to_owned()));
+    if let Some(after) = after.filter(|_| before.situation.goal() == Goal::Present) {
+        untrue.extend(
+            list_again(executor, before, &after, &undeleted).await.err().map(|error| error.message().to_owned()),
+        );
     }
     Ok(untrue)
+}
+
+/// Else the next run would find no change, and succeed. But the new revision could not mask the secrets of the former.
+async fn list_again(
+    executor: &dyn Executor,
+    before: &ReleasePlan,
+    after: &ReleasePlan,
+    undeleted: &[ObjectRef],
+) -> Result<()> {
+    let Situation { release, base, apis, .. } = &before.situation;
+    let Some(latest) = after.latest().filter(|_| !undeleted.is_empty()) else { return Ok(()) };
+    let is_masked =
+        |object: &Object| object.id.is("", "Secret") || release.secrets.hide_quoted(&object.text) == object.text;
+    let objects = base.objects.iter().filter(|one| undeleted.contains(&apis.canonical(&one.id)) && is_masked(one));
+    let edit = RecordEdit::Add(objects.cloned().collect());
+    executor.perform(&Operation::EditRecord { revision: latest.number, edit }, after).await.map(drop)
 }
 
 /// Returns what is left of the plan after helm, unless there is no revision to compare with.
@@ -129,7 +143,7 @@ async fn mend(
             None => reader.history().await?,
         };
         let (deployed, patched) =
-            futures::try_join!(load_latest(reader, &mut history), patched(reader, &before.situation, to_compare))?;
+            futures::try_join!(load_latest(reader, &mut history), patched(reader, before, to_compare))?;
         let Some(deployed) = deployed else { return Ok(None) };
 
         // Helm's own render counts from here on, since a chart may render differently each time.

@@ -90,7 +90,8 @@ pub(super) async fn aim(
             && reversal::stays_as_made(new, &object, situation.may_look_up_secrets())
         {
             let remark = format!("{id} stays as that run has made it anew, as it may hold data");
-            return Ok(Aimed::staying(Some(Object::clone(new)), remark));
+            let edited = live.and_then(|live| revert::with_later_changes(new, &[revert::written(new)], live));
+            return Ok(Aimed::staying(edited.or_else(|| Some(Object::clone(new))), remark));
         }
 
         // No consent sets back a password that someone has rotated, as that is data.
@@ -118,10 +119,16 @@ pub(super) async fn aim(
 
     let (objects, remarks): (Vec<_>, Vec<_>) = aimed.into_iter().map(|one| (one.object, one.remark)).unzip();
     let objects = Vec::from_iter(objects.into_iter().flatten());
-    let edit = (objects != situation.wanted.objects).then(|| of_release(Reversal::Manifest(number)));
-    situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&situation.wanted) });
+    let mut remarks = Vec::from_iter(remarks.into_iter().flatten());
+    let stored = situation.wanted.clone();
+    situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&stored) });
+    // A person who asks for the rollback can decide on that loss.
+    if !undo.holds {
+        remarks.extend(back_crds::keep_used(reader, situation).await?);
+    }
+    let edit = (situation.wanted.objects != stored.objects).then(|| of_release(Reversal::Manifest(number)));
     back_crds::bring_needed(reader, situation, entry).await?;
-    Ok((Vec::from_iter(edit), remarks.into_iter().flatten().collect()))
+    Ok((Vec::from_iter(edit), remarks))
 }
 
 /// Whether the live object differs from `former` in a field that cannot change.

@@ -1,7 +1,9 @@
-//! The way back for a CRD that helm's rollback leaves alone: one from `crds/`, or one that the run has adopted.
+//! The way back for a CRD. Helm's rollback leaves alone one from `crds/`, and one that the run has adopted.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use serde_json::json;
 
 use super::{Reader, crds};
 use crate::diagnostic::Result;
@@ -36,6 +38,23 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
         Arc::make_mut(&mut situation.wanted).crds = needed;
     }
     Ok(())
+}
+
+/// Has each CRD among the templates keep the fields that objects have come to use. Returns a remark for each that does.
+pub(super) async fn keep_used(reader: &dyn Reader, situation: &mut Situation) -> Result<Vec<String>> {
+    let mut remarks = Vec::new();
+    for (place, listed) in situation.wanted.clone().objects.iter().enumerate().filter(|(_, one)| one.id.is_crd()) {
+        let may_lose = |address: &Address| situation.release.policy.allows(Consent::DeleteData, Some(&address.id));
+        let Some(address) = situation.apis.exactly(listed).filter(|address| !may_lose(address)) else { continue };
+        let Live::Present(live) = reader.object(&address).await? else { continue };
+        let former = Former { id: address.id, live: listed.body.clone(), ..Former::default() };
+        if let Reverted { crd, remark: Some(remark), .. } = reverted(reader, situation, &[], &former, &live).await? {
+            Arc::make_mut(&mut situation.wanted).objects[place] =
+                revert::with_content(listed, &json!({"spec": crd.body["spec"]}));
+            remarks.push(remark);
+        }
+    }
+    Ok(remarks)
 }
 
 /// The others follow helm, which may yet have to read objects in what the CRD is to lose.

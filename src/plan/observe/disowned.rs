@@ -7,7 +7,7 @@ use futures::lock::Mutex;
 
 use super::Reader;
 use crate::diagnostic::{Kind, Result};
-use crate::manifest::{Manifest, Object, ObjectRef, Owner};
+use crate::manifest::{Manifest, Metadata, Object, ObjectRef, Owner, strays};
 use crate::plan::{Fact, Goal, ObjectFacts, Ownership, Situation};
 
 /// The newest version of each object that a release has had. Each release is read when that is first needed.
@@ -15,28 +15,39 @@ use crate::plan::{Fact, Goal, ObjectFacts, Ownership, Situation};
 pub struct Disowned(Mutex<HashMap<Owner, HashMap<ObjectRef, Object>>>);
 
 impl Disowned {
-    /// Nothing unless the object names a release, and is new to this one.
-    pub async fn version_of(
-        &self,
-        reader: &dyn Reader,
-        situation: &Situation,
-        object: &ObjectFacts<'_>,
-    ) -> Result<Option<Object>> {
-        let (release, policy) = (&situation.release, situation.release.policy_for(situation.intent));
-        let owner = match &object.ownership {
-            _ if object.stored.is_some() || situation.goal() != Goal::Present => return Ok(None),
-            Ownership::Ours => &release.owner,
-            Ownership::Other(owner) | Ownership::Former(owner) if policy.moved_from.contains(owner) => owner,
-            // The other release may go on using it, and another chart may have kept a Secret's content with `lookup`.
-            _ if policy.shares_objects || object.id.is("", "Secret") => return Ok(None),
-            Ownership::Other(owner) | Ownership::Former(owner) => owner,
-            Ownership::Nobody | Ownership::Unread => return Ok(None),
+    /// Notes the fields that the chart has dropped since. They go only after helm, as the object serves until then.
+    pub async fn note(&self, reader: &dyn Reader, situation: &Situation, object: &mut ObjectFacts<'_>) -> Result<()> {
+        let (Some(owner), Some(wanted), Some(live)) = (last_owner(situation, object), object.wanted, object.lasting())
+        else {
+            return Ok(());
         };
         let mut read = self.0.lock().await;
         if !read.contains_key(owner) {
             read.insert(owner.clone(), versions(reader, situation, owner).await?);
         }
-        Ok(read[owner].get(&object.id).cloned())
+        let Some(former) = read[owner].get(&object.id).filter(|former| former.api_version == wanted.api_version) else {
+            return Ok(());
+        };
+
+        let dropped = strays::find(std::slice::from_ref(former), &[wanted], live.body.clone()).fields;
+        object.disowned = (!dropped.is_empty()).then(|| Object { id: wanted.id.clone(), ..former.clone() });
+        object.strayed.extend(dropped.into_iter().map(|field| format!("the removal of {field}")));
+        Ok(())
+    }
+}
+
+/// Nothing unless the object names a release, and is new to this one. A server-side apply removes fields by itself.
+fn last_owner<'a>(situation: &'a Situation, object: &'a ObjectFacts) -> Option<&'a Owner> {
+    let is_new = object.stored.is_none() && situation.goal() == Goal::Present && situation.method.patches();
+    // Another chart may have kept a Secret's content with `lookup`.
+    let is_data = object.id.holds_data() || object.id.is("", "Secret") || object.lasting()?.is_kept();
+    match &object.ownership {
+        _ if !is_new || is_data || !object.id.is_built_in() => None,
+        Ownership::Ours => Some(&situation.release.owner),
+        // The other release may go on using it.
+        _ if situation.release.policy_for(situation.intent).shares_objects => None,
+        Ownership::Other(owner) | Ownership::Former(owner) => Some(owner),
+        Ownership::Nobody | Ownership::Unread => None,
     }
 }
 

@@ -3,7 +3,6 @@
 use serde_json::Value as Json;
 
 use super::Reader;
-use super::disowned::Disowned;
 use crate::diagnostic::Result;
 use crate::manifest::strays::{self, Strays};
 use crate::manifest::{Address, LiveObject, Metadata, Object, alternatives, successor, unmet};
@@ -25,31 +24,26 @@ pub async fn for_defaults(
     accepted(reader, address, clearing, |_| true).await
 }
 
-/// Removes fields that only the object's [attempts](ObjectFacts::attempts) have, or the version that was `disowned`. A
-/// server-side apply does that by itself, except in a Secret. A refusal is returned only if they cannot change.
+/// Removes fields that only the object's [attempts](ObjectFacts::attempts) have. A server-side apply does that by
+/// itself, except in a Secret. A refusal is returned only if they cannot change.
 pub async fn for_stray_fields(
     reader: &dyn Reader,
     situation: &Situation,
     address: &Address,
     facts: &ObjectFacts<'_>,
     live: &LiveObject,
-    disowned: &Disowned,
 ) -> Result<Result<Option<Fix>, Refusal>> {
     let stay = !situation.method.server_side || address.id.is("", "Secret");
     let is_ours = facts.ownership == Ownership::Ours || facts.is_undone_hook && live.is_hook();
     let is_data = address.id.holds_data() || live.is_kept() && situation.goal() == Goal::Present;
     let Some(wanted) = facts.wanted else { return Ok(Ok(None)) };
-    if !stay || is_data {
+    if facts.attempts.is_empty() || !stay || !is_ours || is_data {
         return Ok(Ok(None));
     }
 
     let known: Vec<&Object> = facts.stored.into_iter().chain([wanted]).collect();
-    let attempts = facts.attempts.iter().copied().filter(|_| is_ours).cloned();
-    let attempts = attempts.chain(disowned.version_of(reader, situation, facts).await?);
-    let attempts = Vec::from_iter(attempts.filter(|object| object.api_version == wanted.api_version));
-    if attempts.is_empty() {
-        return Ok(Ok(None));
-    }
+    let attempts = facts.attempts.iter().copied().filter(|object| object.api_version == wanted.api_version);
+    let attempts = Vec::from_iter(attempts.cloned());
     let found = strays::find(&attempts, &known, live.body.clone());
     if found.fields.is_empty() {
         return Ok(Ok(None));

@@ -92,14 +92,18 @@ async fn observe_release(reader: &dyn Reader, mut situation: Situation) -> Resul
 }
 
 /// Reads each object that helm was to change. It needs no record, and so takes no time beside the read of that.
-pub async fn patched(reader: &dyn Reader, before: &Situation, suspects: &[ObjectRef]) -> Result<Patched> {
-    let mut reads = Vec::new();
+pub async fn patched(reader: &dyn Reader, plan: &ReleasePlan, suspects: &[ObjectRef]) -> Result<Patched> {
+    let (before, mut reads) = (&plan.situation, Vec::new());
     let named = strays::changed(&before.base, &before.wanted).filter(|[_, new]| !new.id.name.is_empty());
     for address in named.filter_map(|[_, new]| before.apis.exactly(new)) {
         reads.push(async move { reader.object(&address).await.map(|live| (address.id, live)) });
     }
     let found = try_join_all(reads).await?.into_iter().collect();
-    Ok(Patched { replaced: before.base.clone(), suspects: suspects.to_vec(), found })
+    let mut replaced = before.base.clone();
+    for former in &plan.disowned {
+        Arc::make_mut(&mut replaced).objects.push(former.clone());
+    }
+    Ok(Patched { replaced, suspects: suspects.to_vec(), found })
 }
 
 /// The objects that helm was to delete, and that are still there.

@@ -114,10 +114,11 @@ impl<'r, 'a> Inquiry<'r, 'a> {
 
         match wanted {
             Some(wanted) if self.runs_helm => {
-                match fixes::for_stray_fields(reader, situation, &address, &facts, &live, &self.disowned).await? {
+                match fixes::for_stray_fields(reader, situation, &address, &facts, &live).await? {
                     Ok(strays) => facts.strays = strays,
                     Err(refusal) => facts.update = DryRun::Refused(refusal),
                 }
+                self.disowned.note(reader, situation, &mut facts).await?;
                 // This revision's patch starts from the last one's manifest, and so cannot make up for it.
                 if let Some(stored) = facts.stored.filter(|_| address.id.is_built_in()) {
                     missed::compare(reader, situation, &address, stored, &live, &mut facts).await?;

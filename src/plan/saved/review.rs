@@ -106,8 +106,8 @@ impl ReleasePlan {
         let is_unreviewed = |finding: &Finding| match finding.kind.weight() {
             None => false,
             Some(_) if self.is_left_by_saved_plan(finding) => false,
-            // Taking an object covers its fields, also once a first try has made it the release's.
-            Some(Weight::Overwrites) if shows(Weight::Takes, finding) => false,
+            // Taking an object has covered its fields, until a first try has made it the release's.
+            Some(Weight::Overwrites) if shows(Weight::Takes, finding) && self.is_begun_by_saved_plan() => false,
             Some(weight) => !shows(weight, finding),
         };
         // The consent that such a blocker asks for would not be enough.
