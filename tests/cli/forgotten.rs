@@ -147,3 +147,18 @@ fn a_run_that_has_lost_its_lease_has_the_next_mend_what_its_helm_may_have_delete
     project.orch("apply").succeeds();
     assert!(project.exists("configmap/app"));
 }
+
+#[test]
+fn installing_again_replaces_the_claim_of_a_hook_only_with_consent() {
+    let project = Project::on_clusters(Helm::V3);
+    let declare = |image| {
+        let hooks = [claim("disk", "1Gi"), job("seed", image)].map(|hook| as_hook(hook, "pre-install"));
+        project.declare_app(&hooks, json!({"timeout": 20}))
+    };
+    declare("broken").orch("apply").exits(1);
+    let uid = project.uid("pvc/disk");
+
+    declare("job:1").orch("apply").exits(1).mentions("--allow delete-data");
+    assert_eq!(project.uid("pvc/disk"), uid);
+    project.orch("apply --allow delete-data").succeeds();
+}

@@ -76,7 +76,7 @@ fn the_job_of_a_wave_keeps_and_prunes_what_the_plan_of_all_waves_shows() {
 }
 
 /// The second file has a `prepare` hook, so a run reads it only once the first is applied.
-fn declare_two_files<'a>(project: &'a Project, first: Json, second: Json) -> &'a Project {
+fn declare_two_files(project: &Project, first: Json, second: Json) -> &Project {
     project.write("first.yaml", format!("releases: [{first}]"));
     project.write("second.yaml", format!("releases: [{second}]\nhooks: [{}]", hook("prepare", "true")));
     project.write("helmfile.yaml", "helmfiles: [first.yaml, second.yaml]")

@@ -99,6 +99,10 @@ pub(super) fn on_live_objects(facts: &Facts, hook: &ObjectFacts, problem: Option
     }
 
     let wanted = hook.wanted?;
+    // An upgrade would not run it, so only the repair would delete that.
+    if facts.reinstalls && is_made_once(wanted) && problem == Some(Problem::DataLoss(Data::Itself)) {
+        return Some(Problem::HookReplacesData);
+    }
     let installs =
         facts.intent.goal() == Goal::Present && (facts.reinstalls || facts.is_renamed && !facts.history.is_installed());
     if !installs || facts.objects.iter().all(|object| object.lasting().is_none()) {

@@ -90,7 +90,12 @@ impl Case<'_> {
             return;
         }
 
-        let request = self.request(key, former).filter(|_| !former.is_hook());
+        // The hooks of a first install that has failed are still to run, which takes consent where they replace data.
+        let is_unfinished = |target: &Target| {
+            self.before.deployed(&key_of(target)).is_none() && self.objects(target).any(|(own, _)| own == *key)
+        };
+        let request =
+            self.request(key, former).filter(|_| !former.is_hook() || self.deployed().iter().any(is_unfinished));
         let is_at_stake = request.is_some() || self.owners(key).any(|owner| self.changed.releases.contains(&owner));
         if !is_lost && !is_at_stake {
             return;
