@@ -75,6 +75,11 @@ pub fn written(object: &Object) -> Json {
     fields
 }
 
+/// The same, with the marks by which helm gives it to `release`.
+pub fn written_by(object: &Object, release: &super::Owner) -> Json {
+    written(&Object { body: object.owned_by(release), ..object.clone() })
+}
+
 /// `live`, with its `former` value in each field that still holds what one of `written` sets. All are [`content`].
 pub fn reverted(id: &ObjectRef, former: &Json, live: &Json, written: &[&Json], lost: Lost) -> Json {
     revert(former, live, written, lost, Place::top(id))

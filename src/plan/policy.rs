@@ -199,6 +199,11 @@ impl Policy {
         }
     }
 
+    pub fn allow_on(&mut self, consent: Consent, object: &ObjectRef) {
+        let ObjectRef { namespace, name, kind, group } = object.clone();
+        self.allow_for.push((consent, Expected { namespace: Some(namespace), kind: format!("{kind}.{group}"), name }));
+    }
+
     /// Without an `object`, it is about the release as a whole.
     pub fn allows(&self, consent: Consent, object: Option<&ObjectRef>) -> bool {
         let covers =

@@ -162,7 +162,11 @@ impl ReleasePlan {
         // helmfile checks kinds before a run only as part of a diff.
         ahead.unvalidated |= *intent != Intent::Apply || !release.settings.validates(history.is_installed());
 
-        self.forecast = forecast(&self.situation.desired(), self.observed(), &self.policy, &ahead, self.made_at);
+        // Once the Namespace exists, a chart that asks the cluster may leave it out.
+        let met = self.effects.creates.iter().filter(|id| ahead.bare_namespaces.contains(id) && !self.reads_cluster());
+        let mut observed = self.observed();
+        observed.troubles.extend(met.map(|id| Trouble::of(id, Problem::Unowned { former: None })));
+        self.forecast = forecast(&self.situation.desired(), observed, &self.policy, &ahead, self.made_at);
         let blockers = self.forecast.blockers.iter().map(|trouble| (trouble, Verdict::Block));
         for (trouble, verdict) in self.forecast.remarks.iter().map(|(one, verdict)| (one, *verdict)).chain(blockers) {
             tracing::debug!("{}: verdict {verdict:?} for: {trouble}", self.owner());
@@ -243,6 +247,13 @@ impl ReleasePlan {
     pub fn made_by_earlier_job(&self) -> Option<&Revision> {
         let run = self.situation.release.author.shared_run.as_ref()?;
         self.latest().filter(|latest| latest.provenance.as_ref().is_some_and(|provenance| provenance.run == *run))
+    }
+
+    /// Whether an earlier job of this run has got as far as its first write to a release that takes objects over.
+    pub fn is_marked_by_earlier_job(&self) -> bool {
+        let Situation { release, history, .. } = &self.situation;
+        let entry = release.author.shared_run.as_ref().and_then(|run| unfinished(&self.journal, run, history));
+        entry.is_some() && self.troubles.iter().any(|trouble| trouble.problem.is_about_ownership())
     }
 
     /// What it will deploy, if it has work and its chart renders.

@@ -423,7 +423,7 @@ fn the_rest_goes_back_where_a_hook_has_made_a_claim_anew_that_cannot_be_as_it_wa
     disk["spec"]["accessModes"] = json!(["ReadWriteMany"]);
     project.declare_app(&[config_map("app", "two"), disk], json!({})).orch("apply --allow delete-data").succeeds();
 
-    project.orch("rollback").succeeds().mentions("stays as a hook has made it anew");
+    project.orch("rollback").succeeds().mentions("disk stays as it is");
     assert_eq!(project.value("app"), "one");
 }
 

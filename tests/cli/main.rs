@@ -24,6 +24,7 @@ mod helm_arguments;
 mod helmfile_flags;
 mod inputs;
 mod journal;
+mod later_edits;
 mod later_flags;
 mod locks;
 mod logins;

@@ -163,3 +163,46 @@ fn a_second_try_takes_again_what_a_first_install_that_stayed_has_given_back() {
     project.write("approved", "").orch("rollout --plan plan.json").succeeds();
     assert_eq!(project.value("app"), "two");
 }
+
+#[test]
+fn it_sweeps_the_leftover_that_a_file_which_is_read_later_makes_anew() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |given: &[Json], taken: &[Json]| {
+        let giver = project.release("giver", given, json!({"timeout": 3}));
+        declare_two_files(&project, giver, project.release("taker", taken, json!({})))
+    };
+    declare(&[], &[]).orch("apply").succeeds();
+    declare(&[config_map("app", "one"), as_hook(job("check", "broken"), "post-upgrade")], &[]).orch("apply").exits(1);
+
+    declare(&[], &[config_map("app", "two")]).orch("diff --allow transfer --out plan.json").succeeds();
+    project.orch("apply --allow transfer --plan plan.json").succeeds();
+    assert_eq!(project.value("app"), "two");
+}
+
+#[test]
+fn a_second_try_is_not_refused_for_the_mark_that_the_first_has_put_on_what_the_chart_looks_up() {
+    let project = Project::on_clusters(Helm::V4);
+    project.create(&config_map("app", "one"));
+    let dice = "{{ $_ := lookup `v1` `ConfigMap` .Release.Namespace `app` }}\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: dice}\ndata: {value: a{{ randAlpha 9 }} }";
+    project.write("charts/raw/templates/dice.yaml", dice);
+    project.declare_app(&[config_map("app", "two")], json!({})).orch("diff --allow adopt --out plan.json").succeeds();
+    project.write("fatal", "#!/bin/sh\n[ $1 = upgrade ] || exec helm \"$@\"\nkill -9 $PPID");
+    project.orch("--helm-binary ./fatal apply --allow adopt --plan plan.json");
+    project.kubectl("delete lease --all").succeeds();
+
+    project.orch("apply --allow adopt --plan plan.json").succeeds();
+    assert_eq!(project.value("app"), "two");
+}
+
+#[test]
+fn it_shows_the_adoption_of_the_namespace_that_an_earlier_release_creates() {
+    let project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    let tenant = project.release("tenant", &[], json!({"namespace": annex}));
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": annex}});
+    project.declare(&[tenant, project.release("holder", &[namespace], json!({"needs": [format!("{annex}/tenant")]}))]);
+    project.orch("apply").exits(1).mentions("--allow adopt").mentions("Nothing was changed");
+
+    project.orch("diff --allow adopt --out plan.json").succeeds();
+    project.orch("apply --allow adopt --plan plan.json").succeeds();
+}

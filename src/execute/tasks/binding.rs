@@ -140,6 +140,7 @@ fn saved_entry(task: &Task, context: &Context) -> Option<Entry> {
         record: plan.record_uid().cloned(),
         pruned: task.node.is_none(),
         made_by_this_plan: plan.is_begun_by_saved_plan(),
+        is_touched_by_this_plan: plan.is_marked_by_earlier_job(),
         ..Entry::default()
     })
 }

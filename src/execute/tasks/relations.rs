@@ -102,20 +102,20 @@ async fn find_wishes(progress: Progress<'_>) -> Vec<(TaskId, Result<HashMap<Obje
 }
 
 /// A run cannot spare an object for a release whose file it has yet to read, so its plan must show the deletion. Data is
-/// spared in doubt, and a saved plan tells the run.
+/// spared in doubt, and a saved plan tells the run of all but leftovers.
 fn without_late_takers(
     progress: Progress,
     id: TaskId,
     mut wishes: HashMap<ObjectRef, Wish>,
 ) -> HashMap<ObjectRef, Wish> {
     let (tasks, giver) = (progress.tasks, &progress.tasks[id]);
-    let keeps_its_turn = giver.intent != Intent::Retire && tasks.context().request.save_to.is_none();
+    let (keeps_its_turn, is_saved) = (giver.intent != Intent::Retire, tasks.context().request.save_to.is_some());
     let slot = order::Releases::file_of(&progress, id).filter(|_| keeps_its_turn && !wishes.is_empty());
     let Some((slot, plan)) = slot.zip(giver.plan()) else { return wishes };
 
     let late = tasks.in_files(&residents::read_later(progress, Some(slot)));
     let late: HashSet<&Owner> = late.iter().filter_map(|id| Some(tasks[*id].plan()?.owner())).collect();
-    for departure in plan.departures.iter().filter(|departure| departure.data.is_none()) {
+    for departure in plan.departures.iter().filter(|one| one.data.is_none() && (!is_saved || one.uid.is_none())) {
         if matches!(wishes.get(&departure.id), Some(Wish::Transfer(taker)) if late.contains(taker)) {
             wishes.remove(&departure.id);
         }
@@ -134,7 +134,8 @@ fn judge(tasks: &mut Tasks, files: &StateFiles, others: &OtherEnvironments) {
     for id in ids {
         let may_differ = |plan: &&Arc<Planned>| {
             let follows_a_wave = others.earlier_waves.last_on(plan.cluster()).is_some();
-            plan.depends_on_what_is_ahead() || colliding.contains(&id) || follows_a_wave
+            let holds_a_namespace = plan.effects.creates.iter().any(ObjectRef::is_namespace);
+            plan.depends_on_what_is_ahead() || colliding.contains(&id) || holds_a_namespace || follows_a_wave
         };
         let is_open = tasks[id].node.is_some() && !tasks[id].has_started;
         let Some(plan) = tasks[id].plan().filter(|_| is_open).filter(may_differ) else { continue };

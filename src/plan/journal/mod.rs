@@ -131,6 +131,8 @@ pub struct Former {
     pub live: Json,
     /// Each version that the run has sent.
     pub written: Vec<Json>,
+    /// Each version that an earlier revision may have left live, and that helm may apply on the way back.
+    pub served: Vec<Json>,
     /// The release from whose records it was taken, and its text there.
     pub taken_from: Option<(Owner, String)>,
 }
@@ -290,7 +292,7 @@ impl Entry {
             self.objects.iter_mut().filter(|one| !one.live.is_null()).max_by_key(|one| one.live.to_string().len());
         if let Some(limit) = largest.map(|one| one.live.to_string().len() / 4) {
             for former in self.objects.iter_mut().filter(|one| one.live.to_string().len() >= limit) {
-                (former.live, former.written) = Default::default();
+                (former.live, former.written, former.served) = Default::default();
             }
             return true;
         }
@@ -299,6 +301,10 @@ impl Entry {
 }
 
 impl Former {
+    pub fn is_replaced_by_hook(&self) -> bool {
+        self.written.iter().any(|sent| LiveObject::from(sent.clone()).is_hook())
+    }
+
     pub fn is_of(&self, release: &Owner) -> bool {
         LiveObject::from(self.live.clone()).release().as_ref() == Some(release)
     }

@@ -82,7 +82,9 @@ impl Start {
             };
             if is_troubled || facts.runs_helm && is_beyond_helm() {
                 let written = written(situation, object, hooks.get(&object.id).copied());
-                start.objects.push(Former { written, ..Former::of(&object.id, live) });
+                let earlier = object.earlier_versions().filter(|_| !object.id.is_crd());
+                let served = earlier.map(|version| revert::written_by(version, &situation.release.owner)).collect();
+                start.objects.push(Former { written, served, ..Former::of(&object.id, live) });
             }
         }
 
@@ -153,8 +155,7 @@ fn live_version<'a>(stored: Option<&'a Object>, attempted: &[&'a Object], live: 
 /// What the run sends, with the marks of helm and orch.
 fn written(situation: &Situation, object: &ObjectFacts, as_hook: Option<&Object>) -> Vec<Json> {
     let owned = |wanted: &Object| {
-        let body = wanted.owned_by(&situation.release.owner);
-        let mut content = revert::written(&Object { body, ..wanted.clone() });
+        let mut content = revert::written_by(wanted, &situation.release.owner);
         if object.stored.is_none() && situation.goal() == Goal::Present {
             json_patch::merge(&mut content, &json!({"metadata": {"annotations": {ORIGIN: "adopted"}}}));
         }

@@ -15,13 +15,18 @@ use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
 use crate::plan::{
-    Ahead, Fix, Goal, Ground, HelmStep, Intent, Live, ObjectFacts, Ownership, Patch, Problem, Refusal, ReleasePlan,
-    Revision, Situation, Status, Trouble, Write,
+    Ahead, Consent, Fix, Goal, Ground, HelmStep, Intent, Live, ObjectFacts, Ownership, Patch, Problem, Refusal,
+    ReleasePlan, Revision, Situation, Status, Trouble, Write,
 };
 
 pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -> Result<ReleasePlan> {
     let entry = &undo.entry;
     let way = if undo.reach == Reach::Whole { way_back(entry, &situation.history) } else { WayBack::Objects };
+    // A hook needed no consent to replace an object, and here nobody can be asked.
+    let replaced = entry.objects.iter().filter(|former| !undo.holds && former.is_replaced_by_hook());
+    for former in replaced {
+        Arc::make_mut(&mut situation.release).policy.allow_on(Consent::Recreate, &former.id);
+    }
     let mut notices = Vec::new();
     match way {
         WayBack::None(why) => return Err(Diagnostic::new(format!("the rollback is blocked: {why}"))),
@@ -90,7 +95,12 @@ async fn with_helm(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -
         situation.history.0.sort_by_key(|revision| revision.number);
         first.push(of_release(Reversal::Record));
     }
-    let mut plan = observe_release(reader, situation).await?;
+    let mut plan = observe_release(reader, situation.clone()).await?;
+    let frozen = frozen_objects(&plan, undo);
+    if !frozen.is_empty() {
+        Arc::make_mut(&mut situation.release).undo = Some(Undo { frozen, ..undo.clone() });
+        plan = observe_release(reader, situation).await?;
+    }
     plan.troubles.extend(first);
     plan.policy.moved_from.extend(undo.peers.releases.iter().cloned());
 
@@ -127,6 +137,20 @@ async fn with_helm(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -
     restore_objects(reader, &mut plan, entry).await?;
     plan.judge(Ahead::default());
     Ok(plan)
+}
+
+/// A person who asks for the rollback can replace one by hand, but that brings back no data.
+fn frozen_objects(plan: &ReleasePlan, undo: &Undo) -> HashMap<ObjectRef, String> {
+    let is_beyond_help = |id| !undo.holds || undo.entry.lost.contains(id) || undo.entry.missing.contains(id);
+    let mut frozen = HashMap::new();
+    for trouble in plan.troubles.iter().filter(|trouble| !trouble.awaits_certainty) {
+        if let (Some(id), Problem::Immutable { deletion: Err(obstacle), .. }) = (&trouble.object, &trouble.problem)
+            && is_beyond_help(id)
+        {
+            frozen.insert(id.clone(), format!("it is never recreated while {obstacle}"));
+        }
+    }
+    frozen
 }
 
 pub(super) async fn read(reader: &dyn Reader, address: Option<Address>) -> Result<Live> {
@@ -252,8 +276,7 @@ impl Restoration<'_> {
 
     async fn restore(&self, address: &Address, live: &LiveObject) -> Result<Option<Problem>> {
         let Self { reader, former, .. } = *self;
-        let owned = |listed: &Object| Object { body: listed.owned_by(&self.situation.release.owner), ..listed.clone() };
-        let listed = self.listed.map(|listed| revert::written(&owned(listed)));
+        let listed = self.listed.map(|listed| revert::written_by(listed, &self.situation.release.owner));
         let Some(fix) = reversal::fix(live, &reversal::restored(former, listed.as_ref(), live)) else {
             return Ok(None);
         };

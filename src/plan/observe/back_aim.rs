@@ -8,11 +8,11 @@ use futures::future::try_join_all;
 use super::back::{of_release, read};
 use super::{Reader, back_crds, ownership, revisions};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{Manifest, Metadata, Object, ObjectRef, revert};
+use crate::manifest::{Manifest, Metadata, Object, revert};
 use crate::plan::deletion::{ADOPTED, ORIGIN};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::Undo;
-use crate::plan::{Consent, Expected, Goal, History, Live, Ownership, Situation, Trouble, Write};
+use crate::plan::{Consent, Goal, History, Live, Ownership, Situation, Trouble};
 
 /// One object of the revision to go back to.
 struct Aimed {
@@ -83,24 +83,29 @@ pub(super) async fn aim(
             }
         }
 
-        if live.is_some_and(Metadata::is_hook) && entry.lost.contains(&id) && cannot_become(reader, &object).await? {
-            return Ok(Aimed::staying(None, format!("{id} stays as a hook has made it anew, as it may hold data")));
-        }
-        if let Some(new) = newest.get(&id).filter(|_| live.is_some() && is_anew)
-            && reversal::stays_as_made(new, &object, situation.may_look_up_secrets())
-        {
-            let remark = format!("{id} stays as that run has made it anew, as it may hold data");
-            let edited = live.and_then(|live| revert::with_later_changes(new, &[revert::written(new)], live));
-            return Ok(Aimed::staying(edited.or_else(|| Some(Object::clone(new))), remark));
+        let new = newest.get(&id).copied();
+        let is_made_data = |new| reversal::stays_as_made(new, &object, situation.may_look_up_secrets());
+        let is_precious = live.is_some() && is_anew && new.is_some_and(is_made_data);
+        let why_it_stays = is_precious.then_some("that run has made it anew, and it may hold data");
+        if let Some(why) = why_it_stays.or(undo.frozen.get(&id).map(String::as_str)) {
+            let edited =
+                new.zip(live).and_then(|(new, live)| revert::with_later_changes(new, &[revert::written(new)], live));
+            return Ok(Aimed::staying(edited.or(new.cloned()), format!("{id} stays as it is, because {why}")));
         }
 
-        // No consent sets back a password that someone has rotated, as that is data.
-        let sent = newest.get(&id).filter(|_| is_kept || !release.policy.allows(Consent::Overwrite, Some(&id)));
-        let mut written = Vec::from_iter(sent.map(|sent| revert::written(sent)));
+        let hook = || situation.base.hooks.iter().find(|hook| apis.canonical(&hook.id) == id);
+        let sent = new.or_else(hook).filter(|_| is_kept || !release.policy.allows(Consent::Overwrite, Some(&id)));
+        let mut written = Vec::from_iter(sent.map(revert::written));
         if let Some(former) = entry.former(&id).filter(|_| sent.is_some()) {
             written.extend(former.written.iter().cloned());
         }
         let (object, remark) = reversal::aim(&object, &written, entry.former(&id), live).unwrap_or((object, None));
+        // No consent sets back a password that someone has rotated, as that is data.
+        let (object, remark) =
+            match live.filter(|_| is_kept).and_then(|live| reversal::with_rotated_keys(&object, live)) {
+                Some(rotated) => (rotated, Some(format!("{id} keeps what someone else has changed since that run"))),
+                None => (object, remark),
+            };
         Ok::<_, Diagnostic>(Aimed { object: Some(object), remark, is_anew })
     };
     let mut aiming = Vec::new();
@@ -111,11 +116,9 @@ pub(super) async fn aim(
 
     // Where nobody can be asked, what the run has just made may be made anew.
     let anew = aimed.iter().filter(|one| one.is_anew && !undo.holds).filter_map(|one| one.object.as_ref());
-    let consents = Vec::from_iter(anew.map(|object| {
-        let ObjectRef { namespace, name, kind, group } = apis.canonical(&object.id);
-        (Consent::Recreate, Expected { namespace: Some(namespace), kind: format!("{kind}.{group}"), name })
-    }));
-    Arc::make_mut(&mut situation.release).policy.allow_for.extend(consents);
+    for object in anew {
+        Arc::make_mut(&mut situation.release).policy.allow_on(Consent::Recreate, &situation.apis.canonical(&object.id));
+    }
 
     let (objects, remarks): (Vec<_>, Vec<_>) = aimed.into_iter().map(|one| (one.object, one.remark)).unzip();
     let objects = Vec::from_iter(objects.into_iter().flatten());
@@ -129,11 +132,4 @@ pub(super) async fn aim(
     let edit = (situation.wanted.objects != stored.objects).then(|| of_release(Reversal::Manifest(number)));
     back_crds::bring_needed(reader, situation, entry).await?;
     Ok((Vec::from_iter(edit), remarks))
-}
-
-/// Whether the live object differs from `former` in a field that cannot change.
-async fn cannot_become(reader: &dyn Reader, former: &Object) -> Result<bool> {
-    let Some(address) = reader.apis().exactly(former) else { return Ok(false) };
-    let tried = reader.dry_run(&address, Write::MergePatch, &former.body).await?;
-    Ok(tried.is_err_and(|refusal| refusal.is_about_immutability()))
 }

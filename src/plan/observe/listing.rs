@@ -94,13 +94,16 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
         }
     }
 
-    let undone_hooks = situation.base.hooks.iter().filter(|_| goes_back);
-    let undone_hooks: HashSet<_> = undone_hooks.map(|hook| apis.canonical(&hook.id)).collect();
+    for hook in situation.base.hooks.iter().filter(|_| goes_back) {
+        if let Some((_, facts)) = listed.get_mut(&apis.canonical(&hook.id)) {
+            facts.is_undone_hook = true;
+            facts.attempts.extend((facts.wanted.is_some() && facts.stored.is_none()).then_some(hook));
+        }
+    }
     let found: HashSet<_> =
         situation.release.undo.iter().flat_map(|undo| &undo.entry.objects).map(|former| &former.id).collect();
     let missing: HashSet<_> = situation.release.undo.iter().flat_map(|undo| &undo.entry.missing).collect();
     for (_, facts) in listed.values_mut() {
-        facts.is_undone_hook |= undone_hooks.contains(&facts.id);
         facts.is_on_record_as_adopted = situation.history.has_adopted(&facts.id);
         facts.is_looked_up =
             situation.may_look_up_secrets() || facts.wanted.is_some() && situation.target_chart_looks_up;

@@ -142,8 +142,9 @@ pub async fn aftermath(
     let known = situation.undone.listings().map(|listing| listing.object).chain(situation.base.deployed());
     let known: HashSet<_> = known.map(|object| situation.apis.canonical(&object.id)).collect();
     let is_forgotten = |trouble: &&Trouble| {
-        matches!(trouble.problem, Problem::Leftover { .. })
-            && trouble.object.as_ref().is_some_and(|id| !known.contains(id))
+        let Problem::Leftover { revision, .. } = &trouble.problem else { return false };
+        let is_due = before.situation.goal() == Goal::Present || situation.history.get(*revision).is_none();
+        is_due && trouble.object.as_ref().is_some_and(|id| !known.contains(id))
     };
     let forgotten = Vec::from_iter(before.troubles.iter().filter(is_forgotten).cloned());
     plan.troubles.extend(forgotten);

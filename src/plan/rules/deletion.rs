@@ -106,7 +106,7 @@ pub fn reason_to_keep(object: &ObjectFacts, cause: Cause) -> Option<Reason> {
     let is_unseen = matches!(object.live, Live::Unread | Live::Forbidden(_));
     // One that is gone or going needs no keeping. But helm deletes by name, and so would hit its successor.
     if object.lasting().is_none() && !is_unseen {
-        return object.wish.clone().filter(|wish| matches!(wish, Wish::Transfer(_))).map(Reason::Wanted);
+        return object.wish.clone().filter(Wish::is_new_home).map(Reason::Wanted);
     }
 
     let data = data_in(object);

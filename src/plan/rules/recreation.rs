@@ -28,9 +28,11 @@ pub fn immutable(
 ) -> Problem {
     let scale = Scale::of(&live.body).replicas().filter(|_| object.id.is_scalable());
     let sets_scale = Scale::of(&wanted.body) != Scale::Unset || facts.method.replaces;
+    // The way back restores the scale after helm, which is too late only for a StatefulSet's claims.
+    let is_restored = object.was_there_before && !object.id.is_stateful_set();
     Problem::Immutable {
         fields,
-        deletion: clearance(facts, object, wanted, live, scale.filter(|_| sets_scale)),
+        deletion: clearance(facts, object, wanted, live, scale.filter(|_| sets_scale && !is_restored)),
         scale: scale.filter(|replicas| *replicas != 1 && !sets_scale),
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::{Value as Json, json};
 
-use crate::manifest::managers::manager_of;
+use crate::manifest::managers::{is_others_key, manager_of};
 use crate::manifest::revert::{self, Lost};
 use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, Owner, Scale, WorkloadSpec, read, workload};
 use crate::plan::deletion::{Deletion, Reason};
@@ -96,11 +96,32 @@ pub fn aim(
         ));
     }
 
+    // The run has left the scale to others, and they have changed it.
+    let scale = live.and_then(|live| Scale::of(&live.body).replicas()).filter(|_| object.id.is_scalable());
+    let is_left = !written.is_empty() && written.iter().all(|sent| Scale::of(sent) == Scale::Unset);
+    if let Some((scale, former)) = scale.zip(former).filter(|_| is_left)
+        && Scale::of(&former.live).replicas() != Some(scale)
+        && live.is_some_and(|live| former.live["metadata"]["uid"] == live.uid())
+        && let Some(own) = content.pointer_mut("/spec/replicas")
+    {
+        *own = scale.into();
+        remark = Some(format!("{} keeps the scale that someone else has given it since that run", object.id));
+    }
+
     let aimed = (content != revert::written(object)).then(|| revert::with_content(object, &content));
     match live.and_then(|live| revert::with_later_changes(aimed.as_ref().unwrap_or(object), written, live)) {
         Some(kept) => Some((kept, Some(format!("{} keeps what someone else has changed since that run", object.id)))),
         None => Some((aimed?, remark)),
     }
+}
+
+/// A Secret with each value that someone else has set in the `live` one. Nothing if it has them already.
+pub fn with_rotated_keys(secret: &Object, live: &LiveObject) -> Option<Object> {
+    let mut content = revert::written(secret);
+    for (key, value) in content["data"].as_object_mut()?.iter_mut().filter(|(key, _)| is_others_key(live, key)) {
+        live.body["data"].get(key).into_iter().for_each(|rotated| value.clone_from(rotated));
+    }
+    (content != revert::written(secret)).then(|| revert::with_content(secret, &content))
 }
 
 /// Whether an object that was missing, and that the run has made `anew`, cannot become the `former` one without a loss.
@@ -114,7 +135,9 @@ pub fn stays_as_made(anew: &Object, former: &Object, may_look_up_secrets: bool) 
 /// The content that `live` is to get. `listed` is the object in the revision to which the release has gone back.
 pub fn restored(former: &Former, listed: Option<&Json>, live: &LiveObject) -> Json {
     let (before, now) = (revert::content(&former.live), revert::content(&live.body));
-    let written = Vec::from_iter(former.written.iter().chain(listed));
+    // `listed` may hold what someone else has changed since, and that is to stay.
+    let applied = former.served.iter().filter(|_| listed.is_some()).chain(listed.filter(|_| former.served.is_empty()));
+    let written = Vec::from_iter(former.written.iter().chain(applied));
     // Helm 4 applies its own label to a Namespace under the same manager, so any apply may have removed that.
     // And what helm has made anew has only what its manifest names, though a new claim must not pass for bound.
     let is_anew = former.live["metadata"]["uid"] != live.uid();

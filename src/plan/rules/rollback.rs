@@ -1,6 +1,6 @@
 //! The way back from a run's change to a release. `atomic`, a wave and `orch rollback` all ask here.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::manifest::{ObjectRef, Owner};
@@ -15,6 +15,8 @@ pub struct Undo {
     /// A person asks for it, so the change must not come again unasked.
     pub holds: bool,
     pub reach: Reach,
+    /// The objects that may not be recreated as they were, each with the reason. The rest goes back without them.
+    pub frozen: HashMap<ObjectRef, String>,
 }
 
 /// All that goes back together.

@@ -42,6 +42,8 @@ pub struct Effects {
     pub deletes: Vec<ObjectRef>,
     /// The hooks for which helm deletes whatever has their name.
     pub replaces: Vec<ObjectRef>,
+    /// The namespace that it creates for itself, and that its chart does not hold.
+    pub bare_namespace: Option<ObjectRef>,
     /// The group and kind of each CRD that it brings.
     pub kinds: Vec<(String, String)>,
     /// It deploys a workload or work for an operator, which may create anything.
@@ -72,6 +74,9 @@ impl Effects {
         }
         let unowned = troubles.iter().filter(|trouble| matches!(trouble.problem, Problem::Unowned { .. }));
         effects.adopts = unowned.filter_map(|trouble| trouble.object.clone()).collect();
+        let missing = troubles.iter().find(|trouble| trouble.problem == Problem::NamespaceMissing);
+        effects.bare_namespace =
+            missing.and_then(|trouble| trouble.object.clone()).filter(|id| !effects.creates.contains(id));
         effects.changes.extend(facts.hooks.iter().map(|hook| hook.id.clone()));
         let replacing = facts.hooks.iter().filter(|hook| hook.wanted.is_some_and(Object::is_deleted_before_it_runs));
         effects.replaces = replacing.map(|hook| hook.id.clone()).collect();
@@ -109,6 +114,8 @@ pub struct Ahead {
     pub unvalidated: bool,
     pub changed: HashSet<ObjectRef>,
     pub deleted: HashSet<ObjectRef>,
+    /// They will exist, and no release will own them.
+    pub bare_namespaces: HashSet<ObjectRef>,
     /// What earlier releases of a rollback take back.
     pub undone: HashSet<ObjectRef>,
     pub kinds: HashSet<(String, String)>,
@@ -122,6 +129,7 @@ impl Ahead {
     pub fn add(&mut self, effects: &Effects) {
         self.changed.extend(effects.creates.iter().chain(&effects.changes).chain(&effects.deletes).cloned());
         self.deleted.extend(effects.deletes.iter().cloned());
+        self.bare_namespaces.extend(effects.bare_namespace.clone());
         self.kinds.extend(effects.kinds.iter().cloned());
     }
 
