@@ -132,20 +132,20 @@ fn an_immutable_field_goes_back_to_what_was_live_though_helms_failed_rollback_sa
 }
 
 #[test]
-fn a_scale_that_was_set_before_the_run_stops_the_way_back_only_if_it_has_changed_since() {
+fn a_scale_that_the_run_has_left_to_others_stays_whenever_they_have_set_it() {
     let project = Project::on_clusters(Helm::V4);
     let mut app = deployment("app", "app:1");
     project.declare_app(std::slice::from_ref(&app), json!({})).orch("apply").succeeds();
     project.kubectl("scale deployment/app --replicas 2").succeeds();
     app["spec"].as_object_mut().unwrap().remove("replicas");
     project.declare_app(&[app], json!({})).orch("apply").succeeds();
-
-    project.kubectl("scale deployment/app --replicas 5").succeeds();
-    project.orch("rollback").exits(1).mentions("--allow overwrite");
-    assert_eq!(project.get("deployment/app")["spec"]["replicas"], 5);
-    project.kubectl("scale deployment/app --replicas 2").succeeds();
     project.orch("rollback").succeeds();
     assert_eq!(project.get("deployment/app")["spec"]["replicas"], 2);
+
+    project.orch("apply --allow redeploy").succeeds();
+    project.kubectl("scale deployment/app --replicas 5").succeeds();
+    project.orch("rollback").succeeds().mentions("keeps the scale");
+    assert_eq!(project.get("deployment/app")["spec"]["replicas"], 5);
 }
 
 #[test]

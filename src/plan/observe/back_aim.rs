@@ -101,11 +101,14 @@ pub(super) async fn aim(
         }
         let (object, remark) = reversal::aim(&object, &written, entry.former(&id), live).unwrap_or((object, None));
         // No consent sets back a password that someone has rotated, as that is data.
-        let (object, remark) =
-            match live.filter(|_| is_kept).and_then(|live| reversal::with_rotated_keys(&object, live)) {
-                Some(rotated) => (rotated, Some(format!("{id} keeps what someone else has changed since that run"))),
-                None => (object, remark),
-            };
+        let rotated = live.filter(|_| is_kept).and_then(|live| {
+            let is_returned = new.is_none() && live.release().as_ref() == Some(&release.owner);
+            reversal::with_rotated_keys(&object, live, is_returned)
+        });
+        let (object, remark) = match rotated {
+            Some(rotated) => (rotated, Some(format!("{id} keeps what someone else has changed since that run"))),
+            None => (object, remark),
+        };
         Ok::<_, Diagnostic>(Aimed { object: Some(object), remark, is_anew })
     };
     let mut aiming = Vec::new();

@@ -115,10 +115,13 @@ pub fn aim(
     }
 }
 
-/// A Secret with each value that someone else has set in the `live` one. Nothing if it has them already.
-pub fn with_rotated_keys(secret: &Object, live: &LiveObject) -> Option<Object> {
+/// A Secret with each value that someone else has set in the `live` one. Nothing if it has them already. If that
+/// `is_rid_of_the_run`, every value counts, as giving an object back resets its managers.
+pub fn with_rotated_keys(secret: &Object, live: &LiveObject, is_rid_of_the_run: bool) -> Option<Object> {
     let mut content = revert::written(secret);
-    for (key, value) in content["data"].as_object_mut()?.iter_mut().filter(|(key, _)| is_others_key(live, key)) {
+    for (key, value) in
+        content["data"].as_object_mut()?.iter_mut().filter(|(key, _)| is_rid_of_the_run || is_others_key(live, key))
+    {
         live.body["data"].get(key).into_iter().for_each(|rotated| value.clone_from(rotated));
     }
     (content != revert::written(secret)).then(|| revert::with_content(secret, &content))

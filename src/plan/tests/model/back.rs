@@ -114,6 +114,11 @@ fn was_lost(before: &Cluster, id: &ObjectRef) -> bool {
 fn all_is_as_before(before: &Cluster, back: &Cluster) -> Verdict {
     let content = |live: &Live| (live.release().map(str::to_owned), live.body["data"].clone());
     for (id, then) in before.objects.iter().filter(|(id, _)| !id.holds_data() && !was_lost(before, id)) {
+        // The run has made it anew as data, and it cannot change.
+        let is_new_data = |now: &Live| now.is_kept() && !then.is_kept() && now.refuses(&then.body);
+        if back.objects.get(id).is_some_and(is_new_data) {
+            continue;
+        }
         let now = back.objects.get(id).map(content);
         require(now == Some(content(then)), || format!("law 6: after going back, {id} is {now:?}"))?;
     }

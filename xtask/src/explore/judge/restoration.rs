@@ -39,6 +39,7 @@ pub fn gaps(case: &Case, start: &Start, is_in_scope: impl Fn(&Key) -> bool) -> G
     for key in keys.into_iter().filter(|key| is_in_scope(key) && !restoration.is_left_aside(key)) {
         match (start.snapshot.objects.get(key), case.after.objects.get(key)) {
             (Some(former), Some(live)) if live.is_hook() && restoration.was_data(key, former) => {}
+            (Some(former), Some(live)) if is_other_data(former, live) => gaps.new_data.push(key.clone()),
             (Some(former), Some(live)) => gaps.differing.extend(restoration.difference(key, former, live)),
             (Some(former), None) if !restoration.was_data(key, former) => gaps.missing.push(key.1.clone()),
             (None, Some(live)) if restoration.is_data(key, live) => gaps.new_data.push(key.clone()),
@@ -56,6 +57,12 @@ pub fn gaps(case: &Case, start: &Start, is_in_scope: impl Fn(&Key) -> bool) -> G
         }
     }
     gaps
+}
+
+/// The run has put data in its place, and with a field that cannot change back.
+fn is_other_data(former: &Live, live: &Live) -> bool {
+    let shapes = [former, live].map(|one| &one.body["metadata"]["annotations"]["shape"]);
+    former.uid() != live.uid() && !former.is_data() && live.is_data() && !live.drops_claims() && shapes[0] != shapes[1]
 }
 
 impl Restoration<'_> {
