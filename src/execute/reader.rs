@@ -43,6 +43,14 @@ fn unread(id: &ObjectRef, error: ApiError) -> Diagnostic {
     Diagnostic::from(error).context(format_args!("cannot check {id}")).volatile()
 }
 
+/// An account that may not list the journal keeps none.
+fn none_if_forbidden(journal: Result<Vec<Header>, ApiError>) -> Result<Vec<Header>> {
+    match journal {
+        Err(error) if error.is_forbidden() => Ok(Vec::new()),
+        listed => Ok(listed?),
+    }
+}
+
 impl<'a> ClusterReader<'a> {
     pub fn new(release: &'a Release<'a>, digest: Digest, earlier: Option<Arc<Render>>) -> Self {
         Self {
@@ -196,15 +204,10 @@ impl Reader for ClusterReader<'_> {
 
     fn journal(&self) -> Reply<'_, Vec<Header>> {
         self.reply(async {
-            let (Some(records), id) = (&self.release.cluster.records, &self.release.id) else { return Ok(Vec::new()) };
             locked(&self.repeated).lists_journal = true;
-            let listed = match self.prefetch.journal().await {
-                Some(listed) => listed,
-                None => records.journal().list(&id.namespace, Some(&id.name)).await,
-            };
-            match listed {
-                Err(error) if error.is_forbidden() => Ok(Vec::new()),
-                listed => Ok(listed?),
+            match self.prefetch.journal().await {
+                Some(listed) => none_if_forbidden(listed),
+                None => self.journal_of(&self.release.owner()).await,
             }
         })
     }
@@ -212,10 +215,7 @@ impl Reader for ClusterReader<'_> {
     fn journal_of<'a>(&'a self, release: &'a Owner) -> Reply<'a, Vec<Header>> {
         self.reply(async {
             let Some(records) = &self.release.cluster.records else { return Ok(Vec::new()) };
-            match records.journal().list(&release.namespace, Some(&release.name)).await {
-                Err(error) if error.is_forbidden() => Ok(Vec::new()),
-                listed => Ok(listed?),
-            }
+            none_if_forbidden(records.journal().list(&release.namespace, Some(&release.name)).await)
         })
     }
 

@@ -45,7 +45,9 @@ pub use diff::{diff, diff_live};
 pub use gist::{Gist, Only};
 pub use images::{images, images_in};
 pub use live::{LiveObject, Metadata};
-pub use object::{Manifest, Object, ObjectRef, Owner, group_of, holds_crds, without_own_sources};
+pub use object::{
+    Manifest, Object, ObjectRef, Owner, RELEASE_NAME, RELEASE_NAMESPACE, group_of, holds_crds, without_own_sources,
+};
 pub use object_change::{ObjectChange, object_changes};
 pub use pod::{Pod, Pods};
 pub use reader::{read, read_exactly};

@@ -14,8 +14,8 @@ use crate::diagnostic::{Diagnostic, Origin, Result, Text};
 use crate::value::Value;
 use crate::yaml::{self, Dialect};
 
-pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
-pub(super) const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub(super) const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 pub(super) const HOOK: &str = "helm.sh/hook";
 const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{digest, removed_api};
-use crate::manifest::{Address, Object, ObjectRef, group_of};
+use crate::manifest::{Address, CrdSpec, Object, ObjectRef, group_of};
 
 #[derive(Debug, Default)]
 pub struct Apis {
@@ -83,6 +83,11 @@ impl Apis {
     /// The object under whichever version is served, also after its kind has moved to another group.
     pub fn anywhere(&self, id: &ObjectRef) -> Option<Address> {
         removed_api::homes(&id.group, &id.kind).find_map(|group| self.pick(id, |version| group_of(version) == group))
+    }
+
+    /// The kind that a CRD defines, in each version that is served.
+    pub fn kinds_of(&self, crd: &CrdSpec) -> Vec<Address> {
+        crd.served_apis().filter_map(|api| self.named(&api, crd.names.kind, "", "")).collect()
     }
 
     /// Each kind whose objects live in a namespace, in its preferred version.

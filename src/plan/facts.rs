@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::{History, Intent, Method, Problem, Refusal, Wish};
+use super::{History, Intent, Method, Problem, Refusal, Wish, WithheldCrds};
 use crate::manifest::unpatchable::Flaw;
 use crate::manifest::{CrdChange, CrdPart, LiveObject, Metadata, Object, ObjectRef, Owner};
 
@@ -235,8 +235,7 @@ pub struct Neighbours {
     /// What they delete, and which of them go. It is known only to a release that deletes a CRD or Namespace.
     pub deleted: HashSet<ObjectRef>,
     pub uninstalled: HashSet<Owner>,
-    /// As [`super::Ahead`] has them.
-    pub withheld_crds: HashMap<ObjectRef, (ObjectRef, CrdUpdate)>,
+    pub withheld_crds: WithheldCrds,
 }
 
 #[derive(Clone, Debug)]

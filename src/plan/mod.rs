@@ -57,6 +57,7 @@ pub use rules::method::{Method, MethodWish};
 pub use rules::trouble::{may_have_stuck_pods, replaces_live_data, skips_install_hooks, troubles};
 pub use rules::verdict::{Ahead, Effects, Verdict, transfers, verdict};
 pub use rules::wish::Wish;
+pub use rules::withheld_crds::WithheldCrds;
 pub use rules::{
     ahead, back_order, deletion, moves, neighbours, prune, residents, reversal, rollback, rollback_scope, runs,
     skipping, stakes, survivors, twins, verification, waits, wave, wish,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::{Value as Json, json};
 
 use super::deletion::Deletion;
-use super::journal::{Entry, Header, Undoing};
+use super::journal::{Entry, Former, Header, Undoing};
 use super::reversal::{Reversal, former_managers};
 use super::rollback::Undo;
 use super::waits::Awaited;
@@ -225,7 +225,7 @@ fn reverse(
 ) -> Vec<Operation> {
     let former = object.and_then(|object| undo.entry.former(object));
     let restore =
-        former.map(|former| Operation::Restore { object: former.id.clone(), live: former.live.clone().into() });
+        |former: &Former, live: &Json| Operation::Restore { object: former.id.clone(), live: live.clone().into() };
     match (reversal, former) {
         (Reversal::Record, _) => match situation.goal() {
             Goal::Revision(revision) => vec![Operation::RestoreRecord { revision, entry: undo.entry.clone() }],
@@ -244,9 +244,13 @@ fn reverse(
             let patches = patches.map(|patch| Operation::Patch { object: former.id.clone(), patch });
             former.id.is_crd().then_some(Operation::ForgetFingerprint).into_iter().chain(patches).collect()
         }
-        (Reversal::Ownership(_) | Reversal::Fields(_), None) => Vec::new(),
-        (Reversal::Create, _) => Vec::from_iter(restore),
-        (Reversal::Recreate(deletion), _) => delete_and_wait(deletion).into_iter().chain(restore).collect(),
+        (Reversal::Create(live), Some(former)) => vec![restore(former, live)],
+        (Reversal::Recreate(deletion), Some(former)) => {
+            delete_and_wait(deletion).into_iter().chain([restore(former, &former.live)]).collect()
+        }
+        (Reversal::Ownership(_) | Reversal::Fields(_) | Reversal::Create(_) | Reversal::Recreate(_), None) => {
+            Vec::new()
+        }
         (Reversal::Remove(deletion), _) => vec![Operation::Delete(deletion.clone())],
         (Reversal::Close, _) => {
             vec![Operation::NoteUndoing(Header {

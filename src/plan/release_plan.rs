@@ -235,25 +235,31 @@ impl ReleasePlan {
     /// The saved plan that is being applied has made the newest revision.
     pub fn is_begun_by_saved_plan(&self) -> bool {
         let Situation { release, history, .. } = &self.situation;
-        // A rollback's revision gets its labels only once helm has ended.
-        let run = release.author.shared_run.as_ref().filter(|_| release.saved_plan.is_some());
-        let entry = run.and_then(|run| unfinished(&self.journal, run, history));
         let has_deployed = || history.0.iter().any(|one| release.is_by_saved_plan(one));
-        entry.is_some_and(|header| header.undoing != Undoing::NotBegun && (header.uninstalls() || has_deployed()))
+        // A rollback's revision gets its labels only once helm has ended.
+        let has_gone_back =
+            |header: &Header| header.undoing != Undoing::NotBegun && (header.uninstalls() || has_deployed());
+        self.entry_of_earlier_try().is_some_and(has_gone_back)
             || self.latest().is_some_and(|latest| release.is_by_saved_plan(latest))
+    }
+
+    /// The objects that an earlier try of the saved plan may have marked or repaired.
+    pub fn touched_by_earlier_try(&self) -> impl Iterator<Item = &ObjectRef> {
+        let reviewed = self.entry_of_earlier_try().and(self.situation.release.reviewed.as_ref());
+        reviewed.into_iter().flatten().filter_map(|one| one.object.as_ref())
+    }
+
+    /// It is written before the first change, so that try has got at least as far.
+    fn entry_of_earlier_try(&self) -> Option<&Header> {
+        let Situation { release, history, .. } = &self.situation;
+        let run = release.author.shared_run.as_ref().filter(|_| release.saved_plan.is_some())?;
+        unfinished(&self.journal, run, history)
     }
 
     /// The newest revision, if an earlier job of this run has made it.
     pub fn made_by_earlier_job(&self) -> Option<&Revision> {
         let run = self.situation.release.author.shared_run.as_ref()?;
         self.latest().filter(|latest| latest.provenance.as_ref().is_some_and(|provenance| provenance.run == *run))
-    }
-
-    /// Whether an earlier job of this run has got as far as its first write to a release that takes objects over.
-    pub fn is_marked_by_earlier_job(&self) -> bool {
-        let Situation { release, history, .. } = &self.situation;
-        let entry = release.author.shared_run.as_ref().and_then(|run| unfinished(&self.journal, run, history));
-        entry.is_some() && self.troubles.iter().any(|trouble| trouble.problem.is_about_ownership())
     }
 
     /// What it will deploy, if it has work and its chart renders.

@@ -214,7 +214,7 @@ pub fn forecast(desired: &Desired, mut observed: Observed, policy: &Policy, ahea
             Verdict::Block if trouble.awaits_certainty && may_become_certain && has_consent(&trouble, policy) => {
                 forecast.remarks.push((trouble, Verdict::Defer(Clearer::EarlierChanges)));
             }
-            Verdict::Block => forecast.blockers.push(ahead.explain(trouble)),
+            Verdict::Block => forecast.blockers.push(ahead.withheld_crds.explain(trouble)),
             other => forecast.remarks.push((trouble, other)),
         }
     }

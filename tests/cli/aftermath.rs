@@ -230,7 +230,12 @@ fn a_dropped_object_that_is_still_there_is_named() {
     project.orch("apply").succeeds().mentions("ConfigMap/held is still being deleted, and waits for example.com/hold");
 
     forbid(&project, "DELETE", "false", "delete cm guarded");
-    project.declare_app(&[], json!({})).orch("apply").exits(1).mentions("ConfigMap/guarded has left the chart");
+    project
+        .declare_app(&[], json!({}))
+        .orch("apply")
+        .exits(1)
+        .mentions("ConfigMap/guarded has left the chart")
+        .mentions("keep it in revision 3");
     project.orch("apply").exits(1).mentions("ConfigMap/guarded has left the chart");
 }
 

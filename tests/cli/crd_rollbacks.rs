@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use crate::crds::{colour, declare_with_operator, widget, widgets};
 use crate::rollbacks::declare_wave;
 use crate::support::objects::config_map;
-use crate::support::{Helm, Project};
+use crate::support::{Helm, Project, unpacked};
 
 with_each_helm! {
     fn a_crd_goes_back_but_for_the_fields_that_others_have_come_to_use(project: Project) {
@@ -95,6 +95,27 @@ with_each_helm! {
         declare_wave(&project, &[operator(&[config_map("other", "one")])]);
         project.orch("rollout --prune").exits(1).mentions("rolled");
         assert_eq!(colour(&project, "mine"), "red");
+    }
+
+    fn the_object_of_another_namespace_comes_back_though_the_journal_lacks_its_content(project: Project) {
+        let annex = format!("{}-annex", project.namespace);
+        let operator = |objects: &[Json]| project.release("operator", objects, json!({"namespace": annex}));
+        let app = |colour: &str| {
+            let mine = widget(&project, "mine", json!({"colour": colour}));
+            project.release("app", &[mine], json!({"needs": [format!("{annex}/operator")]}))
+        };
+        declare_wave(&project, &[operator(&[widgets(&project, &["colour"])]), app("vermilion")]);
+        project.orch("apply").succeeds();
+
+        declare_wave(&project, &[operator(&[config_map("other", "one")])]);
+        project.orch("rollout --prune").exits(1).mentions("rolled");
+        assert_eq!(colour(&project, "mine"), "vermilion");
+        let entries = project.get(&format!("secrets --selector owner=orch --namespace {annex}"));
+        let journal = String::from_iter(entries["items"].as_array().unwrap().iter().map(|one| unpacked(&one["data"]["entry"])));
+        assert!(journal.contains("mine") && !journal.contains("vermilion"), "{journal}");
+
+        project.declare(&[operator(&[widgets(&project, &["colour"])]), app("blue")]).orch("apply").succeeds();
+        assert_eq!(colour(&project, "mine"), "blue");
     }
 }
 

@@ -27,6 +27,18 @@ fn a_renamed_release_drops_the_field_that_its_chart_has_dropped_meanwhile() {
 }
 
 #[test]
+fn a_hook_that_becomes_an_ordinary_object_is_no_hook_any_more_until_that_is_undone() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[as_hook(with_extra("app"), "pre-install")]);
+    let hook = || project.get("configmap/app")["metadata"]["annotations"]["helm.sh/hook"].clone();
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply --allow adopt").succeeds();
+    assert_eq!((hook(), &project.get("configmap/app")["data"]), (Json::Null, &json!({"value": "one"})));
+
+    project.orch("rollback").succeeds();
+    assert_eq!((hook(), &project.get("configmap/app")["data"]), ("pre-install".into(), &with_extra("app")["data"]));
+}
+
+#[test]
 fn what_a_failed_rollback_has_not_taken_back_goes_with_the_next_upgrade() {
     let project = Project::on_clusters(Helm::V3);
     let once = |image| job("once", image);

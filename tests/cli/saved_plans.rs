@@ -186,12 +186,31 @@ fn a_second_try_is_not_refused_for_the_mark_that_the_first_has_put_on_what_the_c
     let dice = "{{ $_ := lookup `v1` `ConfigMap` .Release.Namespace `app` }}\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: dice}\ndata: {value: a{{ randAlpha 9 }} }";
     project.write("charts/raw/templates/dice.yaml", dice);
     project.declare_app(&[config_map("app", "two")], json!({})).orch("diff --allow adopt --out plan.json").succeeds();
-    project.write("fatal", "#!/bin/sh\n[ $1 = upgrade ] || exec helm \"$@\"\nkill -9 $PPID");
-    project.orch("--helm-binary ./fatal apply --allow adopt --plan plan.json");
-    project.kubectl("delete lease --all").succeeds();
+    die_before_helm(&project, "apply --allow adopt --plan plan.json");
 
     project.orch("apply --allow adopt --plan plan.json").succeeds();
     assert_eq!(project.value("app"), "two");
+}
+
+#[test]
+fn a_second_try_that_adopts_is_refused_for_an_edit_to_another_object_that_the_chart_looks_up() {
+    let project = Project::on_clusters(Helm::V4);
+    project.create(&config_map("app", "one"));
+    project.create(&config_map("source", "reviewed"));
+    let copy = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: copy}\ndata: {{ (lookup `v1` `ConfigMap` .Release.Namespace `source`).data | toJson }}";
+    project.write("charts/raw/templates/copy.yaml", copy);
+    project.declare_app(&[config_map("app", "two")], json!({})).orch("diff --allow adopt --out plan.json").succeeds();
+    die_before_helm(&project, "apply --allow adopt --plan plan.json");
+
+    project.patch("configmap/source", json!({"data": {"value": "edited"}}));
+    project.orch("apply --allow adopt --plan plan.json").exits(1).mentions("looks up has changed");
+    assert!(!project.exists("configmap/copy"));
+}
+
+fn die_before_helm(project: &Project, command: &str) {
+    project.write("fatal", "#!/bin/sh\n[ $1 = upgrade ] || exec helm \"$@\"\nkill -9 $PPID");
+    project.orch(&format!("--helm-binary ./fatal {command}"));
+    project.kubectl("delete lease --all").succeeds();
 }
 
 #[test]

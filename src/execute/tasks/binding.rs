@@ -113,18 +113,20 @@ fn describe_render(entry: &mut Entry, plan: &Planned, all: &[Arc<Planned>]) {
     let Some(render) = &plan.render else { return };
     let others = all.iter().filter(|other| other.cluster().resembles(plan.cluster()) && other.owner() != plan.owner());
     let own = OwnChanges(others.map(|other| &*other.effects).collect());
-    let may_find_others = own.explain_lookups(|object| render.may_find(object));
+    let may_find_changes = own.explain_lookups(|object| render.may_find(object))
+        || plan.touched_by_earlier_try().any(|object| render.may_find(object));
     let may_find_kinds = own.explain_apis(|group| render.may_ask_for(group));
 
-    entry.lookups = render.looked_up().filter(|_| !may_find_others);
+    entry.lookups = render.looked_up().filter(|_| !may_find_changes);
     entry.apis = render.apis_asked().filter(|_| !may_find_kinds);
     let is_opaque = render.is_helms() && (plan.reads_cluster() || plan.situation.release.settings.post_renders);
-    entry.manifest = plan.manifest().filter(|_| is_opaque && !may_find_others && !may_find_kinds).cloned();
+    entry.manifest = plan.manifest().filter(|_| is_opaque && !may_find_changes && !may_find_kinds).cloned();
 }
 
 fn saved_entry(task: &Task, context: &Context) -> Option<Entry> {
     let (plan, input) = (task.plan()?, task.input()?);
-    let (cluster, kube_context) = (plan.cluster(), input.destination.as_ref().map(|there| there.context().to_owned()));
+    let cluster = plan.cluster();
+    let kube_context = input.destination.as_ref().map(|there| there.context().to_owned());
     Some(Entry {
         environment: context.environment.clone(),
         release: task.id.clone(),
@@ -140,7 +142,6 @@ fn saved_entry(task: &Task, context: &Context) -> Option<Entry> {
         record: plan.record_uid().cloned(),
         pruned: task.node.is_none(),
         made_by_this_plan: plan.is_begun_by_saved_plan(),
-        is_touched_by_this_plan: plan.is_marked_by_earlier_job(),
         ..Entry::default()
     })
 }

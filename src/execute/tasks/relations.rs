@@ -109,7 +109,8 @@ fn without_late_takers(
     mut wishes: HashMap<ObjectRef, Wish>,
 ) -> HashMap<ObjectRef, Wish> {
     let (tasks, giver) = (progress.tasks, &progress.tasks[id]);
-    let (keeps_its_turn, is_saved) = (giver.intent != Intent::Retire, tasks.context().request.save_to.is_some());
+    let keeps_its_turn = giver.intent != Intent::Retire;
+    let is_saved = tasks.context().request.save_to.is_some();
     let slot = order::Releases::file_of(&progress, id).filter(|_| keeps_its_turn && !wishes.is_empty());
     let Some((slot, plan)) = slot.zip(giver.plan()) else { return wishes };
 

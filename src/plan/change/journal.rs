@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::steps::Steps;
 use super::{Executed, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{CrdSpec, Manifest, Metadata, ObjectRef, Owner, crd_revert, drift};
+use crate::manifest::{Manifest, Metadata, ObjectRef, Owner, crd_revert, drift};
 use crate::plan::deletion::Cause;
 use crate::plan::journal::{
     Deed, Entry, Former, Header, KeptRecord, Start, Undoing, change_digests, outdated, unfinished,
@@ -130,23 +130,19 @@ impl Steps<'_> {
         let mut objects = start.objects.clone();
         add_origins(reader, plan, &mut objects).await?;
         add_hidden_fields(reader, plan, &mut objects).await?;
-        let losses = plan.troubles.iter().filter(|trouble| trouble.problem.deletes_data());
         let record = match start.serving.filter(|_| deed == Deed::Uninstall) {
             Some(serving) => reader.copy_of_record(serving).await?,
             None => None,
         };
-        let lost = Vec::from_iter(losses.filter_map(|trouble| trouble.object.clone()));
-        let bystanders = bystanders(reader, plan.owner(), &lost).await?;
-        let Start { manifest, created, missing, .. } = start;
-        let (manifest, created, missing) = (manifest.clone(), created.clone(), missing.clone());
+        let losses = plan.troubles.iter().filter(|trouble| trouble.problem.deletes_data());
         Ok(Entry {
             header,
-            manifest,
+            manifest: start.manifest.clone(),
             objects,
-            created,
-            missing,
-            lost,
-            bystanders,
+            created: start.created.clone(),
+            missing: start.missing.clone(),
+            lost: losses.filter_map(|trouble| trouble.object.clone()).collect(),
+            bystanders: bystanders(reader, plan).await?,
             unready: start.unready.clone(),
             record,
         })
@@ -252,17 +248,22 @@ async fn spare_record(reader: &dyn Reader, header: &Header) -> Result<Option<Kep
     Ok(reader.copy_of_record(serving).await?.map(|kept| KeptRecord { is_spare: true, ..kept }))
 }
 
-/// The custom resources of other releases that go with the CRDs among the `lost` data.
-async fn bystanders(reader: &dyn Reader, own: &Owner, lost: &[ObjectRef]) -> Result<Vec<Former>> {
-    let (apis, mut found) = (reader.apis(), Vec::new());
-    for address in Vec::from_iter(lost.iter().filter(|id| id.is_crd()).filter_map(|id| apis.anywhere(id))) {
+/// The custom resources of other releases that go with the CRDs that `plan` deletes.
+async fn bystanders(reader: &dyn Reader, plan: &ReleasePlan) -> Result<Vec<Former>> {
+    let (apis, own) = (reader.apis(), plan.owner());
+    let deleted_crds = plan.effects.deletes.iter().filter(|id| id.is_crd());
+    let mut found = Vec::new();
+    for address in Vec::from_iter(deleted_crds.filter_map(|id| apis.anywhere(id))) {
         let Live::Present(crd) = reader.object(&address).await? else { continue };
-        let spec: CrdSpec = crd.spec();
-        let Some(kind) = spec.served_apis().find_map(|api| apis.named(&api, spec.names.kind, "", "")) else { continue };
+        let Some(kind) = apis.kinds_of(&crd.spec()).into_iter().next() else { continue };
         for live in reader.list(&kind).await?.known().unwrap_or_default() {
+            if live.release().is_none_or(|owner| owner == *own) || live.is_terminating() {
+                continue;
+            }
             let id = ObjectRef { namespace: live.namespace().into(), name: live.name().into(), ..kind.id.clone() };
-            let is_anothers = live.release().is_some_and(|owner| owner != *own);
-            found.extend((is_anothers && !live.is_terminating()).then(|| Former::of(&id, &live)));
+            // The journal is for those to read who may read the Secrets of this one namespace.
+            let is_beside = id.namespace == own.namespace;
+            found.push(if is_beside { Former::of(&id, &live) } else { Former::without_content(&id, &live) });
         }
     }
     Ok(found)

@@ -7,10 +7,12 @@ use super::{AwaitedKind, Earns, Executor};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::manifest::{CrdSpec, Object, ObjectRef, some_of};
 use crate::plan::observe::{aftermath, load_latest, patched, survivors};
-use crate::plan::operation::RecordEdit;
 use crate::plan::survivors::Survival;
 use crate::plan::waits::Awaited;
-use crate::plan::{Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble};
+use crate::plan::{
+    Finding, FindingKind, Goal, HelmOptions, HelmStep, History, Operation, Problem, ReleasePlan, Situation, Trouble,
+    operation,
+};
 
 pub const ESTABLISHED_WITHIN: Duration = Duration::from_secs(60);
 /// A kind goes once its objects have, which a finalizer can hold up for good.
@@ -101,28 +103,35 @@ async fn settle(
         }
     }
 
-    if let Some(after) = after.filter(|_| before.situation.goal() == Goal::Present) {
-        untrue.extend(
-            list_again(executor, before, &after, &undeleted).await.err().map(|error| error.message().to_owned()),
-        );
+    if let Some(after) = after.filter(|_| before.situation.goal() == Goal::Present)
+        && let Err(error) = list_again(steps, before, &after, &undeleted).await
+    {
+        untrue.push(error.message().to_owned());
     }
     Ok(untrue)
 }
 
 /// Else the next run would find no change, and succeed. But the new revision could not mask the secrets of the former.
 async fn list_again(
-    executor: &dyn Executor,
+    steps: &mut Steps<'_>,
     before: &ReleasePlan,
     after: &ReleasePlan,
     undeleted: &[ObjectRef],
 ) -> Result<()> {
     let Situation { release, base, apis, .. } = &before.situation;
-    let Some(latest) = after.latest().filter(|_| !undeleted.is_empty()) else { return Ok(()) };
     let is_masked =
-        |object: &Object| object.id.is("", "Secret") || release.secrets.hide_quoted(&object.text) == object.text;
-    let objects = base.objects.iter().filter(|one| undeleted.contains(&apis.canonical(&one.id)) && is_masked(one));
-    let edit = RecordEdit::Add(objects.cloned().collect());
-    executor.perform(&Operation::EditRecord { revision: latest.number, edit }, after).await.map(drop)
+        |object: &&Object| object.id.is("", "Secret") || release.secrets.hide_quoted(&object.text) == object.text;
+    let stored = base.objects.iter().filter(|one| undeleted.contains(&apis.canonical(&one.id)));
+    let objects = Vec::from_iter(stored.filter(is_masked).map(|one| apis.canonical(&one.id)));
+    let Some(latest) = after.latest().filter(|_| !objects.is_empty()) else { return Ok(()) };
+
+    steps.executor.perform(&operation::list(latest, base, &objects, apis), after).await?;
+    for object in objects {
+        let text =
+            format!("helm has left {object}: keep it in revision {}, so that the next run tries again", latest.number);
+        steps.note_repair(Finding { kind: FindingKind::Unlisted, object: Some(object), text });
+    }
+    Ok(())
 }
 
 /// Returns what is left of the plan after helm, unless there is no revision to compare with.

@@ -3,7 +3,7 @@
 use super::{Executed, Executor, HelmEnd, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::plan::{
-    Ahead, Cure, Finding, FindingKind, Goal, HelmOptions, HelmStep, History, NO_RELEASE, Observed, Operation, Problem,
+    Cure, Finding, FindingKind, Goal, HelmOptions, HelmStep, History, NO_RELEASE, Observed, Operation, Problem,
     ReleasePlan, Revision, Status, Step, Trouble, next_step,
 };
 
@@ -66,9 +66,8 @@ impl<'a> Steps<'a> {
                     return Err(Diagnostic::new(format!("someone else has begun to change the release: {who}")));
                 }
                 Step::Blocked(troubles) => {
-                    let withheld_crds = plan.situation.release.neighbours.withheld_crds.clone();
-                    let ahead = Ahead { withheld_crds, ..Ahead::default() };
-                    self.done.blockers = troubles.iter().map(|trouble| ahead.explain(trouble.clone())).collect();
+                    let withheld = &plan.situation.release.neighbours.withheld_crds;
+                    self.done.blockers = troubles.iter().map(|trouble| withheld.explain(trouble.clone())).collect();
                     let troubles = &self.done.blockers;
                     return Err(Diagnostic::new(Vec::from_iter(troubles.iter().map(Trouble::with_advice)).join("\n")));
                 }

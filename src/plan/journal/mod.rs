@@ -114,7 +114,7 @@ pub struct Entry {
     pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
     pub lost: Vec<ObjectRef>,
-    /// The custom resources of other releases that go with a CRD among that.
+    /// The custom resources of other releases that go with a CRD among that. Those of other namespaces lack their content.
     pub bystanders: Vec<Former>,
     /// The workloads that had no ready pods, and for which the way back might wait in vain.
     pub unready: Vec<ObjectRef>,

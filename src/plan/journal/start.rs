@@ -8,7 +8,8 @@ use serde_json::{Value as Json, json};
 use super::Former;
 
 use crate::manifest::{
-    LiveObject, Metadata, Object, ObjectRef, Readiness, Scale, drift, readiness, repeats, revert, rewrite,
+    LiveObject, Metadata, Object, ObjectRef, RELEASE_NAME, RELEASE_NAMESPACE, Readiness, Scale, drift, readiness,
+    repeats, revert, rewrite,
 };
 use crate::plan::deletion::{ORIGIN, is_adopted};
 use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
@@ -168,6 +169,15 @@ impl Former {
     pub fn of(id: &ObjectRef, live: &LiveObject) -> Self {
         let mut body = live.body.clone();
         body.as_object_mut().map(|fields| fields.remove("status"));
+        Self { id: id.clone(), live: body, ..Self::default() }
+    }
+
+    /// Only whose the object is, and who manages its fields.
+    pub fn without_content(id: &ObjectRef, live: &LiveObject) -> Self {
+        let mut body = json!({"metadata": {"managedFields": live.body["metadata"]["managedFields"]}});
+        for name in [RELEASE_NAME, RELEASE_NAMESPACE, ORIGIN] {
+            live.annotation(name).into_iter().for_each(|value| body["metadata"]["annotations"][name] = value.into());
+        }
         Self { id: id.clone(), live: body, ..Self::default() }
     }
 }

@@ -189,9 +189,10 @@ async fn restore_bystanders(reader: &dyn Reader, plan: &mut ReleasePlan, entry: 
         let has_its_kind = address.is_some() || matches!(plan.situation.helm_step(), Some(HelmStep::Rollback(_)));
         if let Some(owner) = LiveObject::from(live.clone()).release().filter(|_| has_its_kind)
             && read(reader, address).await? == Live::Absent
-            && !reader.listed_by(&owner, std::slice::from_ref(id)).await?.is_empty()
+            && let Some(listed) = reader.listed_by(&owner, std::slice::from_ref(id)).await?.into_iter().next()
         {
-            plan.troubles.push(Trouble::of(id, Problem::Undoing(Reversal::Create)));
+            let body = reversal::bystander(live, &listed, &owner);
+            plan.troubles.push(Trouble::of(id, Problem::Undoing(Reversal::Create(body))));
         }
     }
     Ok(())
@@ -251,7 +252,7 @@ impl Restoration<'_> {
             }
             (Some(live), None) => self.restore(&address, &live).await?,
             (None, None) if !self.entry.lost.contains(&former.id) && !former.id.holds_data() && !self.has_expired() => {
-                Some(Problem::Undoing(Reversal::Create))
+                Some(Problem::Undoing(Reversal::Create(former.live.clone())))
             }
             (None, _) => None,
         });

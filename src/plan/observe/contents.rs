@@ -9,7 +9,7 @@ use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 
 use super::Reader;
 use crate::diagnostic::Result;
-use crate::manifest::{Address, CommonStatus, CrdSpec, LiveObject, Metadata, ObjectRef, Owner, WorkloadSpec, group_of};
+use crate::manifest::{Address, CommonStatus, LiveObject, Metadata, ObjectRef, Owner, WorkloadSpec, group_of};
 use crate::plan::deletion::Data;
 use crate::plan::{Dependents, Fact, Facts, Goal, Live, ObjectFacts, Problem, ReleasePlan, Situation};
 
@@ -84,8 +84,7 @@ impl Search<'_> {
         let apis = &self.situation.apis;
         let mut parts = Vec::new();
         let kinds = if id.is_crd() {
-            let spec: CrdSpec = live.spec();
-            Vec::from_iter(spec.served_apis().find_map(|api| apis.named(&api, spec.names.kind, "", "")))
+            Vec::from_iter(apis.kinds_of(&live.spec()).into_iter().next())
         } else if id.is_namespace() {
             parts.extend(self.is_an_api_server_down().await?.then_some(Fact::Forbidden));
             let is_passing = |kind: &Address| PASSING_KINDS.iter().any(|(group, name)| kind.id.is(group, name));

@@ -190,7 +190,7 @@ async fn users(
 
     let mut found = Vec::<CrdUse>::new();
     let mut named = HashSet::new();
-    for kind in spec.served_apis().filter_map(|api| situation.apis.named(&api, spec.names.kind, "", "")) {
+    for kind in situation.apis.kinds_of(&spec) {
         let Fact::Known(listed) = reader.list(&kind).await? else { return Ok(Fact::Forbidden) };
         for one in listed.iter().filter(|one| !one.is_terminating()) {
             let object = ObjectRef { namespace: one.namespace().into(), name: one.name().into(), ..kind.id.clone() };

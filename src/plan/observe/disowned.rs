@@ -1,5 +1,5 @@
-//! Finds how an object was last deployed that helm takes for new: one that comes from another release, or that orch has
-//! taken out of a record so that helm would not delete it.
+//! Finds how an object was last deployed that helm takes for new: one that comes from another release, that was a
+//! hook, or that orch has taken out of a record so that helm would not delete it.
 
 use std::collections::HashMap;
 
@@ -17,38 +17,52 @@ pub struct Disowned(Mutex<HashMap<Owner, HashMap<ObjectRef, Object>>>);
 impl Disowned {
     /// Notes the fields that the chart has dropped since. They go only after helm, as the object serves until then.
     pub async fn note(&self, reader: &dyn Reader, situation: &Situation, object: &mut ObjectFacts<'_>) -> Result<()> {
-        let (Some(owner), Some(wanted), Some(live)) = (last_owner(situation, object), object.wanted, object.lasting())
+        let Some((wanted, live)) = object.wanted.zip(object.lasting()).filter(|_| may_lose_fields(situation, object))
         else {
             return Ok(());
+        };
+        let former = self.last_version(reader, situation, object).await?;
+        let Some(former) = former.filter(|former| former.api_version == wanted.api_version) else { return Ok(()) };
+
+        let dropped = strays::find(std::slice::from_ref(&former), &[wanted], live.body.clone()).fields;
+        object.disowned = (!dropped.is_empty()).then(|| Object { id: wanted.id.clone(), ..former });
+        object.strayed.extend(dropped.into_iter().map(|field| format!("the removal of {field}")));
+        Ok(())
+    }
+
+    async fn last_version(
+        &self,
+        reader: &dyn Reader,
+        situation: &Situation,
+        object: &ObjectFacts<'_>,
+    ) -> Result<Option<Object>> {
+        let owner = match &object.ownership {
+            Ownership::Ours => &situation.release.owner,
+            // A hook names no release.
+            Ownership::Nobody if object.lasting().is_some_and(Metadata::is_hook) => {
+                let mut hooks = situation.base.hooks.iter();
+                return Ok(hooks.find(|hook| situation.apis.canonical(&hook.id) == object.id).cloned());
+            }
+            // The other release may go on using it.
+            _ if situation.release.policy_for(situation.intent).shares_objects => return Ok(None),
+            Ownership::Other(owner) | Ownership::Former(owner) => owner,
+            Ownership::Nobody | Ownership::Unread => return Ok(None),
         };
         let mut read = self.0.lock().await;
         if !read.contains_key(owner) {
             read.insert(owner.clone(), versions(reader, situation, owner).await?);
         }
-        let Some(former) = read[owner].get(&object.id).filter(|former| former.api_version == wanted.api_version) else {
-            return Ok(());
-        };
-
-        let dropped = strays::find(std::slice::from_ref(former), &[wanted], live.body.clone()).fields;
-        object.disowned = (!dropped.is_empty()).then(|| Object { id: wanted.id.clone(), ..former.clone() });
-        object.strayed.extend(dropped.into_iter().map(|field| format!("the removal of {field}")));
-        Ok(())
+        Ok(read[owner].get(&object.id).cloned())
     }
 }
 
-/// Nothing unless the object names a release, and is new to this one. A server-side apply removes fields by itself.
-fn last_owner<'a>(situation: &'a Situation, object: &'a ObjectFacts) -> Option<&'a Owner> {
+/// Only an object that is new to the release, and no data. A server-side apply removes fields by itself.
+fn may_lose_fields(situation: &Situation, object: &ObjectFacts) -> bool {
     let is_new = object.stored.is_none() && situation.goal() == Goal::Present && situation.method.patches();
     // Another chart may have kept a Secret's content with `lookup`.
-    let is_data = object.id.holds_data() || object.id.is("", "Secret") || object.lasting()?.is_kept();
-    match &object.ownership {
-        _ if !is_new || is_data || !object.id.is_built_in() => None,
-        Ownership::Ours => Some(&situation.release.owner),
-        // The other release may go on using it.
-        _ if situation.release.policy_for(situation.intent).shares_objects => None,
-        Ownership::Other(owner) | Ownership::Former(owner) => Some(owner),
-        Ownership::Nobody | Ownership::Unread => None,
-    }
+    let is_data =
+        object.id.holds_data() || object.id.is("", "Secret") || object.lasting().is_some_and(Metadata::is_kept);
+    is_new && !is_data && object.id.is_built_in()
 }
 
 async fn versions(reader: &dyn Reader, situation: &Situation, owner: &Owner) -> Result<HashMap<ObjectRef, Object>> {

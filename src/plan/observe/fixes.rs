@@ -6,7 +6,7 @@ use super::Reader;
 use crate::diagnostic::Result;
 use crate::manifest::strays::{self, Strays};
 use crate::manifest::{Address, LiveObject, Metadata, Object, alternatives, successor, unmet};
-use crate::plan::{Fix, Goal, Ground, ObjectFacts, Ownership, Patch, Refusal, Situation};
+use crate::plan::{DryRun, Fix, Goal, Ground, ObjectFacts, Ownership, Patch, Refusal, Situation};
 
 /// Clears the defaults for which the update to `wanted` met `refusal`.
 pub async fn for_defaults(
@@ -24,21 +24,21 @@ pub async fn for_defaults(
     accepted(reader, address, clearing, |_| true).await
 }
 
-/// Removes fields that only the object's [attempts](ObjectFacts::attempts) have. A server-side apply does that by
-/// itself, except in a Secret. A refusal is returned only if they cannot change.
-pub async fn for_stray_fields(
+/// Notes the patch that removes fields which only the object's [attempts](ObjectFacts::attempts) have, or that those
+/// cannot change. A server-side apply removes them by itself, except in a Secret.
+pub async fn note_stray_fields(
     reader: &dyn Reader,
     situation: &Situation,
     address: &Address,
-    facts: &ObjectFacts<'_>,
+    facts: &mut ObjectFacts<'_>,
     live: &LiveObject,
-) -> Result<Result<Option<Fix>, Refusal>> {
+) -> Result<()> {
     let stay = !situation.method.server_side || address.id.is("", "Secret");
     let is_ours = facts.ownership == Ownership::Ours || facts.is_undone_hook && live.is_hook();
     let is_data = address.id.holds_data() || live.is_kept() && situation.goal() == Goal::Present;
-    let Some(wanted) = facts.wanted else { return Ok(Ok(None)) };
+    let Some(wanted) = facts.wanted else { return Ok(()) };
     if facts.attempts.is_empty() || !stay || !is_ours || is_data {
-        return Ok(Ok(None));
+        return Ok(());
     }
 
     let known: Vec<&Object> = facts.stored.into_iter().chain([wanted]).collect();
@@ -46,7 +46,7 @@ pub async fn for_stray_fields(
     let attempts = Vec::from_iter(attempts.cloned());
     let found = strays::find(&attempts, &known, live.body.clone());
     if found.fields.is_empty() {
-        return Ok(Ok(None));
+        return Ok(());
     }
 
     // What the cluster refuses to remove, or fills in again, is no repair.
@@ -55,21 +55,21 @@ pub async fn for_stray_fields(
     let can_be_recreated = !(address.id.is("", "Secret") && facts.is_looked_up);
     let patch = json_patch::Patch(found.patch.clone());
     match reader.dry_run_patch(address, &patch).await?.map(is_effective) {
-        Ok(true) => return Ok(Ok(Some(Fix { fields: found.fields.clone(), patch: Patch::Json(patch) }))),
+        Ok(true) => facts.strays = Some(Fix { fields: found.fields.clone(), patch: Patch::Json(patch) }),
         Err(refusal) if may_have_set_it && can_be_recreated && refusal.is_about_immutability() => {
-            return Ok(Err(refusal));
+            facts.update = DryRun::Refused(refusal);
         }
-        Ok(false) | Err(_) => {}
+        // It may have taken the place of what the object cannot do without, such as a Service's only port.
+        Ok(false) | Err(_) => {
+            let displaced = unmet::find(known[0], known[0], &found.applied_to(&live.body).into());
+            let restoring = unmet::setting(displaced.iter().filter(|field| field.is_absent)).patch;
+            if !restoring.is_empty() {
+                let swap = Strays { fields: found.fields.clone(), patch: [&found.patch[..], &restoring].concat() };
+                facts.strays = accepted(reader, address, swap, is_effective).await?;
+            }
+        }
     }
-
-    // It may have taken the place of what the object cannot do without, such as a Service's only port.
-    let displaced = unmet::find(known[0], known[0], &found.applied_to(&live.body).into());
-    let restoring = unmet::setting(displaced.iter().filter(|field| field.is_absent)).patch;
-    if restoring.is_empty() {
-        return Ok(Ok(None));
-    }
-    let swap = Strays { fields: found.fields.clone(), patch: [&found.patch[..], &restoring].concat() };
-    accepted(reader, address, swap, is_effective).await.map(Ok)
+    Ok(())
 }
 
 /// Puts the chart's choice in the place of someone else's, for which the update to `wanted` met `refusal`.

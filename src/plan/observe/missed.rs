@@ -9,7 +9,7 @@ use crate::manifest::managers::Writer;
 use crate::manifest::strays::{self, Strays};
 use crate::manifest::unmet::{self, Unmet};
 use crate::manifest::{Address, LiveObject, Metadata, Object, drift, repeats};
-use crate::plan::{Fix, Goal, ObjectFacts, Patch, Refusal, Situation, Unmended, Write};
+use crate::plan::{DryRun, Fix, Goal, ObjectFacts, Patch, Situation, Unmended, Write};
 
 /// One live object, and how the chart has had it before and after a change.
 pub(super) struct Comparison<'a> {
@@ -37,9 +37,9 @@ impl Comparison<'_> {
         fields
     }
 
-    /// Before helm runs: what its patch for a custom resource leaves, since that comes from the two manifests alone.
-    /// A refusal is returned only if that cannot change.
-    pub async fn strayed(&self, facts: &ObjectFacts<'_>) -> Result<Result<Vec<String>, Refusal>> {
+    /// Before helm runs: notes what its patch for a custom resource leaves, since that comes from the two manifests
+    /// alone, or that this cannot change.
+    pub async fn note_strayed(&self, facts: &mut ObjectFacts<'_>) -> Result<()> {
         let situation = self.situation;
         // A way back restores by the journal what was there before the run.
         if situation.goal() != Goal::Present
@@ -47,7 +47,7 @@ impl Comparison<'_> {
             && facts.changes()
             && !situation.history.is_unsettled()
         {
-            return Ok(Ok(Vec::new()));
+            return Ok(());
         }
         let (mut fields, patch) = self.restoring();
         fields.retain(|field| !field.is_changed);
@@ -55,11 +55,15 @@ impl Comparison<'_> {
             let has_other_origin = facts.stored.is_none() || facts.may_be_made_by_attempt();
             match self.reader.dry_run(self.address, Write::MergePatch, &patch).await? {
                 Ok(patched) => fields = self.set_in(patched, fields),
-                Err(refusal) if has_other_origin && refusal.is_about_immutability() => return Ok(Err(refusal)),
+                Err(refusal) if has_other_origin && refusal.is_about_immutability() => {
+                    facts.update = DryRun::Refused(refusal);
+                    return Ok(());
+                }
                 Err(_) => {}
             }
         }
-        Ok(Ok(self.with_marks(fields, facts.stored.is_none())))
+        facts.strayed = self.with_marks(fields, facts.stored.is_none());
+        Ok(())
     }
 
     fn with_marks(&self, fields: Vec<Unmet>, is_taken: bool) -> Vec<String> {

@@ -114,10 +114,7 @@ impl<'r, 'a> Inquiry<'r, 'a> {
 
         match wanted {
             Some(wanted) if self.runs_helm => {
-                match fixes::for_stray_fields(reader, situation, &address, &facts, &live).await? {
-                    Ok(strays) => facts.strays = strays,
-                    Err(refusal) => facts.update = DryRun::Refused(refusal),
-                }
+                fixes::note_stray_fields(reader, situation, &address, &mut facts, &live).await?;
                 self.disowned.note(reader, situation, &mut facts).await?;
                 // This revision's patch starts from the last one's manifest, and so cannot make up for it.
                 if let Some(stored) = facts.stored.filter(|_| address.id.is_built_in()) {
@@ -126,10 +123,7 @@ impl<'r, 'a> Inquiry<'r, 'a> {
                 if situation.method.patches() && !address.id.is_built_in() {
                     let (address, old) = (&address, facts.stored.unwrap_or(wanted));
                     let comparison = Comparison { reader, situation, address, old, new: wanted, live: &live };
-                    match comparison.strayed(&facts).await? {
-                        Ok(fields) => facts.strayed = fields,
-                        Err(refusal) => facts.update = DryRun::Refused(refusal),
-                    }
+                    comparison.note_strayed(&mut facts).await?;
                 }
                 self.try_updating(&address, wanted, &live, &mut facts).await?;
                 if may_have_stuck_pods(&facts) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::neighbours::{ClusterIdentity, Due};
 use crate::manifest::{ObjectRef, Owner};
-use crate::plan::{Ahead, CrdUpdate, Effects, Problem, ReleasePlan};
+use crate::plan::{Ahead, Effects, ReleasePlan};
 
 /// What the waves before this one will do, by cluster. What happens on another one cures nothing.
 #[derive(Clone, Debug)]
@@ -90,7 +90,7 @@ impl<C: ClusterIdentity> Precedents<'_, C> {
             ahead.add(&earlier.plan.effects);
         }
         let beside = self.plans.iter().filter(|earlier| earlier.cluster.resembles(cluster));
-        ahead.withheld_crds = beside.flat_map(|earlier| withheld_crds(earlier.plan, plan)).collect();
+        beside.for_each(|earlier| ahead.withheld_crds.add(earlier.plan, plan));
         for work in self.waves.work_on(cluster) {
             ahead.hooks |= work.runs_hooks;
             ahead.programs |= work.starts_programs;
@@ -105,17 +105,4 @@ impl<C: ClusterIdentity> Precedents<'_, C> {
         }
         ahead
     }
-}
-
-/// Those of the `earlier` release, for each object of the `later` one that is in trouble.
-fn withheld_crds(earlier: &ReleasePlan, later: &ReleasePlan) -> Vec<(ObjectRef, (ObjectRef, CrdUpdate))> {
-    let mut found = Vec::new();
-    for (trouble, _) in &earlier.forecast.remarks {
-        if let (Some(crd), Problem::OutdatedCrd { update, obstacle: None, .. }) = (&trouble.object, &trouble.problem) {
-            let troubled = later.troubles.iter().filter_map(|one| later.situation.apis.anywhere(one.object.as_ref()?));
-            let of_its_kind = troubled.filter(|address| address.crd().id.name == crd.name);
-            found.extend(of_its_kind.map(|address| (address.id, (crd.clone(), CrdUpdate::clone(update)))));
-        }
-    }
-    found
 }

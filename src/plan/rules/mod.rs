@@ -27,3 +27,4 @@ pub mod verification;
 pub mod waits;
 pub mod wave;
 pub mod wish;
+pub mod withheld_crds;

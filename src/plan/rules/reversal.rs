@@ -23,8 +23,8 @@ pub enum Reversal {
     /// Takes an object out of the release's records, and puts it into those of the release that it came from.
     Ownership(Option<Owner>),
     Fields(Fix),
-    /// It was there before the run, and is gone.
-    Create,
+    /// It was there before the run, like this, and is gone.
+    Create(Json),
     /// Its former content cannot be had in place.
     Recreate(Deletion),
     /// The run has created it.
@@ -45,7 +45,7 @@ impl Reversal {
             Self::Manifest(_) => 1,
             Self::Ownership(_) => 4,
             Self::Remove(_) => 5,
-            Self::Fields(_) | Self::Create => 6,
+            Self::Fields(_) | Self::Create(_) => 6,
             Self::Recreate(_) => 7,
             Self::Close => u8::MAX,
         }
@@ -61,7 +61,7 @@ impl Reversal {
             Self::Fields(fix) => {
                 (format!("{object} had other {}", fix.fields.join(", ")), "give it its former content")
             }
-            Self::Create => (format!("{object} is gone"), "create it as it was"),
+            Self::Create(_) => (format!("{object} is gone"), "create it as it was"),
             Self::Recreate(_) => (format!("{object} cannot get its former content in place"), "recreate it"),
             Self::Remove(_) => (format!("{object} is new"), "delete it"),
         })
@@ -195,6 +195,16 @@ pub fn foreseen(former: &Former, listed: &Object, live: &LiveObject) -> Option<F
         fix.fields.retain(is_scale);
     }
     (!fix.fields.is_empty()).then_some(fix)
+}
+
+/// A custom resource that has gone with its CRD, as it was `noted`. If that lacks the content, its release's stands in.
+pub fn bystander(noted: &Json, listed: &Object, owner: &Owner) -> Json {
+    if noted["kind"].is_string() {
+        return noted.clone();
+    }
+    let mut body = listed.owned_by(owner);
+    json_patch::merge(&mut body, noted);
+    body
 }
 
 /// Whether another release than these two has taken the object since.

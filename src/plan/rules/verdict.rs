@@ -1,12 +1,10 @@
 //! Whether a trouble is repaired, blocks, waits for the release's turn, or is only worth a word.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use crate::manifest::{CrdPart, Manifest, Object, ObjectRef, Owner};
+use crate::manifest::{Manifest, Object, ObjectRef, Owner};
 use crate::plan::reversal::Reversal;
-use crate::plan::{
-    Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, Fact, Facts, Live, Policy, Problem, Protection, Refusal, Trouble,
-};
+use crate::plan::{Consent, CrdFacts, CrdState, Fact, Facts, Live, Policy, Problem, Protection, Trouble, WithheldCrds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -121,8 +119,7 @@ pub struct Ahead {
     pub kinds: HashSet<(String, String)>,
     /// The objects new to this release that another one creates or adopts, earlier or at the same time.
     pub created: HashMap<ObjectRef, Owner>,
-    /// For an object: the CRD of its kind in an earlier release's `crds/`, which lacks only consent to be applied.
-    pub withheld_crds: HashMap<ObjectRef, (ObjectRef, CrdUpdate)>,
+    pub withheld_crds: WithheldCrds,
 }
 
 impl Ahead {
@@ -131,24 +128,6 @@ impl Ahead {
         self.deleted.extend(effects.deletes.iter().cloned());
         self.bare_namespaces.extend(effects.bare_namespace.clone());
         self.kinds.extend(effects.kinds.iter().cloned());
-    }
-
-    /// A `blocker` about a field that an earlier release's CRD would bring is told as that CRD's, which has a way out.
-    pub fn explain(&self, blocker: Trouble) -> Trouble {
-        blocker.object.as_ref().and_then(|object| self.withheld_crd(object, &blocker.problem)).unwrap_or(blocker)
-    }
-
-    fn withheld_crd(&self, object: &ObjectRef, problem: &Problem) -> Option<Trouble> {
-        let is_missed = |part: &&CrdPart| match (problem, part) {
-            (Problem::Pruned(lacking), _) => lacking.contains(part),
-            (Problem::Refused { message, .. }, CrdPart::Field(path)) => Refusal::names_as_unknown(message, path),
-            _ => false,
-        };
-        let (crd, update) = self.withheld_crds.get(object)?;
-        let parts = BTreeSet::from_iter(update.change.gains.iter().filter(is_missed).cloned());
-        let needed_by = (!parts.is_empty()).then(|| vec![CrdUse { object: object.clone(), parts }])?;
-        let update = Box::new(CrdUpdate { needed_by, ..update.clone() });
-        Some(Trouble::of(crd, Problem::OutdatedCrd { missing: false, update, obstacle: None, holds_up_helm: true }))
     }
 }
 
@@ -357,7 +336,7 @@ fn cleared_by_release(object: &ObjectRef, problem: &Problem, ahead: &Ahead) -> O
         _ if ahead.deleted.contains(object) => Some(Clearer::Drop),
         Problem::Refused { message, by_other_objects } => {
             let is_governed = || ahead.programs || ahead.changed.iter().any(|other| governs(other, object, message));
-            let may_render_otherwise = ahead.new_answers && ahead.withheld_crd(object, problem).is_none();
+            let may_render_otherwise = ahead.new_answers && ahead.withheld_crds.behind(object, problem).is_none();
             (may_render_otherwise || *by_other_objects && is_governed()).then_some(Clearer::EarlierChanges)
         }
         _ => None,

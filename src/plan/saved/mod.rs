@@ -59,9 +59,6 @@ pub struct Entry {
     pub pruned: bool,
     #[serde(skip)]
     pub made_by_this_plan: bool,
-    /// An earlier try has marked or repaired objects, which its chart may look up.
-    #[serde(skip)]
-    pub is_touched_by_this_plan: bool,
     /// What it would deploy now.
     #[serde(skip)]
     pub manifest: Option<Arc<Manifest>>,
@@ -202,7 +199,7 @@ fn movement(then: &Entry, now: &Entry) -> Option<String> {
         None
     } else if (now.revision, &now.record) != (then.revision, &then.record) {
         Some(format!("someone else has changed it: its revision was {} and is {}", revision(then), revision(now)))
-    } else if differs(&then.lookups, &now.lookups) && !now.is_touched_by_this_plan {
+    } else if differs(&then.lookups, &now.lookups) {
         Some("an object that its chart looks up has changed".to_owned())
     } else if differs(&then.apis, &now.apis) {
         Some("an API that its chart asks for has come or gone".to_owned())

@@ -1,6 +1,6 @@
 //! Stages and inspects a project's namespace with plain helm and kubectl.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use base64::Engine;
@@ -19,6 +19,12 @@ pub enum Helm {
 
 fn provided(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: use `cargo xtask test`"))
+}
+
+/// The text in a key of a revision's Secret, or of a journal entry's.
+pub fn unpacked(data: &Json) -> String {
+    let packed = STANDARD.decode(STANDARD.decode(data.as_str().unwrap()).unwrap()).unwrap();
+    std::io::read_to_string(flate2::read::GzDecoder::new(packed.as_slice())).unwrap()
 }
 
 impl Project {
@@ -133,11 +139,7 @@ impl Project {
     /// Changes a stored revision, to stage what takes an older cluster or bad luck.
     pub fn edit_record(&self, release: &str, revision: u32, edit: impl FnOnce(&mut Json)) {
         let name = format!("secret/sh.helm.release.v1.{release}.v{revision}");
-        let packed =
-            STANDARD.decode(STANDARD.decode(self.get(&name)["data"]["release"].as_str().unwrap()).unwrap()).unwrap();
-        let mut text = String::new();
-        flate2::read::GzDecoder::new(packed.as_slice()).read_to_string(&mut text).unwrap();
-        let mut record: Json = serde_json::from_str(&text).unwrap();
+        let mut record: Json = serde_json::from_str(&unpacked(&self.get(&name)["data"]["release"])).unwrap();
         edit(&mut record);
         let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         packer.write_all(record.to_string().as_bytes()).unwrap();

@@ -6,7 +6,7 @@ pub mod objects;
 mod process;
 mod project;
 
-pub use cluster::Helm;
+pub use cluster::{Helm, unpacked};
 pub use gateway::{Fate, Gateway};
 pub use process::{Outcome, Running, eventually};
 pub use project::Project;
