@@ -245,10 +245,10 @@ fn reverse(
             former.id.is_crd().then_some(Operation::ForgetFingerprint).into_iter().chain(patches).collect()
         }
         (Reversal::Create(live), Some(former)) => vec![restore(former, live)],
-        (Reversal::Recreate(deletion), Some(former)) => {
-            delete_and_wait(deletion).into_iter().chain([restore(former, &former.live)]).collect()
+        (Reversal::Recreate(deletion, live), Some(former)) => {
+            delete_and_wait(deletion).into_iter().chain([restore(former, live)]).collect()
         }
-        (Reversal::Ownership(_) | Reversal::Fields(_) | Reversal::Create(_) | Reversal::Recreate(_), None) => {
+        (Reversal::Ownership(_) | Reversal::Fields(_) | Reversal::Create(_) | Reversal::Recreate(..), None) => {
             Vec::new()
         }
         (Reversal::Remove(deletion), _) => vec![Operation::Delete(deletion.clone())],

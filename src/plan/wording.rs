@@ -388,6 +388,7 @@ fn notice(trouble: &Trouble, verdict: Verdict) -> Option<String> {
             // These have a list or a warning of their own.
             Problem::Unchecked { .. } | Problem::OwnerUnknown => None,
             _ if trouble.problem.deletes_data() => None,
+            Problem::Unpatchable { recreation: Some(Ok(())), .. } => Some(trouble.with_advice()),
             Problem::Pruned(_)
             | Problem::Refused { .. }
             | Problem::Unpatchable { .. }

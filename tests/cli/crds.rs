@@ -140,6 +140,31 @@ fn a_field_that_an_old_crd_has_dropped_comes_with_the_new_one() {
 }
 
 #[test]
+fn a_field_that_was_deployed_without_its_crd_comes_with_the_next_run() {
+    let project = Project::on_clusters(Helm::V3);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    declare_with_operator(&project, &["colour"], json!({"colour": "red"}));
+    project.orch("--selector name=app apply --allow unchecked").succeeds();
+    assert_eq!(colour(&project, "mine"), Json::Null);
+
+    project.orch("apply --allow upgrade-crds").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
+    project.orch("diff --detailed-exitcode").succeeds();
+}
+
+#[test]
+fn a_namespace_holds_what_a_hook_has_left_in_it() {
+    let project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    project.upgrade_with_helm("app", &[object("v1", "Namespace", &annex, json!({}))]);
+    project.kubectl(&format!("create secret generic made-once --namespace {annex}")).succeeds();
+    project.kubectl(&format!("annotate secret/made-once helm.sh/hook=pre-install --namespace {annex}")).succeeds();
+
+    project.declare_app(&[], json!({})).orch("apply").exits(1).mentions("holds: Secret/made-once; --allow delete-data");
+    assert!(project.exists(&format!("namespace/{annex}")));
+}
+
+#[test]
 fn a_recreation_waits_for_the_crd_that_another_object_of_its_release_needs() {
     let project = Project::on_clusters(Helm::V4);
     let declare = |fields: &[&str], mine: Json, image: &str| {

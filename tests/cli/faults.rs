@@ -150,8 +150,9 @@ fn a_dry_run_that_is_never_answered_stops_the_release() {
 fn a_revision_that_helm_failed_to_supersede_is_marked_so_without_an_upgrade() {
     let mut project = Project::on_clusters(Helm::V3);
     project.upgrade_with_helm("app", &[config_map("app", "one")]);
-    // Within one second, helm's last write to the first revision would count as late.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    // Helm's last write seems no older than the next revision, as it does within one second.
+    let later = r#"[{"op":"replace","path":"/metadata/managedFields/0/time","value":"2099-01-01T00:00:00Z"}]"#;
+    project.kubectl(&format!("patch secret/sh.helm.release.v1.app.v1 --type json --patch {later}")).succeeds();
     let gateway = Gateway::in_front_of(&mut project);
     gateway.decide(|seen| {
         if seen.line.starts_with("PUT") && seen.line.contains(".app.v1") { Fate::Refused(403) } else { Fate::Passed }

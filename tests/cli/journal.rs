@@ -145,6 +145,16 @@ fn an_account_that_may_not_store_the_journal_deploys_and_goes_back_by_the_histor
 }
 
 #[test]
+fn a_release_stays_as_it_is_if_the_write_of_its_entry_gets_no_answer() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    let gateway = Gateway::in_front_of(&mut project);
+    gateway.refuse(|request| (request.starts_with("POST") && request.contains("/secrets")).then_some(401));
+    project.declare_app(&[], json!({"installed": false})).orch("apply").exits(1).mentions("cannot store the journal");
+    assert_eq!(project.value("app"), "one");
+}
+
+#[test]
 fn the_journal_gives_way_to_a_quota_whether_or_not_that_can_be_read() {
     for may_read in [true, false] {
         let mut project = Project::on_clusters(Helm::V4);

@@ -18,6 +18,15 @@ pub fn declare_wave(project: &Project, releases: &[Json]) {
     project.declare(releases);
 }
 
+/// A StatefulSet whose claims go with the pods that are scaled away.
+fn dropping_claims(name: &str, size: &str, replicas: Json) -> Json {
+    let mut set = stateful_set(name, size);
+    set["spec"]["replicas"] = replicas;
+    set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": "Delete"});
+    set["spec"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+    set
+}
+
 with_each_helm! {
     fn a_rename_whose_wave_fails_ends_with_what_ran_before_and_the_rerun_finishes_it(project: Project) {
         project.upgrade_with_helm("old", &[deployment("app", "app:1"), config_map("app", "one")]);
@@ -53,6 +62,37 @@ with_each_helm! {
         assert_eq!(project.get("secret/login")["data"], json!({"user": "YQ=="}));
     }
 
+    fn a_stateful_set_that_is_recreated_on_the_way_back_keeps_the_scale_that_its_claims_need(project: Project) {
+        for (name, is_adopted) in [("own", false), ("adopted", true)] {
+            let (small, large) = (dropping_claims(name, "1Gi", 1.into()), dropping_claims(name, "2Gi", 2.into()));
+            project.upgrade_with_helm(name, &Vec::from_iter((!is_adopted).then(|| small.clone())));
+            if is_adopted {
+                project.create(&small);
+            }
+            project.declare(&[project.release(name, &[large], json!({"wait": true}))]);
+            project.orch("apply --allow adopt,recreate").succeeds();
+            let uid = project.uid(&format!("pvc/data-{name}-1"));
+
+            project.orch("rollback --allow recreate").succeeds();
+            let spec = project.get(&format!("statefulset/{name}"))["spec"].take();
+            let size = &spec["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"];
+            assert_eq!((&spec["replicas"], size), (&json!(2), &json!("1Gi")), "{name}");
+            assert_eq!(project.uid(&format!("pvc/data-{name}-1")), uid);
+        }
+    }
+
+    fn atomic_keeps_the_scale_that_the_failed_revision_has_begun_to_set(project: Project) {
+        project.upgrade_with_helm("app", &[dropping_claims("db", "1Gi", Json::Null)]);
+        project.kubectl("scale statefulset/db --replicas 2").succeeds();
+        eventually("the second claim", || project.exists("pvc/data-db-1"));
+        let uid = project.uid("pvc/data-db-1");
+
+        let objects = [dropping_claims("db", "1Gi", 2.into()), deployment("app", "broken")];
+        project.declare_app(&objects, json!({"atomic": true, "timeout": 3})).orch("apply").exits(1);
+        assert_eq!(project.get("statefulset/db")["spec"]["replicas"], 2);
+        assert_eq!(project.uid("pvc/data-db-1"), uid);
+    }
+
     fn a_rollback_deletes_no_claim_by_scaling_down_and_returns_to_a_scale_that_the_chart_left_open(project: Project) {
         let set = |replicas: i64, image: &str| {
             let mut set = stateful_set("db", "1Gi");
@@ -70,6 +110,18 @@ with_each_helm! {
         assert_eq!([image(&project, "statefulset/db"), image(&project, "deployment/app")], ["db:1", "app:1"]);
         assert_eq!(["statefulset/db", "deployment/app"].map(|one| project.get(one)["spec"]["replicas"].take()), [2, 3]);
     }
+}
+
+#[test]
+fn data_that_was_missing_and_stays_after_atomic_is_named() {
+    let project = Project::on_clusters(Helm::V4);
+    let mut kept = config_map("kept", "one");
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    project.upgrade_with_helm("app", &[kept.clone(), deployment("app", "app:1")]);
+    project.kubectl("delete configmap/kept").succeeds();
+
+    project.declare_app(&[kept, deployment("app", "broken")], json!({"atomic": true, "timeout": 3}));
+    project.orch("apply").exits(1).mentions("ConfigMap/kept was missing before that run, and stays");
 }
 
 #[test]

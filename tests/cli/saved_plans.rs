@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use crate::crds::{colour, declare_with_operator};
 use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job};
 use crate::support::{Fate, Gateway, Helm, Project};
 use crate::traps::dns;
@@ -122,6 +123,30 @@ fn the_consent_that_its_blocker_names_is_enough_for_a_service() {
     project.upgrade_with_helm("app", &[dns(&["TCP", "UDP"])]);
     project.declare_app(&[dns(&["TCP"])], json!({})).orch("diff --out plan.json").mentions("--allow recreate");
     project.orch("apply --plan plan.json --allow recreate").succeeds();
+}
+
+#[test]
+fn the_consent_that_its_blocker_names_is_enough_for_the_crd_of_a_release_with_no_other_change() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    declare_with_operator(&project, &["colour"], json!({"colour": "red"}));
+    project.orch("diff --out plan.json").mentions("only --allow upgrade-crds");
+    project.orch("apply --plan plan.json --allow upgrade-crds").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
+}
+
+#[test]
+fn an_account_that_may_only_read_plans_the_recreation_of_a_service() {
+    let mut project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[dns(&["TCP", "UDP"])]);
+    project.kubectl("create role ci --verb get,list --resource secrets,services").succeeds();
+    project.kubectl("create rolebinding ci --role ci --user nobody").succeeds();
+    project.log_in(Json::clone);
+    project.declare_app(&[dns(&["TCP"])], json!({})).orch("diff").mentions("blocked").mentions("--allow recreate");
+    project.orch("diff --allow recreate --out plan.json").succeeds().omits("blocked");
+
+    project.kubectl("create rolebinding all --clusterrole cluster-admin --user nobody").succeeds();
+    project.orch("apply --plan plan.json --allow recreate").succeeds().mentions("recreate it");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{claim, config_map, deployment, hook};
+use crate::support::objects::{claim, config_map, deployment, hook, job};
 use crate::support::{Helm, Project};
 
 with_each_helm! {
@@ -24,6 +24,18 @@ with_each_helm! {
         project.orch("apply --allow transfer --lock-timeout 60s").succeeds();
         assert!(uids() == before && project.exists("pvc/disk"));
         project.orch("diff --detailed-exitcode").succeeds();
+    }
+
+    fn an_object_that_moves_with_an_immutable_change_is_recreated_by_its_next_owner_and_outlives_that(project: Project) {
+        project.upgrade_with_helm("gone", &[job("once", "job:1")]);
+        let gone = project.release("gone", &[], json!({"installed": false}));
+        project.declare(&[gone, project.release("next", &[job("once", "job:2")], json!({}))]);
+        project.orch("apply --allow transfer,recreate").succeeds().mentions("takes it over");
+        let image = || project.get("job/once")["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+        assert_eq!(image(), "job:2");
+
+        project.orch("--selector name=next rollback --allow recreate").succeeds();
+        assert_eq!(image(), "job:1");
     }
 
     fn a_missing_object_that_another_release_makes_anew_outlives_the_one_that_drops_it(project: Project) {

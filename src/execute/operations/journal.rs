@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use super::unless_stale;
 use crate::cluster::Journal;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::{Release, compute};
 use crate::plan::change::Performed;
 use crate::plan::journal::{Entry, Header};
@@ -34,7 +34,11 @@ pub async fn store(
     if room.is_some_and(|room| !entry.fits_in(room, &journal.kind_name())) {
         return Ok(Performed::NoRoom);
     }
-    stored.map_err(unless_stale)?;
+    match stored {
+        // Unlike a failure, that is an answer.
+        Err(refusal) if refusal.lacks_rights() => return Err(Diagnostic::from(refusal).of_kind(Kind::Other)),
+        stored => stored.map_err(unless_stale)?,
+    }
 
     if let Some(number) = replaces {
         let _ = journal.forget(&header.release, number).await;

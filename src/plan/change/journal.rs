@@ -148,7 +148,7 @@ impl Steps<'_> {
         })
     }
 
-    /// The release is deployed whether or not that works.
+    /// The release is deployed even if the cluster refuses that.
     async fn store_entry(&mut self, plan: &ReleasePlan, attempt: Attempt) -> Result<()> {
         let Some(entry) = self.done.entry.as_mut().filter(|_| !self.has_given_up_journal) else { return Ok(()) };
         let reader = self.executor.reader();
@@ -174,6 +174,10 @@ impl Steps<'_> {
             // helm has yet to make the namespace.
             Err(error) if error.kind() == Kind::Stale && attempt == Attempt::BeforeHelm => self.awaits_namespace = true,
             Err(_) if entry.header.deed == Deed::Destroy => {}
+            // Else `orch rollback` would miss this change, and might undo an earlier run in its place.
+            Err(error) if error.kind() == Kind::Unreadable && attempt == Attempt::BeforeHelm => {
+                return Err(error.context("cannot store the journal"));
+            }
             Err(error) => {
                 reader.warn_for_cluster(Diagnostic::new("cannot store the journal").note(error.message()).note(LOSS))
             }

@@ -154,6 +154,7 @@ async fn mend(
         let (deployed, patched) =
             futures::try_join!(load_latest(reader, &mut history), patched(reader, before, to_compare))?;
         let Some(deployed) = deployed else { return Ok(None) };
+        history.note_finished_in(&before.situation.history);
 
         // Helm's own render counts from here on, since a chart may render differently each time.
         let after = Box::pin(aftermath(reader, before, history, deployed.manifest?, patched)).await?;
@@ -180,7 +181,7 @@ async fn mend(
     if belying.is_empty() {
         executor.stamp(&after, earnings(before, &after, &steps.done.troubles)).await;
     }
-    note_doomed(executor, before).await?;
+    note_unmet(executor, before).await?;
     Ok(Some(after))
 }
 
@@ -222,14 +223,17 @@ async fn follow_kinds(executor: &dyn Executor, plan: &ReleasePlan, step: HelmSte
     executor.await_kinds(&going, GONE_WITHIN).await.map(drop)
 }
 
-/// Helm has updated an object that a finalizer still holds. Only another upgrade brings it back once it is gone.
-async fn note_doomed(executor: &dyn Executor, plan: &ReleasePlan) -> Result<()> {
+/// Helm has updated an object that a finalizer still holds, or with a field that its CRD lacks. Only another upgrade
+/// brings that back once it can be had.
+async fn note_unmet(executor: &dyn Executor, plan: &ReleasePlan) -> Result<()> {
     let wanted = &plan.situation.wanted.objects;
     let is_listed = |id: &&ObjectRef| wanted.iter().any(|one| one.id.kind == id.kind && one.id.name == id.name);
-    let doomed = plan.troubles.iter().find_map(|trouble| match trouble.problem {
-        Problem::Terminating { holds_up_helm: false, .. } => trouble.object.as_ref().filter(is_listed),
+    let unmet = plan.troubles.iter().find_map(|trouble| match trouble.problem {
+        Problem::Terminating { holds_up_helm: false, .. } | Problem::Pruned(_) => {
+            trouble.object.as_ref().filter(is_listed)
+        }
         _ => None,
     });
-    let Some(object) = doomed.cloned() else { return Ok(()) };
+    let Some(object) = unmet.cloned() else { return Ok(()) };
     executor.perform(&Operation::NoteIncomplete { object, scale: None }, plan).await.map(drop)
 }

@@ -10,13 +10,13 @@ use super::objects::Inquiry;
 use super::{Reader, back_crds, load_latest, observe_release};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Address, LiveObject, Manifest, Metadata, Object, ObjectRef, revert, successor, workload};
-use crate::plan::deletion::{Cause, Reason, deletion};
+use crate::plan::deletion::{Cause, Reason, data_in, deletion};
 use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
 use crate::plan::{
-    Ahead, Consent, Fix, Goal, Ground, HelmStep, Intent, Live, ObjectFacts, Ownership, Patch, Problem, Refusal,
-    ReleasePlan, Revision, Situation, Status, Trouble, Write,
+    Ahead, Consent, Dependents, Fix, Goal, Ground, HelmStep, Intent, Live, ObjectFacts, Ownership, Patch, Problem,
+    Refusal, ReleasePlan, Revision, Situation, Status, Trouble, Write,
 };
 
 pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -> Result<ReleasePlan> {
@@ -178,8 +178,22 @@ async fn restore_objects(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &En
     for (former, problems) in entry.objects.iter().zip(found) {
         plan.troubles.extend(problems.into_iter().map(|problem| Trouble::of(&former.id, problem)));
     }
+    name_remade_data(reader, plan, entry).await?;
     restore_bystanders(reader, plan, entry).await?;
     back_crds::restore(reader, plan, entry).await
+}
+
+/// It is new data, though the revision that the release goes back to lists it too.
+async fn name_remade_data(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
+    for id in &entry.missing {
+        let live = read(reader, plan.situation.apis.anywhere(id)).await?;
+        let facts = ObjectFacts { live, dependents: Dependents::Found(Vec::new()), ..unlisted(&plan.situation, id) };
+        let is_ours = facts.lasting().is_some_and(|live| live.release().as_ref() == Some(plan.owner()));
+        if is_ours && data_in(&facts).is_some() {
+            plan.notices.push(format!("{id} was missing before that run, and stays, as it may hold data"));
+        }
+    }
+    Ok(())
 }
 
 /// Those that their release still lists, since it has not been changed, or not yet been pruned.
@@ -320,7 +334,7 @@ impl Restoration<'_> {
         let facts = self.inquiry.objects(vec![(address.clone(), unlisted(self.situation, id))]).await?;
         let is_asked_for = self.situation.release.undo.as_ref().is_some_and(|undo| undo.holds);
         Ok(match facts.first().map_or(Err(Reason::Unseen), |facts| deletion(facts, cause)) {
-            Ok(deletion) => Problem::Undoing(Reversal::Recreate(deletion)),
+            Ok(deletion) => Problem::Undoing(Reversal::Recreate(deletion, reversal::successor(self.former, live))),
             Err(reason) if self.entry.lost.contains(id) || !is_asked_for => stays(&reason.to_string()),
             Err(reason) => refused(reason.to_string()),
         })

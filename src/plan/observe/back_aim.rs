@@ -86,11 +86,11 @@ pub(super) async fn aim(
         let new = newest.get(&id).copied();
         let is_made_data = |new| reversal::stays_as_made(new, &object, situation.may_look_up_secrets());
         let is_precious = live.is_some() && is_anew && new.is_some_and(is_made_data);
-        let why_it_stays = is_precious.then_some("that run has made it anew, and it may hold data");
-        if let Some(why) = why_it_stays.or(undo.frozen.get(&id).map(String::as_str)) {
+        if is_precious || undo.frozen.contains_key(&id) {
             let edited =
                 new.zip(live).and_then(|(new, live)| revert::with_later_changes(new, &[revert::written(new)], live));
-            return Ok(Aimed::staying(edited.or(new.cloned()), format!("{id} stays as it is, because {why}")));
+            let remark = undo.frozen.get(&id).map(|why| format!("{id} stays as it is, because {why}"));
+            return Ok(Aimed { object: edited.or(new.cloned()), remark, is_anew: false });
         }
 
         let hook = || situation.base.hooks.iter().find(|hook| apis.canonical(&hook.id) == id);

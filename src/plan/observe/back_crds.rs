@@ -154,7 +154,7 @@ async fn update_to(
     for Trouble { object, problem, .. } in earlier {
         let Some(place) = users.iter().position(|user| Some(&user.object) == object.as_ref()) else { continue };
         let is_over = match (problem, situation.apis.anywhere(&users[place].object)) {
-            (Problem::Undoing(Reversal::Remove(_) | Reversal::Recreate(_)), _) => true,
+            (Problem::Undoing(Reversal::Remove(_) | Reversal::Recreate(..)), _) => true,
             (Problem::Undoing(Reversal::Fields(Fix { patch: Patch::Json(patch), .. })), Some(address)) => {
                 let patched = reader.dry_run_patch(&address, patch).await?;
                 patched.is_ok_and(|body| used_by(&body, &address.api_version, [&live.body, &crd.body]).is_empty())

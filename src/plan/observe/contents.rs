@@ -118,7 +118,7 @@ impl Search<'_> {
             let id = ObjectRef { namespace: live.namespace().into(), name: live.name().into(), ..kind.id.clone() };
             let is_data = holder.is_crd() || id.holds_data();
             // An owner is counted in its place.
-            let is_derived = !is_data && (!live.owner_references().is_empty() || live.is_hook());
+            let is_derived = !is_data && !live.owner_references().is_empty();
             let counts =
                 !live.is_terminating() && !is_derived && !is_default(&id, live) && !self.goes_anyway(&id, live);
             counts.then_some(id)

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::trouble::scale_change;
 use crate::manifest::unpatchable::Flaw;
 use crate::manifest::{LiveObject, Object, Scale, drift, workload};
 use crate::plan::deletion::{Cause, Deletion, deletion};
-use crate::plan::{Consent, DryRun, Facts, ObjectFacts, Problem, Refusal};
+use crate::plan::{Consent, DryRun, Facts, Ground, ObjectFacts, Problem, Refusal};
 
 /// What may change in a StatefulSet. Its refusal lists these, and not the field that is at fault.
 const MUTABLE_IN_STATEFUL_SET: [&str; 7] = [
@@ -27,7 +28,9 @@ pub fn immutable(
     fields: Vec<String>,
 ) -> Problem {
     let scale = Scale::of(&live.body).replicas().filter(|_| object.id.is_scalable());
-    let sets_scale = Scale::of(&wanted.body) != Scale::Unset || facts.method.replaces;
+    // Another repair takes the scale out of the revision, where claims depend on it.
+    let is_held = matches!(scale_change(facts, object, wanted, live), Some(Problem::ScaleHoldsClaims { .. }));
+    let sets_scale = Scale::of(&wanted.body) != Scale::Unset && !is_held || facts.method.replaces;
     // The way back restores the scale after helm, which is too late only for a StatefulSet's claims.
     let is_restored = object.was_there_before && !object.id.is_stateful_set();
     Problem::Immutable {
@@ -40,8 +43,11 @@ pub fn immutable(
 /// Unlike an immutable field, a `flaw` does not stop a rollback that lacks consent: helm still restores the rest.
 pub fn unpatchable(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &LiveObject, flaw: &Flaw) -> Problem {
     let (Flaw::Order(entry) | Flaw::Ports(entry)) = flaw;
-    let recreation = matches!(flaw, Flaw::Ports(_)).then(|| clearance(facts, object, wanted, live, None).map(drop));
-    if recreation == Some(Ok(())) && facts.policy.allows(Consent::Recreate, Some(&object.id)) {
+    // An account that may only read cannot tell what forbids it. The one that deploys will.
+    let is_checked = object.update.refusal().is_none_or(|refusal| refusal.ground() != Ground::Rights);
+    let cleared = || if is_checked { clearance(facts, object, wanted, live, None).map(drop) } else { Ok(()) };
+    let recreation = matches!(flaw, Flaw::Ports(_)).then(cleared);
+    if is_checked && recreation == Some(Ok(())) && facts.policy.allows(Consent::Recreate, Some(&object.id)) {
         return immutable(facts, object, wanted, live, vec![format!("{entry}, which is listed twice,")]);
     }
     Problem::Unpatchable { entry: entry.clone(), recreation }

@@ -25,8 +25,8 @@ pub enum Reversal {
     Fields(Fix),
     /// It was there before the run, like this, and is gone.
     Create(Json),
-    /// Its former content cannot be had in place.
-    Recreate(Deletion),
+    /// Its former content, which is this, cannot be had in place.
+    Recreate(Deletion, Json),
     /// The run has created it.
     Remove(Deletion),
     /// Notes in the journal that the change is undone.
@@ -46,7 +46,7 @@ impl Reversal {
             Self::Ownership(_) => 4,
             Self::Remove(_) => 5,
             Self::Fields(_) | Self::Create(_) => 6,
-            Self::Recreate(_) => 7,
+            Self::Recreate(..) => 7,
             Self::Close => u8::MAX,
         }
     }
@@ -62,7 +62,7 @@ impl Reversal {
                 (format!("{object} had other {}", fix.fields.join(", ")), "give it its former content")
             }
             Self::Create(_) => (format!("{object} is gone"), "create it as it was"),
-            Self::Recreate(_) => (format!("{object} cannot get its former content in place"), "recreate it"),
+            Self::Recreate(..) => (format!("{object} cannot get its former content in place"), "recreate it"),
             Self::Remove(_) => (format!("{object} is new"), "delete it"),
         })
     }
@@ -160,6 +160,11 @@ pub fn wholly_restored(former: &Former, live: &LiveObject) -> Json {
     let mut content = revert::content(&former.live);
     content["metadata"] = restored(former, None, live)["metadata"].take();
     spare_data(&former.id, content, &revert::content(&live.body))
+}
+
+/// What takes the place of `live` where that must be recreated.
+pub fn successor(former: &Former, live: &LiveObject) -> Json {
+    spare_data(&former.id, former.live.clone(), &live.body)
 }
 
 /// Data gets back only its labels and annotations, and no workload loses claims by being scaled down.

@@ -141,18 +141,20 @@ pub fn verdict(trouble: &Trouble, policy: &Policy, ahead: &Ahead) -> Verdict {
     clearer(trouble, ahead).map_or(Verdict::Block, Verdict::Defer)
 }
 
-/// The objects that a release will take from others. One that cannot stay as it is need not be spared for that, unless a
-/// renamed release recreates it: the old name goes last, and would else seem to leave the object's claims behind.
+/// The objects that a release will take from others. One that it can neither change nor recreate is left for its owner to
+/// delete. But a former name goes last, and would then seem to leave the object's claims behind.
 pub fn transfers<'a>(troubles: &'a [Trouble], policy: &Policy) -> Vec<(&'a ObjectRef, &'a Owner)> {
     let frozen = troubles.iter().filter(|trouble| matches!(trouble.problem, Problem::Immutable { .. }));
-    let frozen = frozen.filter(|trouble| policy.moved_from.is_empty() || !has_consent(trouble, policy));
-    let frozen: HashSet<_> = frozen.filter_map(|trouble| trouble.object.as_ref()).collect();
+    let frozen: HashMap<_, _> = frozen.filter_map(|trouble| Some((trouble.object.as_ref()?, trouble))).collect();
+    let is_recreated = |trouble: &Trouble, owner: &Owner| {
+        has_consent(trouble, policy) && (trouble.problem.cure(false).is_some() || policy.moved_from.contains(owner))
+    };
     let taken = troubles.iter().filter(|trouble| has_consent(trouble, policy));
     let taken = taken.filter_map(|trouble| match (&trouble.object, &trouble.problem) {
         (Some(object), Problem::Foreign { owner }) => Some((object, owner)),
         _ => None,
     });
-    taken.filter(|(object, _)| !frozen.contains(object)).collect()
+    taken.filter(|(object, owner)| frozen.get(object).is_none_or(|trouble| is_recreated(trouble, owner))).collect()
 }
 
 #[deny(clippy::wildcard_enum_match_arm)]
@@ -171,7 +173,7 @@ pub fn has_consent(trouble: &Trouble, policy: &Policy) -> bool {
         Problem::HookInTheWay(_) | Problem::StuckPod { .. } => allows(Consent::Recreate),
         Problem::Conflict { is_taken, .. } => *is_taken || allows(Consent::Overwrite),
         Problem::Held { .. } => allows(Consent::Redeploy),
-        Problem::Undoing(reversal) => !matches!(reversal, Reversal::Recreate(_)) || allows(Consent::Recreate),
+        Problem::Undoing(reversal) => !matches!(reversal, Reversal::Recreate(..)) || allows(Consent::Recreate),
         // These cures lose nothing, and touch only what the release itself has made.
         Problem::NamespaceMissing
         | Problem::RemovedApi(_)
@@ -238,6 +240,7 @@ fn stops_release(trouble: &Trouble, policy: &Policy) -> bool {
         Problem::Pruned(_) | Problem::HoldsUpSuccessor { .. } | Problem::OtherChoice(_) => !allows(Consent::Unchecked),
         Problem::CrdChanges(_) | Problem::SmallClaim { .. } | Problem::StaleReaders(_) | Problem::Unmended(_) => false,
         Problem::DataBecomesHook | Problem::HookReplacesData | Problem::LeftBehind => !allows(Consent::DeleteData),
+        Problem::Unpatchable { recreation: Some(Ok(())), .. } if allows(Consent::Recreate) => false,
         Problem::Refused { .. }
         | Problem::Unpatchable { .. }
         | Problem::RecordTooLarge { .. }

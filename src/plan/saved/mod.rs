@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
-use super::Action;
+use super::{Action, FindingKind};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::ReleaseId;
 use crate::manifest::Manifest;
@@ -107,9 +107,15 @@ impl SavedPlan {
 
     /// What it shows for a release, which two files may declare. Nothing if its format does not tell.
     pub fn reviewed(&self, environment: &str, release: &ReleaseId) -> Option<Vec<Reviewed>> {
-        let entries =
-            self.releases.iter().filter(|entry| entry.environment == environment && entry.release == *release);
-        (self.version >= 3).then(|| entries.flat_map(|entry| entry.operations.clone().unwrap_or_default()).collect())
+        let is_beside =
+            |entry: &&Entry| entry.environment == environment && entry.release.kube_context == release.kube_context;
+        let mut shown = Vec::new();
+        for entry in self.releases.iter().filter(is_beside) {
+            // The update of a CRD may stand only in the blocker of another release, which needs it.
+            let counts = |one: &&Reviewed| entry.release == *release || one.kind == FindingKind::OutdatedCrd;
+            shown.extend(entry.operations.iter().flatten().filter(counts).cloned());
+        }
+        (self.version >= 3).then_some(shown)
     }
 
     /// The releases of `environments`, changed or not.

@@ -1,6 +1,6 @@
 //! Where helm's own rollback or clean-up would end elsewhere than where the run began. Its flag is then taken off.
 
-use crate::manifest::{Object, WorkloadSpec, drift, repeats};
+use crate::manifest::{Object, Scale, WorkloadSpec, drift, repeats};
 use crate::plan::deletion::{Cause, Data, Reason, reason_to_keep};
 use crate::plan::{Facts, Goal, Live, ObjectFacts, Problem, Status, Trouble};
 
@@ -62,7 +62,11 @@ fn is_beyond_helm(facts: &Facts, object: &ObjectFacts) -> bool {
         (Some(_), None) => live.is_some() && (!facts.is_helm4 || object.wish.is_some()),
         (Some(stored), Some(wanted)) => {
             let size = |object: &Object| object.body.pointer(STORAGE).cloned();
+            let is_free = |object: &Object| Scale::of(&object.body) == Scale::Unset;
+            let has_scale_to_lose = live.is_some_and(|live| Scale::of(&live.body).replicas() != Some(1));
             cannot_patch_back(facts, stored, wanted)
+                // Without the field, it would go back to one replica.
+                || object.id.is_scalable() && is_free(stored) && !is_free(wanted) && has_scale_to_lose
                 // Made anew, it may differ in a field that cannot change.
                 || object.live == Live::Absent && object.changes()
                 || object.id.is("", "PersistentVolumeClaim") && size(stored) != size(wanted)

@@ -14,7 +14,8 @@ use hooks::{makes_way_for_hook, of_hook, on_live_objects};
 pub use hooks::{replaces_live_data, skips_install_hooks};
 pub use pods::may_have_stuck_pods;
 use pods::stuck_pods;
-use scale::{lost_scale, pinned_scale, scale_change};
+pub(super) use scale::scale_change;
+use scale::{lost_scale, pinned_scale};
 
 use super::recreation;
 use crate::manifest::{LiveObject, Metadata, Object, ObjectRef, repeats, some_of};

@@ -6,7 +6,7 @@ use crate::plan::{Facts, Goal, Intent, ObjectFacts, Problem, Status};
 
 const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
 
-pub(super) fn scale_change(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &LiveObject) -> Option<Problem> {
+pub fn scale_change(facts: &Facts, object: &ObjectFacts, wanted: &Object, live: &LiveObject) -> Option<Problem> {
     let replicas = Scale::of(&live.body).replicas().filter(|_| object.id.is_scalable())?;
     // A server-side apply also removes what a failed revision set.
     let is_managed = facts.method.server_side && managers::helm_manages_replicas(live);
