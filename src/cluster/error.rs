@@ -47,6 +47,11 @@ impl ApiError {
         self.is_forbidden() && (self.message.contains("is forbidden: User ") || self.reason == Refusal::BY_A_PROXY)
     }
 
+    /// The cluster has said nothing about the request itself.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.code, 0 | 401 | 408 | 429 | 500..)
+    }
+
     /// Someone else was faster.
     pub fn is_conflict(&self) -> bool {
         self.code == 409
@@ -82,9 +87,9 @@ impl From<ApiError> for Refusal {
 
 impl From<ApiError> for Diagnostic {
     fn from(error: ApiError) -> Self {
-        let is_unanswered = matches!(error.code, 0 | 401 | 408 | 429 | 500..) || error.lacks_rights();
+        let is_unknown = error.is_unanswered() || error.lacks_rights();
         let told = Self::of_api_error(error);
-        if is_unanswered && told.kind() == Kind::Other { told.of_kind(Kind::Unreadable) } else { told }
+        if is_unknown && told.kind() == Kind::Other { told.of_kind(Kind::Unreadable) } else { told }
     }
 }
 

@@ -3,8 +3,9 @@
 use serde_json::{Value as Json, json};
 
 use crate::crds::{colour, declare_with_operator, widget, widgets};
+use crate::losses::image;
 use crate::rollbacks::declare_wave;
-use crate::support::objects::config_map;
+use crate::support::objects::{config_map, deployment};
 use crate::support::{Helm, Project, unpacked};
 
 with_each_helm! {
@@ -84,6 +85,24 @@ with_each_helm! {
             project.orch("rollback").succeeds();
             assert_eq!(colour(&project, "mine"), "red");
         }
+    }
+
+    fn a_resource_that_atomic_could_not_give_its_field_gets_it_when_its_crd_goes_back(project: Project) {
+        let releases = |fields: &[&str], mine: Json, image: &str| {
+            let objects = [widget(&project, "mine", mine), deployment("app", image)];
+            let app = project.release("app", &objects, json!({"needs": ["operator"], "atomic": true, "timeout": 5}));
+            [project.release("operator", &[widgets(&project, fields)], json!({})), app]
+        };
+        project.declare(&releases(&["colour"], json!({"colour": "red"}), "app:1"));
+        project.orch("apply --timeout 60").succeeds();
+
+        declare_wave(&project, &releases(&[], json!({}), "broken"));
+        project.orch("rollout --allow delete-data").exits(1).mentions("`atomic` is off");
+        assert_eq!((colour(&project, "mine"), image(&project, "deployment/app")), ("red".into(), "app:1".into()));
+
+        project.orch("apply --allow delete-data").exits(1);
+        project.orch("rollback").succeeds();
+        assert_eq!((colour(&project, "mine"), image(&project, "deployment/app")), ("red".into(), "app:1".into()));
     }
 
     fn a_crd_comes_back_with_the_object_of_a_release_that_was_yet_to_be_pruned(project: Project) {

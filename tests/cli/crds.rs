@@ -128,6 +128,16 @@ fn helm_4_installs_beside_a_newer_crd_and_leaves_it_alone() {
 }
 
 #[test]
+fn helm_4_installs_beside_the_same_crd_of_another_release_and_leaves_that_its_owner() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("owner", &[widgets(&project, &[])]);
+    project.write("charts/raw/crds/widgets.yaml", widgets(&project, &[]));
+    project.declare_app(&[], json!({})).orch("apply").succeeds();
+    let crd = project.get(&format!("crd/widgets.{}", group(&project)));
+    assert_eq!(crd["metadata"]["annotations"]["meta.helm.sh/release-name"], "owner");
+}
+
+#[test]
 fn a_field_that_an_old_crd_has_dropped_comes_with_the_new_one() {
     let project = Project::on_clusters(Helm::V3);
     project.write("charts/raw/crds/widgets.yaml", widgets(&project, &[]));

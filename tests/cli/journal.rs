@@ -438,6 +438,18 @@ fn the_rest_goes_back_where_a_hook_has_made_a_claim_anew_that_cannot_be_as_it_wa
 }
 
 #[test]
+fn a_claim_that_a_hook_has_made_anew_is_no_hook_once_it_is_back_in_its_release() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[claim("disk", "1Gi")]);
+    let hook = as_hook(claim("disk", "1Gi"), "pre-upgrade");
+    project.declare_app(&[hook], json!({})).orch("apply --allow delete-data").succeeds();
+
+    project.orch("rollback").succeeds();
+    let annotations = project.get("pvc/disk")["metadata"]["annotations"].take();
+    assert_eq!((&annotations["meta.helm.sh/release-name"], &annotations["helm.sh/hook"]), (&json!("app"), &Json::Null));
+}
+
+#[test]
 fn a_password_that_was_rotated_stays_in_a_secret_that_the_run_has_made_anew() {
     let project = Project::on_clusters(Helm::V3);
     project.write("charts/raw/templates/keep.yaml", "{{ $_ := lookup `v1` `Secret` .Release.Namespace `login` }}");

@@ -113,6 +113,17 @@ with_each_helm! {
 }
 
 #[test]
+fn a_wave_goes_back_though_its_namespace_takes_longer_to_go_than_the_timeout() {
+    let project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    project.upgrade_with_helm("app", &[object("v1", "Namespace", &annex, json!({}))]);
+    declare_wave(&project, &[project.release("app", &[config_map("new", "one")], json!({"timeout": 1}))]);
+
+    project.orch("rollout").exits(1).mentions("1 rolled back");
+    assert_eq!([project.exists(&format!("namespace/{annex}")), project.exists("configmap/new")], [true, false]);
+}
+
+#[test]
 fn data_that_was_missing_and_stays_after_atomic_is_named() {
     let project = Project::on_clusters(Helm::V4);
     let mut kept = config_map("kept", "one");

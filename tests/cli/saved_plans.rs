@@ -76,6 +76,26 @@ fn the_job_of_a_wave_keeps_and_prunes_what_the_plan_of_all_waves_shows() {
     project.orch("rollout --plan plan.json --wave last").succeeds();
 }
 
+#[test]
+fn the_job_of_a_wave_is_refused_while_the_wave_before_has_not_run_or_was_killed() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_waves(&project, &[project.release("app", &[config_map("app", "one")], json!({}))]);
+    let gate = ["sh", "-c", "test -e approved || kill -9 $PPID"];
+    let waves =
+        json!([{"name": "first", "environments": "first", "gate": gate}, {"name": "last", "environments": "last"}]);
+    project.write("orch.yaml", json!({"rollout": {"waves": waves}}));
+    project.orch("rollout --dry-run --out plan.json").succeeds();
+    let last = || project.orch("rollout --plan plan.json --wave last");
+
+    last().exits(1).mentions("has deployed nothing in first");
+    assert_eq!(project.orch("rollout --plan plan.json --wave first").status, None);
+    last().exits(1).mentions("has not finished, in first");
+    assert!(project.history("app --context west").is_empty());
+
+    project.write("approved", "").orch("rollout --plan plan.json --wave first").succeeds();
+    last().succeeds();
+}
+
 /// The second file has a `prepare` hook, so a run reads it only once the first is applied.
 fn declare_two_files(project: &Project, first: Json, second: Json) -> &Project {
     project.write("first.yaml", format!("releases: [{first}]"));

@@ -99,7 +99,9 @@ async fn perform_locked(
         Operation::Delete(deletion) => {
             writer.delete(&release.locate(deletion.object())?, deletion).await.map_err(unless_stale)?;
         }
-        Operation::AwaitDeletion { object, uid } => objects::await_deletion(release, object, uid).await?,
+        Operation::AwaitDeletion { object, uid } => {
+            objects::await_deletion(release, object, uid, plan.situation.goal()).await?
+        }
         Operation::Restore { object, live } => return objects::restore(release, writer, object, live).await,
 
         Operation::AwaitReady(objects) => waits::await_ready(release, &plan.situation.wanted, objects).await?,

@@ -1,5 +1,7 @@
 //! Writes to live objects.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 use serde_json::{Value as Json, json};
 
@@ -9,12 +11,14 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::Release;
 use crate::execute::watches::watch_until;
 use crate::manifest::{LiveObject, Metadata, ObjectRef, managers, successor};
-use crate::plan::Patch;
 use crate::plan::change::Performed;
 use crate::plan::deletion::ORIGIN;
+use crate::plan::{Goal, Patch};
 
 /// For a patch to the managed fields, whose entries move whenever a controller writes.
 const TRIES: usize = 5;
+/// Even an empty one takes ten seconds, and a way back must not fail on a `timeout` that is meant for pods.
+const NAMESPACE_GOES_WITHIN: Duration = Duration::from_mins(2);
 
 /// An object that may not be marked is one that helm may not change either.
 pub async fn note_origins(release: &Release<'_>, writer: &Writer<'_>, origins: &[(ObjectRef, String)]) -> Result<()> {
@@ -86,9 +90,10 @@ async fn give_up_fields(
     Ok(())
 }
 
-pub async fn await_deletion(release: &Release<'_>, object: &ObjectRef, uid: &str) -> Result<()> {
+pub async fn await_deletion(release: &Release<'_>, object: &ObjectRef, uid: &str, goal: Goal) -> Result<()> {
     let (cluster, address) = (&release.cluster, release.locate(object)?);
-    let mut patience = release.patience(release.settings.timeout);
+    let least = if object.is_namespace() && goal != Goal::Present { NAMESPACE_GOES_WITHIN } else { Duration::ZERO };
+    let mut patience = release.patience(release.settings.timeout.max(least));
     while let Some(live) = cluster.get(&address).await?.map(LiveObject::from).filter(|live| live.uid() == uid) {
         let why = format!("{object} is still being deleted (finalizers: {})", json!(live.metadata.finalizers));
         let gone = watch_until(cluster, &address, |live| live.is_none_or(|live| live.uid() != uid).then_some(()));

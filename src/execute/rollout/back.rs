@@ -109,7 +109,7 @@ pub async fn roll_back(services: &Services, runs: &mut [EnvironmentRun], changes
                 Ok(change::RolledBack {
                     undone,
                     revision: task.ending().and_then(|ending| ending.revision),
-                    remarks: Vec::new(),
+                    ..Default::default()
                 })
             }
             WayBack::Go(_) | WayBack::Objects => {

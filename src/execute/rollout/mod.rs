@@ -145,6 +145,7 @@ impl Stage {
         match phase {
             Phase::Deploy => {
                 self.check_watch(services).await?;
+                passing::note_start(services, &self.tasks()).await?;
                 self.announce(services, &self.names().join(", "));
                 // The look for the plan is out of date once another wave has run.
                 if others.iter().any(|other| other.is_under_way()) {

@@ -3,15 +3,18 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 
-use crate::cluster::Journal;
+use crate::cluster::{ApiError, Journal};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::{Engine, Input};
 use crate::execute::provenance;
 use crate::execute::tasks::{Task, Tasks};
+use crate::graph::ReleaseId;
 use crate::manifest::Owner;
 use crate::plan::journal::{Deed, Entry, Header, Undoing, signs_of_failure};
+use crate::plan::saved::SavedPlan;
 use crate::project::Services;
 
 /// The run may have been told to stop.
@@ -53,30 +56,25 @@ async fn check_revision(engine: &Engine, task: &Task) -> Result<()> {
     Err(Diagnostic::new(format!("revision {own} of this wave no longer runs: someone {now}")))
 }
 
-/// Refuses the job for a wave of the saved plan while one of the `earlier` environments has failed.
+/// Refuses the job for a wave of the saved plan while one of the `earlier` environments has not passed.
 pub async fn check_earlier_waves(services: &Services, earlier: &[String]) -> Result<()> {
     let (Some(plan), Some(run)) = (&services.saved_plan, provenance::shared_id(services)) else { return Ok(()) };
     let mut seen = HashSet::new();
-    let releases = plan.releases_of(earlier).filter(|id| seen.insert((&id.kube_context, &id.namespace)));
-    let read = async |id| {
-        let stored = services.engine.stored(&Input { id, ..Input::default() }).await?;
-        stored.journals(&BTreeSet::from([stored.id.namespace.as_str()]), false).await
-    };
-
     let mut reads = Vec::new();
-    for id in releases {
-        reads.push(read(id.clone()));
+    for id in plan.releases_of(earlier).filter(|id| seen.insert((&id.kube_context, &id.namespace))) {
+        reads.push(noted_beside(services, id, &run, earlier).boxed());
     }
-    for journal in join_all(reads).await {
-        match journal {
-            Ok(ref journal)
-                if let Some(Header { environment, .. }) = signs_of_failure(journal, &run, earlier).first() =>
-            {
-                let error =
-                    Diagnostic::new(format!("an earlier wave of this plan has failed or was undone, in {environment}"));
-                return Err(error.hint("run that wave again with this plan, or make a new plan"));
+    for environment in earlier {
+        reads.push(not_begun(services, plan, environment).boxed());
+    }
+
+    for found in join_all(reads).await {
+        match found {
+            Ok(None) => {}
+            Ok(Some(what)) => {
+                let error = Diagnostic::new(format!("an earlier wave of this plan {what}"));
+                return Err(error.hint("run that wave with this plan, or make a new plan"));
             }
-            Ok(_) => {}
             Err(error) if error.is_cancellation() => return Err(error),
             // A job often has the login to its own clusters only.
             Err(error) => services
@@ -86,38 +84,84 @@ pub async fn check_earlier_waves(services: &Services, earlier: &[String]) -> Res
     Ok(())
 }
 
-/// Leaves word in each environment for the jobs of later waves, beside the first release whose namespace takes it.
-pub async fn note_failure(services: &Services, environments: &[&Tasks]) {
-    let Some(id) = provenance::shared_id(services).filter(|_| services.saved_plan.is_some()) else { return };
-    let note = async |tasks: &Tasks| {
-        for (journal, release) in journals(tasks).await {
-            let Ok(headers) = journal.list(&release.namespace, Some(&release.name)).await else { continue };
-            let number = headers.last().map_or(1, |last| last.number.saturating_add(1));
-            let (environment, wave) = (tasks.context().environment.clone(), tasks.context().wave.clone());
-            let header = Header {
-                release,
-                number,
-                run: id.clone(),
-                environment,
-                wave,
-                deed: Deed::FailedWave,
-                ..Header::default()
-            };
-            if headers.iter().any(|other| is_note_of(other, tasks, &id))
-                || journal.store(&header, Journal::packed(&Entry::default())).await.is_ok()
-            {
-                return;
-            }
+/// What the journal in the namespace of `release` holds against the `earlier` environments of `run`.
+async fn noted_beside(
+    services: &Services,
+    release: &ReleaseId,
+    run: &str,
+    earlier: &[String],
+) -> Result<Option<String>> {
+    let stored = services.engine.stored(&Input { id: release.clone(), ..Input::default() }).await?;
+    let journal = stored.journals(&BTreeSet::from([stored.id.namespace.as_str()]), false).await?;
+    let words = |sign: &&Header| format!("has failed, was undone or has not finished, in {}", sign.environment);
+    Ok(signs_of_failure(&journal, run, earlier).first().map(words))
+}
+
+/// A job that has never started, or could not reach its cluster, leaves no note. Its releases are as they were planned.
+async fn not_begun(services: &Services, plan: &SavedPlan, environment: &str) -> Result<Option<String>> {
+    let mut found = None;
+    for entry in plan.helm_runs_in(environment) {
+        let stored = services.engine.stored(&Input { id: entry.release.clone(), ..Input::default() }).await?;
+        // This job's kubeconfig may give the context another cluster.
+        let is_there = entry.cluster.as_deref() == Some(stored.cluster.identity.lasting());
+        if !is_there || stored.history.latest().map(|latest| &latest.uid) != entry.record.as_ref() {
+            return Ok(None);
         }
-    };
+        found = Some(format!("has deployed nothing in {environment}"));
+    }
+    Ok(found)
+}
+
+/// Call it before the first change, as a job that is killed can note nothing.
+pub async fn note_start(services: &Services, environments: &[&Tasks]) -> Result<()> {
+    let mut noting = Vec::new();
+    for &tasks in environments.iter().filter(|tasks| tasks.iter().any(Task::is_due)) {
+        noting.push(note_unpassed(services, tasks));
+    }
+    try_join_all(noting).await.map(drop).map_err(|error| error.context("cannot note that the wave has begun"))
+}
+
+pub async fn note_failure(services: &Services, environments: &[&Tasks]) {
     let mut noting = Vec::new();
     for &tasks in environments {
-        noting.push(note(tasks));
+        noting.push(note_unpassed(services, tasks));
     }
     let _ = tokio::time::timeout(NOTED_WITHIN, join_all(noting)).await;
 }
 
-/// Takes back what an earlier job of the wave has noted.
+/// Leaves word for the jobs of later waves, beside the first release whose namespace takes it. Only a request that gets
+/// no answer is an error.
+async fn note_unpassed(services: &Services, tasks: &Tasks) -> Result<()> {
+    let Some(id) = provenance::shared_id(services).filter(|_| services.saved_plan.is_some()) else { return Ok(()) };
+    let mut outcome = Ok(());
+    for (journal, release) in journals(tasks).await {
+        match store_note(&journal, release, tasks, &id).await {
+            Ok(()) => return Ok(()),
+            Err(error) if error.is_unanswered() => outcome = Err(error.into()),
+            Err(_) => {}
+        }
+    }
+    outcome
+}
+
+async fn store_note(journal: &Journal, release: Owner, tasks: &Tasks, run: &str) -> Result<(), ApiError> {
+    let headers = journal.list(&release.namespace, Some(&release.name)).await?;
+    if headers.iter().any(|other| is_note_of(other, tasks, run)) {
+        return Ok(());
+    }
+    let header = Header {
+        release,
+        number: headers.last().map_or(1, |last| last.number.saturating_add(1)),
+        run: run.to_owned(),
+        environment: tasks.context().environment.clone(),
+        wave: tasks.context().wave.clone(),
+        deed: Deed::FailedWave,
+        ..Header::default()
+    };
+    journal.store(&header, Journal::packed(&Entry::default())).await.map(drop)
+}
+
+/// Takes back what this and earlier jobs of the wave have noted.
 pub async fn note_success(services: &Services, environments: &[&Tasks]) {
     let Some(id) = provenance::shared_id(services).filter(|_| services.saved_plan.is_some()) else { return };
     let mut clearing = Vec::new();

@@ -10,14 +10,16 @@ use crate::plan::journal::Undoing;
 use crate::plan::observe::observe;
 use crate::plan::rollback::{Reach, Undo, WayBack, way_back};
 use crate::plan::{
-    Ahead, Consent, Declaration, Finding, FindingKind, Goal, HelmOptions, HelmStep, Intent, Operation, ReleasePlan,
-    Situation, Stage, waits,
+    Ahead, Consent, Declaration, Finding, FindingKind, Goal, HelmOptions, HelmStep, Intent, Operation, Problem,
+    ReleasePlan, Situation, Stage, waits,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct RolledBack {
     /// False if the release was left as it is.
     pub undone: bool,
+    /// The rest can follow once a CRD has gone back too.
+    pub is_open: bool,
     pub revision: Option<u32>,
     /// What could not be undone, and what had to be mended.
     pub remarks: Vec<String>,
@@ -52,7 +54,9 @@ pub(super) async fn recover(steps: &mut Steps<'_>, plan: &ReleasePlan, error: Di
 
     match Box::pin(go_back(executor, Undo { entry: entry.clone(), reach, ..Undo::default() })).await {
         Ok(back) if reach == Reach::Whole => {
-            Arc::make_mut(&mut entry).header.undoing = Undoing::Done;
+            if !back.is_open {
+                Arc::make_mut(&mut entry).header.undoing = Undoing::Done;
+            }
             (done.revision, done.entry, done.is_undone) = (back.revision, Some(entry), back.undone);
             let error = if back.undone { error.note("it has been rolled back, as `atomic` is set") } else { error };
             back.remarks.into_iter().fold(error, Diagnostic::note)
@@ -94,8 +98,8 @@ pub async fn go_back(executor: &dyn Executor, undo: Undo) -> Result<RolledBack> 
     let history = executor.reader().history().await?;
     let revision = history.latest().map(|latest| latest.number);
     match way_back(&undo.entry, &history) {
-        WayBack::None(why) => return Ok(RolledBack { undone: false, revision, remarks: vec![why] }),
-        WayBack::Arrived => return Ok(RolledBack { undone: true, revision, remarks: Vec::new() }),
+        WayBack::None(why) => return Ok(RolledBack { revision, remarks: vec![why], ..RolledBack::default() }),
+        WayBack::Arrived => return Ok(RolledBack { undone: true, revision, ..RolledBack::default() }),
         WayBack::Go(_) | WayBack::Objects => {}
     }
 
@@ -109,16 +113,22 @@ pub async fn go_back(executor: &dyn Executor, undo: Undo) -> Result<RolledBack> 
 
     remarks.extend(steps.done.remarks.iter().cloned().chain(Finding::texts(&steps.done.repairs)));
     let remarks = Vec::from_iter(indexmap::IndexSet::<String>::from_iter(remarks));
-    Ok(RolledBack { undone: !plan.keeps_install, revision: steps.done.revision, remarks })
+    Ok(RolledBack { undone: !plan.keeps_install, is_open: awaits_a_crd(&plan), revision: steps.done.revision, remarks })
 }
 
 /// Restores what helm's part of `plan` has not, if that was a way back, and closes the journal's entry.
 pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Result<()> {
     let Some(undo) = plan.situation.release.undo.as_ref().filter(|_| !steps.done.is_rehearsal) else { return Ok(()) };
-    let (after, _) = take_back(steps, Undo { reach: Reach::Objects, ..undo.clone() }).await?;
+    let reach = if awaits_a_crd(plan) { Reach::ObjectsForNow } else { Reach::Objects };
+    let (after, _) = take_back(steps, Undo { reach, ..undo.clone() }).await?;
     let told = plan.all_notices();
     steps.done.remarks.extend(after.all_notices().into_iter().filter(|notice| !told.contains(notice)));
     settle::await_ready(steps, plan, waits::after_going_back(plan)).await
+}
+
+/// Whether the way back loses a field, since another release has taken it from the CRD.
+fn awaits_a_crd(plan: &ReleasePlan) -> bool {
+    plan.troubles.iter().any(|trouble| matches!(trouble.problem, Problem::Pruned(_)))
 }
 
 /// Takes the steps up to and with helm, or else all.

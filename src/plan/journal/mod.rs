@@ -47,7 +47,7 @@ pub enum Deed {
     Destroy,
     /// `rollback --to-revision`.
     Rollback,
-    /// A note that a wave of a saved plan has failed in this environment. It is no change to the release.
+    /// A note that a wave of a saved plan has not passed in this environment, so far. It is no change to the release.
     FailedWave,
 }
 

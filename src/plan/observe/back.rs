@@ -53,7 +53,7 @@ pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo:
     }
     if undo.reach != Reach::NewObjects {
         restore_objects(reader, &mut plan, entry).await?;
-        plan.troubles.push(of_release(Reversal::Close));
+        plan.troubles.extend((undo.reach != Reach::ObjectsForNow).then(|| of_release(Reversal::Close)));
     }
     plan.judge(Ahead::default());
     Ok(plan)
@@ -244,10 +244,11 @@ impl Restoration<'_> {
         let mut found = Vec::new();
         let live = match reader.object(&address).await? {
             Live::Present(live) if reversal::has_moved_on(former, own, &live) => return Ok(found),
-            // A hook has replaced the data, and must not pass for that.
+            // A hook has replaced the data, and must not pass for that unless helm has made it the release's.
             Live::Present(live)
                 if former.id.holds_data()
                     && live.is_hook()
+                    && live.release().is_none()
                     && self.entry.lost.contains(&former.id)
                     && former.live["metadata"]["uid"] != live.uid() =>
             {

@@ -46,7 +46,9 @@ async fn compare(reader: &dyn Reader, situation: &Situation, crd: &Object, addre
     };
     let is_another_copy = match &live {
         Live::Present(live) => {
-            situation.installs() && (!matches!(state, CrdState::Same) || drift::differs(crd, &live.body))
+            // Helm's apply would also remove what it has set for a release, such as `resource-policy`.
+            let differs = !matches!(state, CrdState::Same) || drift::differs(crd, &live.body);
+            situation.installs() && (differs || live.release().is_some())
         }
         Live::Absent | Live::Forbidden(_) | Live::Unread => false,
     };

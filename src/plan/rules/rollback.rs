@@ -46,6 +46,8 @@ pub enum Reach {
     Whole,
     /// Helm has done its part.
     Objects,
+    /// The same, but a CRD lacks a former field. The entry stays open for the way back that brings it.
+    ObjectsForNow,
     /// `cleanupOnFail`, which is no rollback.
     NewObjects,
 }

@@ -98,6 +98,12 @@ impl SavedPlan {
         self.releases.iter().filter(|entry| !entry.is_idle()).map(|entry| (&*entry.environment, &entry.release))
     }
 
+    /// Those that helm is sure to be run for. What `--prune` has planned, it may yet keep.
+    pub fn helm_runs_in<'a>(&'a self, environment: &'a str) -> impl Iterator<Item = &'a Entry> {
+        let runs_helm = |entry: &&Entry| entry.action != Action::None && !entry.pruned;
+        self.releases.iter().filter(move |entry| entry.environment == environment).filter(runs_helm)
+    }
+
     /// With its checksum.
     pub fn document(&self) -> Json {
         let mut document = json!(self);

@@ -1,6 +1,8 @@
 //! Where helm's own rollback or clean-up would end elsewhere than where the run began. Its flag is then taken off.
 
-use crate::manifest::{Object, Scale, WorkloadSpec, drift, repeats};
+use serde_json::Value as Json;
+
+use crate::manifest::{LiveObject, Object, Scale, WorkloadSpec, drift, repeats, strays};
 use crate::plan::deletion::{Cause, Data, Reason, reason_to_keep};
 use crate::plan::{Facts, Goal, Live, ObjectFacts, Problem, Status, Trouble};
 
@@ -67,6 +69,7 @@ fn is_beyond_helm(facts: &Facts, object: &ObjectFacts) -> bool {
             cannot_patch_back(facts, stored, wanted)
                 // Without the field, it would go back to one replica.
                 || object.id.is_scalable() && is_free(stored) && !is_free(wanted) && has_scale_to_lose
+                || has_lost_dropped_field(stored, wanted, live)
                 // Made anew, it may differ in a field that cannot change.
                 || object.live == Live::Absent && object.changes()
                 || object.id.is("", "PersistentVolumeClaim") && size(stored) != size(wanted)
@@ -75,6 +78,13 @@ fn is_beyond_helm(facts: &Facts, object: &ObjectFacts) -> bool {
         }
         (None, _) => has_failed && !facts.reinstalls && object.failed_revision.is_some() && live.is_some(),
     }
+}
+
+/// A custom resource lacks what the chart is yet to drop, so its CRD may have lost that field earlier in the run.
+fn has_lost_dropped_field(stored: &Object, wanted: &Object, live: Option<&LiveObject>) -> bool {
+    let dropped_from = |body: Json| strays::find(std::slice::from_ref(stored), &[wanted], body).fields.len();
+    !stored.id.is_built_in()
+        && live.is_some_and(|live| dropped_from(live.body.clone()) < dropped_from(drift::wanted(stored)))
 }
 
 /// Going back would leave a Secret's new key, or delete both entries of a list that has gained a twin.

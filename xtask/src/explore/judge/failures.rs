@@ -77,6 +77,7 @@ impl Case<'_> {
             review.project != *self.project
                 || review.is_overtaken
                 || self.follows_a_failed_wave()
+                || self.end_of_earlier_wave() == Some(Exit::Killed)
                 || self.evidence.lifted.is_empty() && self.needs_a_repair_unseen_by(&review.plan)
                 || self.project.releases.iter().any(|release| release.source == Source::Presync || release.echoes())
         })
@@ -91,9 +92,12 @@ impl Case<'_> {
     }
 
     pub fn follows_a_failed_wave(&self) -> bool {
-        self.review().is_some()
-            && self.run.environment == "two"
-            && self.pipeline.jobs.get("one") == Some(&Exit::Code(1))
+        self.end_of_earlier_wave().is_some_and(|exit| exit == Exit::Code(1) || self.pipeline.is_wave_cut_short)
+    }
+
+    /// How the job before this one has ended, if both follow a saved plan.
+    fn end_of_earlier_wave(&self) -> Option<Exit> {
+        self.pipeline.jobs.get("one").copied().filter(|_| self.review().is_some() && self.run.environment == "two")
     }
 
     /// Whether a custom resource has no CRD, or one without its field, and no release before it brings that.

@@ -13,6 +13,8 @@ pub struct Pipeline {
     pub review: Option<Review>,
     /// How the newest job that followed the plan ended, for each environment.
     pub jobs: BTreeMap<&'static str, Exit>,
+    /// The newest job of the first wave was killed after it had begun to deploy, and before its gate.
+    pub is_wave_cut_short: bool,
     /// The releases that the first shard took.
     pub first_share: Option<BTreeSet<String>>,
 }
@@ -49,6 +51,11 @@ impl Pipeline {
             }
             Plan::Follow => drop(pipeline.jobs.insert(case.run.environment, ending.exit)),
             Plan::Unsaved => {}
+        }
+        if case.run.part == Part::Wave && case.run.environment == "one" {
+            let has_deployed = case.evidence.writes.iter().any(|write| write.makes_revision());
+            pipeline.is_wave_cut_short =
+                ending.exit == Exit::Killed && has_deployed && !ending.turns.iter().any(|turn| turn == "gate.one");
         }
         if case.run.part == Part::Shard(1) {
             pipeline.first_share = ending.is_success().then(|| ending.names());
