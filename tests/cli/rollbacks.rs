@@ -132,7 +132,7 @@ fn data_that_was_missing_and_stays_after_atomic_is_named() {
     project.kubectl("delete configmap/kept").succeeds();
 
     project.declare_app(&[kept, deployment("app", "broken")], json!({"atomic": true, "timeout": 3}));
-    project.orch("apply").exits(1).mentions("ConfigMap/kept was missing before that run, and stays");
+    project.orch("apply").exits(1).mentions("ConfigMap/kept stays, as it was missing before that run");
 }
 
 #[test]

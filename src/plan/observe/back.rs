@@ -190,7 +190,7 @@ async fn name_remade_data(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &E
         let facts = ObjectFacts { live, dependents: Dependents::Found(Vec::new()), ..unlisted(&plan.situation, id) };
         let is_ours = facts.lasting().is_some_and(|live| live.release().as_ref() == Some(plan.owner()));
         if is_ours && data_in(&facts).is_some() {
-            plan.notices.push(format!("{id} was missing before that run, and stays, as it may hold data"));
+            plan.notices.push(format!("{id} stays, as it was missing before that run and may hold data"));
         }
     }
     Ok(())
