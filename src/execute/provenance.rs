@@ -75,10 +75,13 @@ fn pipeline(surroundings: &Surroundings) -> Option<String> {
     PIPELINES.iter().find_map(known)
 }
 
+pub fn id_of_saved_plan(services: &Services) -> Option<String> {
+    services.saved_plan.as_ref().map(|plan| format!("plan-{}", &digest([plan.identity()])[..16]))
+}
+
 /// The id that other jobs of the run have too: those of one saved plan, or else of one pipeline.
 pub fn shared_id(services: &Services) -> Option<String> {
-    let of_plan = services.saved_plan.as_ref().map(|plan| format!("plan-{}", &digest([plan.identity()])[..16]));
-    of_plan.or_else(|| Some(format!("ci-{}", &pipeline(&services.surroundings)?[..16])))
+    id_of_saved_plan(services).or_else(|| Some(format!("ci-{}", &pipeline(&services.surroundings)?[..16])))
 }
 
 fn run_id(services: &Services, environments: &[&Tasks], commit: Option<&str>) -> String {

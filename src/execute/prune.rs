@@ -10,7 +10,7 @@ use crate::engine::{Input, ProjectMark};
 use crate::graph::{Node, ReleaseId};
 use crate::plan::digest;
 use crate::plan::prune::{
-    Coverage, Found, NameSources, Naming, OnContext, Present, check_file, reason_to_spare, reason_to_spare_all,
+    Coverage, Doubt, Found, NameSources, Naming, OnContext, Present, check_file, reason_to_spare, reason_to_spare_all,
     refusal, unnamed,
 };
 use crate::project::flags::words;
@@ -101,6 +101,7 @@ pub fn coverage(tasks: &Tasks, has_unknown_part: bool) -> Coverage {
         has_unknown_part: has_unknown_part || tasks.errors().next().is_some(),
         skipped_file: services.world.activity.skipped_file(),
         displaced: tasks.iter().filter_map(Task::input).find(is_displaced).map(|input| input.id.to_string()),
+        asked_early: None,
     }
 }
 
@@ -181,9 +182,12 @@ impl<'a> Search<'a> {
                     printed.any(|printed| digest_of_sources(services, &then.variables, printed) == then.digest)
                 },
             };
-            match reason_to_spare(latest, &present) {
-                Some(doubt) => self.tell_of_doubt(format!("--prune keeps {id}, because {doubt}")),
-                None => _ = orphans.insert(id.clone()),
+            match (reason_to_spare(latest, &present), &coverage.asked_early) {
+                (Some(doubt @ Doubt::OtherSources(_)), Some(file)) => self.tell_of_doubt(format!(
+                    "--prune may uninstall {id}, which is known after the changes before {file}: so far {doubt}"
+                )),
+                (Some(doubt), _) => self.tell_of_doubt(format!("--prune keeps {id}, because {doubt}")),
+                (None, _) => _ = orphans.insert(id.clone()),
             }
         }
         Ok(orphans)

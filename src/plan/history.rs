@@ -226,9 +226,11 @@ impl History {
     /// The helm of what was deployed `earlier`, and has not been written since, was not late, though times may tie.
     pub fn note_finished_in(&mut self, earlier: &Self) {
         let Some(deployed) = earlier.deployed() else { return };
-        let is_as_it_was =
-            |now: &&mut Revision| now.uid == deployed.uid && now.written_by_helm == deployed.written_by_helm;
-        self.0.iter_mut().filter(is_as_it_was).for_each(|finished| finished.written_by_helm = None);
+        for now in &mut self.0 {
+            if now.uid == deployed.uid && now.written_by_helm == deployed.written_by_helm {
+                now.written_by_helm = None;
+            }
+        }
     }
 
     /// The revisions up to `last` that a dead or overtaken helm has left in a status that they must not keep.

@@ -40,10 +40,11 @@ pub enum Operation {
         owner: Owner,
         objects: Vec<ObjectRef>,
     },
-    /// Puts an object into the records that another release has in use, under its Lease.
+    /// Puts an object that `run` has taken back into another release's records, under its Lease.
     GiveTo {
         owner: Owner,
         text: String,
+        run: String,
     },
     /// Stores a record again that an uninstall or `historyMax` has deleted.
     RestoreRecord {
@@ -235,7 +236,8 @@ fn reverse(
             vec![Operation::EditRecord { revision: *revision, edit: RecordEdit::Set(situation.wanted.objects.clone()) }]
         }
         (Reversal::Ownership(_), Some(former)) => {
-            let giving = former.taken_from.clone().map(|(owner, text)| Operation::GiveTo { owner, text });
+            let run = undo.entry.header.run.clone();
+            let giving = former.taken_from.clone().map(|(owner, text)| Operation::GiveTo { owner, text, run });
             disown(history, Goal::Present, std::slice::from_ref(&former.id)).into_iter().chain(giving).collect()
         }
         // Else whoever set these fields before would meet a conflict with orch.
@@ -267,6 +269,17 @@ pub fn disown(history: &History, goal: Goal, objects: &[ObjectRef]) -> Vec<Opera
     let revisions = history.in_use().map(|revision| revision.number);
     let edit = |revision| Operation::EditRecord { revision, edit: RecordEdit::Remove(objects.to_vec()) };
     revisions.filter(|number| !objects.is_empty() && goal != Goal::Revision(*number)).map(edit).collect()
+}
+
+/// Adds `objects` to the revision in use, and to those that the release may yet go back to from its own part of `run`.
+pub fn list_returned(history: &History, run: &str, objects: &[Object]) -> Vec<Operation> {
+    let first = history.0.iter().find(|revision| revision.run_id() == run);
+    let earlier = first.map(|first| history.replaced_by(first.number).map_or(0, |good| good.number)..first.number);
+    let is_meant = |revision: &&Revision| {
+        history.base() == Some(revision) || earlier.as_ref().is_some_and(|earlier| earlier.contains(&revision.number))
+    };
+    let add = |revision| Operation::EditRecord { revision, edit: RecordEdit::Add(objects.to_vec()) };
+    history.0.iter().filter(is_meant).map(|revision| add(revision.number)).collect()
 }
 
 /// Adds `objects` to a stored revision, as `source` has them.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::deletion::{ADOPTED, Cause, ORIGIN, data_in, is_adopted, origin_to_mark};
 use super::journal::{Header, Start, Undoing, hold, unfinished};
 use super::{
-    Action, Ahead, Effects, Facts, Forecast, Goal, Intent, Observed, Policy, Problem, Revision, Situation, Stage,
+    Action, Ahead, Effects, Fact, Facts, Forecast, Goal, Intent, Observed, Policy, Problem, Revision, Situation, Stage,
     Trouble, Verdict, forecast, transfers, troubles, verdict,
 };
 use crate::manifest::{LiveObject, Manifest, Metadata, Object, ObjectDiff, ObjectRef, Owner};
@@ -153,6 +153,14 @@ impl ReleasePlan {
             .iter()
             .filter(|trouble| matches!(trouble.problem, Problem::Undoing(_)))
             .filter_map(|trouble| trouble.object.as_ref())
+    }
+
+    /// The objects that would go only because it deletes the data that holds them.
+    pub fn held_objects(&self) -> impl Iterator<Item = &ObjectRef> {
+        self.troubles.iter().flat_map(|trouble| match &trouble.problem {
+            Problem::DataInUse { holds: Fact::Known(held) } => held.as_slice(),
+            _ => &[],
+        })
     }
 
     /// Gives each trouble its verdict, knowing what runs earlier.

@@ -127,7 +127,7 @@ with_each_helm! {
         project.orch("apply").succeeds();
 
         declare_wave(&project, &[operator(&[config_map("other", "one")])]);
-        project.orch("rollout --prune").exits(1).mentions("rolled");
+        project.orch("rollout --prune").exits(1).mentions("without any edits by hand");
         assert_eq!(colour(&project, "mine"), "vermilion");
         let entries = project.get(&format!("secrets --selector owner=orch --namespace {annex}"));
         let journal = String::from_iter(entries["items"].as_array().unwrap().iter().map(|one| unpacked(&one["data"]["entry"])));

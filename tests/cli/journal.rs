@@ -241,7 +241,7 @@ fn an_object_stays_with_the_release_to_which_it_was_returned_before_that_went_ba
     declare(&[config_map("own", "two")], &[relabelled("app:2")]).orch("apply --allow transfer,recreate").succeeds();
 
     project.orch("rollback taker --allow recreate").succeeds();
-    project.orch("rollback").succeeds();
+    project.orch("rollback giver").succeeds();
     assert_eq!([image(&project, "deployment/app"), project.value("own")], ["app:1", "one"]);
     project.helm("get manifest giver").succeeds().mentions("kind: Deployment");
 }

@@ -270,3 +270,46 @@ fn a_wave_that_was_killed_on_its_way_back_resumes_and_still_knows_where_it_began
     assert_eq!([project.value("app"), project.value("adopted")], ["good", "good"]);
     assert_eq!(owner(&project, "configmap/adopted"), Json::Null);
 }
+
+#[test]
+fn what_a_failed_first_install_never_made_does_not_come_back_with_its_former_name() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("old", &[deployment("app", "app:1")]);
+    project.edit_record("old", 1, |record| record["info"]["status"] = "failed".into());
+    project.kubectl("delete deployment/app").succeeds();
+    project.declare(&[project.release("new", &[relabelled("app:2")], json!({}))]);
+    project.write("orch.yaml", "moved: [{from: old, to: new}]").orch("apply").succeeds();
+
+    project.orch("rollback").succeeds();
+    assert_eq!((project.exists("deployment/app"), project.history("new").len()), (false, 0));
+}
+
+#[test]
+fn what_a_killed_uninstall_had_deleted_does_not_come_back_with_the_rest() {
+    let project = Project::on_clusters(Helm::V4);
+    for value in ["one", "two"] {
+        project.upgrade_with_helm("app", &[config_map("gone", value), config_map("left", value)]);
+    }
+    project.edit_record("app", 2, |record| record["info"]["status"] = "uninstalling".into());
+    project.kubectl("delete configmap/gone").succeeds();
+    project.declare_app(&[], json!({"installed": false})).orch("apply").succeeds();
+
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("gone"), project.value("left")], [Json::Null, "two".into()]);
+}
+
+#[test]
+fn an_object_that_someone_has_made_in_the_place_of_a_failed_first_installs_is_theirs_again() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[deployment("app", "app:1")]);
+    project.edit_record("app", 1, |record| record["info"]["status"] = "failed".into());
+    project.kubectl("delete deployment/app").succeeds();
+    project.create(&relabelled("by-hand:1"));
+    project.declare_app(&[deployment("app", "app:2")], json!({})).orch("apply --allow recreate").succeeds();
+
+    project.orch("rollback --allow recreate").succeeds();
+    assert_eq!(
+        [image(&project, "deployment/app"), owner(&project, "deployment/app")],
+        ["by-hand:1".into(), Json::Null]
+    );
+}

@@ -2,7 +2,8 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{claim, config_map, hook, state_file};
+use crate::crds::{widget, widgets};
+use crate::support::objects::{claim, config_map, hook, object, state_file};
 use crate::support::{Helm, Project};
 
 fn log(word: &str) -> String {
@@ -95,6 +96,63 @@ fn data_stays_while_a_waiting_file_may_need_it_and_prune_comes_with_the_last() {
     project.orch("diff --prune").succeeds().mentions("file2.yaml.gotmpl may need it").omits("deletes");
     project.orch("apply --prune").succeeds().mentions("file2.yaml.gotmpl may need it");
     assert_eq!((project.exists("pvc/disk"), project.history("dropped").len()), (true, 0));
+}
+
+#[test]
+fn a_plan_keeps_the_crd_that_the_run_keeps_for_an_orphan_which_it_finds_later() {
+    let project = Project::on_clusters(Helm::V4);
+    project.write("orch.yaml", json!({"project": project.namespace}));
+    let operator = |objects: &[Json]| project.release("operator", objects, json!({}));
+    let orphan = project.release("orphan", &[widget(&project, "mine", json!({}))], json!({"needs": ["operator"]}));
+    let last = json!({"hooks": [hook("prepare", "true")], "releases": []});
+    declare_files(&project, &[json!({"releases": [operator(&[widgets(&project, &[])]), orphan]}), last.clone()]);
+    project.orch("apply").succeeds();
+
+    declare_files(&project, &[json!({"releases": [operator(&[])]}), last]);
+    for command in ["diff --prune", "apply --prune"] {
+        project.orch(command).succeeds().mentions("/orphan still needs it").omits("deletes");
+    }
+}
+
+#[test]
+fn a_plan_has_the_blocker_that_the_run_meets_before_it_reads_a_later_uninstall() {
+    let project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    let declare = |objects: &[Json], is_installed: bool| {
+        let settings = json!({"namespace": annex, "installed": is_installed});
+        let tenant = project.release("tenant", &[config_map("tenant", "one")], settings);
+        let last = json!({"hooks": [hook("prepare", "true")], "releases": [tenant]});
+        declare_files(&project, &[json!({"releases": [project.release("base", objects, json!({}))]}), last]);
+    };
+    declare(&[object("v1", "Namespace", &annex, json!({}))], true);
+    project.orch("apply").succeeds();
+
+    declare(&[], false);
+    project.orch("diff").succeeds().mentions("--allow delete-data");
+    project.orch("apply").exits(1).mentions("--allow delete-data");
+}
+
+#[test]
+fn a_plan_does_not_promise_to_keep_an_orphan_for_a_command_that_the_run_asks_later() {
+    let project = Project::on_clusters(Helm::V4);
+    project.write("orch.yaml", json!({"project": project.namespace}));
+    let declare = |value: &str, names: &[&str]| {
+        let reading = format!("kubectl get configmap/base --namespace {} -o jsonpath={{.data}}", project.namespace);
+        let word = format!("{{{{ exec `sh` (list `-c` `{reading}`) | sha256sum }}}}");
+        let later = names.iter().map(|name| project.release(name, &[config_map(name, &word)], json!({})));
+        let base = project.release("base", &[config_map("base", value)], json!({}));
+        declare_files(&project, &[json!({"releases": [base]}), json!({"releases": Json::from_iter(later)})]);
+    };
+    for (value, names) in [("one", &["app", "orphan"][..]), ("two", &["app"])] {
+        declare(value, names);
+        project.orch("apply").succeeds();
+    }
+    project.orch("diff --prune").succeeds().mentions("--prune keeps");
+
+    declare("one", &["app"]);
+    project.orch("diff --prune").succeeds().mentions("--prune may uninstall");
+    project.orch("apply --prune").succeeds();
+    assert!(!project.exists("configmap/orphan"));
 }
 
 #[test]

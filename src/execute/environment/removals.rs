@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use super::EnvironmentRun;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::prune;
-use crate::execute::tasks::{planning, removals, turn};
+use crate::execute::tasks::{planning, removals, residents, turn};
 use crate::graph::ReleaseId;
 use crate::plan::Intent;
-use crate::plan::schedule::order;
+use crate::plan::prune::Coverage;
+use crate::plan::schedule::order::{self, Releases};
 
 impl EnvironmentRun {
     pub(super) async fn plan_removals(&mut self) -> Result<()> {
@@ -42,7 +43,16 @@ impl EnvironmentRun {
     }
 
     async fn releases_to_prune(&self) -> Result<BTreeSet<ReleaseId>> {
-        prune::releases_to_prune(self.files.workspace(), &prune::coverage(&self.tasks, self.has_unknown_file())).await
+        let coverage =
+            Coverage { asked_early: self.file_asked_early(), ..prune::coverage(&self.tasks, self.has_unknown_file()) };
+        prune::releases_to_prune(self.files.workspace(), &coverage).await
+    }
+
+    fn file_asked_early(&self) -> Option<String> {
+        let (progress, workspace) = (self.progress(), self.files.workspace());
+        let changing = self.tasks.due_plans().find_map(|(id, _)| progress.file_of(id))?;
+        let late = residents::read_later(progress, Some(changing));
+        late.into_iter().find(|slot| workspace.has_run_commands(*slot)).map(|slot| self.files.name(slot).to_owned())
     }
 
     /// Comes last, and only if all else has succeeded: a release may have handed its work to another.

@@ -60,7 +60,7 @@ async fn perform_locked(
         Operation::MarkDeployed(revision) => records::mark_deployed(release, writer, *revision).await?,
         Operation::EditRecord { revision, edit } => records::edit(release, writer, *revision, edit).await?,
         Operation::TakeFrom { owner, objects } => transfer::take_from(release, owner, objects).await?,
-        Operation::GiveTo { owner, text } => transfer::give_to(release, owner, text).await?,
+        Operation::GiveTo { owner, text, run } => transfer::give_to(release, owner, text, run).await?,
         Operation::RestoreRecord { revision, entry } => {
             let Some(kept) = &entry.record else { return Ok(Performed::Needless) };
             writer.restore_record(release.records()?, *revision, kept).await.map_err(unless_stale)?;

@@ -18,7 +18,7 @@ use crate::plan::{Goal, Patch};
 /// For a patch to the managed fields, whose entries move whenever a controller writes.
 const TRIES: usize = 5;
 /// Even an empty one takes ten seconds, and a way back must not fail on a `timeout` that is meant for pods.
-const NAMESPACE_GOES_WITHIN: Duration = Duration::from_mins(2);
+const LEAST_WAIT_FOR_NAMESPACE: Duration = Duration::from_mins(2);
 
 /// An object that may not be marked is one that helm may not change either.
 pub async fn note_origins(release: &Release<'_>, writer: &Writer<'_>, origins: &[(ObjectRef, String)]) -> Result<()> {
@@ -92,7 +92,7 @@ async fn give_up_fields(
 
 pub async fn await_deletion(release: &Release<'_>, object: &ObjectRef, uid: &str, goal: Goal) -> Result<()> {
     let (cluster, address) = (&release.cluster, release.locate(object)?);
-    let least = if object.is_namespace() && goal != Goal::Present { NAMESPACE_GOES_WITHIN } else { Duration::ZERO };
+    let least = if object.is_namespace() && goal != Goal::Present { LEAST_WAIT_FOR_NAMESPACE } else { Duration::ZERO };
     let mut patience = release.patience(release.settings.timeout.max(least));
     while let Some(live) = cluster.get(&address).await?.map(LiveObject::from).filter(|live| live.uid() == uid) {
         let why = format!("{object} is still being deleted (finalizers: {})", json!(live.metadata.finalizers));

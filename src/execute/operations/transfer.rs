@@ -6,8 +6,7 @@ use crate::engine::{Digest, Release};
 use crate::execute::lease::LockedRelease;
 use crate::execute::reader::ClusterReader;
 use crate::manifest::{Manifest, ObjectRef, Owner};
-use crate::plan::operation::{self, RecordEdit};
-use crate::plan::{Goal, History, Intent, Operation, Reader, ReleasePlan, Reply, Revision, Situation};
+use crate::plan::{Goal, History, Intent, Operation, Reader, ReleasePlan, Reply, Situation, operation};
 
 pub fn take_from<'a>(release: &'a Release<'a>, owner: &'a Owner, objects: &'a [ObjectRef]) -> Reply<'a, ()> {
     let taking = async move {
@@ -21,14 +20,10 @@ pub fn take_from<'a>(release: &'a Release<'a>, owner: &'a Owner, objects: &'a [O
 }
 
 /// `text` is the object as that release had it.
-pub fn give_to<'a>(release: &'a Release<'a>, owner: &'a Owner, text: &'a str) -> Reply<'a, ()> {
+pub fn give_to<'a>(release: &'a Release<'a>, owner: &'a Owner, text: &'a str, run: &'a str) -> Reply<'a, ()> {
     let giving = async move {
         let objects = Manifest::parse(text, &owner.namespace)?.objects;
-        let add = |revision: &Revision| Operation::EditRecord {
-            revision: revision.number,
-            edit: RecordEdit::Add(objects.clone()),
-        };
-        edit(release, owner, |history| history.base().map(add).into_iter().collect()).await
+        edit(release, owner, |history| operation::list_returned(history, run, &objects)).await
     };
     Box::pin(async move { giving.await.map_err(|error| error.context(format!("release {owner}"))) })
 }

@@ -15,7 +15,7 @@ use crate::graph::ReleaseId;
 use crate::manifest::Owner;
 use crate::plan::Intent;
 use crate::plan::journal::{Entry, Header};
-use crate::plan::rollback::{Peers, Undo, WayBack, spare_successors};
+use crate::plan::rollback::{Undo, WayBack, spare_successors};
 use crate::plan::rollback_scope::{Scope, choose_run, refusal, way_back_past};
 use crate::plan::runs::{Choice, way_out_of};
 
@@ -69,7 +69,8 @@ pub async fn choose_ways_back(runs: &mut [EnvironmentRun]) -> Result<Option<Stri
         },
     }
 
-    let peers = Arc::new(Peers::from_iter(ways.iter().filter_map(|(_, entry, _)| entry.as_deref())));
+    let peers =
+        Arc::<[_]>::from_iter(ways.iter().filter_map(|(_, entry, _)| Some(entry.as_ref()?.header.release.clone())));
     let mut going = HashSet::new();
     for (one, entry, way) in ways.into_iter().filter(|(.., way)| *way != WayBack::Arrived) {
         let run = &mut runs[one.run];

@@ -12,7 +12,7 @@ use crate::execute::{change, provenance};
 use crate::plan::back_order::{Part, order};
 use crate::plan::journal::{Entry, Undoing};
 use crate::plan::neighbours::ClusterIdentity;
-use crate::plan::rollback::{Peers, Undo, WayBack, spare_successors, way_back};
+use crate::plan::rollback::{Undo, WayBack, spare_successors, way_back};
 use crate::plan::{Intent, Outcome};
 use crate::project::{Event, Services};
 
@@ -94,7 +94,7 @@ async fn change_of(tasks: &Tasks, id: TaskId) -> Result<Option<(Arc<Entry>, WayB
 }
 
 pub async fn roll_back(services: &Services, runs: &mut [EnvironmentRun], changes: &[Change]) {
-    let peers = Arc::new(Peers::from_iter(changes.iter().map(|change| &*change.entry)));
+    let peers = Arc::<[_]>::from_iter(changes.iter().map(|change| change.entry.header.release.clone()));
     for Change { run, task: id, entry, way } in changes.iter().filter(|_| !services.cancel.is_stopped()) {
         let run = &mut runs[*run];
         let task = &mut run.tasks_mut()[*id];

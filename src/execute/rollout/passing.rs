@@ -58,7 +58,7 @@ async fn check_revision(engine: &Engine, task: &Task) -> Result<()> {
 
 /// Refuses the job for a wave of the saved plan while one of the `earlier` environments has not passed.
 pub async fn check_earlier_waves(services: &Services, earlier: &[String]) -> Result<()> {
-    let (Some(plan), Some(run)) = (&services.saved_plan, provenance::shared_id(services)) else { return Ok(()) };
+    let (Some(plan), Some(run)) = (&services.saved_plan, provenance::id_of_saved_plan(services)) else { return Ok(()) };
     let mut seen = HashSet::new();
     let mut reads = Vec::new();
     for id in plan.releases_of(earlier).filter(|id| seen.insert((&id.kube_context, &id.namespace))) {
@@ -132,7 +132,7 @@ pub async fn note_failure(services: &Services, environments: &[&Tasks]) {
 /// Leaves word for the jobs of later waves, beside the first release whose namespace takes it. Only a request that gets
 /// no answer is an error.
 async fn note_unpassed(services: &Services, tasks: &Tasks) -> Result<()> {
-    let Some(id) = provenance::shared_id(services).filter(|_| services.saved_plan.is_some()) else { return Ok(()) };
+    let Some(id) = provenance::id_of_saved_plan(services) else { return Ok(()) };
     let mut outcome = Ok(());
     for (journal, release) in journals(tasks).await {
         match store_note(&journal, release, tasks, &id).await {
@@ -163,7 +163,7 @@ async fn store_note(journal: &Journal, release: Owner, tasks: &Tasks, run: &str)
 
 /// Takes back what this and earlier jobs of the wave have noted.
 pub async fn note_success(services: &Services, environments: &[&Tasks]) {
-    let Some(id) = provenance::shared_id(services).filter(|_| services.saved_plan.is_some()) else { return };
+    let Some(id) = provenance::id_of_saved_plan(services) else { return };
     let mut clearing = Vec::new();
     for &tasks in environments {
         for (journal, Owner { namespace, .. }) in journals(tasks).await {

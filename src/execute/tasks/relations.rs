@@ -18,7 +18,7 @@ use crate::plan::neighbours::{ClusterIdentity, Due, Takers, learn_of_deletions, 
 use crate::plan::schedule::order;
 use crate::plan::schedule::replan::Outdated;
 use crate::plan::wish::Neighbourhood;
-use crate::plan::{Ahead, Intent, Wish};
+use crate::plan::{Ahead, Wish};
 
 /// The releases that create each object which several create.
 type Creators = HashMap<ObjectRef, Vec<TaskId>>;
@@ -36,7 +36,7 @@ pub async fn relate_plans(tasks: &mut Tasks, files: &StateFiles, others: &OtherE
     plan_again(tasks, &informed).await;
 
     // What the others delete is sure only now.
-    let informed = find_deletions(tasks);
+    let informed = find_deletions(tasks, files, others);
     plan_again(tasks, &informed).await;
 
     judge(tasks, files, others);
@@ -48,15 +48,17 @@ async fn plan_again(tasks: &mut Tasks, ids: &[TaskId]) {
 }
 
 /// Returns the releases that have learned something.
-fn find_deletions(tasks: &mut Tasks) -> Vec<TaskId> {
+fn find_deletions(tasks: &mut Tasks, files: &StateFiles, others: &OtherEnvironments) -> Vec<TaskId> {
     let plans = Vec::from_iter(tasks.due_plans().map(|(id, plan)| (id, plan.clone())));
-    let due = Vec::from_iter(plans.iter().map(|(_, plan)| plan.as_due()));
     let mut informed = Vec::new();
     for (id, plan) in &plans {
-        let task = &mut tasks[*id];
-        if !task.has_started
-            && task.capture.learn(|place| learn_of_deletions(plan.as_due(), &due, &mut place.neighbours))
-        {
+        if tasks[*id].has_started || plan.held_objects().next().is_none() {
+            continue;
+        }
+        let late = HashSet::<TaskId>::from_iter(residents::planned_later(Progress { files, tasks, others }, *id));
+        let due =
+            Vec::from_iter(plans.iter().filter(|(other, _)| !late.contains(other)).map(|(_, plan)| plan.as_due()));
+        if tasks[*id].capture.learn(|place| learn_of_deletions(plan.as_due(), &due, &mut place.neighbours)) {
             informed.push(*id);
         }
     }
@@ -87,9 +89,11 @@ async fn find_wishes(progress: Progress<'_>) -> Vec<(TaskId, Result<HashMap<Obje
         let wishes = match found.map_or(&nobody, |(_, neighbourhood)| neighbourhood) {
             Ok(neighbourhood) => {
                 let mut neighbourhood = Cow::Borrowed(neighbourhood);
-                if let Some(slot) = order::Releases::file_of(&progress, id).filter(|_| asks_for.is_some()) {
-                    for unknown in residents::unknown_at_turn(progress, slot, cluster).await {
-                        neighbourhood.to_mut().unknown.push(unknown);
+                if asks_for.is_some() {
+                    let Neighbourhood { releases, unknown, .. } = residents::at_turn(progress, id, cluster).await;
+                    if !releases.is_empty() || !unknown.is_empty() {
+                        neighbourhood.to_mut().releases.extend(releases);
+                        neighbourhood.to_mut().unknown.extend(unknown);
                     }
                 }
                 takers.wishes(release, &neighbourhood).map_err(hidden_release)
@@ -108,13 +112,11 @@ fn without_late_takers(
     id: TaskId,
     mut wishes: HashMap<ObjectRef, Wish>,
 ) -> HashMap<ObjectRef, Wish> {
-    let (tasks, giver) = (progress.tasks, &progress.tasks[id]);
-    let keeps_its_turn = giver.intent != Intent::Retire;
+    let tasks = progress.tasks;
     let is_saved = tasks.context().request.save_to.is_some();
-    let slot = order::Releases::file_of(&progress, id).filter(|_| keeps_its_turn && !wishes.is_empty());
-    let Some((slot, plan)) = slot.zip(giver.plan()) else { return wishes };
+    let Some(plan) = tasks[id].plan().filter(|_| !wishes.is_empty()) else { return wishes };
 
-    let late = tasks.in_files(&residents::read_later(progress, Some(slot)));
+    let late = residents::planned_later(progress, id);
     let late: HashSet<&Owner> = late.iter().filter_map(|id| Some(tasks[*id].plan()?.owner())).collect();
     for departure in plan.departures.iter().filter(|one| one.data.is_none() && (!is_saved || one.uid.is_none())) {
         if matches!(wishes.get(&departure.id), Some(Wish::Transfer(taker)) if late.contains(taker)) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
+use super::list::TaskId;
 use super::progress::Progress;
 use super::task::Task;
 use crate::cluster::{Address, Cluster, Destination, Identity, Selection};
@@ -14,12 +15,13 @@ use crate::engine::{Input, filled_in};
 use crate::execute::planning::Planned;
 use crate::graph::{Node, ReleaseId};
 use crate::manifest::{Manifest, Metadata, ObjectRef, Owner, holds_crds};
-use crate::plan::Departure;
 use crate::plan::neighbours::{ClusterIdentity, Due};
 use crate::plan::residents::{Evidence, Prospect, Search, within_reach};
 use crate::plan::schedule::Mode;
 use crate::plan::schedule::files::{Stage, unread_during};
+use crate::plan::schedule::order::Releases;
 use crate::plan::wish::{Neighbour, Neighbourhood, Unknown};
+use crate::plan::{Departure, Intent};
 use crate::project::Services;
 use crate::project::capture::Captured;
 use crate::project::sketch::{Sketch, sketch};
@@ -114,15 +116,39 @@ pub fn read_later(progress: Progress, changing: Option<usize>) -> Vec<usize> {
     unread_during(&progress, changing, |slot| files.workspace().has_run_commands(slot) || files.has_programs(slot))
 }
 
+/// The releases that a plan knows, and of which the run will have no plan yet at the turn of `id`. What is to be pruned
+/// is known with the last file, and a former name goes after that.
+pub fn planned_later(progress: Progress, id: TaskId) -> Vec<TaskId> {
+    let tasks = progress.tasks;
+    let files = match progress.file_of(id) {
+        Some(slot) if tasks[id].intent != Intent::Retire => read_later(progress, Some(slot)),
+        _ => Vec::new(),
+    };
+    if files.is_empty() {
+        return Vec::new();
+    }
+    let pruned = tasks.ids().filter(|other| tasks[*other].intent == Intent::Prune);
+    tasks.in_files(&files).into_iter().chain(pruned).collect()
+}
+
 /// A plan must keep what the run will keep for their sake.
 fn unread_files(progress: Progress, changing: Option<usize>) -> Vec<LaterFile> {
     let has_commands = |slot| progress.files.workspace().has_run_commands(slot);
     reach_of(progress, read_later(progress, changing).into_iter(), has_commands)
 }
 
-/// What will be unknown on `cluster` at the turn of the file in `slot`.
-pub async fn unknown_at_turn(progress: Progress<'_>, slot: usize, cluster: &Identity) -> Vec<Unknown> {
-    reaching(&progress.tasks.context().services, unread_files(progress, Some(slot)), cluster).await
+/// What else the run will find on `cluster` at the turn of `id`: unread files, and orphans that seem to stay.
+pub async fn at_turn(progress: Progress<'_>, id: TaskId, cluster: &Identity) -> Neighbourhood {
+    let Some(slot) = progress.file_of(id) else { return Neighbourhood::default() };
+    let unknown = reaching(&progress.tasks.context().services, unread_files(progress, Some(slot)), cluster).await;
+
+    let later = planned_later(progress, id).into_iter().filter_map(|other| progress.tasks[other].plan());
+    let orphans = later.filter(|plan| plan.situation.intent == Intent::Prune && plan.cluster().resembles(cluster));
+    let as_deployed = |plan: &Arc<Planned>| {
+        let deployed = plan.situation.base.clone();
+        Neighbour { owner: plan.owner().clone(), manifest: Some(deployed.clone()), deployed }
+    };
+    Neighbourhood { releases: orphans.map(as_deployed).collect(), unknown, ..Neighbourhood::default() }
 }
 
 async fn reaching(services: &Services, files: Vec<LaterFile>, cluster: &Identity) -> Vec<Unknown> {

@@ -254,7 +254,8 @@ async fn spare_record(reader: &dyn Reader, header: &Header) -> Result<Option<Kep
 
 /// The custom resources of other releases that go with the CRDs that `plan` deletes.
 async fn bystanders(reader: &dyn Reader, plan: &ReleasePlan) -> Result<Vec<Former>> {
-    let (apis, own) = (reader.apis(), plan.owner());
+    let apis = reader.apis();
+    let own = plan.owner();
     let deleted_crds = plan.effects.deletes.iter().filter(|id| id.is_crd());
     let mut found = Vec::new();
     for address in Vec::from_iter(deleted_crds.filter_map(|id| apis.anywhere(id))) {

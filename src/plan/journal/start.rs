@@ -12,7 +12,7 @@ use crate::manifest::{
     repeats, revert, rewrite,
 };
 use crate::plan::deletion::{ORIGIN, is_adopted};
-use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
+use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Status, Trouble};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Start {
@@ -109,14 +109,16 @@ impl Start {
         // A helm that was killed between its last two writes leaves none deployed, and the next starts from the newest.
         let starts_from_serving = history.base().map(|base| base.number) == self.serving;
         let mut is_as_stored = has_deployed && starts_from_serving && situation.goal() == Goal::Present;
+        let was_whole = has_deployed && latest.status != Status::Uninstalling;
         for object in &facts.objects {
             let attempted = attempts.get(&object.id).map_or(&[][..], Vec::as_slice);
+            let is_gone = object.live == Live::Absent || matches!(object.ownership, Ownership::Other(_));
             let version = match object.lasting() {
                 Some(live) if object.ownership == Ownership::Ours => live_version(object.stored, attempted, live),
-                // A failed revision has dropped it, and another release has it since.
-                Some(_) if attempted.is_empty() && matches!(object.ownership, Ownership::Other(_)) => None,
-                // Unless a failed revision has dropped it, a person has deleted it.
-                None if object.live == Live::Absent => object.stored.filter(|_| has_deployed && !attempted.is_empty()),
+                // A first install has never got to it, or an uninstall has deleted it.
+                _ if !was_whole && !matches!(object.live, Live::Forbidden(_)) => None,
+                // A failed revision has dropped it. If one lists it, a person has deleted it.
+                _ if is_gone && attempted.is_empty() => None,
                 _ => object.stored,
             };
             is_as_stored &= version == object.stored;
@@ -176,8 +178,14 @@ impl Former {
     pub fn without_content(id: &ObjectRef, live: &LiveObject) -> Self {
         let mut body = json!({"metadata": {"managedFields": live.body["metadata"]["managedFields"]}});
         for name in [RELEASE_NAME, RELEASE_NAMESPACE, ORIGIN] {
-            live.annotation(name).into_iter().for_each(|value| body["metadata"]["annotations"][name] = value.into());
+            if let Some(value) = live.annotation(name) {
+                body["metadata"]["annotations"][name] = value.into();
+            }
         }
         Self { id: id.clone(), live: body, ..Self::default() }
+    }
+
+    pub fn has_content(&self) -> bool {
+        self.live["kind"].is_string()
     }
 }

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 
 use super::objects::Inquiry;
-use super::{Reader, back_crds, load_latest, observe_release};
+use super::{Reader, back_aim, back_crds, load_latest, observe_release};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Address, LiveObject, Manifest, Metadata, Object, ObjectRef, revert, successor, workload};
 use crate::plan::deletion::{Cause, Reason, data_in, deletion};
@@ -76,10 +76,8 @@ async fn without_helm(reader: &dyn Reader, mut situation: Situation) -> Result<R
 /// A run that made no revision may yet have edited the one that serves.
 fn mend_record(situation: &mut Situation, entry: &Entry) -> Result<Option<Reversal>> {
     let is_serving = |latest: &&Revision| Some(latest.number) == entry.header.serving && !entry.header.unsettled;
-    let Some((latest, text)) = situation.history.latest().filter(is_serving).zip(entry.manifest.as_ref()) else {
-        return Ok(None);
-    };
-    let objects = Manifest::parse(text, &situation.release.owner.namespace)?.objects;
+    let Some(latest) = situation.history.latest().filter(is_serving) else { return Ok(None) };
+    let objects = back_aim::as_it_served(situation, entry)?;
     let is_edited = objects != situation.base.objects;
     situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&situation.base) });
     Ok(is_edited.then_some(Reversal::Manifest(latest.number)))
@@ -102,7 +100,7 @@ async fn with_helm(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -
         plan = observe_release(reader, situation).await?;
     }
     plan.troubles.extend(first);
-    plan.policy.moved_from.extend(undo.peers.releases.iter().cloned());
+    plan.policy.moved_from.extend(undo.peers.iter().cloned());
 
     for trouble in &mut plan.troubles {
         if let Some(former) = trouble.object.as_ref().and_then(|id| entry.former(id))
@@ -185,8 +183,8 @@ async fn restore_objects(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &En
 
 /// It is new data, though the revision that the release goes back to lists it too.
 async fn name_remade_data(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
-    for id in &entry.missing {
-        let live = read(reader, plan.situation.apis.anywhere(id)).await?;
+    let found = try_join_all(entry.missing.iter().map(|id| read(reader, plan.situation.apis.anywhere(id)))).await?;
+    for (id, live) in entry.missing.iter().zip(found) {
         let facts = ObjectFacts { live, dependents: Dependents::Found(Vec::new()), ..unlisted(&plan.situation, id) };
         let is_ours = facts.lasting().is_some_and(|live| live.release().as_ref() == Some(plan.owner()));
         if is_ours && data_in(&facts).is_some() {
@@ -198,14 +196,19 @@ async fn name_remade_data(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &E
 
 /// Those that their release still lists, since it has not been changed, or not yet been pruned.
 async fn restore_bystanders(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
-    for Former { id, live, .. } in &entry.bystanders {
+    for noted @ Former { id, live, .. } in &entry.bystanders {
         let address = plan.situation.apis.anywhere(id);
         let has_its_kind = address.is_some() || matches!(plan.situation.helm_step(), Some(HelmStep::Rollback(_)));
         if let Some(owner) = LiveObject::from(live.clone()).release().filter(|_| has_its_kind)
             && read(reader, address).await? == Live::Absent
             && let Some(listed) = reader.listed_by(&owner, std::slice::from_ref(id)).await?.into_iter().next()
         {
-            let body = reversal::bystander(live, &listed, &owner);
+            let mut body = live.clone();
+            if !noted.has_content() {
+                body = listed.owned_by(&owner);
+                json_patch::merge(&mut body, live);
+                plan.notices.push(format!("{id} comes back as release {owner} lists it, without any edits by hand"));
+            }
             plan.troubles.push(Trouble::of(id, Problem::Undoing(Reversal::Create(body))));
         }
     }

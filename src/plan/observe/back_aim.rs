@@ -10,6 +10,7 @@ use super::{Reader, back_crds, ownership, revisions};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, Metadata, Object, revert};
 use crate::plan::deletion::{ADOPTED, ORIGIN};
+use crate::plan::journal::Entry;
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::Undo;
 use crate::plan::{Consent, Goal, History, Live, Ownership, Situation, Trouble};
@@ -29,6 +30,20 @@ impl Aimed {
     }
 }
 
+/// The objects of the revision in `wanted` as the run found them, and those that another release has given back since.
+pub(super) fn as_it_served(situation: &Situation, entry: &Entry) -> Result<Vec<Object>> {
+    let Situation { release, apis, base, wanted, .. } = situation;
+    let Some(text) = &entry.manifest else { return Ok(wanted.objects.clone()) };
+    let mut objects = Manifest::parse(text, &release.owner.namespace)?.objects;
+
+    let mut returned: HashSet<_> = base.objects.iter().map(|object| apis.canonical(&object.id)).collect();
+    for known in objects.iter().map(|object| &object.id).chain(entry.touched()).chain(&entry.missing) {
+        returned.remove(&apis.canonical(known));
+    }
+    objects.extend(wanted.objects.iter().filter(|object| returned.contains(&apis.canonical(&object.id))).cloned());
+    Ok(objects)
+}
+
 /// Makes `wanted` what was serving when the run began, and keeps in it what must not go back.
 pub(super) async fn aim(
     reader: &dyn Reader,
@@ -39,16 +54,7 @@ pub(super) async fn aim(
         return Ok(Default::default());
     };
     let (entry, release, apis) = (&undo.entry, &situation.release, &situation.apis);
-    let mut former = match &entry.manifest {
-        Some(text) => Manifest::parse(text, &release.owner.namespace)?.objects,
-        None => situation.wanted.objects.clone(),
-    };
-    // A release that has gone back first has returned these to the newest revision alone.
-    let is_returned = |one: &&Object| {
-        undo.peers.taken.contains(&(release.owner.clone(), apis.canonical(&one.id)))
-            && former.iter().all(|own| own.id != one.id)
-    };
-    former.extend(Vec::from_iter(situation.base.objects.iter().filter(is_returned).cloned()));
+    let former = as_it_served(situation, entry)?;
 
     // What served after a failure may be of any of these. Reading one tells its secrets.
     let earlier = History(situation.history.0.iter().filter(|one| one.number < number).cloned().collect());
@@ -68,7 +74,7 @@ pub(super) async fn aim(
         let mut is_anew = missing.contains(&id);
         if let Some(live) = live.filter(|_| !newest.contains_key(&id)) {
             match ownership(reader, &release.owner, live).await? {
-                Ownership::Other(owner) | Ownership::Former(owner) if undo.peers.releases.contains(&owner) => {
+                Ownership::Other(owner) | Ownership::Former(owner) if undo.peers.contains(&owner) => {
                     is_anew = live.annotation(ORIGIN) != Some(ADOPTED);
                     if is_anew && missing.contains(&id) && (is_kept || id.holds_data() || live.is_kept()) {
                         let remark = format!("{id} stays as release {owner} has made it anew, as it may hold data");

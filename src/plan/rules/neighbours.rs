@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::manifest::{Object, ObjectRef, Owner};
 use crate::plan::wish::Neighbourhood;
-use crate::plan::{Action, Departure, Fact, FindingKind, Goal, Neighbours, Problem, ReleasePlan, Wish};
+use crate::plan::{Action, Departure, FindingKind, Goal, Neighbours, Problem, ReleasePlan, Wish};
 
 /// Tells clusters apart, as far as that can be done.
 pub trait ClusterIdentity: Clone {
@@ -105,11 +105,7 @@ impl<'a, C: ClusterIdentity> Takers<'a, C> {
 
 /// Tells a release that would take objects along with a CRD or Namespace which of those the others delete anyway.
 pub fn learn_of_deletions<C: ClusterIdentity>(release: Due<C>, all: &[Due<C>], known: &mut Neighbours) {
-    let held = release.plan.troubles.iter().filter_map(|trouble| match &trouble.problem {
-        Problem::DataInUse { holds: Fact::Known(held) } => Some(held),
-        _ => None,
-    });
-    let held: HashSet<_> = held.flatten().map(|object| &object.namespace).collect();
+    let held: HashSet<_> = release.plan.held_objects().map(|object| &object.namespace).collect();
     let others = all.iter().filter(|other| !held.is_empty() && other.cluster.is(release.cluster));
 
     for Due { plan, .. } in others.filter(|other| other.plan.owner() != release.plan.owner()) {

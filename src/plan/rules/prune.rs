@@ -59,6 +59,8 @@ pub struct Coverage {
     pub skipped_file: Option<String>,
     /// A release whose cluster a hook has switched away from, so that its context's name tells nothing.
     pub displaced: Option<String>,
+    /// A file whose commands a plan has run, and which the run will ask only after earlier changes.
+    pub asked_early: Option<String>,
 }
 
 /// Why nothing at all may be pruned.

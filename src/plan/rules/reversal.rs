@@ -202,16 +202,6 @@ pub fn foreseen(former: &Former, listed: &Object, live: &LiveObject) -> Option<F
     (!fix.fields.is_empty()).then_some(fix)
 }
 
-/// A custom resource that has gone with its CRD, as it was `noted`. If that lacks the content, its release's stands in.
-pub fn bystander(noted: &Json, listed: &Object, owner: &Owner) -> Json {
-    if noted["kind"].is_string() {
-        return noted.clone();
-    }
-    let mut body = listed.owned_by(owner);
-    json_patch::merge(&mut body, noted);
-    body
-}
-
 /// Whether another release than these two has taken the object since.
 pub fn has_moved_on(former: &Former, own: &Owner, live: &LiveObject) -> bool {
     let before = LiveObject::from(former.live.clone()).release();

@@ -4,40 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::manifest::{ObjectRef, Owner};
-use crate::plan::journal::{Deed, Entry, Former, Header, Undoing};
+use crate::plan::journal::{Deed, Entry, Header, Undoing};
 use crate::plan::{History, Intent, Revision, Status};
 
 /// A change that is to be taken back.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Undo {
     pub entry: Arc<Entry>,
-    pub peers: Arc<Peers>,
+    /// All that go back together. Objects return from these without consent, as they are the run's own work.
+    pub peers: Arc<[Owner]>,
     /// A person asks for it, so the change must not come again unasked.
     pub holds: bool,
     pub reach: Reach,
     /// The objects that may not be recreated as they were, each with the reason. The rest goes back without them.
     pub frozen: HashMap<ObjectRef, String>,
-}
-
-/// All that goes back together.
-#[derive(Debug, Default, PartialEq)]
-pub struct Peers {
-    /// Objects return from these without consent, as they are the run's own work.
-    pub releases: Vec<Owner>,
-    /// The objects that they have taken, each with the release that had it.
-    pub taken: HashSet<(Owner, ObjectRef)>,
-}
-
-impl<'a> FromIterator<&'a Entry> for Peers {
-    fn from_iter<I: IntoIterator<Item = &'a Entry>>(entries: I) -> Self {
-        let mut peers = Self::default();
-        for entry in entries {
-            peers.releases.push(entry.header.release.clone());
-            let taken = |former: &Former| Some((former.taken_from.as_ref()?.0.clone(), former.id.clone()));
-            peers.taken.extend(entry.objects.iter().filter_map(taken));
-        }
-        peers
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -19,7 +19,6 @@ use crate::plan::change::{AwaitedKind, Earns, HelmEnd, Performed, Seen};
 use crate::plan::deletion::ORIGIN;
 use crate::plan::journal::{Entry, Header, KeptRecord};
 use crate::plan::observe::{RecordSize, Stored, Tried};
-use crate::plan::operation::RecordEdit;
 use crate::plan::runs::Provenance;
 use crate::plan::*;
 
@@ -315,10 +314,10 @@ impl Access<'_> {
                     self.perform_on(cluster, &owner.name, &edit, plan)?;
                 }
             }
-            Operation::GiveTo { owner, text } => {
-                let edit = RecordEdit::Add(Manifest::parse(text, NAMESPACE)?.objects);
-                if let Some(revision) = cluster.history(&owner.name).base().map(|base| base.number) {
-                    self.perform_on(cluster, &owner.name, &Operation::EditRecord { revision, edit }, plan)?;
+            Operation::GiveTo { owner, text, run } => {
+                let objects = Manifest::parse(text, NAMESPACE)?.objects;
+                for edit in operation::list_returned(&cluster.history(&owner.name), run, &objects) {
+                    self.perform_on(cluster, &owner.name, &edit, plan)?;
                 }
             }
 

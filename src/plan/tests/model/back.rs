@@ -12,7 +12,7 @@ use crate::manifest::ObjectRef;
 use crate::plan::Status;
 use crate::plan::change::go_back;
 use crate::plan::journal::Entry;
-use crate::plan::rollback::{Peers, Undo};
+use crate::plan::rollback::Undo;
 
 #[derive(Debug, PartialEq)]
 pub enum End {
@@ -35,7 +35,7 @@ fn entries_since(before: &Cluster, cluster: &Mutex<Cluster>) -> Vec<Entry> {
 
 fn take_back(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run) -> Result<End, String> {
     let entries = entries_since(before, cluster);
-    let peers = Arc::new(Peers::from_iter(&entries));
+    let peers = Arc::<[_]>::from_iter(entries.iter().map(|entry| entry.header.release.clone()));
     let mut end = if entries.is_empty() { End::Needless } else { End::Arrived };
     for entry in entries {
         let release = run.releases.iter().find(|release| release.name == entry.header.release.name).unwrap();
@@ -77,20 +77,11 @@ pub fn judge(before: &Cluster, after: &Cluster, run: &Run) -> Result<End, String
         end = End::Halfway;
     }
     if end != End::Halfway {
-        if !RELEASES.iter().any(|release| was_half_there(before, release)) {
-            all_is_as_before(before, &back)?;
-        }
+        all_is_as_before(before, &back)?;
         take_back(before, &cluster, run)?;
         require(cluster.lock().unwrap().writes == back.writes, || "law 6: going back twice wrote".to_owned())?;
     }
     Ok(end)
-}
-
-/// Its first install had failed, or its uninstall had begun. There is then no revision to go back to.
-fn was_half_there(before: &Cluster, release: &str) -> bool {
-    let history = before.history(release);
-    let is_going = history.latest().is_some_and(|latest| latest.status == Status::Uninstalling);
-    is_going || history.is_installed() && history.last_good().is_none()
 }
 
 fn is_first_install_with_data(before: &Cluster, back: &Cluster, release: &str) -> bool {
@@ -106,7 +97,9 @@ fn was_lost(before: &Cluster, id: &ObjectRef) -> bool {
     let is_listed = |release: &&str| {
         let history = before.history(release);
         let mut in_use = history.in_use().filter_map(|revision| before.record(release, revision.number));
-        in_use.any(|record| record.manifest.objects.iter().any(|object| object.id == *id))
+        let is_going = history.latest().is_some_and(|latest| latest.status == Status::Uninstalling);
+        let has_served = history.last_good().is_some() && !is_going;
+        has_served && in_use.any(|record| record.manifest.objects.iter().any(|object| object.id == *id))
     };
     before.objects.get(id).is_none_or(|live| live.release().is_none()) && RELEASES.iter().any(is_listed)
 }

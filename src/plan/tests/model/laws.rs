@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::cluster::{Cluster, Deleted};
 use super::run::{End, Report, plan};
-use super::story::{Declared, Run, Sort};
+use super::story::{Declared, RELEASES, Run, Sort};
 use crate::manifest::ObjectRef;
 use crate::plan::{Consent, Finding, FindingKind, ReleasePlan, Status};
 
@@ -79,8 +79,9 @@ fn nothing_is_taken_unasked(before: &Cluster, after: &Cluster, run: &Run) -> Ver
             continue;
         };
         let was_its_own = now.release().is_some_and(|taker| before.base(taker).objects.iter().any(|one| one.id == *id));
-        let may_take =
-            run.allow.contains(&Consent::Adopt) || then.release().is_some() && run.allow.contains(&Consent::Transfer);
+        let may_transfer =
+            run.allow.contains(&Consent::Transfer) || run.has_moved && then.release() == Some(RELEASES[0]);
+        let may_take = run.allow.contains(&Consent::Adopt) || then.release().is_some() && may_transfer;
         require(then.release() == now.release() || was_its_own || may_take, || {
             format!("law 1: {id} was taken unasked")
         })?;

@@ -8,7 +8,7 @@ use futures::FutureExt;
 
 use super::access::Access;
 use super::cluster::{APIS, Cluster, owner};
-use super::story::{Declared, Run, Thing};
+use super::story::{Declared, RELEASES, Run, Thing};
 use crate::graph::{Direction, Outline, Step};
 use crate::manifest::Manifest;
 use crate::plan::ahead::{Earlier, EarlierWaves, Precedents};
@@ -62,17 +62,19 @@ pub fn access<'a>(cluster: &'a Mutex<Cluster>, run: &Run, release: &Declared) ->
         policy: Policy {
             allow: run.allow.iter().copied().collect(),
             protect: Protection::of([run.protects]),
+            moved_from: (run.has_moved && release.is_installed).then(|| owner(RELEASES[0])).into_iter().collect(),
             ..Policy::default()
         },
         ..Declaration::default()
     };
     let chart = Manifest { objects: release.things.iter().map(Thing::object).collect(), ..Manifest::default() };
-    let name = format!("{}-{}", release.name, cluster.lock().unwrap().writes);
+    let name = format!("run-{}", cluster.lock().unwrap().writes);
     Access { cluster, declaration: Arc::new(declaration), chart: Arc::new(chart), run: name }
 }
 
-fn plan_one(access: &Access, release: &Declared) -> ReleasePlan {
-    let intent = if release.is_installed { Intent::Apply } else { Intent::Uninstall };
+fn plan_one(access: &Access, run: &Run, release: &Declared) -> ReleasePlan {
+    let removal = if run.has_moved { Intent::Retire } else { Intent::Uninstall };
+    let intent = if release.is_installed { Intent::Apply } else { removal };
     let seen = access.seen();
     let situation =
         Situation { lease: seen.lease, ..Situation::new(access.declaration(), intent, APIS.clone(), seen.history) };
@@ -89,7 +91,7 @@ fn due(plan: &ReleasePlan) -> Due<'_, OneCluster> {
 pub fn plan<'a>(cluster: &'a Mutex<Cluster>, run: &Run) -> (Vec<Access<'a>>, Vec<ReleasePlan>) {
     let mut accesses = Vec::from_iter(run.releases.iter().map(|release| access(cluster, run, release)));
     let mut plans =
-        Vec::from_iter(accesses.iter().zip(&run.releases).map(|(access, release)| plan_one(access, release)));
+        Vec::from_iter(accesses.iter().zip(&run.releases).map(|(access, release)| plan_one(access, run, release)));
 
     let mut neighbourhood = Neighbourhood::default();
     for (release, plan) in run.releases.iter().zip(&plans).filter(|(release, _)| release.is_installed) {
@@ -102,14 +104,17 @@ pub fn plan<'a>(cluster: &'a Mutex<Cluster>, run: &Run) -> (Vec<Access<'a>>, Vec
         plans.iter().map(|plan| takers.wishes(due(plan), &neighbourhood).unwrap()).collect();
     for (place, wishes) in wishes.into_iter().enumerate().filter(|(_, wishes)| !wishes.is_empty()) {
         Arc::make_mut(&mut accesses[place].declaration).neighbours.wishes = wishes;
-        plans[place] = plan_one(&accesses[place], &run.releases[place]);
+        plans[place] = plan_one(&accesses[place], run, &run.releases[place]);
     }
 
     for place in 0..plans.len() {
         let comes_first = |other: &usize| {
             *other != place
                 && plans[*other].has_work()
-                && (!run.releases[*other].is_installed || run.has_need && *other < place)
+                && match run.has_moved {
+                    true => *other > place,
+                    false => !run.releases[*other].is_installed || run.has_need && *other < place,
+                }
         };
         let earlier = (0..plans.len())
             .filter(comes_first)
@@ -163,8 +168,10 @@ fn outline(run: &Run) -> Outline {
     let mut outline = Outline::default();
     outline.add_file(0, Vec::new());
     for (place, release) in run.releases.iter().enumerate() {
-        let direction = if release.is_installed { Direction::Up } else { Direction::Down };
-        let needs = Vec::from_iter((run.has_need && place == 1).then_some(0));
+        // A former name goes last.
+        let direction = if release.is_installed || run.has_moved { Direction::Up } else { Direction::Down };
+        let waits = if place == 0 { run.has_moved } else { run.has_need };
+        let needs = Vec::from_iter(waits.then_some(1 - place));
         outline.add_release(0, Some((place, direction)), needs.len(), needs);
     }
     outline

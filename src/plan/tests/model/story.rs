@@ -46,6 +46,8 @@ pub struct Run {
     pub releases: Vec<Declared>,
     /// The second release needs the first.
     pub has_need: bool,
+    /// The second release is the new name of the first, which is to go.
+    pub has_moved: bool,
     pub allow: Vec<Consent>,
     pub protects: bool,
     /// It is killed instead of making this write.
@@ -151,9 +153,17 @@ impl Story {
             }
 
             let consents = [Consent::Adopt, Consent::Transfer, Consent::Recreate, Consent::DeleteData];
+            let has_moved = rng.random_bool(0.15);
+            if has_moved {
+                let former = std::mem::take(&mut releases[0].things);
+                releases[1].things.retain(|thing| former.iter().all(|other| other.sort != thing.sort));
+                releases[1].things.extend(former);
+                (releases[0].is_installed, releases[1].is_installed) = (false, true);
+            }
             scenes.push(Scene::Run(Run {
                 releases,
-                has_need: rng.random_bool(0.3),
+                has_need: !has_moved && rng.random_bool(0.3),
+                has_moved,
                 allow: consents.into_iter().filter(|_| rng.random_bool(0.7)).collect(),
                 protects: rng.random_bool(0.3),
                 killed_at: rng.random_bool(0.25).then(|| rng.random_range(1..8)),
@@ -172,7 +182,9 @@ impl fmt::Display for Story {
         for scene in &self.scenes {
             match scene {
                 Scene::ByHand(thing) => writeln!(out, "  by hand: {}", word(thing))?,
-                Scene::Run(Run { releases, has_need, allow, protects, killed_at, back_killed_at, is_reversed }) => {
+                Scene::Run(run) => {
+                    let Run { releases, has_need, has_moved, allow, protects, killed_at, back_killed_at, is_reversed } =
+                        run;
                     for Declared { name, things, is_installed, is_atomic } in releases {
                         let things = is_installed.then(|| Vec::from_iter(things.iter().map(word)).join(" "));
                         write!(
@@ -184,7 +196,7 @@ impl fmt::Display for Story {
                     }
                     writeln!(
                         out,
-                        " | need {has_need}, {allow:?}, protect {protects}, kill {killed_at:?} {back_killed_at:?}, reversed {is_reversed}"
+                        " | need {has_need}, moved {has_moved}, {allow:?}, protect {protects}, kill {killed_at:?} {back_killed_at:?}, reversed {is_reversed}"
                     )?;
                 }
             }
