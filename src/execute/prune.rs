@@ -183,9 +183,11 @@ impl<'a> Search<'a> {
                 },
             };
             match (reason_to_spare(latest, &present), &coverage.asked_early) {
-                (Some(doubt @ Doubt::OtherSources(_)), Some(file)) => self.tell_of_doubt(format!(
-                    "--prune may uninstall {id}, which is known after the changes before {file}: so far {doubt}"
-                )),
+                // The run may get the former answer, so its plan must show what it would then do.
+                (Some(doubt @ Doubt::OtherSources(_)), Some(file)) => {
+                    self.tell_of_doubt(format!("--prune may yet keep {id}, if at the turn of {file} {doubt}"));
+                    orphans.insert(id.clone());
+                }
                 (Some(doubt), _) => self.tell_of_doubt(format!("--prune keeps {id}, because {doubt}")),
                 (None, _) => _ = orphans.insert(id.clone()),
             }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value as Json, json};
 
 use crate::crds::{colour, widget, widgets};
-use crate::support::objects::{as_hook, claim, config_map, deployment, job};
+use crate::support::objects::{as_hook, claim, config_map, deployment, job, object};
 use crate::support::{Fate, Gateway, Helm, Project};
 
 fn with_extra(name: &str) -> Json {
@@ -173,4 +173,67 @@ fn installing_again_replaces_the_claim_of_a_hook_only_with_consent() {
     declare("job:1").orch("apply").exits(1).mentions("--allow delete-data");
     assert_eq!(project.uid("pvc/disk"), uid);
     project.orch("apply --allow delete-data").succeeds();
+}
+
+fn login(keys: &[&str]) -> Json {
+    object("v1", "Secret", "login", json!({"data": Json::from_iter(keys.iter().map(|key| (*key, "b25l")))}))
+}
+
+fn failing_hook(event: &str) -> Json {
+    as_hook(job("check", "broken"), event)
+}
+
+#[test]
+fn a_secret_that_a_failed_revision_keeps_by_lookup_is_never_swept() {
+    let keeping = "{{ $_ := lookup `v1` `Secret` .Release.Namespace `login` }}";
+    for reverted in ["", keeping] {
+        let project = Project::on_clusters(Helm::V4);
+        project.upgrade_with_helm("app", &[]);
+        project.write("charts/raw/templates/keep.yaml", keeping);
+        project.declare_app(&[login(&["word"]), failing_hook("post-upgrade")], json!({})).orch("apply").exits(1);
+
+        project.write("charts/raw/templates/keep.yaml", reverted).declare_app(&[], json!({}));
+        project.orch("apply").succeeds().mentions("the chart keeps its content");
+        assert!(project.exists("secret/login"));
+    }
+}
+
+#[test]
+fn a_failed_revisions_fields_go_from_an_object_that_only_it_has_marked_to_be_kept() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    let mut kept = with_extra("app");
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    project.declare_app(&[kept, failing_hook("post-upgrade")], json!({})).orch("apply").exits(1);
+
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds();
+    let live = project.get("configmap/app");
+    assert_eq!(live["data"], json!({"value": "one"}));
+    assert_eq!(live["metadata"]["annotations"]["helm.sh/resource-policy"], Json::Null);
+}
+
+#[test]
+fn a_secret_that_returns_to_its_release_drops_the_key_that_its_chart_has_dropped_meanwhile() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[login(&["word", "token"])]);
+    for secret in [as_hook(login(&["word", "token"]), "pre-install"), login(&["word"])] {
+        project.declare_app(&[secret], json!({})).orch("apply").succeeds();
+    }
+    assert_eq!(project.get("secret/login")["data"], login(&["word"])["data"]);
+}
+
+#[test]
+fn a_dropped_key_goes_with_the_next_run_if_the_wait_after_helm_has_failed() {
+    let project = Project::on_clusters(Helm::V3);
+    let objects = |keys: Json, image: &str| {
+        let mut app = deployment("app", image);
+        app["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": 1}});
+        [object("v1", "Secret", "login", json!({"stringData": keys})), app]
+    };
+    project.upgrade_with_helm("app", &objects(json!({"word": "one", "token": "two"}), "app:1"));
+    let waiting = json!({"wait": true, "timeout": 4});
+    project.declare_app(&objects(json!({"word": "one"}), "broken"), waiting).orch("apply").exits(1);
+
+    project.declare_app(&objects(json!({"word": "one"}), "app:2"), json!({})).orch("apply").succeeds();
+    assert_eq!(project.get("secret/login")["data"], login(&["word"])["data"]);
 }

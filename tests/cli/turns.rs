@@ -133,7 +133,7 @@ fn a_plan_has_the_blocker_that_the_run_meets_before_it_reads_a_later_uninstall()
 }
 
 #[test]
-fn a_plan_does_not_promise_to_keep_an_orphan_for_a_command_that_the_run_asks_later() {
+fn a_plan_shows_the_prune_that_depends_on_a_command_which_the_run_asks_later() {
     let project = Project::on_clusters(Helm::V4);
     project.write("orch.yaml", json!({"project": project.namespace}));
     let declare = |value: &str, names: &[&str]| {
@@ -150,7 +150,7 @@ fn a_plan_does_not_promise_to_keep_an_orphan_for_a_command_that_the_run_asks_lat
     project.orch("diff --prune").succeeds().mentions("--prune keeps");
 
     declare("one", &["app"]);
-    project.orch("diff --prune").succeeds().mentions("--prune may uninstall");
+    project.orch("diff --prune").succeeds().mentions("--prune may yet keep").mentions("1 to uninstall");
     project.orch("apply --prune").succeeds();
     assert!(!project.exists("configmap/orphan"));
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::steps::Steps;
 use super::{Executed, Performed};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::manifest::{Manifest, Metadata, ObjectRef, Owner, crd_revert, drift};
+use crate::manifest::{Manifest, Metadata, ObjectRef, Owner, crd_revert, drift, rewrite};
 use crate::plan::deletion::Cause;
 use crate::plan::journal::{
     Deed, Entry, Former, Header, KeptRecord, Start, Undoing, change_digests, outdated, unfinished,
@@ -63,6 +63,11 @@ impl Steps<'_> {
             self.done.continues_a_run |= self.done.entry.is_none();
             if entry.record.is_none() && new.header.newest != entry.header.newest {
                 entry.record = spare_record(self.executor.reader(), &entry.header).await?;
+            }
+            // A repair may edit the record, which no earlier try has done.
+            if entry.manifest.is_none() && !plan.troubles.is_empty() {
+                entry.manifest =
+                    serving_manifest(self.executor.reader(), &entry.header, &plan.situation.history).await?;
             }
             entry.extend(new);
         }
@@ -250,6 +255,11 @@ impl Executed {
 async fn spare_record(reader: &dyn Reader, header: &Header) -> Result<Option<KeptRecord>> {
     let Some(serving) = header.serving else { return Ok(None) };
     Ok(reader.copy_of_record(serving).await?.map(|kept| KeptRecord { is_spare: true, ..kept }))
+}
+
+async fn serving_manifest(reader: &dyn Reader, header: &Header, history: &History) -> Result<Option<String>> {
+    let Some(serving) = header.serving.and_then(|number| history.get(number)) else { return Ok(None) };
+    Ok(Some(rewrite::text_of(&reader.revision(serving).await?.manifest?.objects)))
 }
 
 /// The custom resources of other releases that go with the CRDs that `plan` deletes.

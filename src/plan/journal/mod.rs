@@ -270,9 +270,6 @@ impl Entry {
         let bystanders = Vec::from_iter(later.bystanders.into_iter().filter(|one| self.former(&one.id).is_none()));
         self.bystanders.extend(bystanders);
 
-        if later.header.newest == self.header.newest && self.manifest.is_none() {
-            self.manifest = later.manifest;
-        }
         self.record = self.record.take().or(later.record);
         (self.header.deed, self.header.change) = (later.header.deed, later.header.change);
         self.header.undoing = Undoing::NotBegun;

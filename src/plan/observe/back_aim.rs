@@ -60,7 +60,7 @@ pub(super) async fn aim(
     let earlier = History(situation.history.0.iter().filter(|one| one.number < number).cloned().collect());
     let first = earlier.last_good().map_or(0, |good| good.number);
     for revision in earlier.0.iter().filter(|one| entry.header.unsettled && one.number >= first) {
-        revisions::manifest_if_readable(reader, revision).await?;
+        revisions::if_readable(reader, revision).await?;
     }
 
     let newest: HashMap<_, _> = situation.base.objects.iter().map(|one| (apis.canonical(&one.id), one)).collect();

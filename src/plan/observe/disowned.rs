@@ -56,12 +56,14 @@ impl Disowned {
     }
 }
 
-/// Only an object that is new to the release, and no data. A server-side apply removes fields by itself.
+/// Only an object that is new to the release, and no data. A server-side apply removes fields by itself, except in a Secret.
 fn may_lose_fields(situation: &Situation, object: &ObjectFacts) -> bool {
-    let is_new = object.stored.is_none() && situation.goal() == Goal::Present && situation.method.patches();
+    let is_secret = object.id.is("", "Secret");
+    let is_new =
+        object.stored.is_none() && situation.goal() == Goal::Present && (situation.method.patches() || is_secret);
     // Another chart may have kept a Secret's content with `lookup`.
-    let is_data =
-        object.id.holds_data() || object.id.is("", "Secret") || object.lasting().is_some_and(Metadata::is_kept);
+    let may_be_kept = is_secret && object.ownership != Ownership::Ours;
+    let is_data = object.id.holds_data() || may_be_kept || object.lasting().is_some_and(Metadata::is_kept);
     is_new && !is_data && object.id.is_built_in()
 }
 

@@ -35,8 +35,8 @@ pub async fn note_stray_fields(
 ) -> Result<()> {
     let stay = !situation.method.server_side || address.id.is("", "Secret");
     let is_ours = facts.ownership == Ownership::Ours || facts.is_undone_hook && live.is_hook();
-    let is_data = address.id.holds_data() || live.is_kept() && situation.goal() == Goal::Present;
     let Some(wanted) = facts.wanted else { return Ok(()) };
+    let is_data = address.id.holds_data() || live.is_kept() && wanted.is_kept() && situation.goal() == Goal::Present;
     if facts.attempts.is_empty() || !stay || !is_ours || is_data {
         return Ok(());
     }

@@ -80,6 +80,7 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
         if let Some(facts) = entry(&mut listed, address) {
             facts.failed_revision = facts.failed_revision.or(listing.failed_revision);
             facts.listed_since.get_or_insert(listing.since);
+            facts.is_looked_up |= listing.looks_up_secrets && facts.wanted.is_none();
             let is_other = facts.earlier_versions().chain(facts.wanted).all(|known| known.body != listing.object.body);
             facts.attempts.extend((listing.may_be_live && is_other).then_some(listing.object));
         }
@@ -105,7 +106,7 @@ pub fn objects(situation: &Situation) -> Vec<Listed<'_>> {
     let missing: HashSet<_> = situation.release.undo.iter().flat_map(|undo| &undo.entry.missing).collect();
     for (_, facts) in listed.values_mut() {
         facts.is_on_record_as_adopted = situation.history.has_adopted(&facts.id);
-        facts.is_looked_up =
+        facts.is_looked_up |=
             situation.may_look_up_secrets() || facts.wanted.is_some() && situation.target_chart_looks_up;
         facts.was_there_before = found.contains(&facts.id);
         facts.was_missing = missing.contains(&facts.id);

@@ -132,6 +132,7 @@ pub async fn aftermath(
         base: deployed.clone(),
         wanted: deployed,
         method: before.situation.method.clone(),
+        stored_chart_looks_up: before.situation.may_look_up_secrets(),
         ..Situation::new(before.situation.release.clone(), Intent::Apply, reader.apis(), history)
     };
     situation.undone = Undone::load(reader, &situation).await?;

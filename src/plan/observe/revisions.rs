@@ -36,6 +36,7 @@ struct UndoneRevision {
     /// The failed revision for whose sake it is yet to be swept.
     unswept: Option<u32>,
     may_be_live: bool,
+    looks_up_secrets: bool,
     manifest: Arc<Manifest>,
 }
 
@@ -45,6 +46,8 @@ pub struct Listing<'a> {
     pub since: Timestamp,
     pub failed_revision: Option<u32>,
     pub may_be_live: bool,
+    /// That revision's chart may keep a Secret's content.
+    pub looks_up_secrets: bool,
 }
 
 /// Also brings the history's newest entry up to date, as the record may have changed since it was listed.
@@ -170,11 +173,9 @@ async fn uncompared(reader: &dyn Reader, situation: &Situation) -> Result<Option
     let predecessor = history.0.iter().rfind(|revision| revision.status == Status::Superseded);
     let replaced = match predecessor {
         // Helm supersedes a revision once it has applied the next, and may then fail to mark that one deployed.
-        Some(replaced) if last.is_healthy() || history.deployed().is_none() => {
-            reader.revision(replaced).await?.manifest?
-        }
-        None if last.is_healthy() => Arc::default(),
-        _ => return Ok(None),
+        Some(replaced) => reader.revision(replaced).await?.manifest?,
+        None if last.status == Status::Deployed => Arc::default(),
+        None => return Ok(None),
     };
 
     // A client-side patch sends nothing for a custom resource that the release has taken over.
@@ -185,9 +186,10 @@ async fn uncompared(reader: &dyn Reader, situation: &Situation) -> Result<Option
     Ok(Some(Patched { replaced, suspects, found: HashMap::new() }))
 }
 
-/// For an earlier revision. Helm would not read its record at all, so a damaged one stops nothing.
-pub(super) async fn manifest_if_readable(reader: &dyn Reader, revision: &Revision) -> Result<Option<Arc<Manifest>>> {
-    match reader.revision(revision).await.and_then(|stored| stored.manifest) {
+/// An earlier revision's manifest, and whether its chart looks up Secrets. Helm would not read its record at all, so a
+/// damaged one stops nothing.
+pub(super) async fn if_readable(reader: &dyn Reader, revision: &Revision) -> Result<Option<(Arc<Manifest>, bool)>> {
+    match reader.revision(revision).await.and_then(|stored| Ok((stored.manifest?, stored.looks_up_secrets))) {
         Err(error) if error.kind() == Kind::Other => {
             reader.warn(error.context("cannot tell what an earlier revision left behind"));
             Ok(None)
@@ -219,12 +221,18 @@ impl Undone {
                 continue;
             }
 
-            match manifest_if_readable(reader, revision).await? {
-                Some(manifest) => {
+            match if_readable(reader, revision).await? {
+                Some((manifest, looks_up_secrets)) => {
                     // A rollback that has failed may not have got to what it was to take back.
                     let may_be_live =
                         unswept.is_some() || history.is_unsettled() && history.last_good() == Some(revision);
-                    undone.revisions.push(UndoneRevision { created: revision.created, unswept, may_be_live, manifest });
+                    undone.revisions.push(UndoneRevision {
+                        created: revision.created,
+                        unswept,
+                        may_be_live,
+                        looks_up_secrets,
+                        manifest,
+                    });
                 }
                 // Without it, less is proven and so less is deleted.
                 None => undone.has_gaps = true,
@@ -235,12 +243,13 @@ impl Undone {
     }
 
     pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
-        self.revisions.iter().flat_map(|&UndoneRevision { created, unswept, may_be_live, ref manifest }| {
-            manifest.objects.iter().map(move |object| Listing {
+        self.revisions.iter().flat_map(|revision| {
+            revision.manifest.objects.iter().map(|object| Listing {
                 object,
-                since: created,
-                failed_revision: unswept,
-                may_be_live,
+                since: revision.created,
+                failed_revision: revision.unswept,
+                may_be_live: revision.may_be_live,
+                looks_up_secrets: revision.looks_up_secrets,
             })
         })
     }

@@ -1,18 +1,20 @@
-//! Takes a run back from its journal alone, as the next job of a failed wave does, and judges that by law 6.
+//! Takes a run back from its journal alone, as `orch rollback` or a wave's next job does, and judges that by law 6.
 
 use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
 
-use super::cluster::{Cluster, Live};
+use super::access::Access;
+use super::cluster::{APIS, Cluster, Live};
 use super::laws::{Verdict, require};
 use super::run::access;
 use super::story::{RELEASES, Run};
 use crate::manifest::ObjectRef;
-use crate::plan::Status;
-use crate::plan::change::go_back;
+use crate::plan::change::{Seen, carry_out, go_back};
 use crate::plan::journal::Entry;
-use crate::plan::rollback::Undo;
+use crate::plan::observe::observe;
+use crate::plan::rollback::{Undo, WayBack, way_back};
+use crate::plan::{Executor, Situation, Status};
 
 #[derive(Debug, PartialEq)]
 pub enum End {
@@ -33,24 +35,41 @@ fn entries_since(before: &Cluster, cluster: &Mutex<Cluster>) -> Vec<Entry> {
     entries
 }
 
+/// Returns whether the change is undone.
+fn by_command(access: Access, undo: &Undo) -> crate::diagnostic::Result<bool> {
+    let Seen { history, lease, .. } = access.seen();
+    let way = way_back(&undo.entry, &history);
+    let Some(intent) = way.intent(&history) else { return Ok(way == WayBack::Arrived) };
+    let situation = Situation { lease, ..Situation::new(access.declaration(), intent, APIS.clone(), history) };
+    let plan = observe(&access, situation).now_or_never().unwrap()?;
+    if plan.is_blocked() {
+        return Ok(false);
+    }
+    carry_out(&access, &plan).now_or_never().unwrap().error.map_or(Ok(!plan.keeps_install), Err)
+}
+
 fn take_back(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run) -> Result<End, String> {
     let entries = entries_since(before, cluster);
     let peers = Arc::<[_]>::from_iter(entries.iter().map(|entry| entry.header.release.clone()));
     let mut end = if entries.is_empty() { End::Needless } else { End::Arrived };
     for entry in entries {
         let release = run.releases.iter().find(|release| release.name == entry.header.release.name).unwrap();
-        let undo = Undo { entry: Arc::new(entry), peers: peers.clone(), ..Undo::default() };
+        let holds = run.back.is_asked_for;
+        let undo = Undo { entry: Arc::new(entry), peers: peers.clone(), holds, ..Undo::default() };
         let mut access = access(cluster, run, release);
         Arc::make_mut(&mut access.declaration).undo = Some(undo.clone());
 
-        let outcome = go_back(&access, undo).now_or_never().unwrap();
+        let outcome = match holds {
+            true => by_command(Access { run: format!("undo-{}", run.id), ..access }, &undo),
+            false => go_back(&access, undo).now_or_never().unwrap().map(|back| back.undone),
+        };
         let is_meant = |error: String| {
             ["blocked", "cannot change", "waiting for broken"].iter().any(|cause| error.contains(cause))
         };
         match outcome {
             _ if cluster.lock().unwrap().is_dead() => return Ok(End::Killed),
-            Ok(back) if back.undone => {}
-            Ok(_) => end = End::Halfway,
+            Ok(true) => {}
+            Ok(false) => end = End::Halfway,
             Err(error) if is_meant(error.to_string()) => end = End::Halfway,
             Err(error) => return Err(format!("law 6: {} cannot go back: {error}", release.name)),
         }
@@ -59,9 +78,9 @@ fn take_back(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run) -> Result<En
 }
 
 /// Plays on a copy of the cluster as the run has left it. The first try may be killed.
-pub fn judge(before: &Cluster, after: &Cluster, run: &Run) -> Result<End, String> {
+pub fn judge(before: &Cluster, after: &Cluster, run: &Run) -> Result<(End, Cluster), String> {
     let cluster = Mutex::new(after.clone());
-    cluster.lock().unwrap().dies_at = run.back_killed_at.map(|write| after.writes + write);
+    cluster.lock().unwrap().dies_at = run.back.killed_at.map(|write| after.writes + write);
     let mut end = take_back(before, &cluster, run)?;
     cluster.lock().unwrap().dies_at = None;
     if end == End::Killed {
@@ -81,7 +100,7 @@ pub fn judge(before: &Cluster, after: &Cluster, run: &Run) -> Result<End, String
         take_back(before, &cluster, run)?;
         require(cluster.lock().unwrap().writes == back.writes, || "law 6: going back twice wrote".to_owned())?;
     }
-    Ok(end)
+    Ok((end, back))
 }
 
 fn is_first_install_with_data(before: &Cluster, back: &Cluster, release: &str) -> bool {

@@ -1,12 +1,12 @@
 //! A cluster with one namespace, and a ledger of what has happened to its objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use super::story::{NAMESPACE, Thing};
+use super::story::{NAMESPACE, Sort, Thing};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Manifest, ObjectRef, Owner};
 use crate::plan::journal::Entry;
@@ -53,6 +53,8 @@ pub struct Cluster {
     pub writes: usize,
     pub dies_at: Option<usize>,
     pub deleted: Vec<Deleted>,
+    /// What a person has ever deleted or edited.
+    pub drifted: BTreeSet<ObjectRef>,
 }
 
 pub fn owner(name: &str) -> Owner {
@@ -108,6 +110,16 @@ impl Cluster {
         if !self.objects.contains_key(&thing.id()) {
             self.create(&thing.id(), thing.object().body, None).unwrap();
         }
+    }
+
+    pub fn meddle(&mut self, thing: &Thing, deletes: bool) {
+        let (id, edit) = (thing.id(), json!({"data": {"value": "edited"}}));
+        match self.objects.get_mut(&id) {
+            Some(_) if deletes => self.delete(&id, "a person").unwrap(),
+            Some(live) if thing.sort == Sort::Settings => json_patch::merge(&mut live.body, &edit),
+            _ => return,
+        }
+        self.drifted.insert(id);
     }
 
     pub fn delete(&mut self, id: &ObjectRef, by: &str) -> Result<()> {

@@ -14,7 +14,8 @@ pub fn require(holds: bool, breach: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(breach()) }
 }
 
-pub fn judge(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run, report: &Report) -> Verdict {
+/// `began` is as the run's first try found it, and `before` as this one did.
+pub fn judge(began: &Cluster, before: &Cluster, cluster: &Mutex<Cluster>, run: &Run, report: &Report) -> Verdict {
     let after = cluster.lock().unwrap().clone();
     after.deleted[before.deleted.len()..]
         .iter()
@@ -26,7 +27,7 @@ pub fn judge(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run, report: &Rep
         End::Failed(error) => {
             let is_meant = error.contains("waiting for broken") && !error.contains("going back failed");
             require(is_meant, || format!("law 3: it failed with {error}"))?;
-            going_back_ends_where_the_run_began(before, &after, report)
+            going_back_ends_where_the_run_began(began, &after, report)
         }
         End::Succeeded => success_means_that_it_is_there(&after, cluster, run),
         End::Blocked | End::Killed => Ok(()),
@@ -110,14 +111,17 @@ fn the_plan_is_the_whole_truth(before: &Cluster, after: &Cluster, report: &Repor
 
 fn success_means_that_it_is_there(after: &Cluster, cluster: &Mutex<Cluster>, run: &Run) -> Verdict {
     for release in &run.releases {
-        let status = after.history(release.name).latest().map(|latest| latest.status);
+        let history = after.history(release.name);
+        let status = history.latest().map(|latest| latest.status);
+        let is_skipped = history.latest().is_some_and(|latest| latest.run_id() != run.id);
         require(status == release.is_installed.then_some(Status::Deployed), || {
             format!("law 4: {} is {status:?}", release.name)
         })?;
         for thing in release.things.iter().filter(|_| release.is_installed) {
             let holds =
                 after.objects.get(&thing.id()).is_some_and(|live| live.body["data"] == thing.object().body["data"]);
-            require(holds, || format!("law 4: {} is not as {} declares it", thing.id(), release.name))?;
+            let may_differ = is_skipped && after.drifted.contains(&thing.id());
+            require(holds || may_differ, || format!("law 4: {} is not as {} declares it", thing.id(), release.name))?;
         }
     }
     let unsettled = plan(cluster, run).1.into_iter().find(ReleasePlan::has_work);

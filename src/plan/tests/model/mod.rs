@@ -17,7 +17,7 @@ use std::sync::Mutex;
 use rayon::prelude::*;
 
 use self::cluster::Cluster;
-use self::story::{Scene, Story};
+use self::story::{Run, Scene, Story};
 
 const STORIES: u64 = 5000;
 
@@ -41,13 +41,28 @@ fn play(story: &Story, tally: &Mutex<Tally>) -> Result<(), String> {
                 cluster.lock().unwrap().create_by_hand(thing);
                 continue;
             }
+            Scene::Meddling { thing, deletes } => {
+                cluster.lock().unwrap().meddle(thing, *deletes);
+                continue;
+            }
             Scene::Run(run) => run,
         };
-        let before = cluster.lock().unwrap().clone();
-        let report = run::apply(&cluster, run);
         let in_scene = |breach| format!("scene {number}: {breach}");
-        laws::judge(&before, &cluster, run, &report).map_err(in_scene)?;
-        let way_back = back::judge(&before, &cluster.lock().unwrap(), run).map_err(in_scene)?;
+        let began = cluster.lock().unwrap().clone();
+        let judged = |run: &Run| {
+            let before = cluster.lock().unwrap().clone();
+            let report = run::apply(&cluster, run);
+            laws::judge(&began, &before, &cluster, run, &report).map(|()| report).map_err(in_scene)
+        };
+
+        let report = judged(run)?;
+        if report.end == run::End::Killed && run.is_retried {
+            judged(&Run { killed_at: None, ..run.clone() })?;
+        }
+        let (way_back, back) = back::judge(&began, &cluster.lock().unwrap(), run).map_err(in_scene)?;
+        if run.back.lasts {
+            *cluster.lock().unwrap() = back;
+        }
 
         let mut tally = tally.lock().unwrap();
         match report.end {
@@ -67,7 +82,10 @@ fn play(story: &Story, tally: &Mutex<Tally>) -> Result<(), String> {
 fn the_laws_hold_in_every_story() {
     let tally = Mutex::default();
     let breach = |seed| play(&Story::of(seed), &tally).err().map(|breach| (Story::of(seed), seed, breach));
-    let mut breaches: Vec<_> = (0..STORIES).into_par_iter().filter_map(breach).collect();
+    let mut breaches: Vec<_> = (0..std::env::var("STORIES").map_or(STORIES, |n| n.parse().unwrap()))
+        .into_par_iter()
+        .filter_map(breach)
+        .collect();
     breaches.sort_by_key(|(story, ..)| story.to_string().len());
     let mut kinds = HashSet::new();
     let of_each_kind =

@@ -111,6 +111,7 @@ fn foresee(story: &Story) -> Option<Vec<(bool, State)>> {
     for scene in &story.scenes {
         let succeeds = match scene {
             Scene::Run(run) if run.killed_at.is_some() || run.is_reversed || !run.has_need => return None,
+            Scene::Meddling { .. } => return None,
             Scene::Run(run) => {
                 let report = run::apply(&cluster, run);
                 repairs += report.executed.iter().map(|(_, done)| done.repairs.len()).sum::<usize>();
@@ -141,6 +142,7 @@ fn a_real_cluster_ends_as_the_model_does() {
                     stage.write("by-hand.json", &thing.object().text);
                     (true, stage.kubectl("create --filename by-hand.json").stderr)
                 }
+                Scene::Meddling { .. } => unreachable!("no such story is chosen"),
                 Scene::Run(run) => {
                     let output = stage.apply(run);
                     (output.status.success(), [output.stdout, output.stderr].concat())

@@ -68,8 +68,7 @@ pub fn access<'a>(cluster: &'a Mutex<Cluster>, run: &Run, release: &Declared) ->
         ..Declaration::default()
     };
     let chart = Manifest { objects: release.things.iter().map(Thing::object).collect(), ..Manifest::default() };
-    let name = format!("run-{}", cluster.lock().unwrap().writes);
-    Access { cluster, declaration: Arc::new(declaration), chart: Arc::new(chart), run: name }
+    Access { cluster, declaration: Arc::new(declaration), chart: Arc::new(chart), run: run.id.clone() }
 }
 
 fn plan_one(access: &Access, run: &Run, release: &Declared) -> ReleasePlan {

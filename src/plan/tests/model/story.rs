@@ -43,6 +43,7 @@ pub struct Declared {
 
 #[derive(Clone, Debug)]
 pub struct Run {
+    pub id: String,
     pub releases: Vec<Declared>,
     /// The second release needs the first.
     pub has_need: bool,
@@ -52,16 +53,33 @@ pub struct Run {
     pub protects: bool,
     /// It is killed instead of making this write.
     pub killed_at: Option<usize>,
-    /// The same for the first try at taking it back.
-    pub back_killed_at: Option<usize>,
+    /// After a kill it is started again, as a pipeline's job is.
+    pub is_retried: bool,
+    pub back: Back,
     /// Releases that may run side by side finish in reverse order.
     pub is_reversed: bool,
+}
+
+/// How a run is taken back.
+#[derive(Clone, Copy, Debug)]
+pub struct Back {
+    /// By `orch rollback`, and not with its wave.
+    pub is_asked_for: bool,
+    /// The first try is killed instead of making this write.
+    pub killed_at: Option<usize>,
+    /// The story goes on from there. Otherwise it is only tried on a copy.
+    pub lasts: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Scene {
     /// Unless it is there.
     ByHand(Thing),
+    /// A person deletes it, or gives it other data.
+    Meddling {
+        thing: Thing,
+        deletes: bool,
+    },
     Run(Run),
 }
 
@@ -129,7 +147,11 @@ impl Story {
         };
 
         let mut scenes = Vec::new();
-        for _ in 0..3 {
+        for number in 0..3 {
+            if number > 0 && rng.random_bool(0.2) {
+                let sort = *sorts.choose(rng).unwrap();
+                scenes.push(Scene::Meddling { thing: thing(rng, sort), deletes: rng.random_bool(0.7) });
+            }
             if rng.random_bool(0.2) {
                 let sort = *sorts.choose(rng).unwrap();
                 scenes.push(Scene::ByHand(thing(rng, sort)));
@@ -161,14 +183,20 @@ impl Story {
                 (releases[0].is_installed, releases[1].is_installed) = (false, true);
             }
             scenes.push(Scene::Run(Run {
+                id: format!("run-{number}"),
                 releases,
                 has_need: !has_moved && rng.random_bool(0.3),
                 has_moved,
                 allow: consents.into_iter().filter(|_| rng.random_bool(0.7)).collect(),
                 protects: rng.random_bool(0.3),
-                killed_at: rng.random_bool(0.25).then(|| rng.random_range(1..8)),
+                killed_at: rng.random_bool(0.3).then(|| rng.random_range(1..12)),
                 is_reversed: rng.random(),
-                back_killed_at: rng.random_bool(0.3).then(|| rng.random_range(1..8)),
+                is_retried: rng.random_bool(0.4),
+                back: Back {
+                    is_asked_for: rng.random(),
+                    killed_at: rng.random_bool(0.4).then(|| rng.random_range(1..12)),
+                    lasts: rng.random_bool(0.2),
+                },
             }));
         }
         Self { scenes }
@@ -182,10 +210,12 @@ impl fmt::Display for Story {
         for scene in &self.scenes {
             match scene {
                 Scene::ByHand(thing) => writeln!(out, "  by hand: {}", word(thing))?,
+                Scene::Meddling { thing, deletes: true } => writeln!(out, "  deleted: {:?}", thing.sort)?,
+                Scene::Meddling { thing, deletes: false } => writeln!(out, "  edited: {:?}", thing.sort)?,
                 Scene::Run(run) => {
-                    let Run { releases, has_need, has_moved, allow, protects, killed_at, back_killed_at, is_reversed } =
+                    let Run { has_need, has_moved, allow, protects, killed_at, is_retried, back, is_reversed, .. } =
                         run;
-                    for Declared { name, things, is_installed, is_atomic } in releases {
+                    for Declared { name, things, is_installed, is_atomic } in &run.releases {
                         let things = is_installed.then(|| Vec::from_iter(things.iter().map(word)).join(" "));
                         write!(
                             out,
@@ -194,10 +224,8 @@ impl fmt::Display for Story {
                             things.unwrap_or("off".into())
                         )?;
                     }
-                    writeln!(
-                        out,
-                        " | need {has_need}, moved {has_moved}, {allow:?}, protect {protects}, kill {killed_at:?} {back_killed_at:?}, reversed {is_reversed}"
-                    )?;
+                    write!(out, " | need {has_need}, moved {has_moved}, {allow:?}, protect {protects}, ")?;
+                    writeln!(out, "kill {killed_at:?}, retried {is_retried}, reversed {is_reversed}, {back:?}")?;
                 }
             }
         }
