@@ -232,6 +232,8 @@ pub enum Patch {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Neighbours {
     pub wishes: HashMap<ObjectRef, Wish>,
+    /// The data that it lets go of, and that they are known not to need.
+    pub unwanted: HashSet<ObjectRef>,
     /// What they delete, and which of them go. It is known only to a release that deletes a CRD or Namespace.
     pub deleted: HashSet<ObjectRef>,
     pub uninstalled: HashSet<Owner>,

@@ -271,12 +271,13 @@ pub fn disown(history: &History, goal: Goal, objects: &[ObjectRef]) -> Vec<Opera
     revisions.filter(|number| !objects.is_empty() && goal != Goal::Revision(*number)).map(edit).collect()
 }
 
-/// Adds `objects` to the revision in use, and to those that the release may yet go back to from its own part of `run`.
+/// Adds `objects` to the revisions in use, and to those that the release may yet go back to from its own part of `run`.
 pub fn list_returned(history: &History, run: &str, objects: &[Object]) -> Vec<Operation> {
     let first = history.0.iter().find(|revision| revision.run_id() == run);
     let earlier = first.map(|first| history.replaced_by(first.number).map_or(0, |good| good.number)..first.number);
     let is_meant = |revision: &&Revision| {
-        history.base() == Some(revision) || earlier.as_ref().is_some_and(|earlier| earlier.contains(&revision.number))
+        [history.base(), history.latest()].contains(&Some(revision))
+            || earlier.as_ref().is_some_and(|earlier| earlier.contains(&revision.number))
     };
     let add = |revision| Operation::EditRecord { revision, edit: RecordEdit::Add(objects.to_vec()) };
     history.0.iter().filter(is_meant).map(|revision| add(revision.number)).collect()

@@ -155,6 +155,12 @@ impl ReleasePlan {
             .filter_map(|trouble| trouble.object.as_ref())
     }
 
+    /// The data that leaves the release, and that helm deletes.
+    pub fn data_that_goes(&self) -> impl Iterator<Item = &ObjectRef> {
+        let goes = |departure: &&Departure| departure.data.is_some() && departure.uid.is_some() && !departure.stays;
+        self.departures.iter().filter(goes).map(|departure| &departure.id)
+    }
+
     /// The objects that would go only because it deletes the data that holds them.
     pub fn held_objects(&self) -> impl Iterator<Item = &ObjectRef> {
         self.troubles.iter().flat_map(|trouble| match &trouble.problem {

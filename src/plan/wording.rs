@@ -22,6 +22,7 @@ impl fmt::Display for Reason {
             Self::Wanted(Wish::Holds(kept)) => write!(out, "{kept} would go with it, and is to be kept"),
             Self::Wanted(Wish::Use(other) | Wish::Shared(other)) => write!(out, "release {other} still needs it"),
             Self::Wanted(Wish::Unknown(file)) => write!(out, "{file} may need it, and is not known yet"),
+            Self::Wanted(Wish::Unasked) => write!(out, "that was not planned, and another release may need it"),
             Self::Wanted(Wish::Transfer(other)) => write!(out, "release {other} takes it over"),
             Self::Wanted(Wish::Reviewed) => write!(out, "the saved plan keeps it"),
             Self::Owned(owner) => write!(out, "it belongs to release {owner}"),

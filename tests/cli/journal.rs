@@ -462,18 +462,3 @@ fn a_password_that_was_rotated_stays_in_a_secret_that_the_run_has_made_anew() {
     project.orch("rollback").succeeds();
     assert_eq!([project.value("app"), project.get("secret/login")["data"]["word"].take()], ["good", "dHdv"]);
 }
-
-#[test]
-fn what_the_first_try_of_a_job_has_deleted_comes_back_though_the_second_has_edited_its_revision() {
-    let mut project = Project::on_clusters(Helm::V4);
-    project.upgrade_with_helm("giver", &[config_map("moved", "one")]);
-    let giver = project.release("giver", &[as_hook(job("check", "broken"), "post-upgrade")], json!({}));
-    let taker = project.release("taker", &[config_map("moved", "two")], json!({"needs": ["giver"]}));
-    project.set("ORCH_RUN_ID", "1").declare(&[giver, taker]);
-    for _ in 0..2 {
-        project.orch("apply").exits(1);
-    }
-
-    project.orch("rollback").succeeds();
-    assert_eq!(project.value("moved"), "one");
-}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{as_hook, claim, config_map, crd, deployment, job, object, stateful_set};
+use crate::support::objects::{as_hook, claim, config_map, crd, deployment, hook, job, object, stateful_set};
 use crate::support::{Gateway, Helm, Project, eventually};
 
 fn disk() -> Json {
@@ -301,5 +301,20 @@ fn a_read_that_keeps_failing_at_its_turn_stops_the_release() {
         .orch("apply --stale-after 1s")
         .exits(1)
         .mentions("cannot check PersistentVolumeClaim/disk");
+    assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn a_claim_that_a_release_comes_to_drop_only_at_its_turn_stays_for_those_who_may_need_it() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[disk()]);
+    project.write("charts/raw/templates/disk.yaml", format!("{{{{ if .Values.hasDisk }}}}\n{}\n{{{{ end }}}}", disk()));
+    let app = json!({"set": [{"name": "hasDisk", "file": "flag"}], "hooks": [hook("presync", ": > flag")]});
+    let mut user = deployment("user", "app:1");
+    user["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "disk"}}]);
+    project.declare(&[project.release("app", &[], app), project.release("user", &[user], json!({}))]);
+
+    project.write("flag", "yes").orch("sync --allow delete-data").succeeds().mentions("that was not planned");
     assert!(project.exists("pvc/disk"));
 }

@@ -43,6 +43,7 @@ mod rollbacks;
 mod rough_starts;
 mod saved_plans;
 mod schema;
+mod second_tries;
 mod secrecy;
 mod secrecy_laws;
 mod settings_file;

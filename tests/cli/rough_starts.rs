@@ -313,3 +313,27 @@ fn an_object_that_someone_has_made_in_the_place_of_a_failed_first_installs_is_th
         ["by-hand:1".into(), Json::Null]
     );
 }
+
+#[test]
+fn undoing_an_uninstall_does_not_make_what_a_failed_revision_never_got_to() {
+    let project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("app", &[config_map("app", "one")]);
+    let objects = [config_map("app", "two"), config_map("new", "one"), as_hook(job("check", "broken"), "pre-upgrade")];
+    project.declare_app(&objects, json!({})).orch("apply").exits(1);
+    project.declare_app(&[], json!({"installed": false})).orch("apply").succeeds();
+
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("app"), project.value("new")], ["one".into(), Json::Null]);
+}
+
+#[test]
+fn an_object_that_two_releases_list_names_its_former_one_again() {
+    let project = Project::on_clusters(Helm::V3);
+    project.upgrade_with_helm("app", &[config_map("shared", "same")]);
+    project.kubectl("delete configmap/shared").succeeds();
+    project.upgrade_with_helm("other", &[config_map("shared", "same")]);
+    project.declare_app(&[config_map("shared", "same"), config_map("app", "one")], json!({})).orch("apply").succeeds();
+
+    project.orch("rollback").succeeds();
+    assert_eq!(owner(&project, "configmap/shared"), "other");
+}

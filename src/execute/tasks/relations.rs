@@ -40,6 +40,14 @@ pub async fn relate_plans(tasks: &mut Tasks, files: &StateFiles, others: &OtherE
     plan_again(tasks, &informed).await;
 
     judge(tasks, files, others);
+    note_unwanted_data(tasks);
+}
+
+fn note_unwanted_data(tasks: &mut Tasks) {
+    let open = tasks.due_plans().filter(|(id, _)| !tasks[*id].has_started);
+    for (id, unwanted) in Vec::from_iter(open.map(|(id, plan)| (id, plan.data_that_goes().cloned().collect()))) {
+        tasks[id].capture.learn(|place| place.neighbours.unwanted = unwanted);
+    }
 }
 
 async fn plan_again(tasks: &mut Tasks, ids: &[TaskId]) {

@@ -95,7 +95,7 @@ impl Steps<'_> {
             return Ok(true);
         }
         let history = self.executor.reader().history().await?;
-        let is_unnamed = |revision: &&Revision| revision.undoes().is_none() && takes_back(header, revision);
+        let is_unnamed = |revision: &&Revision| revision.undoes().is_none() && takes_back(header, revision, &history);
         for revision in revisions_since(header, &history).iter().filter(is_unnamed) {
             self.executor.perform(&Operation::NoteRollback(Box::new(revision.clone())), plan).await?;
         }
@@ -125,6 +125,7 @@ impl Steps<'_> {
             newest: plan.latest().map(|latest| (latest.number, latest.uid.clone())),
             serving: start.serving,
             unsettled: start.is_unsettled,
+            atomic: deed == Deed::Deploy && situation.release.settings.rolls_back,
             held: deed == Deed::Rollback,
             ..Header::default()
         };

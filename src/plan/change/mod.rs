@@ -17,7 +17,10 @@ pub use settle::{ESTABLISHED_WITHIN, kinds_of};
 use self::steps::{Progress, Steps};
 use super::journal::Entry;
 use super::observe::observe;
-use super::{Action, Finding, HelmStep, History, Intent, Problem, ReleasePlan, Situation, Stage, Trouble, waits};
+use super::{
+    Action, Declaration, Finding, HelmStep, History, Intent, Problem, ReleasePlan, Situation, Stage, Trouble, Wish,
+    waits,
+};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{LiveObject, Object, ObjectRef};
 
@@ -122,6 +125,7 @@ async fn make_change(
     loop {
         let plan = last.insert(Arc::new(Box::pin(observe_at_turn(executor, shown)).await?)).clone();
         plan.keep_to_review()?;
+        let plan = last.insert(Box::pin(sparing_unplanned_data(executor, plan)).await?).clone();
         match steps.take(&plan).await {
             Ok(Progress::Overtaken) => {}
             Ok(Progress::Stale) => await_turn().await?,
@@ -169,6 +173,25 @@ async fn observe_at_turn(executor: &dyn Executor, shown: &ReleasePlan) -> Result
         return Ok(plan);
     }
     observe(reader, situation).await
+}
+
+/// A release may come to drop data only at its turn, when it is too late to ask the others whether they need that.
+async fn sparing_unplanned_data(executor: &dyn Executor, plan: Arc<ReleasePlan>) -> Result<Arc<ReleasePlan>> {
+    let Situation { release, intent, stage, apis, history, lease, has_namespace, .. } = &plan.situation;
+    let unplanned = Vec::from_iter(plan.data_that_goes().filter(|id| !release.neighbours.unwanted.contains(id)));
+    if unplanned.is_empty() || plan.is_blocked() {
+        return Ok(plan);
+    }
+
+    let mut release = Declaration::clone(release);
+    release.neighbours.wishes.extend(unplanned.into_iter().map(|id| (id.clone(), Wish::Unasked)));
+    let situation = Situation {
+        stage: *stage,
+        lease: lease.clone(),
+        has_namespace: *has_namespace,
+        ..Situation::new(Arc::new(release), *intent, apis.clone(), history.clone())
+    };
+    observe(executor.reader(), situation).await.map(Arc::new)
 }
 
 fn unknown_kind(trouble: &Trouble) -> Option<AwaitedKind> {

@@ -94,6 +94,8 @@ pub struct Header {
     pub unsettled: bool,
     /// Digests of what is deployed: of its inputs, and of its render.
     pub change: Vec<String>,
+    /// After a failure, helm may have rolled back by itself.
+    pub atomic: bool,
     pub undoing: Undoing,
     /// A person has taken the change back, so it needs consent to come again.
     pub held: bool,
@@ -272,6 +274,7 @@ impl Entry {
 
         self.record = self.record.take().or(later.record);
         (self.header.deed, self.header.change) = (later.header.deed, later.header.change);
+        self.header.atomic |= later.header.atomic;
         self.header.undoing = Undoing::NotBegun;
     }
 

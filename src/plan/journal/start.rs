@@ -12,7 +12,7 @@ use crate::manifest::{
     repeats, revert, rewrite,
 };
 use crate::plan::deletion::{ORIGIN, is_adopted};
-use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Status, Trouble};
+use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Start {
@@ -42,9 +42,7 @@ impl Start {
         if is_base && start.serving.is_some() && !troubles.is_empty() {
             start.manifest = Some(rewrite::text_of(&situation.base.objects));
         }
-        if facts.runs_helm {
-            start.allow_for_failures(situation, facts);
-        }
+        let unserved = if facts.runs_helm { start.allow_for_failures(situation, facts) } else { HashSet::new() };
 
         let troubled: HashSet<_> = troubles.iter().filter_map(|trouble| trouble.object.as_ref()).collect();
         let hooks: HashMap<_, _> = facts.hooks.iter().filter_map(|hook| Some((&hook.id, hook.wanted?))).collect();
@@ -56,8 +54,7 @@ impl Start {
             let is_troubled = troubled.contains(&object.id);
             let is_made_by_another = matches!(object.ownership, Ownership::Other(_)) && !is_adopted(object);
             if (object.live == Live::Absent || object.wanted.is_none() && is_made_by_another) && facts.runs_helm {
-                // What a first install has never got to is new.
-                let is_new = object.stored.is_none() || situation.history.last_good().is_none();
+                let is_new = object.stored.is_none() || unserved.contains(&object.id);
                 match (object.stored, object.wanted) {
                     (_, Some(_)) if is_new => start.created.push(object.id.clone()),
                     (Some(_), _) => start.missing.push(object.id.clone()),
@@ -76,6 +73,7 @@ impl Start {
                         || object.wanted.is_some_and(|wanted| repeats::dropped_secret_key(wanted, stored).is_some())
                         // It may have fields that no manifest names.
                         || is_adopted(object) && object.changes()
+                        || object.ownership != Ownership::Ours
                         || situation.history.is_unsettled()
                         || drift::differs(stored, &live.body)
                 }
@@ -95,34 +93,39 @@ impl Start {
     }
 
     /// A revision that has failed may serve, in whole or in part. Then the way back leads to it, and to each object in
-    /// the version that is live. Going back to the last good one would undo more than the run has done.
-    fn allow_for_failures(&mut self, situation: &Situation, facts: &Facts) {
+    /// the version that is live. Going back to the last good one would undo more than the run has done. Returns the
+    /// objects that are no part of what serves.
+    fn allow_for_failures<'f>(&mut self, situation: &Situation, facts: &'f Facts) -> HashSet<&'f ObjectRef> {
         let history = &situation.history;
-        let Some(latest) = history.latest().filter(|latest| latest.has_failed()) else { return };
+        let Some(latest) = history.latest().filter(|latest| latest.has_failed()) else { return HashSet::new() };
 
         let mut attempts: HashMap<ObjectRef, Vec<&Object>> = HashMap::new();
         for listing in situation.undone.listings() {
             attempts.entry(situation.apis.canonical(&listing.object.id)).or_default().push(listing.object);
         }
         let mut serving = Vec::new();
+        let mut unserved = HashSet::new();
         let has_deployed = history.last_good().is_some();
         // A helm that was killed between its last two writes leaves none deployed, and the next starts from the newest.
         let starts_from_serving = history.base().map(|base| base.number) == self.serving;
         let mut is_as_stored = has_deployed && starts_from_serving && situation.goal() == Goal::Present;
-        let was_whole = has_deployed && latest.status != Status::Uninstalling;
+        let was_whole = history.base_for(situation.goal()).is_some_and(|base| !base.has_failed());
         for object in &facts.objects {
             let attempted = attempts.get(&object.id).map_or(&[][..], Vec::as_slice);
             let is_gone = object.live == Live::Absent || matches!(object.ownership, Ownership::Other(_));
             let version = match object.lasting() {
                 Some(live) if object.ownership == Ownership::Ours => live_version(object.stored, attempted, live),
-                // A first install has never got to it, or an uninstall has deleted it.
+                // helm has never got to it, or an uninstall has deleted it.
                 _ if !was_whole && !matches!(object.live, Live::Forbidden(_)) => None,
                 // A failed revision has dropped it. If one lists it, a person has deleted it.
                 _ if is_gone && attempted.is_empty() => None,
                 _ => object.stored,
             };
             is_as_stored &= version == object.stored;
-            serving.extend(version.cloned());
+            match version {
+                Some(version) => serving.push(version.clone()),
+                None => _ = unserved.insert(&object.id),
+            }
         }
 
         if !is_as_stored {
@@ -131,6 +134,7 @@ impl Start {
             self.is_unsettled = has_anything;
             self.manifest = has_anything.then(|| rewrite::text_of(&serving));
         }
+        unserved
     }
 }
 

@@ -37,6 +37,7 @@ fn the_way_back_leads_to_what_served_and_never_over_later_work() {
     let uninstall = || Header { deed: Deed::Uninstall, ..upgrade() };
     let begun = |number, header| Header { undoing: Undoing::Begun(number), ..header };
     let unsettled = || Header { unsettled: true, ..upgrade() };
+    let atomic = || Header { atomic: true, ..upgrade() };
     for (header, revisions, want) in [
         (upgrade(), "2 superseded a, 3 deployed x", "Go(Rollback(2))"),
         (upgrade(), "2 deployed a, 3 failed x, 4 pending-upgrade x", "Go(Rollback(2))"),
@@ -47,6 +48,11 @@ fn the_way_back_leads_to_what_served_and_never_over_later_work() {
         (upgrade(), "3 superseded x, 4 superseded x<x, 5 deployed x", "Go(Rollback(4))"),
         (begun(4, upgrade()), "2 superseded a, 3 superseded x, 4 deployed - 3", "revision 4 since"),
         (begun(4, upgrade()), "2 superseded a, 3 superseded x, 4 deployed - 2", "Objects"),
+        (atomic(), "2 superseded a, 3 failed x, 4 deployed - 2", "Objects"),
+        (atomic(), "2 deployed a, 3 failed x, 4 failed - 2", "Go(Rollback(2))"),
+        (atomic(), "2 superseded a, 3 failed x, 4 deployed - 3", "revision 4 since"),
+        (atomic(), "2 superseded a, 3 superseded x, 4 deployed - 2", "revision 4 since"),
+        (upgrade(), "2 superseded a, 3 failed x, 4 deployed - 2", "revision 4 since"),
         (upgrade(), "3 deployed x", "raise `historyMax`"),
         (upgrade(), "", "uninstalled since"),
         (upgrade(), "1 superseded y, 2 deployed y", "revision 1 since"),

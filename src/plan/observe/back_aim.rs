@@ -4,15 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
+use serde_json::Value as Json;
 
 use super::back::{of_release, read};
 use super::{Reader, back_crds, ownership, revisions};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{Manifest, Metadata, Object, revert};
+use crate::manifest::{Manifest, Metadata, Object, ObjectRef, revert};
 use crate::plan::deletion::{ADOPTED, ORIGIN};
 use crate::plan::journal::Entry;
 use crate::plan::reversal::{self, Reversal};
-use crate::plan::rollback::Undo;
+use crate::plan::rollback::{Undo, revisions_since};
 use crate::plan::{Consent, Goal, History, Live, Ownership, Situation, Trouble};
 
 /// One object of the revision to go back to.
@@ -44,6 +45,23 @@ pub(super) fn as_it_served(situation: &Situation, entry: &Entry) -> Result<Vec<O
     Ok(objects)
 }
 
+/// What the run has sent for each object in other revisions than the newest, which may be a rollback that was killed.
+async fn sent_before_newest(
+    reader: &dyn Reader,
+    situation: &Situation,
+    entry: &Entry,
+) -> Result<HashMap<ObjectRef, Vec<Json>>> {
+    let mut sent: HashMap<_, Vec<_>> = HashMap::new();
+    let since = revisions_since(&entry.header, &situation.history).iter().rev().skip(1);
+    for revision in since.filter(|revision| revision.run_id() == entry.header.run) {
+        let Some((manifest, _)) = revisions::if_readable(reader, revision).await? else { continue };
+        for object in manifest.deployed() {
+            sent.entry(situation.apis.canonical(&object.id)).or_default().push(revert::written(object));
+        }
+    }
+    Ok(sent)
+}
+
 /// Makes `wanted` what was serving when the run began, and keeps in it what must not go back.
 pub(super) async fn aim(
     reader: &dyn Reader,
@@ -64,6 +82,7 @@ pub(super) async fn aim(
     }
 
     let newest: HashMap<_, _> = situation.base.objects.iter().map(|one| (apis.canonical(&one.id), one)).collect();
+    let sent_earlier = sent_before_newest(reader, situation, entry).await?;
     let missing: HashSet<_> = entry.missing.iter().collect();
 
     let aim = async |object: Object| {
@@ -102,8 +121,9 @@ pub(super) async fn aim(
         let hook = || situation.base.hooks.iter().find(|hook| apis.canonical(&hook.id) == id);
         let sent = new.or_else(hook).filter(|_| is_kept || !release.policy.allows(Consent::Overwrite, Some(&id)));
         let mut written = Vec::from_iter(sent.map(revert::written));
-        if let Some(former) = entry.former(&id).filter(|_| sent.is_some()) {
-            written.extend(former.written.iter().cloned());
+        if sent.is_some() {
+            let noted = entry.former(&id).map(|former| &former.written);
+            written.extend(noted.into_iter().chain(sent_earlier.get(&id)).flatten().cloned());
         }
         let (object, remark) = reversal::aim(&object, &written, entry.former(&id), live).unwrap_or((object, None));
         // No consent sets back a password that someone has rotated, as that is data.

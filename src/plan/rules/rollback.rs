@@ -67,7 +67,7 @@ pub fn way_back(entry: &Entry, now: &History) -> WayBack {
     }
 
     let since = revisions_since(header, now);
-    let is_back = |latest: &Revision| latest.status == Status::Deployed && takes_back(header, latest);
+    let is_back = |latest: &Revision| latest.status == Status::Deployed && takes_back(header, latest, now);
     // An earlier try at going back may have marked the record of an unfinished uninstall as failed.
     let is_half_gone = |latest: &Revision| {
         let was_deployed = header.serving == Some(latest.number) && !header.unsettled;
@@ -130,12 +130,17 @@ pub fn revisions_since<'a>(header: &Header, now: &'a History) -> &'a [Revision] 
 }
 
 /// A rollback says whose it is only once it has ended, and only with the right to patch.
-pub fn takes_back(header: &Header, revision: &Revision) -> bool {
+pub fn takes_back(header: &Header, revision: &Revision, now: &History) -> bool {
     let is_announced = matches!(header.undoing, Undoing::Begun(number) if number <= revision.number);
     // Someone's upgrade may have got the number that was announced.
     let is_on_top = revision.labelled_as > header.newest.as_ref().map(|(number, _)| *number);
     let is_unnamed = revision.provenance.is_none() && revision.run.is_none() && !is_on_top;
+    // A rollback that fails supersedes the revision before it.
+    let has_failed =
+        |before: &Revision| before.run_id() == header.run && (before.has_failed() || revision.has_failed());
+    let is_helms_own = header.atomic && now.get(revision.number.saturating_sub(1)).is_some_and(has_failed);
     revision.undoes() == Some(&header.run)
+        || is_unnamed && is_helms_own
         || is_unnamed && (header.undoing == Undoing::Begun(revision.number) || is_announced && revision.has_failed())
         || revision.status == Status::PendingRollback
 }
@@ -148,7 +153,7 @@ pub fn later_work(header: &Header, now: &History) -> Option<String> {
         let run = revision.provenance.as_ref().map(|provenance| provenance.run.as_str());
         run == Some(&header.run)
             || run.is_none() && header.made.is_some_and(|made| revision.number <= made)
-            || takes_back(header, revision)
+            || takes_back(header, revision, now)
             || revision.undoes().or(run).is_some_and(|run| undone.contains(run))
     };
     let later = since.iter().find(|revision| !is_explained(revision))?;

@@ -21,6 +21,8 @@ pub enum Wish {
     Holds(ObjectRef),
     /// This state file or release may use it, and the run cannot tell.
     Unknown(String),
+    /// It has come to leave the release only at its turn, so nobody was asked.
+    Unasked,
     /// Another release of this run will take it over.
     Transfer(Owner),
     /// The saved plan keeps it, for a reason that this job may not see.
@@ -73,7 +75,7 @@ pub struct Outlook<'a> {
 impl Wish {
     /// Whether it keeps only data. Any other object can be made anew by whoever wants it.
     pub fn is_only_for_data(&self) -> bool {
-        matches!(self, Self::OwnUse | Self::Use(_) | Self::Holds(_) | Self::Unknown(_))
+        matches!(self, Self::OwnUse | Self::Use(_) | Self::Holds(_) | Self::Unknown(_) | Self::Unasked)
     }
 
     /// Whether the object has a new place, so that it is no leftover of a failed revision.

@@ -14,7 +14,7 @@ use crate::plan::change::{Seen, carry_out, go_back};
 use crate::plan::journal::Entry;
 use crate::plan::observe::observe;
 use crate::plan::rollback::{Undo, WayBack, way_back};
-use crate::plan::{Executor, Situation, Status};
+use crate::plan::{Executor, Revision, Situation};
 
 #[derive(Debug, PartialEq)]
 pub enum End {
@@ -38,8 +38,7 @@ fn entries_since(before: &Cluster, cluster: &Mutex<Cluster>) -> Vec<Entry> {
 /// Returns whether the change is undone.
 fn by_command(access: Access, undo: &Undo) -> crate::diagnostic::Result<bool> {
     let Seen { history, lease, .. } = access.seen();
-    let way = way_back(&undo.entry, &history);
-    let Some(intent) = way.intent(&history) else { return Ok(way == WayBack::Arrived) };
+    let Some(intent) = way_back(&undo.entry, &history).intent(&history) else { return Ok(true) };
     let situation = Situation { lease, ..Situation::new(access.declaration(), intent, APIS.clone(), history) };
     let plan = observe(&access, situation).now_or_never().unwrap()?;
     if plan.is_blocked() {
@@ -54,6 +53,9 @@ fn take_back(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run) -> Result<En
     let mut end = if entries.is_empty() { End::Needless } else { End::Arrived };
     for entry in entries {
         let release = run.releases.iter().find(|release| release.name == entry.header.release.name).unwrap();
+        if let WayBack::None(why) = way_back(&entry, &cluster.lock().unwrap().history(release.name)) {
+            return Err(format!("law 6: {} is refused: {why}", release.name));
+        }
         let holds = run.back.is_asked_for;
         let undo = Undo { entry: Arc::new(entry), peers: peers.clone(), holds, ..Undo::default() };
         let mut access = access(cluster, run, release);
@@ -111,14 +113,15 @@ fn is_first_install_with_data(before: &Cluster, back: &Cluster, release: &str) -
         && back.objects.iter().any(is_its_data)
 }
 
-/// A revision listed it, but an earlier failure had taken it from the release. Going back to that revision brings it.
+/// The release is meant to have it, but a person or a killed repair has deleted it. Going back may bring it.
 fn was_lost(before: &Cluster, id: &ObjectRef) -> bool {
     let is_listed = |release: &&str| {
         let history = before.history(release);
-        let mut in_use = history.in_use().filter_map(|revision| before.record(release, revision.number));
-        let is_going = history.latest().is_some_and(|latest| latest.status == Status::Uninstalling);
-        let has_served = history.last_good().is_some() && !is_going;
-        has_served && in_use.any(|record| record.manifest.objects.iter().any(|object| object.id == *id))
+        let lists = |revision: Option<&Revision>| {
+            let record = revision.and_then(|revision| before.record(release, revision.number));
+            record.is_some_and(|record| record.manifest.objects.iter().any(|object| object.id == *id))
+        };
+        lists(history.deployed()) && lists(history.latest())
     };
     before.objects.get(id).is_none_or(|live| live.release().is_none()) && RELEASES.iter().any(is_listed)
 }

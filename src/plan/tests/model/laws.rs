@@ -14,8 +14,7 @@ pub fn require(holds: bool, breach: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(breach()) }
 }
 
-/// `began` is as the run's first try found it, and `before` as this one did.
-pub fn judge(began: &Cluster, before: &Cluster, cluster: &Mutex<Cluster>, run: &Run, report: &Report) -> Verdict {
+pub fn judge(before: &Cluster, cluster: &Mutex<Cluster>, run: &Run, report: &Report) -> Verdict {
     let after = cluster.lock().unwrap().clone();
     after.deleted[before.deleted.len()..]
         .iter()
@@ -26,8 +25,7 @@ pub fn judge(began: &Cluster, before: &Cluster, cluster: &Mutex<Cluster>, run: &
     match &report.end {
         End::Failed(error) => {
             let is_meant = error.contains("waiting for broken") && !error.contains("going back failed");
-            require(is_meant, || format!("law 3: it failed with {error}"))?;
-            going_back_ends_where_the_run_began(began, &after, report)
+            require(is_meant, || format!("law 3: it failed with {error}"))
         }
         End::Succeeded => success_means_that_it_is_there(&after, cluster, run),
         End::Blocked | End::Killed => Ok(()),
@@ -128,8 +126,8 @@ fn success_means_that_it_is_there(after: &Cluster, cluster: &Mutex<Cluster>, run
     unsettled.map_or(Ok(()), |plan| Err(format!("law 4: {} still has work: {:?}", plan.owner(), plan.forecast.steps)))
 }
 
-/// For a run in which `atomic` has taken back the only change.
-fn going_back_ends_where_the_run_began(before: &Cluster, after: &Cluster, report: &Report) -> Verdict {
+/// For a run's first try, if `atomic` has taken back its only change.
+pub fn going_back_ends_where_the_run_began(before: &Cluster, after: &Cluster, report: &Report) -> Verdict {
     if !matches!(&report.executed[..], [(_, only)] if only.is_undone) {
         return Ok(());
     }

@@ -52,12 +52,17 @@ fn play(story: &Story, tally: &Mutex<Tally>) -> Result<(), String> {
         let judged = |run: &Run| {
             let before = cluster.lock().unwrap().clone();
             let report = run::apply(&cluster, run);
-            laws::judge(&began, &before, &cluster, run, &report).map(|()| report).map_err(in_scene)
+            laws::judge(&before, &cluster, run, &report).map(|()| report).map_err(in_scene)
         };
 
         let report = judged(run)?;
-        if report.end == run::End::Killed && run.is_retried {
-            judged(&Run { killed_at: None, ..run.clone() })?;
+        match report.end {
+            run::End::Killed if run.is_retried => _ = judged(&Run { killed_at: None, ..run.clone() })?,
+            run::End::Failed(_) => {
+                laws::going_back_ends_where_the_run_began(&began, &cluster.lock().unwrap(), &report)
+                    .map_err(in_scene)?;
+            }
+            _ => {}
         }
         let (way_back, back) = back::judge(&began, &cluster.lock().unwrap(), run).map_err(in_scene)?;
         if run.back.lasts {
@@ -82,10 +87,7 @@ fn play(story: &Story, tally: &Mutex<Tally>) -> Result<(), String> {
 fn the_laws_hold_in_every_story() {
     let tally = Mutex::default();
     let breach = |seed| play(&Story::of(seed), &tally).err().map(|breach| (Story::of(seed), seed, breach));
-    let mut breaches: Vec<_> = (0..std::env::var("STORIES").map_or(STORIES, |n| n.parse().unwrap()))
-        .into_par_iter()
-        .filter_map(breach)
-        .collect();
+    let mut breaches: Vec<_> = (0..STORIES).into_par_iter().filter_map(breach).collect();
     breaches.sort_by_key(|(story, ..)| story.to_string().len());
     let mut kinds = HashSet::new();
     let of_each_kind =

@@ -127,6 +127,8 @@ pub fn plan<'a>(cluster: &'a Mutex<Cluster>, run: &Run) -> (Vec<Access<'a>>, Vec
         };
         let ahead = precedents.ahead_of(due(&plans[place]), |_| None);
         plans[place].judge(ahead);
+        Arc::make_mut(&mut accesses[place].declaration).neighbours.unwanted =
+            plans[place].data_that_goes().cloned().collect();
     }
     (accesses, plans)
 }

@@ -1,0 +1,78 @@
+//! Going back after a try that was cut short, of the run or of its way back.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::objects::{as_hook, config_map, job};
+use crate::support::{Fate, Gateway, Helm, Project};
+
+fn failing_hook() -> Json {
+    as_hook(job("check", "broken"), "post-upgrade")
+}
+
+/// The first rollback stores its revision, and fails on the ConfigMap `app`.
+fn roll_back_twice(project: &mut Project) {
+    let gateway = Gateway::in_front_of(project);
+    gateway.decide(|seen| match seen.line.starts_with("PATCH") && seen.line.contains("/configmaps/app") {
+        true if !seen.is_from_orch => Fate::Refused(403),
+        _ => Fate::Passed,
+    });
+    project.orch("rollback").exits(1);
+    gateway.refuse(|_| None);
+    project.orch("rollback").succeeds();
+}
+
+#[test]
+fn a_second_rollback_does_not_take_the_runs_values_for_a_later_edit() {
+    let mut project = Project::on_clusters(Helm::V3);
+    for value in ["one", "two"] {
+        project.declare_app(&[config_map("app", value)], json!({})).orch("apply").succeeds();
+    }
+    project.patch("configmap/app", json!({"metadata": {"annotations": {"note": "mine"}}}));
+
+    roll_back_twice(&mut project);
+    assert_eq!(project.value("app"), "one");
+}
+
+#[test]
+fn a_second_rollback_deletes_what_the_run_has_made_again_after_a_failed_revision_had_dropped_it() {
+    let mut project = Project::on_clusters(Helm::V3);
+    let good = [config_map("app", "one"), config_map("dropped", "one")];
+    project.upgrade_with_helm("app", &good);
+    project.declare_app(&[config_map("app", "two"), failing_hook()], json!({})).orch("apply").exits(1);
+    project.declare_app(&good, json!({})).orch("apply").succeeds();
+
+    roll_back_twice(&mut project);
+    assert_eq!([project.value("app"), project.value("dropped")], ["two".into(), Json::Null]);
+}
+
+#[test]
+fn helms_own_rollback_is_no_later_work_though_the_run_was_killed_before_it_could_say_so() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |value: &str, objects: &[Json]| {
+        let app = project.release("app", objects, json!({"atomic": true, "needs": ["db"]}));
+        project.declare(&[project.release("db", &[config_map("db", value)], json!({})), app])
+    };
+    declare("one", &[config_map("app", "one")]).orch("apply").succeeds();
+    declare("two", &[config_map("app", "two"), failing_hook()]);
+    project.write("fatal", "#!/bin/sh\nhelm \"$@\" || kill -9 $PPID").orch("--helm-binary ./fatal apply");
+    project.kubectl("delete lease --all").succeeds();
+    assert_eq!(project.history("app"), ["superseded", "failed", "deployed"]);
+
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("db"), project.value("app")], ["one", "one"]);
+}
+
+#[test]
+fn what_the_first_try_of_a_job_has_deleted_comes_back_though_the_second_has_edited_its_revision() {
+    let mut project = Project::on_clusters(Helm::V4);
+    project.upgrade_with_helm("giver", &[config_map("moved", "one")]);
+    let giver = project.release("giver", &[failing_hook()], json!({}));
+    let taker = project.release("taker", &[config_map("moved", "two")], json!({"needs": ["giver"]}));
+    project.set("ORCH_RUN_ID", "1").declare(&[giver, taker]);
+    for _ in 0..2 {
+        project.orch("apply").exits(1);
+    }
+
+    project.orch("rollback").succeeds();
+    assert_eq!(project.value("moved"), "one");
+}
