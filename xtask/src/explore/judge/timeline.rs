@@ -105,7 +105,11 @@ impl Timeline {
     fn note_run(&mut self, case: &Case, environment: &'static str) -> Option<usize> {
         let is_there = |cluster| case.project.layout.environment_on(cluster) == environment;
         let writes = || case.evidence.writes.iter().filter(|write| is_there(write.cluster) && !write.is_lease());
+        // A wave that has only updated a CRD, and taken that back, leaves no other trace.
+        let has_gone_back =
+            case.evidence.ending.with_outcome("rolled-back").any(|one| one["environment"] == environment);
         let has_changed = case.changed.keys().any(|key| is_there(key.0) && !case.is_meddled(key))
+            || has_gone_back
             || writes().any(|write| write.makes_revision());
         let was_cut_short = !case.is_calm() && !case.is_success() && writes().next().is_some();
         if !has_changed && !was_cut_short {
