@@ -270,8 +270,14 @@ impl Records {
     }
 
     /// Stores a changed body. The status stands in a label too, and the fingerprint no longer holds.
-    pub(super) async fn rewrite(&self, release: &ReleaseId, record: &Record) -> Result<(), ApiError> {
-        let labels = json!({"status": record.stored_status()});
+    pub(super) async fn rewrite(
+        &self,
+        release: &ReleaseId,
+        record: &Record,
+        more_labels: &[(String, Option<String>)],
+    ) -> Result<(), ApiError> {
+        let mut labels = Json::from_iter(more_labels.iter().cloned());
+        labels["status"] = json!(record.stored_status());
         let overtaken_by = record.revision.overtaken_by.map(|number| number.to_string());
         let annotations = json!({marks::FINGERPRINT: null, marks::OVERTAKEN: overtaken_by});
         let metadata = json!({"labels": labels, "annotations": annotations});

@@ -11,7 +11,8 @@ use serde_json::Value as Json;
 use super::{Input, secret_values};
 use crate::cluster::marks;
 use crate::diagnostic::mask::{self, Kind, Path, PlaceMarks, Reach, digest_of};
-use crate::plan::Revision;
+use crate::manifest::mark_of_exactness;
+use crate::plan::{History, Revision};
 use crate::value::format_float;
 
 const MOST_DIGESTS: usize = 64 * marks::DIGESTS_IN_A_LABEL;
@@ -30,6 +31,14 @@ pub fn digests(paths: &[Path], kept: &BTreeSet<String>) -> BTreeSet<String> {
 /// The labels that change a record with the digests `before` into one with those `after`. One without a value goes.
 pub fn labels(before: &BTreeSet<String>, after: &BTreeSet<String>) -> Vec<(String, Option<String>)> {
     marks::digest_labels(marks::secret_digests, before, after)
+}
+
+/// The labels for a revision that is given objects of others in `history`, and must mask what those did.
+pub fn labels_with_objects_of(history: &History, revision: &Revision) -> Vec<(String, Option<String>)> {
+    let mut marked = BTreeSet::from_iter(history.0.iter().chain([revision]).flat_map(|one| marks_of(one).0));
+    // One of them may have marked nothing.
+    marked.remove(&digest_of(&mark_of_exactness()));
+    labels(&revision.secret_digests, &digests(&[], &marked))
 }
 
 pub fn marks_of(revision: &Revision) -> PlaceMarks {

@@ -37,7 +37,8 @@ pub fn project(services: &Services, environment: &str) -> Option<String> {
 pub fn mark(context: &Context, node: &Node) -> Option<ProjectMark> {
     let project = context.project.clone()?;
     let (variables, printed) = context.services.world.activity.asked_by_state_files(&context.environment);
-    let sources = NameSources { digest: digest_of_sources(&context.services, &variables, printed), variables };
+    let digest_with = |printed| digest_of_sources(&context.services, &variables, printed);
+    let sources = NameSources { digest: digest_with(printed), given: digest_with(String::new()), variables };
     let is_computed = has_sources(&context.services);
     let naming = Naming { is_computed, has_default_namespace: node.release.spec.namespace.is_empty() };
     Some(ProjectMark { project, naming, sources })
@@ -181,10 +182,11 @@ impl<'a> Search<'a> {
                         services.world.activity.printed_so_far(&self.workspace.options.environment).into_iter();
                     printed.any(|printed| digest_of_sources(services, &then.variables, printed) == then.digest)
                 },
+                is_given: &|then| digest_of_sources(services, &then.variables, String::new()) == then.given,
             };
             match (reason_to_spare(latest, &present), &coverage.asked_early) {
                 // The run may get the former answer, so its plan must show what it would then do.
-                (Some(doubt @ Doubt::OtherSources(_)), Some(file)) => {
+                (Some(doubt @ Doubt::OtherOutput), Some(file)) => {
                     self.tell_of_doubt(format!("--prune may yet keep {id}, if at the turn of {file} {doubt}"));
                     orphans.insert(id.clone());
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::deletion::{ADOPTED, Cause, ORIGIN, data_in, is_adopted, origin_to_mark};
-use super::journal::{Header, Start, Undoing, hold, unfinished};
+use super::journal::{Header, Start, hold, unfinished};
 use super::{
     Action, Ahead, Effects, Fact, Facts, Forecast, Goal, Intent, Observed, Policy, Problem, Revision, Situation, Stage,
     Trouble, Verdict, forecast, transfers, troubles, verdict,
@@ -251,8 +251,7 @@ impl ReleasePlan {
         let Situation { release, history, .. } = &self.situation;
         let has_deployed = || history.0.iter().any(|one| release.is_by_saved_plan(one));
         // A rollback's revision gets its labels only once helm has ended.
-        let has_gone_back =
-            |header: &Header| header.undoing != Undoing::NotBegun && (header.uninstalls() || has_deployed());
+        let has_gone_back = |header: &Header| header.may_have_gone_back() && (header.uninstalls() || has_deployed());
         self.entry_of_earlier_try().is_some_and(has_gone_back)
             || self.latest().is_some_and(|latest| release.is_by_saved_plan(latest))
     }

@@ -337,3 +337,22 @@ fn an_object_that_two_releases_list_names_its_former_one_again() {
     project.orch("rollback").succeeds();
     assert_eq!(owner(&project, "configmap/shared"), "other");
 }
+
+#[test]
+fn an_object_that_another_release_has_made_anew_to_keep_comes_back_without_that_ones_fields() {
+    let project = Project::on_clusters(Helm::V3);
+    let declare = |given: &[Json], taken: &[Json]| {
+        let taker = project.release("taker", taken, json!({"needs": ["giver"]}));
+        project.declare(&[project.release("giver", given, json!({})), taker])
+    };
+    project.upgrade_with_helm("giver", &[config_map("moved", "one")]);
+    let mut kept = config_map("moved", "two");
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    kept["data"]["extra"] = "more".into();
+    declare(&[], &[kept]).orch("apply").succeeds();
+
+    project.orch("rollback").succeeds();
+    let live = project.get("configmap/moved");
+    assert_eq!(live["data"], json!({"value": "one"}));
+    assert_eq!(live["metadata"]["annotations"]["helm.sh/resource-policy"], Json::Null);
+}

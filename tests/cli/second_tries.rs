@@ -45,21 +45,54 @@ fn a_second_rollback_deletes_what_the_run_has_made_again_after_a_failed_revision
     assert_eq!([project.value("app"), project.value("dropped")], ["two".into(), Json::Null]);
 }
 
-#[test]
-fn helms_own_rollback_is_no_later_work_though_the_run_was_killed_before_it_could_say_so() {
-    let project = Project::on_clusters(Helm::V4);
+/// `db` is upgraded, and `app` fails under `atomic`.
+fn declare_failure(project: &Project) -> &Project {
     let declare = |value: &str, objects: &[Json]| {
-        let app = project.release("app", objects, json!({"atomic": true, "needs": ["db"]}));
+        let app = project.release("app", objects, json!({"atomic": true, "historyMax": 3, "needs": ["db"]}));
         project.declare(&[project.release("db", &[config_map("db", value)], json!({})), app])
     };
     declare("one", &[config_map("app", "one")]).orch("apply").succeeds();
-    declare("two", &[config_map("app", "two"), failing_hook()]);
-    project.write("fatal", "#!/bin/sh\nhelm \"$@\" || kill -9 $PPID").orch("--helm-binary ./fatal apply");
+    declare("two", &[config_map("app", "two"), failing_hook()])
+}
+
+fn kill_after_helms_rollback(project: &Project, arguments: &str) {
+    project
+        .write("fatal", "#!/bin/sh\nhelm \"$@\" || kill -9 $PPID")
+        .orch(&format!("--helm-binary ./fatal {arguments}"));
     project.kubectl("delete lease --all").succeeds();
     assert_eq!(project.history("app"), ["superseded", "failed", "deployed"]);
+}
+
+#[test]
+fn helms_own_rollback_is_no_later_work_though_the_run_was_killed_before_it_could_say_so() {
+    let project = Project::on_clusters(Helm::V4);
+    kill_after_helms_rollback(declare_failure(&project), "apply");
 
     project.orch("rollback").succeeds();
     assert_eq!([project.value("db"), project.value("app")], ["one", "one"]);
+}
+
+#[test]
+fn helms_own_rollback_does_not_make_a_saved_plan_stale_after_a_kill() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_failure(&project).orch("diff --out plan.json").succeeds();
+    kill_after_helms_rollback(&project, "apply --plan plan.json");
+    project.orch("apply --plan plan.json").exits(1).mentions("post-upgrade").omits("stale");
+
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("db"), project.value("app")], ["one", "one"]);
+}
+
+#[test]
+fn a_run_that_has_only_marked_a_dead_revision_failed_is_the_one_that_is_undone() {
+    let project = Project::on_clusters(Helm::V4);
+    project.declare_app(&[config_map("app", "one")], json!({})).orch("apply").succeeds();
+    project.edit_record("app", 1, |record| record["info"]["status"] = "pending-install".into());
+    project.write("failing", "#!/bin/sh\n[ $1 != upgrade ] && exec helm \"$@\"");
+    project.orch("--helm-binary ./failing apply --stale-after 0s").exits(1).mentions("mark it failed");
+
+    project.orch("rollback").succeeds();
+    assert_eq!(project.value("app"), "one");
 }
 
 #[test]

@@ -238,3 +238,19 @@ fn what_one_release_resolves_makes_no_secret_of_anothers_value() {
         .mentions("kind: int64")
         .omits("warning");
 }
+
+#[test]
+fn a_secret_stays_masked_in_an_object_that_another_release_has_given_back() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |given: &[Json], taken: &[Json]| {
+        let giver = project.release("giver", given, json!({"needs": ["taker"]}));
+        project.declare(&[project.release("taker", taken, json!({})), giver])
+    };
+    let moved = [config_map("moved", "ref+file://word")];
+    project.write("word", SECRET);
+    declare(&moved, &[]).orch("apply").succeeds();
+    declare(&[config_map("other", "one")], &moved).orch("apply").succeeds();
+    project.orch("rollback -l name=taker").succeeds().omits(SECRET);
+
+    declare(&[config_map("moved", "plain")], &[]).orch("diff").succeeds().mentions("plain").omits(SECRET);
+}

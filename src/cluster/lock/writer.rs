@@ -32,8 +32,13 @@ impl<'a> Writer<'a> {
         self.cluster.delete(address, deletion.uid(), deletion.orphans_dependents()).await
     }
 
-    pub async fn rewrite(&self, records: &Records, record: &Record) -> Result<(), ApiError> {
-        records.rewrite(self.release, record).await
+    pub async fn rewrite(
+        &self,
+        records: &Records,
+        record: &Record,
+        labels: &[(String, Option<String>)],
+    ) -> Result<(), ApiError> {
+        records.rewrite(self.release, record, labels).await
     }
 
     /// Stores a record again that an uninstall has deleted.

@@ -3,7 +3,7 @@
 use super::unless_stale;
 use crate::cluster::{Record, Writer};
 use crate::diagnostic::Result;
-use crate::engine::Release;
+use crate::engine::{Release, secret_paths};
 use crate::plan::operation::RecordEdit;
 use crate::plan::{Revision, Status};
 
@@ -30,7 +30,7 @@ pub async fn mark_superseded(release: &Release<'_>, writer: &Writer<'_>, number:
 
 async fn store_as(release: &Release<'_>, writer: &Writer<'_>, status: Status, mut record: Record) -> Result<()> {
     record.release["info"]["status"] = status.to_string().into();
-    writer.rewrite(release.records()?, &record).await.map_err(unless_stale)
+    writer.rewrite(release.records()?, &record, &[]).await.map_err(unless_stale)
 }
 
 pub async fn edit(release: &Release<'_>, writer: &Writer<'_>, number: u32, edit: &RecordEdit) -> Result<()> {
@@ -50,5 +50,11 @@ pub async fn edit(release: &Release<'_>, writer: &Writer<'_>, number: u32, edit:
     if has_other_hooks {
         record.release["hooks"] = hooks.into();
     }
-    writer.rewrite(records, &record).await.map_err(unless_stale)
+    let labels = match edit {
+        RecordEdit::Add(_) | RecordEdit::Set(_) => {
+            secret_paths::labels_with_objects_of(&records.history(&release.id).await?, &record.revision)
+        }
+        RecordEdit::MapApi(_) | RecordEdit::Remove(_) | RecordEdit::DropReplicas(_) => Vec::new(),
+    };
+    writer.rewrite(records, &record, &labels).await.map_err(unless_stale)
 }

@@ -12,20 +12,22 @@ use crate::plan::journal::{
     Deed, Entry, Former, Header, KeptRecord, Start, Undoing, change_digests, outdated, unfinished,
 };
 use crate::plan::rollback::{Reach, later_work, revisions_since, takes_back};
-use crate::plan::{Cure, Goal, History, Live, Operation, Problem, Reader, ReleasePlan, Revision, Step, Trouble};
+use crate::plan::{
+    Cure, Goal, HelmOptions, History, Live, Operation, Problem, Reader, ReleasePlan, Revision, Step, Trouble,
+};
 
 const LOSS: &str =
     "`orch rollback` then goes by Helm's history, and restores nothing that was uninstalled, adopted or moved";
 
 impl Step {
-    /// Whether going back would have to undo it.
+    /// Whether it makes this run the newest to have changed the release.
     pub(super) fn changes_something(&self) -> bool {
         match self {
             Self::Repair(repair) => {
                 !matches!(repair.cure, Cure::Flags | Cure::CreateNamespace | Cure::AwaitDeletion { .. })
             }
-            Self::Helm(_) => true,
-            Self::Wait(_) | Self::Blocked(_) | Self::Unlock { .. } | Self::Supersede(_) | Self::Done => false,
+            Self::Unlock { .. } | Self::Supersede(_) | Self::Helm(_) => true,
+            Self::Wait(_) | Self::Blocked(_) | Self::Done => false,
         }
     }
 }
@@ -91,7 +93,7 @@ impl Steps<'_> {
     /// Once the entry goes on, it no longer tells whose the revisions are that an earlier job has left on its way back.
     /// So those must be marked first.
     async fn can_go_on(&self, plan: &ReleasePlan, header: &Header) -> Result<bool> {
-        if header.undoing == Undoing::NotBegun {
+        if !header.may_have_gone_back() {
             return Ok(true);
         }
         let history = self.executor.reader().history().await?;
@@ -125,7 +127,9 @@ impl Steps<'_> {
             newest: plan.latest().map(|latest| (latest.number, latest.uid.clone())),
             serving: start.serving,
             unsettled: start.is_unsettled,
-            atomic: deed == Deed::Deploy && situation.release.settings.rolls_back,
+            atomic: deed == Deed::Deploy
+                && situation.release.settings.rolls_back
+                && !HelmOptions::after(&plan.troubles).own_rollback,
             held: deed == Deed::Rollback,
             ..Header::default()
         };
@@ -146,6 +150,7 @@ impl Steps<'_> {
             manifest: start.manifest.clone(),
             objects,
             created: start.created.clone(),
+            lasting: (!start.lasting.is_empty()).then(|| rewrite::text_of(&start.lasting)),
             missing: start.missing.clone(),
             lost: losses.filter_map(|trouble| trouble.object.clone()).collect(),
             bystanders: bystanders(reader, plan).await?,

@@ -50,7 +50,7 @@ pub struct Executed {
     revision: Option<u32>,
     /// What was repaired, and what was let through.
     troubles: Vec<Trouble>,
-    /// A repair has written to an object or a manifest.
+    /// A repair has written to an object or a record.
     has_repaired: bool,
     /// An earlier job of the run has begun its entry.
     continues_a_run: bool,

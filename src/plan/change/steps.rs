@@ -102,7 +102,7 @@ impl<'a> Steps<'a> {
     /// Returns how far it has come, if the loop is to end.
     async fn take_one(&mut self, step: &Step, plan: &ReleasePlan, observed: &Observed) -> Result<Option<Progress>> {
         let mut is_made = true;
-        self.done.has_repaired |= matches!(step, Step::Repair(_)) && step.changes_something();
+        self.done.has_repaired |= !matches!(step, Step::Helm(_)) && step.changes_something();
         for operation in step.operations(plan, &observed.history, &self.done.troubles) {
             let performed = self.executor.perform(&operation, plan).await?;
             self.done.is_rehearsal |= matches!(performed, Performed::Rehearsed(_));

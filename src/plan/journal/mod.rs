@@ -112,6 +112,8 @@ pub struct Entry {
     pub objects: Vec<Former>,
     /// They were not there before the run.
     pub created: Vec<ObjectRef>,
+    /// The manifest of those that a way back leaves in place, and that another release may then take back.
+    pub lasting: Option<String>,
     /// The release listed them, and they were gone, or another release had made them anew.
     pub missing: Vec<ObjectRef>,
     /// The data that the run deletes.
@@ -161,6 +163,11 @@ impl Header {
 
     pub fn uninstalls(&self) -> bool {
         matches!(self.deed, Deed::Uninstall | Deed::Destroy)
+    }
+
+    /// Whether the newest revisions may be rollbacks of its change that do not say so.
+    pub fn may_have_gone_back(&self) -> bool {
+        self.undoing != Undoing::NotBegun || self.atomic
     }
 
     /// Whether its change stands, and nobody has begun to take it back.
@@ -272,6 +279,7 @@ impl Entry {
         let bystanders = Vec::from_iter(later.bystanders.into_iter().filter(|one| self.former(&one.id).is_none()));
         self.bystanders.extend(bystanders);
 
+        self.lasting = self.lasting.take().or(later.lasting);
         self.record = self.record.take().or(later.record);
         (self.header.deed, self.header.change) = (later.header.deed, later.header.change);
         self.header.atomic |= later.header.atomic;
@@ -285,7 +293,7 @@ impl Entry {
         if chart.is_some_and(|chart| chart.remove("templates").is_some() | chart.remove("files").is_some()) {
             return true;
         }
-        if !std::mem::take(&mut self.bystanders).is_empty() {
+        if !std::mem::take(&mut self.bystanders).is_empty() || self.lasting.take().is_some() {
             return true;
         }
         let largest =

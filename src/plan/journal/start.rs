@@ -11,7 +11,7 @@ use crate::manifest::{
     LiveObject, Metadata, Object, ObjectRef, RELEASE_NAME, RELEASE_NAMESPACE, Readiness, Scale, drift, readiness,
     repeats, revert, rewrite,
 };
-use crate::plan::deletion::{ORIGIN, is_adopted};
+use crate::plan::deletion::{Data, ORIGIN, data_in, is_adopted};
 use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,6 +22,7 @@ pub struct Start {
     pub manifest: Option<String>,
     pub objects: Vec<Former>,
     pub created: Vec<ObjectRef>,
+    pub lasting: Vec<Object>,
     pub missing: Vec<ObjectRef>,
 }
 
@@ -56,7 +57,10 @@ impl Start {
             if (object.live == Live::Absent || object.wanted.is_none() && is_made_by_another) && facts.runs_helm {
                 let is_new = object.stored.is_none() || unserved.contains(&object.id);
                 match (object.stored, object.wanted) {
-                    (_, Some(_)) if is_new => start.created.push(object.id.clone()),
+                    (_, Some(wanted)) if is_new => {
+                        start.created.push(object.id.clone());
+                        start.lasting.extend(outlasts_way_back(object).then(|| wanted.clone()));
+                    }
                     (Some(_), _) => start.missing.push(object.id.clone()),
                     (None, _) => {}
                 }
@@ -136,6 +140,12 @@ impl Start {
         }
         unserved
     }
+}
+
+/// It may not be deleted, but has no content that must stay with it.
+fn outlasts_way_back(new: &ObjectFacts) -> bool {
+    let is_content = new.id.holds_data() || new.id.is("", "Secret") && new.is_looked_up;
+    !is_content && matches!(data_in(new), Some(Data::Kept | Data::Claims(_)))
 }
 
 fn has_ready_pods(workload: &ObjectFacts) -> bool {

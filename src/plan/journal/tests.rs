@@ -51,6 +51,7 @@ fn the_way_back_leads_to_what_served_and_never_over_later_work() {
         (atomic(), "2 superseded a, 3 failed x, 4 deployed - 2", "Objects"),
         (atomic(), "2 deployed a, 3 failed x, 4 failed - 2", "Go(Rollback(2))"),
         (atomic(), "2 superseded a, 3 failed x, 4 deployed - 3", "revision 4 since"),
+        (atomic(), "2 superseded a, 3 pending-upgrade x, 4 deployed - 1", "revision 4 since"),
         (atomic(), "2 superseded a, 3 superseded x, 4 deployed - 2", "revision 4 since"),
         (upgrade(), "2 superseded a, 3 failed x, 4 deployed - 2", "revision 4 since"),
         (upgrade(), "3 deployed x", "raise `historyMax`"),

@@ -59,25 +59,29 @@ impl Disowned {
 /// Only an object that is new to the release, and no data. A server-side apply removes fields by itself, except in a Secret.
 fn may_lose_fields(situation: &Situation, object: &ObjectFacts) -> bool {
     let is_secret = object.id.is("", "Secret");
-    let is_new =
-        object.stored.is_none() && situation.goal() == Goal::Present && (situation.method.patches() || is_secret);
+    let is_new = object.stored.is_none() && object.id.is_built_in() && (situation.method.patches() || is_secret);
+    if situation.goal() != Goal::Present {
+        return is_new && matches!(object.ownership, Ownership::Other(_) | Ownership::Former(_));
+    }
     // Another chart may have kept a Secret's content with `lookup`.
     let may_be_kept = is_secret && object.ownership != Ownership::Ours;
-    let is_data = object.id.holds_data() || may_be_kept || object.lasting().is_some_and(Metadata::is_kept);
-    is_new && !is_data && object.id.is_built_in()
+    is_new && !(object.id.holds_data() || may_be_kept || object.lasting().is_some_and(Metadata::is_kept))
 }
 
+/// A way back takes only what the other release has made anew, and has had to leave in place.
 async fn versions(reader: &dyn Reader, situation: &Situation, owner: &Owner) -> Result<HashMap<ObjectRef, Object>> {
+    let goes_forward = situation.goal() == Goal::Present;
     let mut listed = Vec::new();
     for header in reader.journal_of(owner).await? {
-        let entry = reader.journal_entry(&header).await;
-        match entry.and_then(|entry| Manifest::parse(&entry.manifest.unwrap_or_default(), &owner.namespace)) {
+        let text =
+            reader.journal_entry(&header).await.map(|entry| if goes_forward { entry.manifest } else { entry.lasting });
+        match text.and_then(|text| Manifest::parse(&text.unwrap_or_default(), &owner.namespace)) {
             // Helm would not read it at all, so a damaged one stops nothing.
             Err(error) if error.kind() == Kind::Other => reader.warn(error),
             manifest => listed.extend(manifest?.objects),
         }
     }
-    if *owner != situation.release.owner && reader.is_installed(owner).await? == Fact::Known(true) {
+    if goes_forward && *owner != situation.release.owner && reader.is_installed(owner).await? == Fact::Known(true) {
         let wanted = Vec::from_iter(situation.wanted.objects.iter().map(|object| situation.apis.canonical(&object.id)));
         listed.extend(reader.listed_by(owner, &wanted).await?);
     }

@@ -27,6 +27,9 @@ pub struct NameSources {
     pub variables: Vec<String>,
     /// Of their values, the `--state-values` flags, and what commands printed.
     pub digest: String,
+    /// The same without the commands. Earlier marks lack it.
+    #[serde(default)]
+    pub given: String,
 }
 
 /// What a revision says about who deployed it.
@@ -48,6 +51,8 @@ pub struct Present<'a> {
     pub is_in_default_namespace: bool,
     /// Whether this run's variables, flags and commands give the same digest.
     pub gives: &'a dyn Fn(&NameSources) -> bool,
+    /// The same for its variables and flags alone.
+    pub is_given: &'a dyn Fn(&NameSources) -> bool,
 }
 
 /// How much the run knows of what its project names.
@@ -145,6 +150,7 @@ pub enum Doubt {
     OtherTool,
     OtherDefaultNamespace,
     OtherSources(Vec<String>),
+    OtherOutput,
     UnknownSources,
 }
 
@@ -156,9 +162,9 @@ pub fn reason_to_spare(latest: &Revision, present: &Present) -> Option<Doubt> {
             Some(Doubt::OtherDefaultNamespace)
         }
         Authorship::Named(naming, None) => (naming.is_computed || present.has_sources).then_some(Doubt::UnknownSources),
-        Authorship::Named(_, Some(then)) => {
-            (!(present.gives)(then)).then(|| Doubt::OtherSources(then.variables.clone()))
-        }
+        Authorship::Named(_, Some(then)) if (present.gives)(then) => None,
+        Authorship::Named(_, Some(then)) if (present.is_given)(then) => Some(Doubt::OtherOutput),
+        Authorship::Named(_, Some(then)) => Some(Doubt::OtherSources(then.variables.clone())),
     }
 }
 
@@ -189,6 +195,7 @@ impl fmt::Display for Doubt {
             Self::OtherTool => write!(out, "another tool has deployed it since"),
             Self::OtherDefaultNamespace => write!(out, "it was deployed with another default namespace"),
             Self::UnknownSources => write!(out, "a variable or flag may have left it out"),
+            Self::OtherOutput => write!(out, "a command's output differs from when it was deployed"),
             Self::OtherSources(variables) => {
                 let named = if variables.is_empty() { String::new() } else { format!(" ({})", variables.join(", ")) };
                 write!(out, "a flag, command or variable{named} differs from when it was deployed")

@@ -135,9 +135,7 @@ pub fn takes_back(header: &Header, revision: &Revision, now: &History) -> bool {
     // Someone's upgrade may have got the number that was announced.
     let is_on_top = revision.labelled_as > header.newest.as_ref().map(|(number, _)| *number);
     let is_unnamed = revision.provenance.is_none() && revision.run.is_none() && !is_on_top;
-    // A rollback that fails supersedes the revision before it.
-    let has_failed =
-        |before: &Revision| before.run_id() == header.run && (before.has_failed() || revision.has_failed());
+    let has_failed = |before: &Revision| before.run_id() == header.run && before.status == Status::Failed;
     let is_helms_own = header.atomic && now.get(revision.number.saturating_sub(1)).is_some_and(has_failed);
     revision.undoes() == Some(&header.run)
         || is_unnamed && is_helms_own

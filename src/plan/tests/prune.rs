@@ -7,7 +7,11 @@ use crate::plan::prune::{
 #[test]
 fn prune_keeps_whatever_it_cannot_be_sure_of() {
     let named = |naming: &str, digest: Option<&str>| {
-        let sources = digest.map(|digest| NameSources { variables: vec!["REVIEW".into()], digest: digest.into() });
+        let sources = digest.map(|digest| NameSources {
+            variables: vec!["REVIEW".into()],
+            digest: digest.into(),
+            given: digest.into(),
+        });
         Authorship::Named(Naming::parse(naming).unwrap(), sources)
     };
     for (authorship, has_sources, is_in_default_namespace, want) in [
@@ -16,6 +20,7 @@ fn prune_keeps_whatever_it_cannot_be_sure_of() {
         (named("literal", Some("same")), true, false, None),
         (named("computed", Some("same")), true, false, None),
         (named("computed", Some("other")), false, true, Some(Doubt::OtherSources(vec!["REVIEW".into()]))),
+        (named("computed", Some("same but for commands")), true, true, Some(Doubt::OtherOutput)),
         (named("computed", None), false, true, Some(Doubt::UnknownSources)),
         (named("literal-default", None), false, true, None),
         (named("literal-default", None), false, false, Some(Doubt::OtherDefaultNamespace)),
@@ -23,7 +28,12 @@ fn prune_keeps_whatever_it_cannot_be_sure_of() {
         (Authorship::Unexplained, true, true, Some(Doubt::UnknownSources)),
         (Authorship::Inherited, false, true, Some(Doubt::OtherTool)),
     ] {
-        let present = Present { has_sources, is_in_default_namespace, gives: &|then| then.digest == "same" };
+        let present = Present {
+            has_sources,
+            is_in_default_namespace,
+            gives: &|then| then.digest == "same",
+            is_given: &|then| then.given.starts_with("same"),
+        };
         let latest = Revision { authorship, ..Revision::default() };
         assert_eq!(reason_to_spare(&latest, &present), want, "{:?}", latest.authorship);
     }
