@@ -249,8 +249,8 @@ fn a_secret_stays_masked_in_an_object_that_another_release_has_given_back() {
     let moved = [config_map("moved", "ref+file://word")];
     project.write("word", SECRET);
     declare(&moved, &[]).orch("apply").succeeds();
-    declare(&[config_map("other", "one")], &moved).orch("apply").succeeds();
-    project.orch("rollback -l name=taker").succeeds().omits(SECRET);
+    declare(&[config_map("other", "one")], &moved).orch("apply --allow transfer").succeeds();
+    project.orch("rollback -l name=taker --allow transfer").succeeds().omits(SECRET);
 
     declare(&[config_map("moved", "plain")], &[]).orch("diff").succeeds().mentions("plain").omits(SECRET);
 }
