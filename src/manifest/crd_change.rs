@@ -228,6 +228,22 @@ pub fn lacks_for(crd: &Json, object: &Json) -> BTreeSet<CrdPart> {
     found
 }
 
+/// Whether `object` lacks a field that `crd` requires, or has a value that is not among those which it lists.
+pub fn breaks_rules(crd: &Json, object: &Json) -> bool {
+    fn breaks(value: &Json, schema: &Json, path: &str) -> bool {
+        let is_missing = |key: &str| value[key].is_null() && schema["properties"][key]["default"].is_null();
+        let breaks_within = |(key, inner): (&String, &Json)| {
+            !inner.is_null() && of_key(schema, path, key).is_some_and(|own| breaks(inner, own, &within(path, key)))
+        };
+        schema["enum"].as_array().is_some_and(|listed| !listed.contains(value))
+            || list(&schema["required"]).iter().filter_map(Json::as_str).any(is_missing)
+            || list(value).iter().any(|item| breaks(item, &schema["items"], &format!("{path}[]")))
+            || value.as_object().into_iter().flatten().any(breaks_within)
+    }
+    let version = version_of(object["apiVersion"].as_str().unwrap_or_default());
+    schema_of(crd, version).is_some_and(|schema| breaks(object, schema, ""))
+}
+
 /// What a `live` object, as read in `api_version`, uses of all that its CRD loses from `old` to `new`. It uses the versions in which someone
 /// writes it. A value that only repeats its default is no use, since it comes back with the field.
 pub fn used_by(live: &Json, api_version: &str, [old, new]: [&Json; 2]) -> BTreeSet<CrdPart> {
@@ -346,6 +362,21 @@ mod tests {
         let wanted = |version| json!({"apiVersion": version, "spec": {"mode": "safe", "rules": []}});
         assert_eq!(some_of(lacks_for(&new, &wanted("x.io/v1"))), "spec.mode");
         assert_eq!(some_of(lacks_for(&new, &wanted("x.io/v2"))), "version v2");
+    }
+
+    #[test]
+    fn an_object_breaks_a_rule_by_lacking_a_required_field_or_by_an_unlisted_value() {
+        let mut rule = fields(json!({"host": {}, "port": {"default": 80}, "mode": {"enum": ["safe"]}}));
+        rule["required"] = json!(["host", "port"]);
+        let crd = crd(&[("v1", &json!({"items": rule}))]);
+        for (spec, want) in [
+            (json!(null), false),
+            (json!([{"host": "a", "mode": "safe"}]), false),
+            (json!([{"host": "a"}, {"port": 1}]), true),
+            (json!([{"host": "a", "mode": "fast"}]), true),
+        ] {
+            assert_eq!(breaks_rules(&crd, &json!({"apiVersion": "x.io/v1", "spec": spec})), want, "{spec}");
+        }
     }
 
     #[test]

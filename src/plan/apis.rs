@@ -2,8 +2,26 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use serde_json::json;
+
 use super::{digest, removed_api};
 use crate::manifest::{Address, CrdSpec, Object, ObjectRef, group_of};
+
+const METRICS: &str = "metrics.k8s.io";
+const OPERATOR_CATALOG: &str = "packages.operators.coreos.com";
+
+/// Kinds that hold nobody's work, or that cannot be listed.
+const PASSING_KINDS: [(&str, &str); 9] = [
+    ("", "Binding"),
+    ("", "Endpoints"),
+    ("", "Event"),
+    ("authorization.k8s.io", "LocalSubjectAccessReview"),
+    ("coordination.k8s.io", "Lease"),
+    ("discovery.k8s.io", "EndpointSlice"),
+    ("events.k8s.io", "Event"),
+    (METRICS, "PodMetrics"),
+    (OPERATOR_CATALOG, "PackageManifest"),
+];
 
 #[derive(Debug, Default)]
 pub struct Apis {
@@ -90,7 +108,17 @@ impl Apis {
         crd.served_apis().filter_map(|api| self.named(&api, crd.names.kind, "", "")).collect()
     }
 
-    /// Each kind whose objects live in a namespace, in its preferred version.
+    /// An object that was only listed. A CRD tells which kind it defines.
+    pub fn stand_in_for(&self, id: &ObjectRef) -> Object {
+        let defined = id.name.split_once('.').filter(|_| id.is_crd()).and_then(|(plural, group)| {
+            let is_it = |resource: &Resource| resource.plural == plural && group_of(&resource.api_version) == group;
+            let (kind, _) = self.kinds.iter().find(|(_, resources)| resources.iter().any(is_it))?;
+            Some(json!({"spec": {"group": group, "names": {"kind": kind}}}))
+        });
+        Object { id: id.clone(), api_version: String::new(), text: String::new(), body: defined.unwrap_or_default() }
+    }
+
+    /// Each kind whose objects live in a namespace, in its preferred version, and hold somebody's work.
     pub fn kinds_in(&self, namespace: &str) -> Vec<Address> {
         let mut ids = BTreeSet::new();
         for (kind, resources) in &self.kinds {
@@ -99,7 +127,14 @@ impl Apis {
                 ids.insert(ObjectRef { namespace, name: String::new(), kind, group });
             }
         }
+        ids.retain(|id| !PASSING_KINDS.iter().any(|(group, kind)| id.is(group, kind)));
         ids.iter().filter_map(|id| self.pick(id, |version| group_of(version) == id.group)).collect()
+    }
+
+    /// The group and version of each silent API whose kinds may hold somebody's work.
+    pub fn silent_with_objects(&self) -> impl Iterator<Item = (&str, &str)> {
+        let silent = self.silent.iter().filter_map(|api| api.split_once('/'));
+        silent.filter(|(group, _)| !group.ends_with(METRICS) && *group != OPERATOR_CATALOG)
     }
 
     /// An id that is equal for all spellings of one object.

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::deletion::{ADOPTED, Cause, ORIGIN, data_in, is_adopted, origin_to_mark};
 use super::journal::{Header, Start, hold, unfinished};
 use super::{
-    Action, Ahead, Effects, Fact, Facts, Forecast, Goal, Intent, Observed, Policy, Problem, Revision, Situation, Stage,
-    Trouble, Verdict, forecast, transfers, troubles, verdict,
+    Action, Ahead, Dependents, Effects, Fact, Facts, Forecast, Goal, Intent, Observed, Policy, Problem, Revision,
+    Situation, Stage, Trouble, Verdict, forecast, transfers, troubles, verdict,
 };
 use crate::manifest::{LiveObject, Manifest, Metadata, Object, ObjectDiff, ObjectRef, Owner};
 
@@ -54,10 +54,19 @@ pub struct Departure {
     pub uid: Option<String>,
     /// As the release had it, if it is data.
     pub data: Option<Object>,
+    /// The data that the garbage collector deletes with it. Each has no more than what it is known by.
+    pub owns: Vec<Object>,
     /// Another release may list it too, as `takeOwnership` or a rollback allows.
     pub may_be_shared: bool,
     /// It is not deleted.
     pub stays: bool,
+}
+
+impl Departure {
+    /// Itself and all that goes with it, if it is data.
+    pub fn all_data(&self) -> impl Iterator<Item = (&ObjectRef, &Object)> {
+        self.data.iter().flat_map(|data| self.owns.iter().map(|owned| (&owned.id, owned)).chain([(&self.id, data)]))
+    }
 }
 
 impl ReleasePlan {
@@ -124,6 +133,10 @@ impl ReleasePlan {
                     id: object.id.clone(),
                     uid: object.stored.map(|_| object.uid()).filter(|uid| !uid.is_empty()),
                     data: object.stored.filter(|_| data_in(object).is_some()).cloned(),
+                    owns: match &object.dependents {
+                        Dependents::Found(owned) => owned.iter().map(|id| situation.apis.stand_in_for(id)).collect(),
+                        Dependents::Unread | Dependents::Hidden => Vec::new(),
+                    },
                     may_be_shared: situation.release.settings.takes_ownership || is_adopted(object) || has_foreign_base,
                     stays: !deleted.contains(&object.id),
                 });
@@ -296,16 +309,18 @@ impl ReleasePlan {
         self.is_blocked() || self.troubles.iter().any(would_block)
     }
 
-    /// Whether it may fail while `uninstall` has yet to run.
+    /// Whether it may fail, or take the objects of `uninstall` along, while that has yet to run.
     pub fn may_need_place_of(&self, uninstall: &Self) -> bool {
         let is_doubt = |trouble: &Trouble| matches!(trouble.problem, Problem::Unchecked { lacks_rights: false, .. });
         let is_shared = |departure: &Departure| {
             departure.stays && departure.data.is_some()
                 || self.troubles.iter().any(|one| one.object.as_ref() == Some(&departure.id))
         };
+        let is_home = |(_, data): (_, &Object)| uninstall.situation.base.objects.iter().any(|one| one.relies_on(data));
         self.depends_on_what_is_ahead()
             || self.troubles.iter().any(is_doubt)
             || uninstall.departures.iter().any(is_shared)
+            || self.departures.iter().filter(|one| !one.stays).flat_map(Departure::all_data).any(is_home)
     }
 
     /// Whether its dry runs leave no doubt about the objects that are new.

@@ -204,3 +204,50 @@ fn a_crd_loses_a_new_field_with_the_object_that_the_same_release_gives_back() {
     project.orch("rollback").succeeds();
     assert_eq!(project.get(&crd)["spec"]["versions"], widgets(&project, &[])["spec"]["versions"]);
 }
+
+#[test]
+fn atomic_leaves_a_crd_the_field_that_came_into_use_while_helm_waited() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare =
+        |fields: &[&str], more: Json| project.declare_app(&[widgets(&project, fields), more], json!({"atomic": true}));
+    declare(&[], config_map("app", "one")).orch("apply").succeeds();
+
+    project.write("theirs.json", widget(&project, "theirs", json!({"colour": "red"})));
+    let create =
+        format!("until kubectl create --namespace {} --filename theirs.json; do sleep 1; done", project.namespace);
+    let user = project.command("sh").args(["-c", &create]).spawn();
+    declare(&["colour"], deployment("app", "broken")).orch("apply --timeout 10").exits(1).mentions("keeps colour");
+    user.unwrap().wait().unwrap();
+    assert_eq!([project.value("app"), colour(&project, "theirs")], ["one", "red"]);
+}
+
+#[test]
+fn a_release_goes_back_without_its_crd_if_that_stores_a_new_version() {
+    let project = Project::on_clusters(Helm::V4);
+    let (former, mut later) = (widgets(&project, &[]), widgets(&project, &[]));
+    let [mut v1, mut v2] = [(); 2].map(|()| former["spec"]["versions"][0].clone());
+    (v1["storage"], v2["name"]) = (false.into(), "v2".into());
+    later["spec"]["versions"] = json!([v1, v2]);
+    project.declare_app(&[former, config_map("app", "one")], json!({})).orch("apply").succeeds();
+
+    declare_wave(&project, &[project.release("app", &[later, config_map("app", "two")], json!({}))]);
+    project.orch("rollout").exits(1).mentions("since its version v2 is in use");
+    assert_eq!(project.value("app"), "one");
+
+    project.orch("apply").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(project.value("app"), "one");
+}
+
+#[test]
+fn a_crd_stops_requiring_a_field_before_the_object_of_another_release_goes_back() {
+    let project = Project::on_clusters(Helm::V4);
+    declare_with_operator(&project, &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
+
+    let mut strict = widgets(&project, &["colour", "shape"]);
+    strict["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["required"] = json!(["shape"]);
+    declare_with_operator(&project, &[], json!({"colour": "blue", "shape": "round"}));
+    project.write("charts/operator/crds/widgets.yaml", strict).orch("apply --allow upgrade-crds").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
+}

@@ -278,3 +278,20 @@ fn a_release_that_is_blocked_only_at_its_turn_names_the_consent_for_an_earlier_c
     project.declare(state["releases"].as_array().unwrap());
     project.orch("apply --suppress-diff").exits(1).mentions("Widget/mine needs colour; only --allow upgrade-crds");
 }
+
+#[test]
+fn an_older_edition_of_a_crd_takes_no_field_from_a_release_that_runs_beside_it() {
+    let project = Project::on_clusters(Helm::V3);
+    let declare = |older: &[&str], newer: &[&str], mine: Json| {
+        project.write("charts/old/Chart.yaml", "{apiVersion: v2, name: old, version: 1.0.0}");
+        project.write("charts/old/crds/widgets.yaml", widgets(&project, older));
+        project.write("charts/raw/crds/widgets.yaml", widgets(&project, newer));
+        let old = json!({"name": "old", "namespace": project.namespace, "chart": "./charts/old"});
+        project.declare(&[project.release("app", &[widget(&project, "mine", mine)], json!({})), old])
+    };
+    declare(&[], &[], json!({})).orch("apply").succeeds();
+
+    // Whichever goes first, the field is there in the end.
+    declare(&["shape"], &["shape", "colour"], json!({"colour": "red"})).orch("apply --allow upgrade-crds");
+    assert_eq!(colour(&project, "mine"), "red");
+}

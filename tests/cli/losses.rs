@@ -18,6 +18,14 @@ pub fn image(project: &Project, workload: &str) -> Json {
     project.get(workload)["spec"]["template"]["spec"]["containers"][0]["image"].clone()
 }
 
+fn create_owned(project: &Project, mut data: Json, owner: &Json) {
+    let name = owner["metadata"]["name"].as_str().unwrap();
+    let uid = project.uid(&format!("{}/{name}", owner["kind"].as_str().unwrap()));
+    data["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
+    project.create(&data);
+}
+
 with_each_helm! {
     fn a_moved_release_keeps_what_both_names_render_even_if_the_first_run_is_killed(project: Project) {
         project.upgrade_with_helm("old", &[disk(), config_map("old", "one")]);
@@ -234,18 +242,11 @@ fn consent_recreates_no_built_in_owner_of_data() {
         let role = json!({"roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": role}});
         [workload, object(&format!("{group}/v1"), "ClusterRoleBinding", &project.namespace, role)]
     };
-    let owned_by = |mut data: Json, owner: &Json| {
-        let name = owner["metadata"]["name"].as_str().unwrap();
-        let uid = project.uid(&format!("{}/{name}", owner["kind"].as_str().unwrap()));
-        data["metadata"]["ownerReferences"] =
-            json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
-        data
-    };
     let owners = objects(deployment("app", "app:1"), "one");
     let tenant = format!("{}-tenant", project.namespace);
     project.upgrade_with_helm("app", &owners);
-    project.create(&owned_by(disk(), &owners[0]));
-    project.create(&owned_by(object("v1", "Namespace", &tenant, json!({})), &owners[1]));
+    create_owned(&project, disk(), &owners[0]);
+    create_owned(&project, object("v1", "Namespace", &tenant, json!({})), &owners[1]);
 
     project.declare_app(&objects(relabelled("app:1"), "two"), json!({}));
     let refusal = project.orch("apply --allow recreate").exits(1);
@@ -317,4 +318,50 @@ fn a_claim_that_a_release_comes_to_drop_only_at_its_turn_stays_for_those_who_may
 
     project.write("flag", "yes").orch("sync --allow delete-data").succeeds().mentions("that was not planned");
     assert!(project.exists("pvc/disk"));
+}
+
+#[test]
+fn an_object_outlives_its_release_while_another_needs_the_data_that_it_owns() {
+    let project = Project::on_clusters(Helm::V4);
+    let (tenant, group) = (format!("{}-tenant", project.namespace), format!("{}.example.com", project.namespace));
+    let role = |name: &str| object("rbac.authorization.k8s.io/v1", "ClusterRole", name, json!({}));
+    let owners = [config_map("store", "one"), role(&tenant), role(&group), config_map("idle", "one")];
+    project.upgrade_with_helm("owner", &owners);
+    let data = [disk(), object("v1", "Namespace", &tenant, json!({})), crd(&group, "v1", "size"), claim("idle", "1Gi")];
+    data.into_iter().zip(&owners).for_each(|(data, owner)| create_owned(&project, data, owner));
+    project.kubectl(&format!("wait --for condition=Established crd/widgets.{group}")).succeeds();
+
+    let mut user = deployment("user", "app:1");
+    user["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "disk"}}]);
+    project.declare(&[
+        project.release("owner", &[], json!({"installed": false})),
+        project.release("user", &[user, object(&format!("{group}/v1"), "Widget", "one", json!({}))], json!({})),
+        project.release("lodger", &[config_map("lodger", "one")], json!({"namespace": tenant})),
+    ]);
+    project.orch("apply").succeeds().mentions("/user still needs it").mentions("/lodger still needs it");
+    let owners =
+        ["configmap/store", &format!("clusterrole/{tenant}"), &format!("clusterrole/{group}"), "configmap/idle"];
+    assert_eq!(owners.map(|owner| project.exists(owner)), [true, true, true, false]);
+}
+
+#[test]
+fn a_namespace_outlives_its_release_for_what_an_earlier_uninstall_has_kept_or_another_tool_deploys() {
+    let project = Project::on_clusters(Helm::V4);
+    let names = ["kept", "foreign", "empty"].map(|name| format!("{}-{name}", project.namespace));
+    let spaces = names.each_ref().map(|name| object("v1", "Namespace", name, json!({})));
+    project.declare_app(&spaces, json!({})).orch("apply").succeeds();
+    let [mut kept, mut foreign] = [config_map("kept", "one"), config_map("foreign", "one")];
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    (kept["metadata"]["namespace"], foreign["metadata"]["namespace"]) = (json!(names[0]), json!(names[1]));
+    project.upgrade_with_helm("earlier", &[kept]);
+    project.helm("uninstall earlier").succeeds();
+    project.upgrade_with_helm("other", &[foreign]);
+
+    project.orch("destroy").succeeds().mentions("is to be kept").mentions("/other still needs it");
+    let stays = |name: &String| {
+        let name = format!("namespace/{name}");
+        project.exists(&name) && project.get(&name)["status"]["phase"] == "Active"
+    };
+    assert_eq!(names.each_ref().map(stays), [true, true, false]);
 }

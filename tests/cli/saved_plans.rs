@@ -270,3 +270,16 @@ fn it_shows_the_adoption_of_the_namespace_that_an_earlier_release_creates() {
     project.orch("diff --allow adopt --out plan.json").succeeds();
     project.orch("apply --allow adopt --plan plan.json").succeeds();
 }
+
+#[test]
+fn the_job_of_a_wave_is_refused_after_a_killed_first_install_into_a_new_namespace() {
+    let project = Project::on_clusters(Helm::V4);
+    let settings = json!({"namespace": format!("{}-new", project.namespace)});
+    declare_waves(&project, &[project.release("app", &[config_map("app", "one")], settings)]);
+    let first = json!({"name": "first", "environments": "first", "gate": ["sh", "-c", "kill -9 $PPID"]});
+    project.write("orch.yaml", json!({"rollout": {"waves": [first, {"name": "last", "environments": "last"}]}}));
+    project.orch("rollout --dry-run --out plan.json").succeeds();
+
+    assert_eq!(project.orch("rollout --plan plan.json --wave first").status, None);
+    project.orch("rollout --plan plan.json --wave last").exits(1).mentions("has not finished, in first");
+}

@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use crate::rollbacks::declare_wave;
 use crate::support::objects::{claim, config_map, crd, deployment, hook, object, state_file};
 use crate::support::{Helm, Project};
 
@@ -120,4 +121,22 @@ fn an_environment_follows_the_context_that_an_earlier_one_switches_back_to() {
     let places = ["one --context west", "two --context west", "two --context east"]
         .map(|release| project.history(release).len());
     assert_eq!(places, [1, 0, 1]);
+}
+
+#[test]
+fn an_uninstall_does_not_wait_for_the_gate_if_an_upgrade_deletes_its_namespace() {
+    let project = Project::on_clusters(Helm::V4);
+    let annex = format!("{}-annex", project.namespace);
+    let declare = |spaces: &[Json], installed: bool| {
+        let settings =
+            json!({"namespace": annex, "installed": installed, "needs": [format!("{}/spaces", project.namespace)]});
+        let app = project.release("app", &[config_map("app", "one")], settings);
+        declare_wave(&project, &[project.release("spaces", spaces, json!({})), app]);
+    };
+    declare(&[object("v1", "Namespace", &annex, json!({}))], true);
+    project.orch("apply").succeeds();
+
+    declare(&[], false);
+    project.orch("rollout").exits(1).omits("skipped");
+    assert!(project.exists(&format!("configmap/app --namespace {annex}")));
 }

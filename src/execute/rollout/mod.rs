@@ -152,6 +152,7 @@ impl Stage {
                     join_all(self.tasks_mut().map(stakes::note_health)).await;
                 }
                 self.execute(others).await;
+                passing::note_in_new_namespaces(services, &self.tasks()).await;
                 self.check(services)
             }
             Phase::Verify => self.verify(services).await,

@@ -13,6 +13,7 @@ use crate::execute::provenance;
 use crate::execute::tasks::{Task, Tasks};
 use crate::graph::ReleaseId;
 use crate::manifest::Owner;
+use crate::plan::Action;
 use crate::plan::journal::{Deed, Entry, Header, Undoing, signs_of_failure};
 use crate::plan::saved::SavedPlan;
 use crate::project::Services;
@@ -119,6 +120,12 @@ pub async fn note_start(services: &Services, environments: &[&Tasks]) -> Result<
         noting.push(note_unpassed(services, tasks));
     }
     try_join_all(noting).await.map(drop).map_err(|error| error.context("cannot note that the wave has begun"))
+}
+
+/// A first install may have found no namespace to take the note of its start.
+pub async fn note_in_new_namespaces(services: &Services, environments: &[&Tasks]) {
+    let installs = |tasks: &&Tasks| tasks.iter().filter_map(Task::plan).any(|plan| plan.action == Action::Install);
+    note_failure(services, &Vec::from_iter(environments.iter().copied().filter(installs))).await;
 }
 
 pub async fn note_failure(services: &Services, environments: &[&Tasks]) {

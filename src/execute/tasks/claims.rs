@@ -38,14 +38,16 @@ impl Shared {
         locked(&self.carried_out).clone()
     }
 
-    /// Two releases that create or take over one object go one after the other, so that the second sees the first's work.
+    /// Two releases that create or take over one object, or update one CRD, go one after the other, so that the second
+    /// sees the first's work.
     pub async fn await_rivals(&self, plan: &Planned) -> Vec<OwnedMutexGuard<()>> {
         // Under `takeOwnership` helmfile runs them side by side, and each may wait for the other's pods.
         if plan.policy.shares_objects {
             return Vec::new();
         }
         let taken = plan.troubles.iter().filter(|trouble| trouble.problem.is_about_ownership());
-        let objects = taken.filter_map(|trouble| trouble.object.as_ref()).chain(&plan.effects.creates);
+        let crds = plan.effects.changes.iter().filter(|object| object.is_crd());
+        let objects = taken.filter_map(|trouble| trouble.object.as_ref()).chain(&plan.effects.creates).chain(crds);
         let mut held = Vec::new();
         // In one order for all, or two could wait for each other.
         for object in BTreeSet::from_iter(objects) {

@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use futures::future::{join_all, try_join_all};
 
 use super::list::TaskId;
 use super::progress::Progress;
 use super::task::Task;
-use crate::cluster::{Address, Cluster, Destination, Identity, Selection};
+use crate::cluster::{Cluster, Destination, Identity, Selection};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::engine::{Input, filled_in};
 use crate::execute::planning::Planned;
@@ -299,8 +298,7 @@ impl Reader<'_> {
         found: &mut Neighbourhood,
         mut known: HashSet<Owner>,
     ) -> Result<()> {
-        let mut contents =
-            Vec::from_iter(search.claims_in.iter().map(|name| Address::of::<PersistentVolumeClaim>(name, "")));
+        let mut contents = Vec::from_iter(search.objects_in.iter().flat_map(|name| self.cluster.apis().kinds_in(name)));
         for &(group, kind) in &search.kinds {
             let kind = ObjectRef { group: group.to_owned(), kind: kind.to_owned(), ..ObjectRef::default() };
             contents.extend(self.cluster.apis().anywhere(&kind));
@@ -320,8 +318,9 @@ impl Reader<'_> {
                 Err(error) => return Err(error.into()),
             }
         }
-        for kind in contents {
-            let listed = match self.cluster.select_metadata(&Selection::kind_of(&kind)).await {
+        let list = async |kind| (self.cluster.select_metadata(&Selection::kind_of(&kind)).await, kind);
+        for (listed, kind) in join_all(contents.into_iter().map(list)).await {
+            let listed = match listed {
                 Ok(listed) => listed,
                 Err(error) if error.is_not_found() => continue,
                 Err(error) if error.is_forbidden() => {

@@ -154,10 +154,7 @@ pub(super) async fn aim(
     let mut remarks = Vec::from_iter(remarks.into_iter().flatten());
     let stored = situation.wanted.clone();
     situation.wanted = Arc::new(Manifest { objects, ..Manifest::clone(&stored) });
-    // A person who asks for the rollback can decide on that loss.
-    if !undo.holds {
-        remarks.extend(back_crds::keep_used(reader, situation).await?);
-    }
+    remarks.extend(back_crds::keep_used(reader, situation, undo.holds).await?);
     let edit = (situation.wanted.objects != stored.objects).then(|| of_release(Reversal::Manifest(number)));
     back_crds::bring_needed(reader, situation, entry).await?;
     Ok((Vec::from_iter(edit), remarks))

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{Reader, crds};
 use crate::diagnostic::Result;
-use crate::manifest::crd_change::used_by;
-use crate::manifest::{Address, LiveObject, Metadata, Object, crd_revert, revert, some_of};
+use crate::manifest::crd_change::{breaks_rules, used_by};
+use crate::manifest::{Address, CrdPart, LiveObject, Metadata, Object, crd_revert, revert, some_of};
 use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::{Consent, CrdUpdate, Fact, Fix, Live, ObjectFacts, Patch, Problem, ReleasePlan, Situation, Trouble};
@@ -28,7 +28,11 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
     for (former, _, live) in changed(reader, situation, entry).await? {
         if is_the_runs(former, &live) {
             let Reverted { crd, update, .. } = reverted(reader, situation, &[], former, &live).await?;
-            needed.extend((!update.needed_by.is_empty()).then_some(crd));
+            let is_its_own = |one: &&Object| crd.defines().is_some_and(|(group, kind)| one.id.is(group, kind));
+            let is_refused = |one: &Object| breaks_rules(&live.body, &one.body) && !breaks_rules(&crd.body, &one.body);
+            let is_needed =
+                !update.needed_by.is_empty() || situation.wanted.deployed().filter(is_its_own).any(is_refused);
+            needed.extend(is_needed.then_some(crd));
         }
     }
 
@@ -40,19 +44,28 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
     Ok(())
 }
 
-/// Has each CRD among the templates keep the fields that objects have come to use. Returns a remark for each that does.
-pub(super) async fn keep_used(reader: &dyn Reader, situation: &mut Situation) -> Result<Vec<String>> {
+/// Has each CRD among the templates keep what objects have come to use. Returns a remark for each that does. A person
+/// who `is_asking` for the rollback can decide on the loss of a field.
+pub(super) async fn keep_used(reader: &dyn Reader, situation: &mut Situation, is_asking: bool) -> Result<Vec<String>> {
     let mut remarks = Vec::new();
     for (place, listed) in situation.wanted.clone().objects.iter().enumerate().filter(|(_, one)| one.id.is_crd()) {
-        let may_lose = |address: &Address| situation.release.policy.allows(Consent::DeleteData, Some(&address.id));
-        let Some(address) = situation.apis.exactly(listed).filter(|address| !may_lose(address)) else { continue };
+        let Some(address) = situation.apis.exactly(listed) else { continue };
         let Live::Present(live) = reader.object(&address).await? else { continue };
+        let may_lose = situation.release.policy.allows(Consent::DeleteData, Some(&address.id));
         let former = Former { id: address.id, live: listed.body.clone(), ..Former::default() };
-        if let Reverted { crd, remark: Some(remark), .. } = reverted(reader, situation, &[], &former, &live).await? {
-            Arc::make_mut(&mut situation.wanted).objects[place] =
-                revert::with_content(listed, &json!({"spec": crd.body["spec"]}));
-            remarks.push(remark);
-        }
+        let Reverted { crd, update, remark } = reverted(reader, situation, &[], &former, &live).await?;
+
+        let mut used = update.users.known().into_iter().flatten().flat_map(|user| user.parts);
+        let version = crds::dropped_stored_version(listed, &live).map(CrdPart::Version);
+        let version = version.or_else(|| used.find(|part| matches!(part, CrdPart::Version(_)) && !may_lose));
+        let (kept, remark) = match (version, remark) {
+            (Some(version), _) => (&live.body, format!("{} stays as it is, since its {version} is in use", former.id)),
+            (None, Some(remark)) if !is_asking && !may_lose => (&crd.body, remark),
+            (None, _) => continue,
+        };
+        Arc::make_mut(&mut situation.wanted).objects[place] =
+            revert::with_content(listed, &json!({"spec": kept["spec"]}));
+        remarks.push(remark);
     }
     Ok(remarks)
 }

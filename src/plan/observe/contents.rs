@@ -13,22 +13,6 @@ use crate::manifest::{Address, CommonStatus, LiveObject, Metadata, ObjectRef, Ow
 use crate::plan::deletion::Data;
 use crate::plan::{Dependents, Fact, Facts, Goal, Live, ObjectFacts, Problem, ReleasePlan, Situation};
 
-const METRICS: &str = "metrics.k8s.io";
-const OPERATOR_CATALOG: &str = "packages.operators.coreos.com";
-
-/// Kinds that hold nobody's work, or that cannot be listed.
-const PASSING_KINDS: [(&str, &str); 9] = [
-    ("", "Binding"),
-    ("", "Endpoints"),
-    ("", "Event"),
-    ("authorization.k8s.io", "LocalSubjectAccessReview"),
-    ("coordination.k8s.io", "Lease"),
-    ("discovery.k8s.io", "EndpointSlice"),
-    ("events.k8s.io", "Event"),
-    (METRICS, "PodMetrics"),
-    (OPERATOR_CATALOG, "PackageManifest"),
-];
-
 struct Search<'a> {
     reader: &'a dyn Reader,
     situation: &'a Situation,
@@ -87,8 +71,7 @@ impl Search<'_> {
             Vec::from_iter(apis.kinds_of(&live.spec()).into_iter().next())
         } else if id.is_namespace() {
             parts.extend(self.is_an_api_server_down().await?.then_some(Fact::Forbidden));
-            let is_passing = |kind: &Address| PASSING_KINDS.iter().any(|(group, name)| kind.id.is(group, name));
-            apis.kinds_in(&id.name).into_iter().filter(|kind| !is_passing(kind)).collect()
+            apis.kinds_in(&id.name)
         } else {
             return Ok(Fact::Known(Vec::from_iter(is_bound(live).then(|| id.clone()))));
         };
@@ -98,10 +81,7 @@ impl Search<'_> {
 
     /// Then discovery lacks its kinds. A CRD's API is silent too for a moment, as it comes or goes, and holds nothing.
     async fn is_an_api_server_down(&self) -> Result<bool> {
-        for (group, version) in self.situation.apis.silent.iter().filter_map(|api| api.split_once('/')) {
-            if group.ends_with(METRICS) || group == OPERATOR_CATALOG {
-                continue;
-            }
+        for (group, version) in self.situation.apis.silent_with_objects() {
             match self.reader.object(&Address::of::<APIService>("", &format!("{version}.{group}"))).await? {
                 Live::Absent => {}
                 Live::Present(api) if api.body["spec"]["service"].is_null() => {}

@@ -68,12 +68,8 @@ async fn state(
         return Ok(CrdState::Same);
     }
 
-    let wanted: CrdSpec = crd.spec();
-    let stored = live.status::<CustomResourceDefinitionStatus>().stored_versions.unwrap_or_default();
-    let mut obstacle = stored
-        .iter()
-        .find(|version| !wanted.has_version(version))
-        .map(|version| format!("the chart's drops the stored version {version}"));
+    let mut obstacle =
+        dropped_stored_version(crd, live).map(|version| format!("the chart's drops the stored version {version}"));
     let update = update(reader, situation, crd, live).await?;
 
     let is_due = situation.release.policy.allows(Consent::UpgradeCrds, Some(&address.id)) || update.change.is_empty();
@@ -99,6 +95,13 @@ async fn state(
         obstacle = Some(format!("it belongs to release {owner}"));
     }
     Ok(CrdState::Differs { update, obstacle })
+}
+
+/// The API server takes no CRD without it.
+pub fn dropped_stored_version(crd: &Object, live: &LiveObject) -> Option<String> {
+    let wanted: CrdSpec = crd.spec();
+    let stored = live.status::<CustomResourceDefinitionStatus>().stored_versions.unwrap_or_default();
+    stored.into_iter().find(|version| !wanted.has_version(version))
 }
 
 fn has_spec_of(mut applied: Json, live: &LiveObject) -> bool {

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::Value as Json;
 
-use crate::manifest::crd_change::lacks_for;
-use crate::manifest::{CrdChange, CrdSpec, Object, ObjectRef, read};
+use crate::manifest::crd_change::{breaks_rules, lacks_for};
+use crate::manifest::{CrdSpec, Object, ObjectRef, read};
 use crate::plan::journal::{Deed, Entry};
 use crate::plan::{Intent, ReleasePlan};
 
@@ -19,7 +19,7 @@ pub struct Part<'a> {
     touched: HashSet<&'a ObjectRef>,
     /// The custom resources that it goes back to.
     resources: Vec<(&'a ObjectRef, &'a Json)>,
-    /// The CRDs that it brings back, or gives back a field or version.
+    /// The CRDs that it brings back, or gives their former schema.
     restores: Vec<Crd<'a>>,
 }
 
@@ -50,7 +50,6 @@ impl<'a> Part<'a> {
         });
         let noted = entry.into_iter().flat_map(|entry| &entry.objects).filter(|former| former.id.is_crd());
         let noted = noted.map(|crd| Crd { former: &crd.live, now: crd.written.last().unwrap_or(&Json::Null) });
-        let has_lost = |crd: &Crd| !CrdChange::between(crd.former, crd.now).losses.is_empty();
 
         let found = entry.into_iter().flat_map(|entry| &entry.objects).map(|one| (&one.id, &one.live));
         let resources = former.iter().map(|one| (&one.id, &one.body)).chain(found);
@@ -62,7 +61,7 @@ impl<'a> Part<'a> {
             is_install: header.is_some_and(|header| header.serving.is_none()),
             touched: touched.chain(former.iter().chain(now).map(|object| &object.id)).collect(),
             resources: resources.filter(|(id, _)| !id.is_built_in()).collect(),
-            restores: listed.chain(noted).filter(has_lost).collect(),
+            restores: listed.chain(noted).filter(|crd| crd.former["spec"] != crd.now["spec"]).collect(),
         }
     }
 
@@ -71,7 +70,10 @@ impl<'a> Part<'a> {
         other.restores.iter().any(|Crd { former, now }| {
             let CrdSpec { group, names, .. } = read(&former["spec"]);
             let mut of_its_kind = self.resources.iter().filter(|(id, _)| id.is(group, names.kind));
-            of_its_kind.any(|(_, body)| !lacks_for(now, body).is_subset(&lacks_for(former, body)))
+            of_its_kind.any(|(_, body)| {
+                !lacks_for(now, body).is_subset(&lacks_for(former, body))
+                    || breaks_rules(now, body) && !breaks_rules(former, body)
+            })
         })
     }
 

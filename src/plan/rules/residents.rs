@@ -54,7 +54,9 @@ impl Prospect {
         match self {
             Self::Uninstalled => Evidence::None,
             Self::Changed { deployed, wanted } => Evidence::Plan { deployed, wanted },
-            Self::Unchanged if near.iter().any(|departure| departure.id.is_crd()) => Evidence::RecordAndCrds,
+            Self::Unchanged if near.iter().flat_map(|one| one.all_data()).any(|(id, _)| id.is_crd()) => {
+                Evidence::RecordAndCrds
+            }
             Self::Unplanned if near.iter().any(|departure| departure.data.is_some()) => Evidence::RecordAndRender,
             Self::Unchanged | Self::Unplanned | Self::AsDeployed => Evidence::Record,
         }
@@ -71,7 +73,8 @@ pub fn within_reach<'a>(leaving: &[&'a Departure], namespace: &str) -> Vec<&'a D
 pub struct Search<'a> {
     /// The namespaces whose releases are listed.
     pub releases_in: BTreeSet<&'a str>,
-    pub claims_in: Vec<&'a str>,
+    /// The namespaces whose objects are listed.
+    pub objects_in: Vec<&'a str>,
     /// The groups and kinds whose objects are listed in all namespaces.
     pub kinds: Vec<(&'a str, &'a str)>,
 }
@@ -80,11 +83,11 @@ impl<'a> Search<'a> {
     /// Nothing if no data goes.
     pub fn for_data_among(leaving: &[&'a Departure]) -> Option<Self> {
         let mut search: Option<Self> = None;
-        for (id, data) in leaving.iter().filter_map(|one| Some((&one.id, one.data.as_ref()?))) {
+        for (id, data) in leaving.iter().flat_map(|one| one.all_data()) {
             let search = search.get_or_insert_default();
             if id.is_namespace() {
                 search.releases_in.insert(&id.name);
-                search.claims_in.push(&id.name);
+                search.objects_in.push(&id.name);
             } else if let Some(kind) = data.defines() {
                 search.kinds.push(kind);
             } else if !id.namespace.is_empty() {

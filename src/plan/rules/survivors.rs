@@ -44,6 +44,7 @@ mod tests {
             id: Default::default(),
             uid: Some("a".to_owned()),
             data: None,
+            owns: Vec::new(),
             may_be_shared: false,
             stays: false,
         };

@@ -108,8 +108,17 @@ pub fn wish_for(
 impl Neighbourhood {
     /// Who else still needs `departure`. The error is a release that may, and whose records RBAC hides.
     pub fn wish_for(&self, departure: &Departure, own: Option<&Owner>) -> Result<Option<Wish>, Owner> {
-        let id = &departure.id;
-        let Some(data) = &departure.data else { return Ok(self.sharer_of(id, own).cloned().map(Wish::Shared)) };
+        if departure.data.is_none() {
+            return Ok(self.sharer_of(&departure.id, own).cloned().map(Wish::Shared));
+        }
+        // The release's own use of what it drops is known by now, but not that of what goes with it.
+        let wish = |(id, data): (&ObjectRef, &Object)| {
+            self.wish_for_data(id, data, own.filter(|_| *id == departure.id)).transpose()
+        };
+        departure.all_data().find_map(wish).transpose()
+    }
+
+    fn wish_for_data(&self, id: &ObjectRef, data: &Object, own: Option<&Owner>) -> Result<Option<Wish>, Owner> {
         match need_for(id, data, &self.releases, own) {
             Need::Of(user) => return Ok(Some(Wish::Use(user))),
             Need::Unknown(hidden) => return Err(hidden),

@@ -62,7 +62,8 @@ fn a_former_name_goes_unless_it_is_declared_or_was_installed_again() {
 fn departure(kind: &str, namespace: &str) -> Departure {
     let object = object(kind, json!({"spec": {"group": "example.com", "names": {"kind": "Widget"}}}));
     let id = ObjectRef { namespace: namespace.into(), ..object.id.clone() };
-    Departure { id, uid: None, data: (kind != "ConfigMap").then_some(object), may_be_shared: true, stays: false }
+    let data = (kind != "ConfigMap").then_some(object);
+    Departure { id, uid: None, data, owns: Vec::new(), may_be_shared: true, stays: false }
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn other_projects_are_sought_wherever_the_data_could_be_used() {
     for (kind, namespace, want) in [
         ("ConfigMap", "web", None),
         ("PersistentVolumeClaim", "web", Some(Search { releases_in: ["web"].into(), ..none() })),
-        ("Namespace", "", Some(Search { releases_in: ["a"].into(), claims_in: vec!["a"], ..none() })),
+        ("Namespace", "", Some(Search { releases_in: ["a"].into(), objects_in: vec!["a"], ..none() })),
         ("CustomResourceDefinition", "", Some(Search { kinds: vec![("example.com", "Widget")], ..none() })),
         ("PersistentVolume", "", Some(none())),
     ] {

@@ -70,6 +70,8 @@ fn is_beyond_helm(facts: &Facts, object: &ObjectFacts) -> bool {
                 // Without the field, it would go back to one replica.
                 || object.id.is_scalable() && is_free(stored) && !is_free(wanted) && has_scale_to_lose
                 || has_lost_dropped_field(stored, wanted, live)
+                // Objects may come to use what a CRD gains.
+                || object.crd.as_ref().is_some_and(|update| !update.change.gains.is_empty())
                 // Made anew, it may differ in a field that cannot change.
                 || object.live == Live::Absent && object.changes()
                 || object.id.is("", "PersistentVolumeClaim") && size(stored) != size(wanted)
