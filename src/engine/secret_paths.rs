@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::{Input, secret_values};
 use crate::cluster::marks;
 use crate::diagnostic::mask::{self, Kind, Path, PlaceMarks, Reach, digest_of};
-use crate::manifest::mark_of_exactness;
+use crate::manifest::{Manifest, Object, SecretPlaces, mark_of_exactness};
 use crate::plan::{History, Revision};
 use crate::value::format_float;
 
@@ -33,12 +33,20 @@ pub fn labels(before: &BTreeSet<String>, after: &BTreeSet<String>) -> Vec<(Strin
     marks::digest_labels(marks::secret_digests, before, after)
 }
 
-/// The labels for a revision that is given objects of others in `history`, and must mask what those did.
-pub fn labels_with_objects_of(history: &History, revision: &Revision) -> Vec<(String, Option<String>)> {
-    let mut marked = BTreeSet::from_iter(history.0.iter().chain([revision]).flat_map(|one| marks_of(one).0));
+/// The labels for a revision that is given `objects`. It must mask what the others in `history` did, and each of the
+/// input's secrets in them, which an edit by hand may have moved.
+pub fn labels_with_objects(
+    objects: &[Object],
+    input: &Input,
+    history: &History,
+    revision: &Revision,
+) -> Vec<(String, Option<String>)> {
+    let given = Manifest { objects: objects.to_vec(), ..Manifest::default() };
+    let marked = BTreeSet::from_iter(history.0.iter().chain([revision]).flat_map(|one| marks_of(one).0));
+    let mut marked = digests(&SecretPlaces::of(&given, None, &input.secrets).paths, &marked);
     // One of them may have marked nothing.
     marked.remove(&digest_of(&mark_of_exactness()));
-    labels(&revision.secret_digests, &digests(&[], &marked))
+    labels(&revision.secret_digests, &marked)
 }
 
 pub fn marks_of(revision: &Revision) -> PlaceMarks {

@@ -82,6 +82,11 @@ pub fn was_handed_over(live: &LiveObject) -> bool {
     live.managed_fields().iter().any(|entry| manager_of(entry) != HELM && names_release(entry))
 }
 
+/// Whether it may have fields that neither a chart nor its controller would bring again.
+pub fn has_others_fields(live: &LiveObject) -> bool {
+    Claim::all_of(live).iter().any(|claim| claim.writer == Writer::Other)
+}
+
 /// Whether someone other than helm has set this key of a Secret.
 pub fn is_others_key(live: &LiveObject, key: &str) -> bool {
     Claim::all_of(live).iter().any(|claim| claim.on_field("data").is_some_and(|data| data.on_field(key).is_some()))

@@ -66,6 +66,8 @@ enum Mode {
     Update,
     /// The folder is shared with other runs, and is left as it is.
     Fetched,
+    /// The same, and its lock file does not count.
+    Unlocked,
 }
 
 /// A chart whose dependencies are being settled.
@@ -136,6 +138,7 @@ impl Sources {
             return Ok(files.clone());
         }
         let lock = Lock::read(&folder.join(lock_name)).or_else(|error| if updates { Ok(None) } else { Err(error) })?;
+        let lock = lock.filter(|_| mode != Mode::Unlocked);
         let build = Build { sources: self, request, folder, files, lock, mode, chain: [waiting, &[folder]].concat() };
         let entries: Vec<_> = entries.into_iter().enumerate().collect();
         let settle = |(place, entry): &(usize, Value)| {
@@ -158,7 +161,7 @@ impl Sources {
             settled.iter().map(|one| (one.required.clone(), one.required.locked_at(&one.version))).unzip();
         let lock = Lock::new(&required, locked);
         let is_due = build.lock.is_none_or(|old| updates && old.digest != lock.digest);
-        if mode != Mode::Fetched {
+        if matches!(mode, Mode::Build | Mode::Update) {
             save(folder, files, &built, is_due.then_some((lock_name, lock)))?;
         }
         Ok(built)
@@ -168,6 +171,15 @@ impl Sources {
     pub(super) fn as_subchart(&self, chart: &Chart) -> Result<(String, Arc<[u8]>)> {
         let bytes = if chart.path.is_file() { read(&chart.path)? } else { archive::pack(&chart.name, &chart.stored)? };
         Ok((format!("charts/{}", chart.archive_name()), bytes.into()))
+    }
+
+    /// The files of a chart to which a release adds `dependencies`. helmfile then takes the newest of its own too.
+    pub(super) fn unlocked(&self, chart: &Chart, request: &ChartRequest) -> Result<Files> {
+        if request.release.spec.dependencies.is_empty() || request.skips_dependencies() || !chart.path.is_dir() {
+            return Ok(chart.stored.clone());
+        }
+        self.build(&chart.path, &chart.stored, request, Mode::Unlocked, &[])
+            .or_else(|error| self.as_shipped(&chart.path, &chart.stored, error))
     }
 
     /// A local chart under a release's `dependencies`.
@@ -217,8 +229,8 @@ impl Build<'_> {
         }
         if let Some(path) = required.repository.strip_prefix("file://") {
             let folder = crate::state::clean(&self.folder.join(path));
-            let chart =
-                self.sources.local_subchart(&folder, &required.version, self.request, self.mode, &self.chain)?;
+            let mode = if self.mode == Mode::Unlocked { Mode::Fetched } else { self.mode };
+            let chart = self.sources.local_subchart(&folder, &required.version, self.request, mode, &self.chain)?;
             let path = format!("charts/{}", chart.archive_name());
             let is_current = |bytes: &&Arc<[u8]>| {
                 Chart::of_archive(path.as_str().into(), bytes).is_ok_and(|packed| packed.has_content_of(&chart))

@@ -86,7 +86,7 @@ impl Sources {
                 .collect(),
         };
         if chart.form == Form::Chart || !spec.dependencies.is_empty() {
-            let own = if chart.form == Form::Chart { chart.stored.clone() } else { wrapped(&manifests) };
+            let own = if chart.form == Form::Chart { self.unlocked(chart, request)? } else { wrapped(&manifests) };
             let whole = self.with_added_dependencies(own, metadata.clone(), chart, request)?;
             if chart.form == Form::Chart && namespace.is_empty() && !customization.has_patches() {
                 return Ok(whole);

@@ -56,6 +56,13 @@ impl<'a> ChartRequest<'a> {
         self.skip_refresh || self.is_set(|settings| settings.skip_refresh)
     }
 
+    /// Whether its chart is only the source of a generated one.
+    fn generates(&self) -> bool {
+        let spec = &self.release.spec;
+        let patches = [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers];
+        patches.iter().any(|list| !list.is_empty()) || !spec.dependencies.is_empty() || !spec.force_namespace.is_empty()
+    }
+
     pub(super) fn helm(&self) -> &'a str {
         if self.helm_binary.is_empty() { "helm" } else { self.helm_binary }
     }
@@ -127,11 +134,14 @@ impl Sources {
                 .hint("write it as in `git::https://HOST/REPOSITORY.git@FOLDER?ref=TAG`"));
         }
         let declared = self.locked_version(request)?.unwrap_or_else(|| spec.version.text.clone());
-        let version = self.helm_argument(request.file, "--version").unwrap_or(declared);
-        let mut location = self.find(chart, &version, request)?;
+        // helm is given a generated chart as a folder, and helmfile has fetched what that is made from.
+        let argument = |flag| self.helm_argument(request.file, flag).filter(|_| !request.generates());
+        let mut location = self.find(chart, &argument("--version").unwrap_or(declared), request)?;
         if let Location::Published(wanted) = &mut location {
             wanted.verification = self.verification(request, Some(&wanted.repository));
-            let devel = self.helm_switch(request, "--devel").unwrap_or(request.is_set(|settings| settings.devel));
+            let is_set =
+                request.is_set(|settings| settings.devel) && (!request.generates() || wanted.repository.is_registry());
+            let devel = argument("--devel").map_or(is_set, |value| is_true(&value));
             if wanted.version.is_empty() && devel {
                 wanted.version = ">0.0.0-0".to_owned();
             }
@@ -160,7 +170,11 @@ impl Sources {
         if let Some(address) = beside_web_file.and_then(|base| base.join(chart).ok()) {
             return Ok(Location::Remote(address.into()));
         }
-        let path = state::clean(&place.folder.join(chart));
+        // These differ for the files of a folder, which helmfile does not enter.
+        let [beside, from_work] =
+            [&place.folder, &place.working_folder].map(|folder| state::clean(&folder.join(chart)));
+        let may_be_published = !is_path && chart.matches('/').count() <= 2;
+        let [path, other_path] = if may_be_published { [from_work, beside] } else { [beside, from_work] };
         if let Some((first, name)) = prefixed.filter(|_| !is_path) {
             // As in helm, a folder wins over a repository of the same name, though not over a registry.
             let is_registry = request.file.spec.repositories.iter().any(|known| known.oci && *known.name == *first);
@@ -173,8 +187,8 @@ impl Sources {
         if let Some(address) = place.web_address.as_ref().filter(|_| !is_path).and_then(|base| base.join(chart).ok()) {
             return Ok(Location::Remote(address.into()));
         }
-        if path.exists() {
-            return Ok(Location::Local(path));
+        if let Some(found) = [&path, &other_path].into_iter().find(|path| path.exists()) {
+            return Ok(Location::Local(found.clone()));
         }
         let missing = match prefixed.filter(|_| !is_path) {
             Some((first, _)) => {

@@ -105,3 +105,19 @@ fn helm_does_not_delete_the_hook_that_has_the_name_of_an_object_that_was_gone() 
     project.declare_app(&[as_hook(config_map("app", "two"), "pre-upgrade")], json!({})).orch("apply").succeeds();
     assert_eq!(project.value("app"), "two");
 }
+
+#[test]
+fn an_object_that_a_run_has_deleted_comes_back_with_the_keys_that_people_had_added() {
+    let project = Project::on_clusters(Helm::V4);
+    let objects = [config_map("app", "one"), object("v1", "Secret", "login", json!({"stringData": {"user": "app"}}))];
+    project.declare_app(&objects, json!({})).orch("apply").succeeds();
+    project.patch("configmap/app", json!({"data": {"extra": "mine"}}));
+    project.patch("secret/login", json!({"data": {"token": "bWluZQ=="}}));
+
+    for settings in [json!({}), json!({"installed": false})] {
+        project.declare_app(&[], settings).orch("apply").succeeds();
+        project.orch("rollback").succeeds();
+        assert_eq!(project.get("configmap/app")["data"], json!({"value": "one", "extra": "mine"}));
+        assert_eq!(project.get("secret/login")["data"]["token"], "bWluZQ==");
+    }
+}

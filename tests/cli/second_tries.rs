@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::objects::{as_hook, config_map, job};
+use crate::support::objects::{as_hook, config_map, job, object};
 use crate::support::{Fate, Gateway, Helm, Project};
 
 fn failing_hook() -> Json {
@@ -108,4 +108,44 @@ fn what_the_first_try_of_a_job_has_deleted_comes_back_though_the_second_has_edit
 
     project.orch("rollback").succeeds();
     assert_eq!(project.value("moved"), "one");
+}
+
+#[test]
+fn a_second_rollback_keeps_the_edit_that_the_first_was_to_keep() {
+    let project = Project::on_clusters(Helm::V3);
+    let login = |keys: Json| object("v1", "Secret", "login", json!({"stringData": keys}));
+    let hook = as_hook(job("check", "broken"), "post-rollback");
+    project.declare_app(&[config_map("app", "one"), login(json!({"a": "x", "b": "x"})), hook], json!({}));
+    project.orch("apply").succeeds();
+    // The dropped key takes a repair, for which the journal keeps the manifest.
+    project.declare_app(&[config_map("app", "two"), login(json!({"a": "x"}))], json!({})).orch("apply").succeeds();
+    project.patch("configmap/app", json!({"data": {"value": "hotfix"}}));
+    project.orch("rollback").exits(1);
+
+    project.write("hookless", "#!/bin/sh\n[ $1 = rollback ] && exec helm \"$@\" --no-hooks\nexec helm \"$@\"");
+    project.orch("--helm-binary ./hookless rollback").succeeds();
+    assert_eq!(project.value("app"), "hotfix");
+}
+
+#[test]
+fn an_object_loses_the_field_of_its_former_release_though_its_new_one_fails_at_first() {
+    for is_installed in [false, true] {
+        let project = Project::on_clusters(Helm::V3);
+        let mut moved = config_map("moved", "one");
+        moved["data"]["former"] = "yes".into();
+        project.upgrade_with_helm("giver", &[moved]);
+        if is_installed {
+            project.upgrade_with_helm("taker", &[]);
+        }
+        let deploy = |taken: &[Json]| {
+            project.declare(&[project.release("giver", &[], json!({})), project.release("taker", taken, json!({}))]);
+            project.orch("apply --allow transfer")
+        };
+        for _ in 0..2 {
+            deploy(&[config_map("moved", "two"), as_hook(job("check", "broken"), "post-install,post-upgrade")])
+                .exits(1);
+        }
+        deploy(&[config_map("moved", "two")]).succeeds();
+        assert_eq!(project.get("configmap/moved")["data"], json!({"value": "two"}), "{is_installed}");
+    }
 }

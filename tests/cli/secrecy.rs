@@ -254,3 +254,17 @@ fn a_secret_stays_masked_in_an_object_that_another_release_has_given_back() {
 
     declare(&[config_map("moved", "plain")], &[]).orch("diff").succeeds().mentions("plain").omits(SECRET);
 }
+
+#[test]
+fn a_secret_stays_masked_where_a_rollback_keeps_the_edit_that_has_moved_it() {
+    let project = Project::on_clusters(Helm::V4);
+    let settings = "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, \
+                    data: {value: \"host=db\\n{{ with .Values.word }}password={{ . }}\\n{{ end }}\"}}";
+    project.write("word", SECRET).write("charts/raw/templates/settings.yaml", settings);
+    project.declare_app(&[], json!({})).orch("apply").succeeds();
+    project.declare_app(&[], json!({"set": [{"name": "word", "value": "ref+file://word"}]})).orch("apply").succeeds();
+    project.patch("configmap/app", json!({"data": {"value": format!("debug=1\nhost=db\npassword={SECRET}\n")}}));
+    project.orch("rollback").succeeds().mentions("keeps what someone else has changed").omits(SECRET);
+
+    project.declare_app(&[], json!({})).orch("diff").succeeds().mentions("debug=1").omits(SECRET);
+}

@@ -51,8 +51,9 @@ pub async fn edit(release: &Release<'_>, writer: &Writer<'_>, number: u32, edit:
         record.release["hooks"] = hooks.into();
     }
     let labels = match edit {
-        RecordEdit::Add(_) | RecordEdit::Set(_) => {
-            secret_paths::labels_with_objects_of(&records.history(&release.id).await?, &record.revision)
+        RecordEdit::Add(objects) | RecordEdit::Set(objects) => {
+            let history = records.history(&release.id).await?;
+            secret_paths::labels_with_objects(objects, &release.input, &history, &record.revision)
         }
         RecordEdit::MapApi(_) | RecordEdit::Remove(_) | RecordEdit::DropReplicas(_) => Vec::new(),
     };

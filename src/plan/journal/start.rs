@@ -8,8 +8,8 @@ use serde_json::{Value as Json, json};
 use super::Former;
 
 use crate::manifest::{
-    LiveObject, Metadata, Object, ObjectRef, RELEASE_NAME, RELEASE_NAMESPACE, Readiness, Scale, drift, readiness,
-    repeats, revert, rewrite,
+    LiveObject, Metadata, Object, ObjectRef, RELEASE_NAME, RELEASE_NAMESPACE, Readiness, Scale, drift, managers,
+    readiness, repeats, revert, rewrite,
 };
 use crate::plan::deletion::{Data, ORIGIN, data_in, is_adopted};
 use crate::plan::{CrdFacts, CrdState, Facts, Goal, Live, ObjectFacts, Ownership, Situation, Trouble};
@@ -77,6 +77,7 @@ impl Start {
                         || object.wanted.is_some_and(|wanted| repeats::dropped_secret_key(wanted, stored).is_some())
                         // It may have fields that no manifest names.
                         || is_adopted(object) && object.changes()
+                        || object.wanted.is_none() && managers::has_others_fields(live)
                         || object.ownership != Ownership::Ours
                         || situation.history.is_unsettled()
                         || drift::differs(stored, &live.body)

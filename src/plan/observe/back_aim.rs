@@ -13,8 +13,8 @@ use crate::manifest::{Manifest, Metadata, Object, ObjectRef, revert};
 use crate::plan::deletion::{ADOPTED, ORIGIN};
 use crate::plan::journal::Entry;
 use crate::plan::reversal::{self, Reversal};
-use crate::plan::rollback::{Undo, revisions_since};
-use crate::plan::{Consent, Goal, History, Live, Ownership, Situation, Trouble};
+use crate::plan::rollback::{Undo, revisions_since, takes_back};
+use crate::plan::{Consent, Goal, History, Live, Ownership, Revision, Situation, Trouble};
 
 /// One object of the revision to go back to.
 struct Aimed {
@@ -45,7 +45,7 @@ pub(super) fn as_it_served(situation: &Situation, entry: &Entry) -> Result<Vec<O
     Ok(objects)
 }
 
-/// What the run has sent for each object in other revisions than the newest, which may be a rollback that was killed.
+/// What the run has sent for each object on its way forward, in other revisions than the newest.
 async fn sent_before_newest(
     reader: &dyn Reader,
     situation: &Situation,
@@ -53,7 +53,9 @@ async fn sent_before_newest(
 ) -> Result<HashMap<ObjectRef, Vec<Json>>> {
     let mut sent: HashMap<_, Vec<_>> = HashMap::new();
     let since = revisions_since(&entry.header, &situation.history).iter().rev().skip(1);
-    for revision in since.filter(|revision| revision.run_id() == entry.header.run) {
+    let is_the_runs =
+        |one: &&Revision| one.run_id() == entry.header.run && !takes_back(&entry.header, one, &situation.history);
+    for revision in since.filter(is_the_runs) {
         let Some((manifest, _)) = revisions::if_readable(reader, revision).await? else { continue };
         for object in manifest.deployed() {
             sent.entry(situation.apis.canonical(&object.id)).or_default().push(revert::written(object));
@@ -83,6 +85,8 @@ pub(super) async fn aim(
 
     let newest: HashMap<_, _> = situation.base.objects.iter().map(|one| (apis.canonical(&one.id), one)).collect();
     let sent_earlier = sent_before_newest(reader, situation, entry).await?;
+    let history = &situation.history;
+    let is_second_try = history.latest().is_some_and(|latest| takes_back(&entry.header, latest, history));
     let missing: HashSet<_> = entry.missing.iter().collect();
 
     let aim = async |object: Object| {
@@ -120,10 +124,12 @@ pub(super) async fn aim(
 
         let hook = || situation.base.hooks.iter().find(|hook| apis.canonical(&hook.id) == id);
         let sent = new.or_else(hook).filter(|_| is_kept || !release.policy.allows(Consent::Overwrite, Some(&id)));
-        let mut written = Vec::from_iter(sent.map(revert::written));
-        if sent.is_some() {
+        let mut written = Vec::new();
+        if let Some(sent) = sent {
             let noted = entry.former(&id).map(|former| &former.written);
             written.extend(noted.into_iter().chain(sent_earlier.get(&id)).flatten().cloned());
+            // A rollback that has failed holds the edits that it was to keep.
+            written.extend((!is_second_try || written.is_empty()).then(|| revert::written(sent)));
         }
         let (object, remark) = reversal::aim(&object, &written, entry.former(&id), live).unwrap_or((object, None));
         // No consent sets back a password that someone has rotated, as that is data.

@@ -8,11 +8,15 @@ use futures::lock::Mutex;
 use super::Reader;
 use crate::diagnostic::{Kind, Result};
 use crate::manifest::{Manifest, Metadata, Object, ObjectRef, Owner, strays};
+use crate::plan::deletion::is_adopted;
+use crate::plan::journal::Entry;
 use crate::plan::{Fact, Goal, ObjectFacts, Ownership, Situation};
 
 /// The newest version of each object that a release has had. Each release is read when that is first needed.
 #[derive(Default)]
-pub struct Disowned(Mutex<HashMap<Owner, HashMap<ObjectRef, Object>>>);
+pub struct Disowned(Mutex<HashMap<Owner, Versions>>);
+
+type Versions = HashMap<ObjectRef, Object>;
 
 impl Disowned {
     /// Notes the fields that the chart has dropped since. They go only after helm, as the object serves until then.
@@ -59,31 +63,57 @@ impl Disowned {
 /// Only an object that is new to the release, and no data. A server-side apply removes fields by itself, except in a Secret.
 fn may_lose_fields(situation: &Situation, object: &ObjectFacts) -> bool {
     let is_secret = object.id.is("", "Secret");
-    let is_new = object.stored.is_none() && object.id.is_built_in() && (situation.method.patches() || is_secret);
+    let is_undeployed = object.stored.is_none() || situation.history.last_good().is_none() && is_adopted(object);
+    let is_new = is_undeployed && object.id.is_built_in() && (situation.method.patches() || is_secret);
     if situation.goal() != Goal::Present {
         return is_new && matches!(object.ownership, Ownership::Other(_) | Ownership::Former(_));
     }
     // Another chart may have kept a Secret's content with `lookup`.
-    let may_be_kept = is_secret && object.ownership != Ownership::Ours;
+    let may_be_kept = is_secret && (object.ownership != Ownership::Ours || is_adopted(object));
     is_new && !(object.id.holds_data() || may_be_kept || object.lasting().is_some_and(Metadata::is_kept))
 }
 
 /// A way back takes only what the other release has made anew, and has had to leave in place.
-async fn versions(reader: &dyn Reader, situation: &Situation, owner: &Owner) -> Result<HashMap<ObjectRef, Object>> {
-    let goes_forward = situation.goal() == Goal::Present;
+async fn versions(reader: &dyn Reader, situation: &Situation, owner: &Owner) -> Result<Versions> {
+    let (apis, goes_forward) = (&situation.apis, situation.goal() == Goal::Present);
+    // That release may be running, and it writes its journal before it edits its record.
     let mut listed = Vec::new();
-    for header in reader.journal_of(owner).await? {
-        let text =
-            reader.journal_entry(&header).await.map(|entry| if goes_forward { entry.manifest } else { entry.lasting });
-        match text.and_then(|text| Manifest::parse(&text.unwrap_or_default(), &owner.namespace)) {
-            // Helm would not read it at all, so a damaged one stops nothing.
-            Err(error) if error.kind() == Kind::Other => reader.warn(error),
-            manifest => listed.extend(manifest?.objects),
-        }
-    }
     if goes_forward && *owner != situation.release.owner && reader.is_installed(owner).await? == Fact::Known(true) {
-        let wanted = Vec::from_iter(situation.wanted.objects.iter().map(|object| situation.apis.canonical(&object.id)));
-        listed.extend(reader.listed_by(owner, &wanted).await?);
+        let wanted = Vec::from_iter(situation.wanted.objects.iter().map(|object| apis.canonical(&object.id)));
+        listed = reader.listed_by(owner, &wanted).await?;
     }
-    Ok(listed.into_iter().map(|object| (situation.apis.canonical(&object.id), object)).collect())
+
+    let (mut found, mut taken) = (Versions::new(), Versions::new());
+    for header in reader.journal_of(owner).await? {
+        let [own, of_others] = match reader.journal_entry(&header).await.and_then(|entry| noted(&entry, situation)) {
+            // Helm would not read it at all, so a damaged one stops nothing.
+            Err(error) if error.kind() == Kind::Other => {
+                reader.warn(error);
+                continue;
+            }
+            noted => noted?.map(|objects| by_id(situation, objects)),
+        };
+        // Until a revision that lists it has deployed, an object may have all that its giver has set.
+        taken.retain(|id, _| header.unsettled || !own.contains_key(id));
+        taken.extend(of_others);
+        found.extend(own);
+    }
+    found.extend(taken.into_iter().chain(by_id(situation, listed)));
+    Ok(found)
+}
+
+/// The release's objects in `entry`, and those that its run took from other releases.
+fn noted(entry: &Entry, situation: &Situation) -> Result<[Vec<Object>; 2]> {
+    let parse = |text: &str, owner: &Owner| Manifest::parse(text, &owner.namespace).map(|manifest| manifest.objects);
+    let goes_forward = situation.goal() == Goal::Present;
+    let own = if goes_forward { &entry.manifest } else { &entry.lasting };
+    let mut taken = Vec::new();
+    for (giver, text) in entry.objects.iter().filter(|_| goes_forward).flat_map(|former| &former.taken_from) {
+        taken.extend(parse(text, giver)?);
+    }
+    Ok([parse(own.as_deref().unwrap_or_default(), &entry.header.release)?, taken])
+}
+
+fn by_id(situation: &Situation, objects: Vec<Object>) -> Versions {
+    objects.into_iter().map(|object| (situation.apis.canonical(&object.id), object)).collect()
 }

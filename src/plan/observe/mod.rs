@@ -101,7 +101,8 @@ pub async fn patched(reader: &dyn Reader, plan: &ReleasePlan, suspects: &[Object
     let found = try_join_all(reads).await?.into_iter().collect();
     let mut replaced = before.base.clone();
     for former in &plan.disowned {
-        Arc::make_mut(&mut replaced).objects.push(former.clone());
+        // It goes before what a failed first install lists.
+        Arc::make_mut(&mut replaced).objects.insert(0, former.clone());
     }
     Ok(Patched { replaced, suspects: suspects.to_vec(), found })
 }

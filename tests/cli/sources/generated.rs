@@ -226,3 +226,49 @@ fn a_patched_chart_sees_the_version_and_the_apis_of_its_cluster() {
     project.orch("apply").succeeds();
     assert_eq!([project.value("app"), project.value("asked")], [json!("two"), unpatched]);
 }
+
+#[test]
+fn the_files_of_a_folder_find_their_charts_where_helmfile_does() {
+    let project = project();
+    publish(&project, "1.1.0");
+    let site = serve(&project);
+    for (folder, word) in [("charts/both", "outer"), ("all/charts/both", "inner"), ("team/hello", "vendored")] {
+        write_chart(&project, folder, "");
+        project.write(&format!("{folder}/values.yaml"), format!("word: {word}"));
+    }
+    project.write("all/mine/hello/values.yaml", "word: beside").write("all/z.yaml", "releases: []");
+    let repositories = json!([{"name": "mine", "url": site.url}, {"name": "team", "url": site.url}]);
+
+    for (chart, want) in [
+        ("charts/both", "both-1.0.0-outer"),
+        ("./charts/both", "both-1.0.0-inner"),
+        ("./charts/hello", "hello-1.0.0-plain"),
+        ("team/hello", "hello-1.0.0-vendored"),
+        ("mine/hello", "hello-1.1.0-plain"),
+    ] {
+        project.write("all/a.yaml", format!("repositories: {repositories}\nreleases: [{{name: a, chart: {chart}}}]"));
+        project.orch("--file all template").succeeds().mentions(want);
+        project.run("helmfile", &["--file", "all", "template"]).succeeds().mentions(want);
+    }
+}
+
+#[test]
+fn a_generated_chart_is_made_from_the_versions_that_helmfile_takes() {
+    let project = project();
+    publish(&project, "1.0.0");
+    let site = serve(&project);
+    let dependencies = json!([{"name": "hello", "version": "^1.0.0", "repository": site.url}]);
+    write_chart(&project, "charts/top", &format!("dependencies: {dependencies}"));
+    write_chart(&project, "charts/side", "");
+    let repositories = json!([{"name": "mine", "url": site.url}]);
+    template(&project, repositories.clone(), json!({"chart": "./charts/top"})).succeeds().mentions("hello-1.0.0-");
+    publish(&project, "1.1.0 2.0.0-rc.1");
+
+    for release in [
+        json!({"chart": "mine/hello", "devel": true, "forceNamespace": "web"}),
+        json!({"chart": "./charts/top", "dependencies": [{"chart": "./charts/side", "version": "1.0.0"}]}),
+    ] {
+        template(&project, repositories.clone(), release).succeeds().mentions("hello-1.1.0-");
+        project.run("helmfile", &["template"]).succeeds().mentions("hello-1.1.0-");
+    }
+}
