@@ -139,6 +139,8 @@ pub struct Former {
     pub served: Vec<Json>,
     /// The release from whose records it was taken, and its text there.
     pub taken_from: Option<(Owner, String)>,
+    /// The text of the [version](super::ObjectFacts::disowned) whose dropped fields are to go after helm.
+    pub disowned: Option<String>,
 }
 
 /// One of Helm's records.

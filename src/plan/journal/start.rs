@@ -88,7 +88,8 @@ impl Start {
                 let written = written(situation, object, hooks.get(&object.id).copied());
                 let earlier = object.earlier_versions().filter(|_| !object.id.is_crd());
                 let served = earlier.map(|version| revert::written_by(version, &situation.release.owner)).collect();
-                start.objects.push(Former { written, served, ..Former::of(&object.id, live) });
+                let disowned = object.disowned.as_ref().map(|version| version.text.clone());
+                start.objects.push(Former { written, served, disowned, ..Former::of(&object.id, live) });
             }
         }
 

@@ -14,9 +14,7 @@ use crate::plan::{Fact, Goal, ObjectFacts, Ownership, Situation};
 
 /// The newest version of each object that a release has had. Each release is read when that is first needed.
 #[derive(Default)]
-pub struct Disowned(Mutex<HashMap<Owner, Versions>>);
-
-type Versions = HashMap<ObjectRef, Object>;
+pub struct Disowned(Mutex<HashMap<Owner, HashMap<ObjectRef, Object>>>);
 
 impl Disowned {
     /// Notes the fields that the chart has dropped since. They go only after helm, as the object serves until then.
@@ -74,7 +72,7 @@ fn may_lose_fields(situation: &Situation, object: &ObjectFacts) -> bool {
 }
 
 /// A way back takes only what the other release has made anew, and has had to leave in place.
-async fn versions(reader: &dyn Reader, situation: &Situation, owner: &Owner) -> Result<Versions> {
+async fn versions(reader: &dyn Reader, situation: &Situation, owner: &Owner) -> Result<HashMap<ObjectRef, Object>> {
     let (apis, goes_forward) = (&situation.apis, situation.goal() == Goal::Present);
     // That release may be running, and it writes its journal before it edits its record.
     let mut listed = Vec::new();
@@ -83,37 +81,24 @@ async fn versions(reader: &dyn Reader, situation: &Situation, owner: &Owner) -> 
         listed = reader.listed_by(owner, &wanted).await?;
     }
 
-    let (mut found, mut taken) = (Versions::new(), Versions::new());
+    let mut noted = Vec::new();
     for header in reader.journal_of(owner).await? {
-        let [own, of_others] = match reader.journal_entry(&header).await.and_then(|entry| noted(&entry, situation)) {
+        match reader.journal_entry(&header).await.and_then(|entry| objects_in(&entry, owner, goes_forward)) {
             // Helm would not read it at all, so a damaged one stops nothing.
-            Err(error) if error.kind() == Kind::Other => {
-                reader.warn(error);
-                continue;
-            }
-            noted => noted?.map(|objects| by_id(situation, objects)),
-        };
-        // Until a revision that lists it has deployed, an object may have all that its giver has set.
-        taken.retain(|id, _| header.unsettled || !own.contains_key(id));
-        taken.extend(of_others);
-        found.extend(own);
+            Err(error) if error.kind() == Kind::Other => reader.warn(error),
+            objects => noted.extend(objects?),
+        }
     }
-    found.extend(taken.into_iter().chain(by_id(situation, listed)));
-    Ok(found)
+    Ok(noted.into_iter().chain(listed).map(|object| (apis.canonical(&object.id), object)).collect())
 }
 
-/// The release's objects in `entry`, and those that its run took from other releases.
-fn noted(entry: &Entry, situation: &Situation) -> Result<[Vec<Object>; 2]> {
-    let parse = |text: &str, owner: &Owner| Manifest::parse(text, &owner.namespace).map(|manifest| manifest.objects);
-    let goes_forward = situation.goal() == Goal::Present;
+/// Of two versions, the later one counts. A run that fails does not get to remove what an object has come with.
+fn objects_in(entry: &Entry, owner: &Owner, goes_forward: bool) -> Result<Vec<Object>> {
     let own = if goes_forward { &entry.manifest } else { &entry.lasting };
-    let mut taken = Vec::new();
-    for (giver, text) in entry.objects.iter().filter(|_| goes_forward).flat_map(|former| &former.taken_from) {
-        taken.extend(parse(text, giver)?);
+    let brought = entry.objects.iter().filter(|_| goes_forward).flat_map(|former| &former.disowned);
+    let mut objects = Vec::new();
+    for text in own.iter().chain(brought) {
+        objects.extend(Manifest::parse(text, &owner.namespace)?.objects);
     }
-    Ok([parse(own.as_deref().unwrap_or_default(), &entry.header.release)?, taken])
-}
-
-fn by_id(situation: &Situation, objects: Vec<Object>) -> Versions {
-    objects.into_iter().map(|object| (situation.apis.canonical(&object.id), object)).collect()
+    Ok(objects)
 }
