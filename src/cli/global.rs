@@ -196,15 +196,10 @@ impl GlobalFlags {
     /// Makes `KUBECONFIG` absolute, so that orch, helm and hooks mean the same clusters from any folder.
     pub fn with_kubeconfig(&self, surroundings: Surroundings) -> Surroundings {
         let given = self.kubeconfig.as_deref().filter(|path| !path.is_empty());
-        let Some(list) = given.or(surroundings.variable("KUBECONFIG")) else { return surroundings };
+        let Some(list) = given.or(surroundings.variable("KUBECONFIG")).map(str::to_owned) else { return surroundings };
         // helmfile enters the state file's folder first.
-        let beside = self.file.as_deref().and_then(|file| Path::new(file).parent()).unwrap_or(Path::new(""));
-        let absolute = |path: &str| {
-            let (here, there) = (surroundings.folder.join(path), surroundings.folder.join(beside).join(path));
-            if !here.exists() && there.exists() { there } else { here }.display().to_string()
-        };
-        let list = list.split(':').filter(|path| !path.is_empty()).map(absolute).collect::<Vec<_>>().join(":");
-        surroundings.with_variable("KUBECONFIG", &list)
+        let file = self.file.as_deref().map(|file| surroundings.folder.join(file)).filter(|file| file.is_file());
+        surroundings.with_kubeconfig(&list, file.as_deref().and_then(Path::parent))
     }
 
     /// The arguments that make helmfile read the same project in the same way.

@@ -216,7 +216,7 @@ fn add_hazards(report: &mut ReleaseReport, Hazards { deletes, repairs, blockers,
 fn chart_change(old: &Rendered, new: &Rendered) -> Option<Because> {
     let (before, after) = (old.input.chart.as_ref()?, new.input.chart.as_ref()?);
     let is_local = new.evaluated.has_local_chart();
-    let is_generated = crate::project::capture::is_generated(&new.evaluated.node);
+    let is_generated = new.evaluated.node.release.generates_chart();
     let is_renamed = before.name != after.name;
     if before.digest == after.digest || is_generated && !is_renamed && before.version == after.version {
         return None;

@@ -72,7 +72,7 @@ impl Side {
 impl Evaluated {
     fn new(services: &Services, node: &Node, files: Files) -> Result<Self> {
         let chart = services.world.sources.chart_identity(&capture::chart_request(services, node))?;
-        let is_generated = capture::is_generated(node);
+        let is_generated = node.release.generates_chart();
         let is_published = matches!(chart, Some(ChartIdentity::Remote(_))) && !is_generated;
         let captured = match files {
             Files::Fleeting if !is_published => capture::offline(services, node)?,

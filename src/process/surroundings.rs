@@ -11,13 +11,36 @@ use std::sync::Arc;
 pub struct Surroundings {
     pub folder: PathBuf,
     variables: Arc<BTreeMap<String, String>>,
+    /// Each kubeconfig that was named by a relative path, and the file that is taken for it.
+    relative_kubeconfigs: Vec<(String, PathBuf)>,
 }
 
 impl Surroundings {
     pub fn of_this_process() -> io::Result<Self> {
         let variables = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
-        Ok(Self { folder: std::env::current_dir()?, variables: Arc::new(variables.collect()) })
+        Ok(Self { folder: std::env::current_dir()?, variables: Arc::new(variables.collect()), ..Self::default() })
+    }
+
+    /// Sets `KUBECONFIG` to the absolute paths of `list`. A file in the `preferred` folder wins over one in the run's.
+    pub fn with_kubeconfig(mut self, list: &str, preferred: Option<&Path>) -> Self {
+        let mut paths = Vec::new();
+        for name in list.split(':').filter(|name| !name.is_empty()) {
+            let path = preferred.map(|folder| folder.join(name)).filter(|path| path.exists());
+            let path = path.unwrap_or_else(|| self.folder.join(name));
+            paths.push(path.display().to_string());
+            self.relative_kubeconfigs.extend(Path::new(name).is_relative().then(|| (name.to_owned(), path)));
+        }
+        self.with_variable("KUBECONFIG", &paths.join(":"))
+    }
+
+    /// A kubeconfig of the run, and the different one that its relative path names from `folder`.
+    pub fn rival_kubeconfig(&self, folder: &Path) -> Option<[PathBuf; 2]> {
+        let mut pairs =
+            self.relative_kubeconfigs.iter().map(|(name, taken)| [taken.clone(), self.folder.join(folder).join(name)]);
+        pairs.find(|[taken, other]| {
+            other != taken && other.is_file() && std::fs::read(other).ok() != std::fs::read(taken).ok()
+        })
     }
 
     /// A variable that is set and not empty.
@@ -35,7 +58,7 @@ impl Surroundings {
     }
 
     pub fn in_folder(&self, folder: &Path) -> Self {
-        Self { folder: self.folder.join(folder), variables: self.variables.clone() }
+        Self { folder: self.folder.join(folder), ..self.clone() }
     }
 
     /// Whether `command` would find the program.

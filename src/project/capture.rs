@@ -256,18 +256,11 @@ fn no_chart(error: Diagnostic) -> Diagnostic {
     if error.kind() == Kind::Other { error.of_kind(Kind::NoChart) } else { error }
 }
 
-/// Whether the release's own keys make another chart of the one that it names.
-pub fn is_generated(node: &Node) -> bool {
-    let spec = &node.release.spec;
-    let is_patched =
-        [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers].iter().any(|list| !list.is_empty());
-    is_patched || !spec.dependencies.is_empty() || !spec.force_namespace.is_empty()
-}
-
 /// What stands for a published chart that is deployed as it is.
 fn promise(services: &Services, node: &Node, reach: Reach) -> Option<Promised> {
     let may_be_skipped = reach == Reach::ClusterIfChanged && !services.flags.no_cache && !services.drift;
-    (may_be_skipped && !is_generated(node)).then(|| services.world.sources.promise(&chart_request(services, node)))?
+    (may_be_skipped && !node.release.generates_chart())
+        .then(|| services.world.sources.promise(&chart_request(services, node)))?
 }
 
 /// The release with the version of the lock file, which is what its values and hooks see.

@@ -153,7 +153,13 @@ impl Sources {
     }
 
     fn added_chart(&self, added: &state::Dependency, request: &ChartRequest) -> Result<Arc<Chart>> {
-        let chart = match self.find(&added.chart, &added.version, request)? {
+        // Unlike a release's own chart, helmfile takes the one beside the state file.
+        let beside = state::clean(&request.file.place.folder.join(&added.chart.text));
+        let location = match self.find(&added.chart, &added.version, request)? {
+            Location::Local(_) if beside.exists() => Location::Local(beside),
+            found => found,
+        };
+        let chart = match location {
             Location::Local(path) if path.is_dir() => Arc::new(self.added_subchart(&path, &added.version, request)?),
             Location::Local(path) => self.open(&path, request, false)?,
             Location::Remote(address) => self.remote_chart(&address, request)?,

@@ -56,13 +56,6 @@ impl<'a> ChartRequest<'a> {
         self.skip_refresh || self.is_set(|settings| settings.skip_refresh)
     }
 
-    /// Whether its chart is only the source of a generated one.
-    fn generates(&self) -> bool {
-        let spec = &self.release.spec;
-        let patches = [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers];
-        patches.iter().any(|list| !list.is_empty()) || !spec.dependencies.is_empty() || !spec.force_namespace.is_empty()
-    }
-
     pub(super) fn helm(&self) -> &'a str {
         if self.helm_binary.is_empty() { "helm" } else { self.helm_binary }
     }
@@ -135,12 +128,12 @@ impl Sources {
         }
         let declared = self.locked_version(request)?.unwrap_or_else(|| spec.version.text.clone());
         // helm is given a generated chart as a folder, and helmfile has fetched what that is made from.
-        let argument = |flag| self.helm_argument(request.file, flag).filter(|_| !request.generates());
+        let argument = |flag| self.helm_argument(request.file, flag).filter(|_| !request.release.generates_chart());
         let mut location = self.find(chart, &argument("--version").unwrap_or(declared), request)?;
         if let Location::Published(wanted) = &mut location {
             wanted.verification = self.verification(request, Some(&wanted.repository));
-            let is_set =
-                request.is_set(|settings| settings.devel) && (!request.generates() || wanted.repository.is_registry());
+            let is_set = request.is_set(|settings| settings.devel)
+                && (!request.release.generates_chart() || wanted.repository.is_registry());
             let devel = argument("--devel").map_or(is_set, |value| is_true(&value));
             if wanted.version.is_empty() && devel {
                 wanted.version = ">0.0.0-0".to_owned();

@@ -68,6 +68,13 @@ impl Release {
         self.spec.installed.unwrap_or(true)
     }
 
+    /// Whether its own keys make another chart of the one that it names.
+    pub fn generates_chart(&self) -> bool {
+        let spec = &self.spec;
+        let patches = [&spec.json_patches, &spec.strategic_merge_patches, &spec.transformers];
+        patches.iter().any(|list| !list.is_empty()) || !spec.dependencies.is_empty() || !spec.force_namespace.is_empty()
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.spec.labels.get(key).map(|value| value.text.as_str())
     }

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use crate::crds::{colour, declare_with_operator, widget, widgets};
 use crate::losses::image;
 use crate::rollbacks::declare_wave;
-use crate::support::objects::{config_map, deployment};
+use crate::support::objects::{config_map, crd, deployment};
 use crate::support::{Helm, Project, unpacked};
 
 with_each_helm! {
@@ -230,13 +230,21 @@ fn a_release_goes_back_without_its_crd_if_that_stores_a_new_version() {
     later["spec"]["versions"] = json!([v1, v2]);
     project.declare_app(&[former, config_map("app", "one")], json!({})).orch("apply").succeeds();
 
-    declare_wave(&project, &[project.release("app", &[later, config_map("app", "two")], json!({}))]);
+    declare_wave(&project, &[project.release("app", &[later.clone(), config_map("app", "two")], json!({}))]);
     project.orch("rollout").exits(1).mentions("since its version v2 is in use");
     assert_eq!(project.value("app"), "one");
 
     project.orch("apply").succeeds();
     project.orch("rollback").succeeds();
     assert_eq!(project.value("app"), "one");
+
+    // The former objects would be stored without their fields.
+    let mut v3 = crd("", "v3", "shape")["spec"]["versions"][0].take();
+    (v3["storage"], later["spec"]["versions"][1]["storage"]) = (true.into(), false.into());
+    later["spec"]["versions"].as_array_mut().unwrap().push(v3);
+    project.declare_app(&[later, config_map("app", "three")], json!({})).orch("apply").succeeds();
+    project.orch("rollback").exits(1).mentions("in its version v3, and so cannot get back size");
+    assert_eq!(project.value("app"), "three");
 }
 
 #[test]

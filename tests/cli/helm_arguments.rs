@@ -60,3 +60,22 @@ fn the_plan_resets_the_values_that_an_argument_resets() {
     declare(&project, json!({}), app).orch("diff --detailed-exitcode").succeeds();
     project.orch("diff --detailed-exitcode --args=--reset-values").exits(2).mentions("ConfigMap/app");
 }
+
+#[test]
+fn a_relative_kubeconfig_leads_where_it_does_under_helmfile_or_is_refused() {
+    let project = Project::on_clusters(Helm::V4);
+    for (path, context) in [("config", "east"), ("sub/config", "west")] {
+        project.write(
+            path,
+            project.kubectl(&format!("config view --raw --flatten --minify --context {context}")).succeeds().stdout,
+        );
+    }
+    let releases = [project.release("app", &[config_map("app", "one")], json!({}))];
+    project
+        .write("sub/apps.yaml", state_file(json!({"releases": releases})))
+        .write("helmfile.yaml", "helmfiles: [sub/apps.yaml]");
+
+    project.orch("--kubeconfig config apply").exits(1).mentions("sub/config");
+    project.orch("--kubeconfig config --file sub/apps.yaml apply").succeeds();
+    assert_eq!([project.exists("configmap/app"), project.exists("configmap/app --context west")], [false, true]);
+}

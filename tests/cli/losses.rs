@@ -357,6 +357,15 @@ fn a_namespace_outlives_its_release_for_what_an_earlier_uninstall_has_kept_or_an
     project.upgrade_with_helm("earlier", &[kept]);
     project.helm("uninstall earlier").succeeds();
     project.upgrade_with_helm("other", &[foreign]);
+    let mut derived = object("apps/v1", "ReplicaSet", "derived", json!({"spec": deployment("app", "app:1")["spec"]}));
+    derived["metadata"] =
+        json!({"name": "derived", "namespace": names[2], "annotations": {"helm.sh/resource-policy": "keep"}});
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": names[2], "uid": project.uid(&format!("namespace/{}", names[2]))});
+    derived["metadata"]["ownerReferences"] = json!([owner]);
+    project
+        .write("derived.json", derived)
+        .run("kubectl", &["create", "--namespace", &names[2], "--filename", "derived.json"])
+        .succeeds();
 
     project.orch("destroy").succeeds().mentions("is to be kept").mentions("/other still needs it");
     let stays = |name: &String| {

@@ -283,3 +283,36 @@ fn the_job_of_a_wave_is_refused_after_a_killed_first_install_into_a_new_namespac
     assert_eq!(project.orch("rollout --plan plan.json --wave first").status, None);
     project.orch("rollout --plan plan.json --wave last").exits(1).mentions("has not finished, in first");
 }
+
+#[test]
+fn its_second_try_is_held_to_the_render_too() {
+    let project = Project::on_clusters(Helm::V3);
+    let objects = [config_map("app", "MARK"), as_hook(job("check", "broken"), "post-install,post-upgrade")];
+    project.declare_app(&objects, json!({"postRenderer": "./rewrite.sh"}));
+    project.write("rewrite.sh", "#!/bin/sh\nsed s/MARK/reviewed/").orch("diff --out plan.json").succeeds();
+    for _ in 0..2 {
+        project.orch("apply --plan plan.json").exits(1).omits("stale");
+    }
+    project.write("rewrite.sh", "#!/bin/sh\nsed s/MARK/edited/");
+    project.orch("apply --plan plan.json").exits(1).mentions("the saved plan is stale");
+    assert_eq!(project.value("app"), "reviewed");
+}
+
+#[test]
+fn a_lookup_that_its_own_changes_explain_frees_no_other() {
+    let project = Project::on_clusters(Helm::V4);
+    let found =
+        |name: &str| format!("{{{{ dig `data` `value` `` (lookup `v1` `ConfigMap` .Release.Namespace `{name}`) }}}}");
+    project.create(&config_map("site", "reviewed"));
+    project.write("charts/web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}");
+    project.write("charts/web/templates/map.yaml", config_map("web", &format!("{} {}", found("db"), found("site"))));
+    let web = json!({"name": "web", "namespace": project.namespace, "chart": "./charts/web", "needs": ["db"]});
+    project.declare(&[project.release("db", &[config_map("db", "new")], json!({})), web]);
+    project.orch("diff --out plan.json").succeeds();
+
+    project.patch("configmap/site", json!({"data": {"value": "edited"}}));
+    project.orch("apply --plan plan.json").exits(1).mentions("an object that its chart looks up has changed");
+    project.orch("diff --out plan.json").succeeds();
+    project.orch("apply --plan plan.json").succeeds();
+    assert_eq!(project.value("web"), "new edited");
+}

@@ -10,6 +10,7 @@ mod offline;
 mod own;
 mod secrets;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use fingerprint::Digest;
@@ -18,7 +19,7 @@ pub(super) use own::Charts;
 pub use own::RenderedBy;
 
 use super::{Engine, Input, Release};
-use crate::chart;
+use crate::chart::{self, Lookup};
 use crate::cluster::Record;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{self, Manifest, ObjectRef};
@@ -140,8 +141,24 @@ impl Render {
     /// Whether a change to `object` may change what its chart finds.
     pub fn may_find(&self, object: &ObjectRef) -> bool {
         let Maker::Orch(account) = &self.maker else { return self.suspected.cluster };
-        let mut lookups = account.answers.lookups.keys();
-        lookups.any(|lookup| lookup.kind == object.kind && (lookup.name.is_empty() || lookup.name == object.name))
+        account.answers.lookups.keys().any(|lookup| finds(lookup, object))
+    }
+
+    /// For an own render, by a digest of each lookup: its answer, unless it may find an object that `is_changed`.
+    pub fn answers_but_for(
+        &self,
+        is_changed: impl Fn(&dyn Fn(&ObjectRef) -> bool) -> bool,
+    ) -> BTreeMap<String, String> {
+        let Maker::Orch(account) = &self.maker else { return BTreeMap::new() };
+        let steady = account.answers.lookups.iter().filter(|(lookup, _)| !is_changed(&|object| finds(lookup, object)));
+        let named = |one: &Lookup| digest([&one.api_version, &one.kind, &one.namespace, &one.name]);
+        steady.map(|(lookup, answer)| (named(lookup), answer.clone())).collect()
+    }
+
+    /// Whether a second try may render otherwise, by what the first has done.
+    pub fn may_follow_own_changes(&self) -> bool {
+        let Reads { cluster, capabilities, phase, revision, .. } = self.suspected;
+        cluster || capabilities || phase || revision
     }
 
     pub fn asks_for_apis(&self) -> bool {
@@ -267,4 +284,9 @@ impl ClusterRenderer<'_> {
             }
         }
     }
+}
+
+fn finds(lookup: &Lookup, object: &ObjectRef) -> bool {
+    let is_beside = lookup.namespace.is_empty() || object.namespace.is_empty() || lookup.namespace == object.namespace;
+    lookup.kind == object.kind && is_beside && (lookup.name.is_empty() || lookup.name == object.name)
 }

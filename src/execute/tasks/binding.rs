@@ -9,6 +9,7 @@ use super::task::Task;
 use crate::diagnostic::Result;
 use crate::execute::planning::{self, Planned};
 use crate::execute::request::{Context, Request};
+use crate::manifest::ObjectRef;
 use crate::plan::Intent;
 use crate::plan::neighbours::ClusterIdentity;
 use crate::plan::saved::{Entry, OwnChanges, SavedPlan, Steady};
@@ -39,7 +40,7 @@ pub async fn saved_plan(environments: &[&Tasks], drift: bool, prune: bool) -> Re
             }
             let again = planning::plan(&context.services.engine, input, Intent::Sync).await?;
             entry.render = Some(Steady::of(&manifest, again.manifest().unwrap_or(&manifest)));
-            entry.lookups = None;
+            (entry.lookups, entry.answers) = (None, None);
         }
         entries.push(entry);
     }
@@ -113,14 +114,17 @@ fn describe_render(entry: &mut Entry, plan: &Planned, all: &[Arc<Planned>]) {
     let Some(render) = &plan.render else { return };
     let others = all.iter().filter(|other| other.cluster().resembles(plan.cluster()) && other.owner() != plan.owner());
     let own = OwnChanges(others.map(|other| &*other.effects).collect());
-    let may_find_changes = own.explain_lookups(|object| render.may_find(object))
-        || plan.touched_by_earlier_try().any(|object| render.may_find(object));
+    let is_changed =
+        |finds: &dyn Fn(&ObjectRef) -> bool| own.explain_lookups(finds) || plan.touched_by_earlier_try().any(finds);
+    let may_find_changes = is_changed(&|object| render.may_find(object));
     let may_find_kinds = own.explain_apis(|group| render.may_ask_for(group));
 
     entry.lookups = render.looked_up().filter(|_| !may_find_changes);
+    entry.answers = render.looked_up().map(|[_, outcome]| (render.answers_but_for(is_changed), outcome));
     entry.apis = render.apis_asked().filter(|_| !may_find_kinds);
     let is_opaque = render.is_helms() && (plan.reads_cluster() || plan.situation.release.settings.post_renders);
-    entry.manifest = plan.manifest().filter(|_| is_opaque && !may_find_changes && !may_find_kinds).cloned();
+    let may_differ = may_find_changes || may_find_kinds || entry.made_by_this_plan && render.may_follow_own_changes();
+    entry.manifest = plan.manifest().filter(|_| is_opaque && !may_differ).cloned();
 }
 
 fn saved_entry(task: &Task, context: &Context) -> Option<Entry> {

@@ -38,6 +38,17 @@ pub async fn capture(task: &mut Task, context: &Context, chart_use: ChartUse, co
     let is_current = task.capture.is_current(|then| activity.may_differ_since(then));
     let Some(node) = task.node.clone().filter(|_| !is_current) else { return Ok(()) };
 
+    if let Some([taken, other]) = context.services.surroundings.rival_kubeconfig(&node.file.place.working_folder) {
+        let error = Diagnostic::new(format!(
+            "the kubeconfig is {}, and helmfile would take {}",
+            taken.display(),
+            other.display()
+        ));
+        return Err(error
+            .at(node.origin())
+            .hint("give an absolute path, or deploy this state file on its own with --file"));
+    }
+
     let now = activity.now();
     let needs_chart = task.intent.goal() == Goal::Present;
     let is_generated = |captured: &Captured| captured.chart.as_ref().is_some_and(|chart| chart.generated);

@@ -331,7 +331,13 @@ impl Reader<'_> {
             };
             for live in listed.iter().filter(|live| !live.is_terminating()) {
                 let (namespace, name) = (live.namespace().to_owned(), live.name().to_owned());
-                found.kept.extend(live.is_kept().then(|| ObjectRef { namespace, name, ..kind.id.clone() }));
+                // A ReplicaSet has a copy of the annotations that its Deployment once had.
+                let is_derived = kind.id.is("apps", "ReplicaSet") && !live.owner_references().is_empty();
+                found.kept.extend((live.is_kept() && !is_derived).then(|| ObjectRef {
+                    namespace,
+                    name,
+                    ..kind.id.clone()
+                }));
                 owners.extend(live.release());
             }
         }

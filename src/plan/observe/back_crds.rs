@@ -6,9 +6,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Reader, crds};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::crd_change::{breaks_rules, used_by};
-use crate::manifest::{Address, CrdPart, LiveObject, Metadata, Object, crd_revert, revert, some_of};
+use crate::manifest::{
+    Address, CrdChange, CrdPart, LiveObject, Metadata, Object, crd_revert, revert, some_of, some_parts,
+};
 use crate::plan::journal::{Entry, Former};
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::{Consent, CrdUpdate, Fact, Fix, Live, ObjectFacts, Patch, Problem, ReleasePlan, Situation, Trouble};
@@ -56,8 +58,20 @@ pub(super) async fn keep_used(reader: &dyn Reader, situation: &mut Situation, is
         let Reverted { crd, update, remark } = reverted(reader, situation, &[], &former, &live).await?;
 
         let mut used = update.users.known().into_iter().flatten().flat_map(|user| user.parts);
-        let version = crds::dropped_stored_version(listed, &live).map(CrdPart::Version);
-        let version = version.or_else(|| used.find(|part| matches!(part, CrdPart::Version(_)) && !may_lose));
+        let stored = crds::dropped_stored_version(listed, &live).map(CrdPart::Version);
+        let lacking = CrdChange::between(&listed.body, &live.body).losses;
+        if let Some(version) = stored.as_ref().filter(|_| !lacking.is_empty()) {
+            let why = format!(
+                "{} stores objects in its {version}, and so cannot get back {}",
+                former.id,
+                some_parts(&lacking)
+            );
+            return Err(
+                Diagnostic::new(format!("the rollback is blocked: {why}")).hint("deploy a chart whose CRD has both")
+            );
+        }
+        let may_stay = !may_lose && lacking.is_empty();
+        let version = stored.or_else(|| used.find(|part| matches!(part, CrdPart::Version(_)) && may_stay));
         let (kept, remark) = match (version, remark) {
             (Some(version), _) => (&live.body, format!("{} stays as it is, since its {version} is in use", former.id)),
             (None, Some(remark)) if !is_asking && !may_lose => (&crd.body, remark),

@@ -2,14 +2,17 @@
 
 mod explained;
 mod review;
+mod steady;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use explained::OwnChanges;
-pub use review::{Reviewed, Steady};
+pub use review::Reviewed;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
+pub use steady::Steady;
 
 use super::{Action, FindingKind};
 use crate::diagnostic::{Diagnostic, Result};
@@ -39,7 +42,10 @@ pub struct Entry {
     /// Digests of what its chart looks up, and of the render. Absent if the plan's own changes may explain those.
     #[serde(default)]
     pub lookups: Option<[String; 2]>,
-    /// The same for the APIs that its chart asks for.
+    /// The same with a digest for each lookup that they cannot explain. It counts where `lookups` is absent.
+    #[serde(default)]
+    pub answers: Option<(BTreeMap<String, String>, String)>,
+    /// The same as `lookups` for the APIs that its chart asks for.
     #[serde(default)]
     pub apis: Option<[String; 2]>,
     /// In place of those two where helm renders, which does not tell what it read, and for a post-renderer.
@@ -195,6 +201,11 @@ fn movement(then: &Entry, now: &Entry) -> Option<String> {
     let differs = |old: &Option<[String; 2]>, new: &Option<[String; 2]>| {
         old.iter().zip(new).any(|(old, new)| old[0] != new[0] && old[1] != new[1])
     };
+    let is_unbound = then.lookups.is_none() || now.lookups.is_none();
+    let has_other_answer = then.answers.iter().zip(&now.answers).any(|((old, reviewed), (new, render))| {
+        reviewed != render && new.iter().any(|(asked, new)| old.get(asked).is_some_and(|old| old != new))
+    });
+    let renders_otherwise = then.render.iter().zip(&now.manifest).any(|(reviewed, new)| !reviewed.holds_for(new));
     let has_new_drift = then.drift.iter().zip(&now.drift).any(|(old, new)| new.iter().any(|edit| !old.contains(edit)));
 
     if then.is_idle() && now.is_idle() {
@@ -207,15 +218,15 @@ fn movement(then: &Entry, now: &Entry) -> Option<String> {
         Some("its chart, values or flags have changed".to_owned())
     } else if then.files.is_some() && now.files != then.files {
         Some("a file among helm's arguments has changed".to_owned())
-    } else if is_removed || now.made_by_this_plan {
+    } else if is_removed || now.made_by_this_plan && !renders_otherwise {
         None
-    } else if (now.revision, &now.record) != (then.revision, &then.record) {
+    } else if (now.revision, &now.record) != (then.revision, &then.record) && !now.made_by_this_plan {
         Some(format!("someone else has changed it: its revision was {} and is {}", revision(then), revision(now)))
-    } else if differs(&then.lookups, &now.lookups) {
+    } else if differs(&then.lookups, &now.lookups) || is_unbound && has_other_answer {
         Some("an object that its chart looks up has changed".to_owned())
     } else if differs(&then.apis, &now.apis) {
         Some("an API that its chart asks for has come or gone".to_owned())
-    } else if then.render.iter().zip(&now.manifest).any(|(reviewed, manifest)| !reviewed.holds_for(manifest)) {
+    } else if renders_otherwise {
         Some(
             "it renders differently: its post-renderer, or an object or API that its chart looks up, has changed"
                 .to_owned(),

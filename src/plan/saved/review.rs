@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::AGAIN;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{Manifest, Object, ObjectRef};
-use crate::plan::{Finding, FindingKind, Problem, ReleasePlan, Situation, digest};
+use crate::manifest::ObjectRef;
+use crate::plan::{Finding, FindingKind, Problem, ReleasePlan, Situation};
 
 /// A repair or a deletion, without its words.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,39 +135,4 @@ impl ReleasePlan {
         };
         is_left && self.is_begun_by_saved_plan()
     }
-}
-
-/// A render, less what comes out differently each time.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Steady {
-    digest: String,
-    /// `Kind/name`, or `Kind` where the name varies too.
-    varying: Vec<String>,
-}
-
-fn rendered(manifest: &Manifest) -> impl Iterator<Item = &Object> {
-    manifest.objects.iter().chain(&manifest.hooks)
-}
-
-impl Steady {
-    /// From two renders of one input.
-    pub fn of(first: &Manifest, second: &Manifest) -> Self {
-        let mut varying = Vec::new();
-        for object in rendered(first).filter(|object| rendered(second).all(|other| other.text != object.text)) {
-            let keeps_its_name = rendered(second).any(|other| other.id == object.id);
-            varying.push(if keeps_its_name { object.id.to_string() } else { object.id.kind.clone() });
-        }
-        Self { digest: digest_without(first, &varying), varying }
-    }
-
-    pub fn holds_for(&self, manifest: &Manifest) -> bool {
-        self.digest == digest_without(manifest, &self.varying)
-    }
-}
-
-fn digest_without(manifest: &Manifest, varying: &[String]) -> String {
-    let is_steady = |object: &&Object| !varying.contains(&object.id.kind) && !varying.contains(&object.id.to_string());
-    let mut texts = Vec::from_iter(rendered(manifest).filter(is_steady).map(|object| &object.text));
-    texts.sort_unstable();
-    digest(texts)
 }

@@ -87,6 +87,17 @@ fn a_render_may_differ_only_where_two_renders_of_the_plan_did() {
 }
 
 #[test]
+fn a_random_value_frees_only_its_own_field() {
+    let render =
+        |spec: &str| Manifest::parse(&format!("{{kind: Pod, metadata: {{name: a}}, spec: {spec}}}"), "web").unwrap();
+    let steady = Steady::of(&render("{roll: a, image: one}"), &render("{roll: b, image: one}"));
+    for (spec, want) in [("{roll: c, image: one}", true), ("{roll: a, image: two}", false), ("{roll: a}", false)] {
+        assert_eq!(steady.holds_for(&render(spec)), want, "{spec}");
+    }
+    assert!(Steady::of(&render("{a: roll}"), &render("{b: roll}")).holds_for(&render("{c: roll}")));
+}
+
+#[test]
 fn a_file_that_is_not_whole_is_refused_with_the_reason() {
     let text = format!("{:#}", saved(vec![entry()]).document());
     assert!(SavedPlan::parse("plan.json", text.as_bytes()).unwrap().drift);

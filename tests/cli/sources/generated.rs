@@ -240,6 +240,7 @@ fn the_files_of_a_folder_find_their_charts_where_helmfile_does() {
     let repositories = json!([{"name": "mine", "url": site.url}, {"name": "team", "url": site.url}]);
 
     for (chart, want) in [
+        ("../charts/hello, dependencies: [{chart: charts/both, version: 1.0.0}]", "both-1.0.0-inner"),
         ("charts/both", "both-1.0.0-outer"),
         ("./charts/both", "both-1.0.0-inner"),
         ("./charts/hello", "hello-1.0.0-plain"),
