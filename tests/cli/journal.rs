@@ -107,6 +107,26 @@ fn a_rename_leaves_no_kept_claim_behind_unasked_and_spares_a_later_namesake() {
 }
 
 #[test]
+fn a_rollback_follows_a_former_name_until_someone_else_has_taken_it() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |name, value| project.declare(&[project.release(name, &[config_map("app", value)], json!({}))]);
+    declare("old", "one").orch("apply").succeeds();
+    declare("old", "two").orch("apply").succeeds();
+    declare("new", "three").write("orch.yaml", "moved: [{from: old, to: new}]");
+    project.orch("rollback --selector name=new").succeeds();
+    assert_eq!(project.value("app"), "one");
+
+    project.orch("apply").succeeds();
+    declare("new", "four").orch("apply").succeeds();
+    project.write("orch.yaml", "project: theirs");
+    project.declare(&[project.release("old", &[config_map("theirs", "one")], json!({}))]).orch("apply").succeeds();
+
+    declare("new", "four").write("orch.yaml", "moved: [{from: old, to: new}]");
+    project.orch("rollback").succeeds();
+    assert_eq!([project.value("app"), project.value("theirs")], ["three", "one"]);
+}
+
+#[test]
 fn the_shards_of_a_pipeline_go_back_together_and_destroy_leaves_only_a_note() {
     let mut project = Project::on_clusters(Helm::V4);
     for (pipeline, value) in [("1", "good"), ("2", "bad")] {

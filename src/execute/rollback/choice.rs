@@ -10,11 +10,12 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Stored, filled_in};
 use crate::execute::environment::EnvironmentRun;
 use crate::execute::request::{Retreat, Target};
-use crate::execute::tasks::{TaskId, Tasks};
+use crate::execute::tasks::{TaskId, Tasks, removals};
 use crate::graph::ReleaseId;
 use crate::manifest::Owner;
 use crate::plan::Intent;
 use crate::plan::journal::{Entry, Header};
+use crate::plan::moves::FormerName;
 use crate::plan::rollback::{Undo, WayBack, spare_successors};
 use crate::plan::rollback_scope::{Scope, choose_run, refusal, way_back_past};
 use crate::plan::runs::{Choice, way_out_of};
@@ -28,6 +29,14 @@ struct Candidate {
     destination: Option<Destination>,
     stored: Stored,
     journal: Vec<Header>,
+    /// Someone else has installed it under a former name of one of ours, so its runs are not ours to undo.
+    is_namesake: bool,
+}
+
+impl Candidate {
+    fn new(run: usize, task: Option<TaskId>, destination: Option<Destination>, stored: Stored) -> Self {
+        Self { run, task, destination, stored, journal: Vec::new(), is_namesake: false }
+    }
 }
 
 /// Ends the task of each release that stays as it is. Returns the run that is undone.
@@ -120,8 +129,8 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
         let unknown = || task.error().cloned().unwrap_or_else(|| Diagnostic::new("its cluster is not known"));
         let input = task.input().ok_or_else(unknown)?;
         reads.push(async move {
-            let (stored, destination) = (engine.stored(input).await?, input.destination.clone());
-            Ok::<_, Diagnostic>(Candidate { run: place, task: Some(*id), destination, stored, journal: Vec::new() })
+            let stored = engine.stored(input).await?;
+            Ok::<_, Diagnostic>(Candidate::new(place, Some(*id), input.destination.clone(), stored))
         });
     }
     let mut found = try_join_all(reads).await?;
@@ -132,11 +141,8 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
     while let Some(next) = pending.first().copied() {
         let mut beside =
             Vec::from_iter(pending.extract_if(.., |index| found[*index].stored.is_beside(&found[next].stored)));
-        let former_names = |one: &Candidate| {
-            let moves = one.task.into_iter().flat_map(|id| context.services.config.moves_to(&tasks[id].id));
-            Vec::from_iter(moves.filter_map(|(from, _)| Some(owner_of(&filled_in(&from, one.destination.as_ref()?)))))
-        };
-        let former = Vec::from_iter(beside.iter().flat_map(|index| former_names(&found[*index])));
+        let moves = try_join_all(beside.iter().map(|index| former_names(tasks, &found[*index]))).await?.concat();
+        let former = Vec::from_iter(moves.iter().map(|(name, _)| name.clone()));
         let named = Vec::from_iter(beside.iter().map(|index| owner_of(&found[*index].stored.id)));
 
         let (first, destination) = (&found[beside[0]].stored, found[beside[0]].destination.clone());
@@ -147,21 +153,28 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
             unnamed.push(first.of_neighbour(release).await?);
         }
 
-        let candidate = |stored| Candidate {
-            run: place,
-            task: None,
-            destination: destination.clone(),
-            stored,
-            journal: Vec::new(),
-        };
         beside.extend(found.len()..found.len() + unnamed.len());
-        found.extend(unnamed.into_iter().map(candidate));
+        found.extend(unnamed.into_iter().map(|stored| Candidate::new(place, None, destination.clone(), stored)));
         for index in beside {
             let one = &mut found[index];
             let release = owner_of(&one.stored.id);
             one.journal =
                 journal.iter().filter(|header| header.release == release && header.is_a_change()).cloned().collect();
+            let is_orphan = project.is_some() && one.journal.last().is_some_and(|newest| newest.project == project);
+            one.is_namesake = one.task.is_none() && !is_orphan && moves.contains(&(release, FormerName::Reused));
         }
+    }
+    Ok(found)
+}
+
+async fn former_names(tasks: &Tasks, present: &Candidate) -> Result<Vec<(Owner, FormerName)>> {
+    let services = &tasks.context().services;
+    let (Some(id), Some(destination)) = (present.task, &present.destination) else { return Ok(Vec::new()) };
+    let mut found = Vec::new();
+    for (from, _) in services.config.moves_to(&tasks[id].id) {
+        let from = filled_in(&from, destination);
+        let fate = removals::by_age(&services.engine, &from, &present.stored.id, destination).await?;
+        found.push((owner_of(&from), fate));
     }
     Ok(found)
 }
@@ -171,8 +184,9 @@ fn owner_of(id: &ReleaseId) -> Owner {
 }
 
 fn chosen_run(target: &Target, candidates: &[Candidate]) -> Result<Choice> {
-    let histories = Vec::from_iter(candidates.iter().map(|one| &one.stored.history));
-    let journal = Vec::from_iter(candidates.iter().flat_map(|one| &one.journal));
+    let ours = candidates.iter().filter(|one| !one.is_namesake);
+    let histories = Vec::from_iter(ours.clone().map(|one| &one.stored.history));
+    let journal = Vec::from_iter(ours.flat_map(|one| &one.journal));
     let asked_for = if let Target::BeforeRun(id) = target { Some(id.as_str()) } else { None };
     choose_run(asked_for, &histories, &journal)
 }

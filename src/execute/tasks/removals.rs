@@ -6,7 +6,7 @@ use super::task::Task;
 use super::{planning, residents};
 use crate::cluster::Destination;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::engine::{Input, filled_in};
+use crate::engine::{Engine, Input, filled_in};
 use crate::execute::files::StateFiles;
 use crate::graph::{Node, ReleaseId};
 use crate::plan::moves::{Declared, FormerName};
@@ -88,13 +88,7 @@ pub async fn former_names(progress: Progress<'_>) -> Result<Vec<Former>> {
             let nodes = declarations_of(progress, &from, destination).await;
             let fate = match FormerName::by_declarations(&Vec::from_iter(nodes.iter().copied().map(declared))) {
                 Some(fate) => fate,
-                None => match engine.installed_at(&from, destination).await? {
-                    Some(then) => FormerName::by_age(
-                        then,
-                        engine.installed_at(&filled_in(&task.id, destination), destination).await?,
-                    ),
-                    None => FormerName::Uninstalled,
-                },
+                None => by_age(engine, &from, &filled_in(&task.id, destination), destination).await?,
             };
 
             match fate {
@@ -113,6 +107,19 @@ pub async fn former_names(progress: Progress<'_>) -> Result<Vec<Former>> {
         }
     }
     Ok(former)
+}
+
+/// What becomes of a `former` name that no state file declares.
+pub async fn by_age(
+    engine: &Engine,
+    former: &ReleaseId,
+    present: &ReleaseId,
+    destination: &Destination,
+) -> Result<FormerName> {
+    Ok(match engine.installed_at(former, destination).await? {
+        Some(then) => FormerName::by_age(then, engine.installed_at(present, destination).await?),
+        None => FormerName::Uninstalled,
+    })
 }
 
 fn declared(node: &Node) -> Declared {
