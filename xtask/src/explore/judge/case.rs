@@ -52,6 +52,17 @@ impl<'a> Case<'a> {
         targets
     }
 
+    /// A rollback covers the selected releases under their former names too.
+    pub fn selected_under_any_name(&self) -> Vec<Key> {
+        let mut names = Vec::new();
+        for target in self.selected() {
+            let moves = self.project.moves().filter(|(_, successor)| successor.id == target.release.id);
+            names.extend(moves.map(|(former, _)| (target.cluster, self.project.name(former))));
+            names.push(key_of(&target));
+        }
+        names
+    }
+
     /// Those that it is to install or upgrade.
     pub fn deployed(&self) -> Vec<Target<'a>> {
         self.selected().into_iter().filter(|target| self.run.deploys() && target.is_installed()).collect()

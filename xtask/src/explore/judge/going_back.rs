@@ -124,7 +124,7 @@ fn check_command(case: &Case, docket: &mut Docket) {
     };
 
     // Under a selector, only what has stayed with the selected release.
-    let selected: Vec<_> = case.selected().iter().map(key_of).collect();
+    let selected = case.selected_under_any_name();
     let is_selected = |key: &Key| {
         let former =
             change.start.snapshot.objects.get(key).map(|live| (key.0, live.owner().unwrap_or_default().to_owned()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::case::{Case, key_of};
+use super::case::Case;
 use super::differences::Differences;
 use super::snapshot::{Key, Snapshot};
 use crate::explore::model::Command;
@@ -74,7 +74,7 @@ impl Timeline {
     }
 
     fn undone_by(&self, case: &Case) -> Option<usize> {
-        let selected: Vec<_> = case.selected().iter().map(key_of).collect();
+        let selected = case.selected_under_any_name();
         let is_among = |change: &Change| {
             case.run.only.is_none()
                 || change.undoing == Undoing::Unclear
