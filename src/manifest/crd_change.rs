@@ -228,8 +228,13 @@ pub fn lacks_for(crd: &Json, object: &Json) -> BTreeSet<CrdPart> {
     found
 }
 
+/// Whether `object` keeps the rules of the `former` CRD, and breaks one that the CRD has `now`.
+pub fn breaks_new_rules(object: &Json, [former, now]: [&Json; 2]) -> bool {
+    breaks_rules(now, object) && !breaks_rules(former, object)
+}
+
 /// Whether `object` lacks a field that `crd` requires, or has a value that is not among those which it lists.
-pub fn breaks_rules(crd: &Json, object: &Json) -> bool {
+fn breaks_rules(crd: &Json, object: &Json) -> bool {
     fn breaks(value: &Json, schema: &Json, path: &str) -> bool {
         let is_missing = |key: &str| value[key].is_null() && schema["properties"][key]["default"].is_null();
         let breaks_within = |(key, inner): (&String, &Json)| {

@@ -235,7 +235,9 @@ impl Trouble {
             Problem::UnknownKind { .. } => {
                 "install its CRD first, with `needs`, and if an operator makes that CRD, also set `disableValidation`"
             }
-            Problem::Pruned(_) => "update the CRD first, or correct the field; --allow unchecked deploys without it",
+            Problem::Pruned(_) => {
+                "update or roll back the CRD first, or correct the field; --allow unchecked deploys without it"
+            }
             Problem::HoldsUpSuccessor { deletion: Err(obstacle), .. } => {
                 &format!("it is not deleted first while {obstacle}")
             }

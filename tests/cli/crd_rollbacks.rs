@@ -105,6 +105,24 @@ with_each_helm! {
         assert_eq!((colour(&project, "mine"), image(&project, "deployment/app")), ("red".into(), "app:1".into()));
     }
 
+    fn a_resource_that_atomic_gives_back_without_a_field_gets_that_when_its_crd_goes_back(project: Project) {
+        let releases = |name: &str, fields: &[&str], mine: Json, image: &str| {
+            let objects = [widget(&project, "mine", mine), deployment("app", image)];
+            let app = project.release(name, &objects, json!({"needs": ["operator"], "atomic": true, "timeout": 5}));
+            [project.release("operator", &[widgets(&project, fields)], json!({})), app]
+        };
+        project.declare(&releases("old", &["colour"], json!({"colour": "red"}), "app:1"));
+        project.orch("apply --timeout 60").succeeds();
+
+        declare_wave(&project, &releases("new", &[], json!({}), "broken"));
+        project.orch("rollout --allow delete-data,transfer").exits(1);
+        assert_eq!(colour(&project, "mine"), "red");
+
+        project.orch("apply --allow delete-data,transfer").exits(1).mentions("Widget/mine gets colour back only when");
+        project.orch("rollback").succeeds();
+        assert_eq!((colour(&project, "mine"), image(&project, "deployment/app")), ("red".into(), "app:1".into()));
+    }
+
     fn a_crd_comes_back_with_the_object_of_a_release_that_was_yet_to_be_pruned(project: Project) {
         let operator = |objects: &[Json]| project.release("operator", objects, json!({}));
         let app = project.release("app", &[widget(&project, "mine", json!({"colour": "red"}))], json!({"needs": ["operator"]}));

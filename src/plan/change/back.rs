@@ -8,6 +8,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::deletion::ADOPTED;
 use crate::plan::journal::Undoing;
 use crate::plan::observe::observe;
+use crate::plan::reversal::Reversal;
 use crate::plan::rollback::{Reach, Undo, WayBack, way_back};
 use crate::plan::{
     Ahead, Consent, Declaration, Finding, FindingKind, Goal, HelmOptions, HelmStep, Intent, Operation, Problem,
@@ -106,24 +107,34 @@ pub async fn go_back(executor: &dyn Executor, undo: Undo) -> Result<RolledBack> 
     let mut steps = Steps::new(executor);
     let (plan, progress) = take_back(&mut steps, undo).await?;
     let mut remarks = plan.all_notices();
-    if matches!(progress, Progress::RanHelm(_)) {
+    let is_closed = if matches!(progress, Progress::RanHelm(_)) {
         Box::pin(settle::finish(&mut steps, &plan, progress)).await?;
-        complete(&mut steps, &plan).await?;
-    }
+        complete(&mut steps, &plan).await?
+    } else {
+        closes_entry(&plan)
+    };
 
     remarks.extend(steps.done.remarks.iter().cloned().chain(Finding::texts(&steps.done.repairs)));
     let remarks = Vec::from_iter(indexmap::IndexSet::<String>::from_iter(remarks));
-    Ok(RolledBack { undone: !plan.keeps_install, is_open: awaits_a_crd(&plan), revision: steps.done.revision, remarks })
+    Ok(RolledBack { undone: !plan.keeps_install, is_open: !is_closed, revision: steps.done.revision, remarks })
 }
 
-/// Restores what helm's part of `plan` has not, if that was a way back, and closes the journal's entry.
-pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Result<()> {
-    let Some(undo) = plan.situation.release.undo.as_ref().filter(|_| !steps.done.is_rehearsal) else { return Ok(()) };
+/// Restores what helm's part of `plan` has not, if that was a way back. Returns whether that has closed the journal's
+/// entry.
+pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Result<bool> {
+    let Some(undo) = plan.situation.release.undo.as_ref().filter(|_| !steps.done.is_rehearsal) else {
+        return Ok(false);
+    };
     let reach = if awaits_a_crd(plan) { Reach::ObjectsForNow } else { Reach::Objects };
     let (after, _) = take_back(steps, Undo { reach, ..undo.clone() }).await?;
     let told = plan.all_notices();
     steps.done.remarks.extend(after.all_notices().into_iter().filter(|notice| !told.contains(notice)));
-    settle::await_ready(steps, plan, waits::after_going_back(plan)).await
+    settle::await_ready(steps, plan, waits::after_going_back(plan)).await?;
+    Ok(closes_entry(&after))
+}
+
+fn closes_entry(plan: &ReleasePlan) -> bool {
+    plan.troubles.iter().any(|trouble| trouble.problem == Problem::Undoing(Reversal::Close))
 }
 
 /// Whether the way back loses a field, since another release has taken it from the CRD.

@@ -105,7 +105,7 @@ async fn finish(steps: &mut Steps<'_>, plan: &ReleasePlan, progress: Progress) -
     let has_run_helm = matches!(progress, Progress::RanHelm(_));
     back::pass_on_origins(steps, plan).await;
     settle::finish(steps, plan, progress).await?;
-    if has_run_helm { back::complete(steps, plan).await } else { Ok(()) }
+    if has_run_helm { back::complete(steps, plan).await.map(drop) } else { Ok(()) }
 }
 
 /// Takes the steps up to and with helm. After an error, `last` is the plan that was being followed.

@@ -16,7 +16,7 @@ use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
 use crate::plan::{
     Ahead, Consent, Dependents, Fix, Goal, Ground, HelmStep, Intent, Live, ObjectFacts, Ownership, Patch, Problem,
-    Refusal, ReleasePlan, Revision, Situation, Status, Trouble, Write,
+    Refusal, ReleasePlan, Revision, Situation, Stage, Status, Trouble, Write,
 };
 
 pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo: &Undo) -> Result<ReleasePlan> {
@@ -53,7 +53,13 @@ pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo:
     }
     if undo.reach != Reach::NewObjects {
         restore_objects(reader, &mut plan, entry).await?;
-        plan.troubles.extend((undo.reach != Reach::ObjectsForNow).then(|| of_release(Reversal::Close)));
+        let lost = back_crds::lost_fields(reader, &plan, entry).await?;
+        // Before the release's turn, the CRD may yet go back.
+        let may_close = lost.is_empty() || plan.situation.stage == Stage::Plan;
+        if may_close && undo.reach != Reach::ObjectsForNow {
+            plan.troubles.push(of_release(Reversal::Close));
+        }
+        plan.notices.extend(lost);
     }
     plan.judge(Ahead::default());
     Ok(plan)

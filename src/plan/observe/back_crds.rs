@@ -1,13 +1,13 @@
 //! The way back for a CRD. Helm's rollback leaves alone one from `crds/`, and one that the run has adopted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::json;
 
 use super::{Reader, crds};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::crd_change::{breaks_rules, used_by};
+use crate::manifest::crd_change::{breaks_new_rules, lacks_for, used_by};
 use crate::manifest::{
     Address, CrdChange, CrdPart, LiveObject, Metadata, Object, crd_revert, revert, some_of, some_parts,
 };
@@ -31,7 +31,7 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
         if is_the_runs(former, &live) {
             let Reverted { crd, update, .. } = reverted(reader, situation, &[], former, &live).await?;
             let is_its_own = |one: &&Object| crd.defines().is_some_and(|(group, kind)| one.id.is(group, kind));
-            let is_refused = |one: &Object| breaks_rules(&live.body, &one.body) && !breaks_rules(&crd.body, &one.body);
+            let is_refused = |one: &Object| breaks_new_rules(&one.body, [&crd.body, &live.body]);
             let is_needed =
                 !update.needed_by.is_empty() || situation.wanted.deployed().filter(is_its_own).any(is_refused);
             needed.extend(is_needed.then_some(crd));
@@ -111,6 +111,35 @@ pub(super) async fn restore(reader: &dyn Reader, plan: &mut ReleasePlan, entry: 
         plan.troubles.insert(place, Trouble::of(&former.id, problem));
     }
     Ok(())
+}
+
+/// A remark for each custom resource that cannot get a former field, as another release has taken that from its CRD.
+pub(super) async fn lost_fields(reader: &dyn Reader, plan: &ReleasePlan, entry: &Entry) -> Result<Vec<String>> {
+    let is_restored = |crd: &Address| {
+        let mut undoing = plan.troubles.iter().filter(|trouble| matches!(trouble.problem, Problem::Undoing(_)));
+        undoing.any(|trouble| trouble.object.as_ref() == Some(&crd.id))
+    };
+    let mut crds = HashMap::new();
+    let mut remarks = Vec::new();
+    for former in entry.objects.iter().filter(|former| !former.id.is_built_in()) {
+        let Some(address) = plan.situation.apis.anywhere(&former.id).map(|kind| kind.crd()) else { continue };
+        if !crds.contains_key(&address.id) && !is_restored(&address) {
+            crds.insert(address.id.clone(), reader.object(&address).await?);
+        }
+        let Some(Live::Present(crd)) = crds.get(&address.id) else { continue };
+
+        let mut lost = lacks_for(&crd.body, &former.live);
+        lost.retain(|part| matches!(part, CrdPart::Field(_)));
+        if !lost.is_empty() {
+            remarks.push(format!(
+                "{} gets {} back only when {} goes back too",
+                former.id,
+                some_parts(&lost),
+                address.id
+            ));
+        }
+    }
+    Ok(remarks)
 }
 
 /// Those that define their kind otherwise than before the run.

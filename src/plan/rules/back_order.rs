@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value as Json;
 
-use crate::manifest::crd_change::{breaks_rules, lacks_for};
+use crate::manifest::crd_change::{breaks_new_rules, lacks_for};
 use crate::manifest::{CrdSpec, Object, ObjectRef, read};
 use crate::plan::journal::{Deed, Entry};
 use crate::plan::{Intent, ReleasePlan};
@@ -71,8 +71,7 @@ impl<'a> Part<'a> {
             let CrdSpec { group, names, .. } = read(&former["spec"]);
             let mut of_its_kind = self.resources.iter().filter(|(id, _)| id.is(group, names.kind));
             of_its_kind.any(|(_, body)| {
-                !lacks_for(now, body).is_subset(&lacks_for(former, body))
-                    || breaks_rules(now, body) && !breaks_rules(former, body)
+                !lacks_for(now, body).is_subset(&lacks_for(former, body)) || breaks_new_rules(body, [former, now])
             })
         })
     }
