@@ -376,4 +376,9 @@ impl<'a> ObjectFacts<'a> {
     pub fn changes(&self) -> bool {
         self.stored.map(|stored| &stored.body) != self.wanted.map(|wanted| &wanted.body)
     }
+
+    /// Whether helm may write something else than is live. A revision that has stopped halfway lists more than it did.
+    pub fn may_change(&self) -> bool {
+        self.changes() || !self.attempts.is_empty() || self.wanted.is_some() && self.live == Live::Absent
+    }
 }

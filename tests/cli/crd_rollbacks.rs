@@ -6,7 +6,7 @@ use crate::crds::{colour, declare_with_operator, widget, widgets};
 use crate::losses::image;
 use crate::rollbacks::declare_wave;
 use crate::support::objects::{config_map, crd, deployment};
-use crate::support::{Helm, Project, unpacked};
+use crate::support::{Fate, Gateway, Helm, Project, unpacked};
 
 with_each_helm! {
     fn a_crd_goes_back_but_for_the_fields_that_others_have_come_to_use(project: Project) {
@@ -59,6 +59,32 @@ with_each_helm! {
         project.orch("rollback").succeeds();
         assert_eq!(project.get(&format!("crd/{group}"))["spec"]["versions"], widgets(&project, &["colour", "legacy"])["spec"]["versions"]);
         assert_eq!(colour(&project, "mine"), Json::Null);
+    }
+
+    fn a_second_try_at_going_back_still_expects_the_crd_and_its_object_to_change(project: Project) {
+        let mut project = project;
+        let gateway = Gateway::in_front_of(&mut project);
+        let red = json!({"colour": "red"});
+        let deploy = |fields: &[&str], mine: &Json, is_apart: bool| {
+            let [definition, mine] = [widgets(&project, fields), widget(&project, "mine", mine.clone())];
+            let (first, second) = if is_apart { (vec![definition], vec![mine]) } else { (vec![definition, mine], vec![]) };
+            let app = project.release("app", &second, json!({"needs": ["operator"]}));
+            project.declare(&[project.release("operator", &first, json!({})), app]);
+            project.orch("apply --allow delete-data,transfer,redeploy").succeeds();
+        };
+        let both = json!({"colour": "red", "shape": "round"});
+        for (fields, mine, is_apart) in [(&[][..], &json!({}), true), (&["colour", "shape"], &both, true), (&[], &json!({}), false)] {
+            deploy(&["colour"], &red, is_apart);
+            deploy(fields, mine, is_apart);
+            gateway.decide(|seen| if !seen.is_from_orch && seen.line.starts_with("PATCH") { Fate::Refused(403) } else { Fate::Passed });
+            project.orch("rollback").exits(1);
+
+            gateway.decide(|_| Fate::Passed);
+            project.orch("rollback").succeeds();
+            let crd = project.get(&format!("crd/widgets.{}.example.com", project.namespace));
+            assert_eq!(crd["spec"]["versions"], widgets(&project, &["colour"])["spec"]["versions"]);
+            assert_eq!(colour(&project, "mine"), "red", "{fields:?} {is_apart}");
+        }
     }
 
     fn a_wave_goes_back_but_for_the_field_of_its_crd_that_others_have_come_to_use(project: Project) {

@@ -254,6 +254,11 @@ impl Undone {
         })
     }
 
+    /// Those that may be live, in whole or in part.
+    pub fn live_manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.revisions.iter().filter(|one| one.may_be_live).map(|one| &*one.manifest)
+    }
+
     pub fn failed_hooks(&self) -> impl Iterator<Item = &Object> {
         self.revisions.iter().filter(|one| one.unswept.is_some()).flat_map(|one| &one.manifest.hooks)
     }

@@ -44,10 +44,15 @@ impl<'a> Part<'a> {
         let back = plan.filter(|plan| matches!(plan.situation.intent, Intent::Rollback(_)));
         let missing = back.into_iter().flat_map(|back| &back.effects.creates).filter(|id| id.is_crd());
         let missing: HashSet<_> = missing.map(|id| &id.name).collect();
-        let listed = former.iter().filter(|object| object.id.is_crd()).map(|crd| {
-            let now = now.iter().find(|object| object.id == crd.id && !missing.contains(&crd.id.name));
-            Crd { former: &crd.body, now: now.map_or(&Json::Null, |object| &object.body) }
-        });
+        // An earlier try at going back may not have got to it.
+        let left = back.into_iter().flat_map(|back| back.situation.undone.live_manifests());
+        let mut listed = Vec::new();
+        for now in left.map(|manifest| &manifest.objects[..]).chain([now]) {
+            for crd in former.iter().filter(|object| object.id.is_crd()) {
+                let now = now.iter().find(|object| object.id == crd.id && !missing.contains(&crd.id.name));
+                listed.push(Crd { former: &crd.body, now: now.map_or(&Json::Null, |object| &object.body) });
+            }
+        }
         let noted = entry.into_iter().flat_map(|entry| &entry.objects).filter(|former| former.id.is_crd());
         let noted = noted.map(|crd| Crd { former: &crd.live, now: crd.written.last().unwrap_or(&Json::Null) });
 
@@ -61,7 +66,7 @@ impl<'a> Part<'a> {
             is_install: header.is_some_and(|header| header.serving.is_none()),
             touched: touched.chain(former.iter().chain(now).map(|object| &object.id)).collect(),
             resources: resources.filter(|(id, _)| !id.is_built_in()).collect(),
-            restores: listed.chain(noted).filter(|crd| crd.former["spec"] != crd.now["spec"]).collect(),
+            restores: listed.into_iter().chain(noted).filter(|crd| crd.former["spec"] != crd.now["spec"]).collect(),
         }
     }
 

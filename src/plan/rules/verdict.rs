@@ -66,7 +66,7 @@ impl Effects {
             match (object.stored, object.wanted) {
                 (_, None) if !kept.contains(&object.id) => effects.deletes.push(object.id.clone()),
                 (None, Some(_)) if object.live == Live::Absent => effects.creates.push(object.id.clone()),
-                (_, Some(_)) if object.changes() => effects.changes.push(object.id.clone()),
+                (_, Some(_)) if object.may_change() => effects.changes.push(object.id.clone()),
                 _ => {}
             }
         }

@@ -310,7 +310,7 @@ fn refused(facts: &Facts, object: &ObjectFacts, refusal: &Refusal) -> Option<Pro
     }
 
     // Helm applies quotas, accounts and CRDs before what depends on them.
-    let changed = facts.objects.iter().chain(&facts.hooks).filter(|other| other.changes() && other.id != object.id);
+    let changed = facts.objects.iter().chain(&facts.hooks).filter(|other| other.may_change() && other.id != object.id);
     let mut own_changes = changed.map(|other| &other.id);
     let is_plainly_invalid = refusal.ground() == Ground::Invalid && object.id.is_built_in();
     if !is_plainly_invalid && own_changes.any(|other| governs(other, &object.id, &refusal.shown)) {
