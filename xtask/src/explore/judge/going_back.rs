@@ -129,7 +129,9 @@ fn check_command(case: &Case, docket: &mut Docket) {
         let former =
             change.start.snapshot.objects.get(key).map(|live| (key.0, live.owner().unwrap_or_default().to_owned()));
         let mut owners = case.owners(key).chain(former).peekable();
-        selected.contains(key) || (owners.peek().is_some() && owners.all(|owner| selected.contains(&owner)))
+        selected.contains(key)
+            || change.crds.iter().any(|(crd, release)| crd == key && selected.contains(release))
+            || (owners.peek().is_some() && owners.all(|owner| selected.contains(&owner)))
     };
     let is_in_scope = |key: &Key| {
         (change.touched.has_object(key) || change.touched.releases.contains(key))

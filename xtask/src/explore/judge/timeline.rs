@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::case::Case;
+use super::case::{Case, key_of};
 use super::differences::Differences;
 use super::snapshot::{Key, Snapshot};
-use crate::explore::model::Command;
+use crate::explore::model::{Command, Role};
 
 #[derive(Clone, Default)]
 pub struct Timeline {
@@ -21,6 +21,8 @@ pub struct Change {
     environment: &'static str,
     pub start: Start,
     pub touched: Differences,
+    /// The CRDs under `crds/` that it has changed, each with its release. That takes no revision.
+    pub crds: BTreeSet<(Key, Key)>,
     pub undoing: Undoing,
 }
 
@@ -79,6 +81,7 @@ impl Timeline {
             case.run.only.is_none()
                 || change.undoing == Undoing::Unclear
                 || selected.iter().any(|release| change.touched.releases.contains(release))
+                || change.crds.iter().any(|(_, release)| selected.contains(release))
         };
         self.changes.iter().rposition(|change| change.environment == case.run.environment && is_among(change))
     }
@@ -123,12 +126,18 @@ impl Timeline {
                 environment,
                 start,
                 touched,
+                crds: BTreeSet::new(),
                 undoing: Undoing::NotBegun,
             });
             self.changes.len() - 1
         });
         let change = &mut self.changes[place];
         change.touched.add(&case.changed);
+        for target in &case.deployed() {
+            let crds = case.objects(target).filter(|(_, object)| object.role == Role::CrdFile);
+            let changed = crds.filter(|(key, _)| case.changed.fields.contains_key(key) && !case.is_meddled(key));
+            change.crds.extend(changed.map(|(key, _)| (key, key_of(target))));
+        }
         change.touched.releases.extend(
             writes()
                 .filter_map(|write| Some((write.cluster, write.release()?.to_owned())))
