@@ -209,6 +209,25 @@ fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_
 }
 
 #[test]
+fn a_crd_goes_back_ahead_of_its_object_though_its_release_must_wait_for_a_third() {
+    let project = Project::on_clusters(Helm::V4);
+    let releases = |operator: &[Json], giver: &[Json], mine: Json| {
+        [
+            project.release("operator", operator, json!({})),
+            project.release("giver", giver, json!({"needs": ["operator"]})),
+            project.release("app", &[widget(&project, "mine", mine)], json!({"needs": ["giver"]})),
+        ]
+    };
+    let moved = config_map("moved", "one");
+    let former = releases(&[widgets(&project, &["colour"])], std::slice::from_ref(&moved), json!({"colour": "red"}));
+    project.declare(&former).orch("apply").succeeds();
+
+    declare_wave(&project, &releases(&[widgets(&project, &[]), moved], &[config_map("other", "one")], json!({})));
+    project.orch("rollout --allow transfer,delete-data").exits(1).omits("cannot roll back");
+    assert_eq!([colour(&project, "mine"), project.value("moved")], ["red", "one"]);
+}
+
+#[test]
 fn a_release_is_not_skipped_once_its_crd_has_gone_back() {
     let project = Project::on_clusters(Helm::V4);
     declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();

@@ -95,13 +95,21 @@ pub fn order(parts: &[Part], are_beside: impl Fn(usize, usize) -> bool) -> Vec<u
 
     let mut order: Vec<usize> = Vec::new();
     for next in by_time {
-        let needs_it = |later: &usize| parts[*later].needs(&parts[next]) && are_beside(next, *later);
-        let holds_it_up = |later: &usize| parts[next].follows(&parts[*later]) && are_beside(next, *later);
-        let has_crd = !parts[next].restores.is_empty();
-        let earliest =
-            if has_crd { order.iter().rposition(holds_it_up).map_or(0, |place| place + 1) } else { order.len() };
-        let place = (earliest..order.len()).find(|place| needs_it(&order[*place]));
-        order.insert(place.unwrap_or(order.len()), next);
+        // With it go all that it would otherwise pass and must follow. The last one is first.
+        let mut convoy = vec![next];
+        let (mut place, mut length) = (order.len(), 1);
+        let passable = if parts[next].restores.is_empty() { &[] } else { &order[..] };
+        for (at, &other) in passable.iter().enumerate().rev() {
+            if convoy.iter().any(|&one| parts[one].follows(&parts[other]) && are_beside(one, other)) {
+                convoy.push(other);
+            } else if parts[other].needs(&parts[next]) && are_beside(next, other) {
+                (place, length) = (at, convoy.len());
+            }
+        }
+
+        convoy.truncate(length);
+        order.retain(|other| !convoy.contains(other));
+        order.splice(place..place, convoy.into_iter().rev());
     }
     order
 }
@@ -164,6 +172,8 @@ mod tests {
             (vec![restoring(&whole, &no_size, part(1)), user(2)], "10"),
             (vec![restoring(&gadgets, &gone, uninstall(1)), user(2)], "1 0"),
             (vec![touching(operator.clone()), user(2), touching(user(3))], "2 0 1"),
+            (vec![touching(operator.clone()), touching(part(2)), user(3)], "1 0 2"),
+            (vec![touching(operator.clone()), touching(part(2)), part(3), user(4), part(5)], "41 0 32"),
             (vec![successor, user(2), Part { is_uninstall: true, ..user(3) }], "2 0 1"),
         ] {
             let batches = batches(&parts, order(&parts, |_, _| true), |_, _| false);
