@@ -18,7 +18,7 @@ pub fn image(project: &Project, workload: &str) -> Json {
     project.get(workload)["spec"]["template"]["spec"]["containers"][0]["image"].clone()
 }
 
-fn create_owned(project: &Project, mut data: Json, owner: &Json) {
+pub fn create_owned(project: &Project, mut data: Json, owner: &Json) {
     let name = owner["metadata"]["name"].as_str().unwrap();
     let uid = project.uid(&format!("{}/{name}", owner["kind"].as_str().unwrap()));
     data["metadata"]["ownerReferences"] =

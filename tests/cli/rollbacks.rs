@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::losses::{image, relabelled};
+use crate::losses::{create_owned, image, relabelled};
 use crate::support::objects::{as_hook, claim, config_map, deployment, hook, job, object, state_file, stateful_set};
 use crate::support::{Gateway, Helm, Project, eventually};
 use crate::traps::dns;
@@ -341,4 +341,21 @@ fn prune_keeps_everything_when_a_values_file_is_skipped() {
     project.declare_app(&[], json!({"values": ["missing.yaml"], "missingFileHandler": "Warn"}));
     project.orch("apply --prune").succeeds().mentions("--prune keeps everything");
     assert_eq!(project.history("dropped"), ["deployed"]);
+}
+
+#[test]
+fn a_rollback_names_a_way_out_for_a_renamed_workload_that_has_come_to_own_a_claim() {
+    let project = Project::on_clusters(Helm::V4);
+    project.declare(&[project.release("old", &[deployment("app", "app:1")], json!({}))]).orch("apply").succeeds();
+    project.declare_app(&[relabelled("app:2")], json!({})).write("orch.yaml", "moved: [{from: old, to: app}]");
+    project.orch("apply --allow recreate").succeeds();
+    create_owned(&project, claim("disk", "1Gi"), &relabelled("app:2"));
+
+    let refusal = project.orch("rollback --allow recreate").exits(1);
+    refusal.mentions("spec.selector cannot change").mentions("claims disk would go").mentions("replace it by hand");
+    assert_eq!(image(&project, "deployment/app"), "app:2");
+
+    project.kubectl("delete deployment/app --cascade=orphan").succeeds();
+    project.orch("rollback").succeeds();
+    assert_eq!((image(&project, "deployment/app"), project.exists("pvc/disk")), ("app:1".into(), true));
 }

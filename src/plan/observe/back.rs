@@ -320,33 +320,37 @@ impl Restoration<'_> {
         let Some(refusal) = refusal else { return Ok(None) };
         Ok(Some(match self.listed {
             Some(_) => stays(&refusal.shown),
-            None if refusal.is_about_immutability() => self.recreate(address, live).await?,
+            None if refusal.is_about_immutability() => self.recreate(address, live, &refusal).await?,
             None if matches!(refusal.ground(), Ground::Rights | Ground::Webhook) => stays(&refusal.shown),
             None => Problem::Refused { message: refusal.shown, by_other_objects: false },
         }))
     }
 
-    async fn recreate(&self, address: &Address, live: &LiveObject) -> Result<Problem> {
+    async fn recreate(&self, address: &Address, live: &LiveObject, refusal: &Refusal) -> Result<Problem> {
         let Former { id, live: body, .. } = self.former;
-        let refused = |why: String| Problem::Refused {
-            message: format!("it must be recreated, but {why}"),
-            by_other_objects: false,
-        };
         let strands_pods = id.is_stateful_set() && !workload::takes_over_pods(body, &live.body);
         let cause = if strands_pods { Cause::RecreateWithPods } else { Cause::Recreate };
         let creation = successor::restorable(id, &body.clone().into());
         if let Err(refusal) = self.reader.dry_run(address, Write::Create, &creation).await?
             && !refusal.ends_with_the_deletion_of(id, &live.body, &creation)
         {
-            return Ok(refused(format!("the cluster would refuse it ({})", refusal.shown)));
+            let message = format!("it must be recreated, but the cluster would refuse it ({})", refusal.shown);
+            return Ok(Problem::Refused { message, by_other_objects: false });
         }
 
         let facts = self.inquiry.objects(vec![(address.clone(), unlisted(self.situation, id))]).await?;
-        let is_asked_for = self.situation.release.undo.as_ref().is_some_and(|undo| undo.holds);
+        let release = &self.situation.release;
+        let is_asked_for = release.undo.as_ref().is_some_and(|undo| undo.holds);
+        let may_stay =
+            !is_asked_for || self.entry.lost.contains(id) || release.policy.allows(Consent::Unchecked, Some(id));
         Ok(match facts.first().map_or(Err(Reason::Unseen), |facts| deletion(facts, cause)) {
             Ok(deletion) => Problem::Undoing(Reversal::Recreate(deletion, reversal::successor(self.former, live))),
-            Err(reason) if self.entry.lost.contains(id) || !is_asked_for => stays(&reason.to_string()),
-            Err(reason) => refused(reason.to_string()),
+            Err(reason) if may_stay => stays(&reason.to_string()),
+            Err(reason) => {
+                let mut fields = Vec::from_iter(refusal.immutable_fields().cloned());
+                fields.extend(fields.is_empty().then(|| "a field".to_owned()));
+                Problem::Immutable { fields, deletion: Err(reason.to_string()), scale: None }
+            }
         })
     }
 }
