@@ -127,6 +127,31 @@ fn a_rollback_follows_a_former_name_until_someone_else_has_taken_it() {
 }
 
 #[test]
+fn a_rollback_leaves_a_namesake_alone_that_shares_its_pipeline_or_has_been_uninstalled() {
+    for is_installed in [true, false] {
+        let mut project = Project::on_clusters(Helm::V4);
+        let ours = |project: &Project, name, value| {
+            project.write("orch.yaml", if name == "new" { "moved: [{from: old, to: new}]" } else { "{}" });
+            project.declare(&[project.release(name, &[config_map("app", value)], json!({}))]);
+        };
+        let theirs = |project: &Project, installed: bool| {
+            let release = project.release("old", &[config_map("theirs", "one")], json!({"installed": installed}));
+            project.write("orch.yaml", "{}").declare(&[release]).orch("apply").succeeds();
+        };
+        for (pipeline, name, value) in [("1", "old", "one"), ("2", "new", "two"), ("3", "new", "three")] {
+            ours(project.set("ORCH_RUN_ID", pipeline), name, value);
+            project.orch("apply").succeeds();
+        }
+        theirs(&project, true);
+        theirs(project.set("ORCH_RUN_ID", "4"), is_installed);
+
+        ours(project.set("ORCH_RUN_ID", "5"), "new", "three");
+        project.orch("rollback").succeeds();
+        assert_eq!((project.value("app"), project.exists("configmap/theirs")), ("two".into(), is_installed));
+    }
+}
+
+#[test]
 fn the_shards_of_a_pipeline_go_back_together_and_destroy_leaves_only_a_note() {
     let mut project = Project::on_clusters(Helm::V4);
     for (pipeline, value) in [("1", "good"), ("2", "bad")] {

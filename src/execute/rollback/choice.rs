@@ -10,15 +10,15 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Stored, filled_in};
 use crate::execute::environment::EnvironmentRun;
 use crate::execute::request::{Retreat, Target};
-use crate::execute::tasks::{TaskId, Tasks, removals};
+use crate::execute::tasks::{TaskId, Tasks};
 use crate::graph::ReleaseId;
 use crate::manifest::Owner;
-use crate::plan::Intent;
 use crate::plan::journal::{Entry, Header};
-use crate::plan::moves::FormerName;
+use crate::plan::moves::Ages;
 use crate::plan::rollback::{Undo, WayBack, spare_successors};
 use crate::plan::rollback_scope::{Scope, choose_run, refusal, way_back_past};
 use crate::plan::runs::{Choice, way_out_of};
+use crate::plan::{History, Intent};
 
 /// A release that a run may have changed.
 struct Candidate {
@@ -29,13 +29,22 @@ struct Candidate {
     destination: Option<Destination>,
     stored: Stored,
     journal: Vec<Header>,
-    /// Someone else has installed it under a former name of one of ours, so its runs are not ours to undo.
-    is_namesake: bool,
+    /// Someone else has installed it under a former name of one of ours. Its history is not ours to undo, nor is the
+    /// journal from this place on.
+    namesake_from: Option<usize>,
 }
 
 impl Candidate {
     fn new(run: usize, task: Option<TaskId>, destination: Option<Destination>, stored: Stored) -> Self {
-        Self { run, task, destination, stored, journal: Vec::new(), is_namesake: false }
+        Self { run, task, destination, stored, journal: Vec::new(), namesake_from: None }
+    }
+
+    fn own_history(&self) -> Option<&History> {
+        self.namesake_from.is_none().then_some(&self.stored.history)
+    }
+
+    fn own_entries(&self) -> &[Header] {
+        &self.journal[..self.namesake_from.unwrap_or(self.journal.len())]
     }
 }
 
@@ -136,7 +145,8 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
     let mut found = try_join_all(reads).await?;
 
     let is_whole = context.request.retreat.release.is_none() && context.services.options.selectors.is_empty();
-    let project = context.project.as_deref().filter(|_| is_whole).map(marks::short_digest);
+    let own_project = context.project.as_deref().map(marks::short_digest);
+    let project = if is_whole { own_project.as_deref() } else { None };
     let mut pending = Vec::from_iter(0..found.len());
     while let Some(next) = pending.first().copied() {
         let mut beside =
@@ -149,7 +159,7 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
         let namespaces = named.iter().chain(&former).map(|release| release.namespace.as_str()).collect();
         let journal = first.journals(&namespaces, project.is_some()).await?;
         let mut unnamed = Vec::new();
-        for release in (Scope { named: &named, former_names: &former, project: project.as_deref() }).unnamed(&journal) {
+        for release in (Scope { named: &named, former_names: &former, project }).unnamed(&journal) {
             unnamed.push(first.of_neighbour(release).await?);
         }
 
@@ -160,21 +170,25 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
             let release = owner_of(&one.stored.id);
             one.journal =
                 journal.iter().filter(|header| header.release == release && header.is_a_change()).cloned().collect();
-            let is_orphan = project.is_some() && one.journal.last().is_some_and(|newest| newest.project == project);
-            one.is_namesake = one.task.is_none() && !is_orphan && moves.contains(&(release, FormerName::Reused));
+            let is_orphan = one.journal.last().is_some_and(|newest| newest.is_of_project(project));
+            if one.task.is_none() && !is_orphan {
+                let mut ages = moves.iter().filter(|(name, _)| *name == release).map(|(_, ages)| ages);
+                one.namesake_from = ages.find_map(|ages| ages.start_of_namesake(&one.journal, own_project.as_deref()));
+            }
         }
     }
     Ok(found)
 }
 
-async fn former_names(tasks: &Tasks, present: &Candidate) -> Result<Vec<(Owner, FormerName)>> {
+async fn former_names(tasks: &Tasks, present: &Candidate) -> Result<Vec<(Owner, Ages)>> {
     let services = &tasks.context().services;
     let (Some(id), Some(destination)) = (present.task, &present.destination) else { return Ok(Vec::new()) };
     let mut found = Vec::new();
     for (from, _) in services.config.moves_to(&tasks[id].id) {
         let from = filled_in(&from, destination);
-        let fate = removals::by_age(&services.engine, &from, &present.stored.id, destination).await?;
-        found.push((owner_of(&from), fate));
+        let [former, present] = [&from, &present.stored.id].map(|id| services.engine.installed_at(id, destination));
+        let (former, present) = futures::try_join!(former, present)?;
+        found.push((owner_of(&from), Ages { former, present }));
     }
     Ok(found)
 }
@@ -184,9 +198,8 @@ fn owner_of(id: &ReleaseId) -> Owner {
 }
 
 fn chosen_run(target: &Target, candidates: &[Candidate]) -> Result<Choice> {
-    let ours = candidates.iter().filter(|one| !one.is_namesake);
-    let histories = Vec::from_iter(ours.clone().map(|one| &one.stored.history));
-    let journal = Vec::from_iter(ours.flat_map(|one| &one.journal));
+    let histories = Vec::from_iter(candidates.iter().filter_map(Candidate::own_history));
+    let journal = Vec::from_iter(candidates.iter().flat_map(Candidate::own_entries));
     let asked_for = if let Target::BeforeRun(id) = target { Some(id.as_str()) } else { None };
     choose_run(asked_for, &histories, &journal)
 }
@@ -204,8 +217,9 @@ async fn ways_out_of<'a>(run: &str, candidates: &'a [Candidate]) -> Result<Vec<W
             continue;
         }
         reads.push(async move {
-            let Some(place) = one.journal.iter().rposition(|header| header.run == run) else {
-                return Ok(way_out_of(run, history).map(|way| (one, None, way)));
+            let Some(place) = one.own_entries().iter().rposition(|header| header.run == run) else {
+                let way = one.own_history().and_then(|history| way_out_of(run, history));
+                return Ok(way.map(|way| (one, None, way)));
             };
             let entry = Arc::new(one.stored.journal_entry(&one.journal[place]).await?);
             let way = way_back_past(&one.journal[place + 1..], &entry, history);

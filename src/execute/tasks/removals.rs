@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::engine::{Engine, Input, filled_in};
 use crate::execute::files::StateFiles;
 use crate::graph::{Node, ReleaseId};
-use crate::plan::moves::{Declared, FormerName};
+use crate::plan::moves::{Ages, Declared, FormerName};
 use crate::plan::neighbours::ClusterIdentity;
 use crate::plan::schedule::{Mode, order};
 use crate::plan::{Intent, Outcome};
@@ -110,15 +110,15 @@ pub async fn former_names(progress: Progress<'_>) -> Result<Vec<Former>> {
 }
 
 /// What becomes of a `former` name that no state file declares.
-pub async fn by_age(
+async fn by_age(
     engine: &Engine,
     former: &ReleaseId,
     present: &ReleaseId,
     destination: &Destination,
 ) -> Result<FormerName> {
     Ok(match engine.installed_at(former, destination).await? {
-        Some(then) => FormerName::by_age(then, engine.installed_at(present, destination).await?),
         None => FormerName::Uninstalled,
+        former => Ages { former, present: engine.installed_at(present, destination).await? }.fate(),
     })
 }
 

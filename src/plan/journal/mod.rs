@@ -167,6 +167,11 @@ impl Header {
         matches!(self.deed, Deed::Uninstall | Deed::Destroy)
     }
 
+    /// `project` is a digest. A project without a name cannot tell its entries from others.
+    pub fn is_of_project(&self, project: Option<&str>) -> bool {
+        project.is_some() && self.project.as_deref() == project
+    }
+
     /// Whether the newest revisions may be rollbacks of its change that do not say so.
     pub fn may_have_gone_back(&self) -> bool {
         self.undoing != Undoing::NotBegun || self.atomic

@@ -22,10 +22,8 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     /// Those that no state file names any more, each once.
     pub fn unnamed<'a>(&self, journal: &'a [Header]) -> Vec<&'a Owner> {
-        let is_ours = |header: &&Header| {
-            self.former_names.contains(&header.release)
-                || self.project.is_some() && header.project.as_deref() == self.project
-        };
+        let is_ours =
+            |header: &&Header| self.former_names.contains(&header.release) || header.is_of_project(self.project);
         let mut known: HashSet<&Owner> = self.named.iter().collect();
         let mut found = Vec::new();
         for header in journal.iter().filter(is_ours) {

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::manifest::ObjectRef;
-use crate::plan::journal::{Header, Undoing};
-use crate::plan::moves::{Declared, FormerName};
+use crate::plan::journal::{Deed, Header, Undoing};
+use crate::plan::moves::{Ages, Declared, FormerName};
 use crate::plan::residents::{Prospect, Search, within_reach};
 use crate::plan::rollback::WayBack;
 use crate::plan::rollback_scope::{Scope, choose_run, way_back_past};
@@ -55,8 +55,33 @@ fn a_former_name_goes_unless_it_is_declared_or_was_installed_again() {
         (5, Some(5), FormerName::Uninstalled),
         (5, Some(9), FormerName::Reused),
     ] {
-        assert_eq!(FormerName::by_age(at(former), present.map(at)), want, "{former:?}, {present:?}");
+        let ages = Ages { former: Some(at(former)), present: present.map(at) };
+        assert_eq!(ages.fate(), want, "{ages:?}");
     }
+}
+
+#[test]
+fn the_entries_of_a_former_name_are_ours_until_someone_installs_it_anew() {
+    let entry = |age, deed, serving| Header { began: at(age).as_microsecond(), deed, serving, ..Header::default() };
+    let install = |age| entry(age, Deed::Deploy, None);
+    let upgrade = |age| entry(age, Deed::Deploy, Some(1));
+    let uninstall = |age| entry(age, Deed::Uninstall, Some(1));
+    let own_install = |age| Header { project: Some("shop".into()), ..install(age) };
+
+    // The present name was installed at the age of 10.
+    for (former, journal, want) in [
+        (None, vec![install(20), upgrade(15), uninstall(9)], None),
+        (Some(20), vec![install(21), uninstall(9), upgrade(8), uninstall(7)], None),
+        (Some(4), vec![install(20), uninstall(9), install(5), upgrade(3)], Some(2)),
+        (None, vec![install(20), uninstall(9), install(5), uninstall(3)], Some(2)),
+        (Some(4), vec![uninstall(9), upgrade(3)], Some(1)),
+        (Some(4), vec![uninstall(9)], Some(1)),
+        (None, vec![uninstall(9), own_install(5), uninstall(3)], None),
+    ] {
+        let ages = Ages { former: former.map(at), present: Some(at(10)) };
+        assert_eq!(ages.start_of_namesake(&journal, Some("shop")), want, "{former:?}, {journal:?}");
+    }
+    assert_eq!(Ages { former: Some(at(4)), present: None }.start_of_namesake(&[install(5)], None), None);
 }
 
 fn departure(kind: &str, namespace: &str) -> Departure {
