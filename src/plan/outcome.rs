@@ -53,6 +53,8 @@ pub struct ReleaseReport {
     pub environment: String,
     pub wave: Option<String>,
     pub action: Action,
+    /// The action undoes a run, or goes to a former revision.
+    pub goes_back: bool,
     pub outcome: Outcome,
     pub chart: String,
     pub old_version: Option<String>,

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::console::Palette;
 use super::words;
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Action, Outcome, ReleaseReport, Summary};
+use crate::plan::{Outcome, ReleaseReport, Summary};
 
 /// Releases that are named in front of an error which they share.
 const NAMED: usize = 4;
@@ -36,8 +36,7 @@ pub fn outcomes(summary: &Summary, palette: Palette) -> String {
     for record in others {
         text += &(line(record, width, palette) + "\n");
         // The plan has shown its own notices. A rollback adds what it could not undo.
-        let was_undone =
-            record.action == Action::Rollback || record.wave.is_some() && (has_failed || record.is_failure());
+        let was_undone = record.goes_back || record.wave.is_some() && (has_failed || record.is_failure());
         for (label, tone, remark) in
             words::remarks(record).filter(|(label, ..)| summary.executed && (*label != "notice" || was_undone))
         {

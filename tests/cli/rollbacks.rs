@@ -344,6 +344,19 @@ fn prune_keeps_everything_when_a_values_file_is_skipped() {
 }
 
 #[test]
+fn the_summary_of_a_rollback_names_the_data_that_an_undone_install_does_not_bring_back() {
+    let project = Project::on_clusters(Helm::V4);
+    project.create(&claim("disk", "1Gi"));
+    let replacement = as_hook(claim("disk", "1Gi"), "pre-install");
+    project.declare_app(&[config_map("app", "one"), replacement], json!({}));
+    project.orch("apply --allow delete-data").succeeds();
+
+    let printed = project.orch("rollback").succeeds().stdout;
+    let (_, summary) = printed.rsplit_once("uninstalled  ").unwrap();
+    assert!(summary.contains("the data of PersistentVolumeClaim/disk does not come back"), "{printed}");
+}
+
+#[test]
 fn a_rollback_names_a_way_out_for_a_renamed_workload_that_has_come_to_own_a_claim() {
     let project = Project::on_clusters(Helm::V4);
     project.declare(&[project.release("old", &[deployment("app", "app:1")], json!({}))]).orch("apply").succeeds();

@@ -3,6 +3,7 @@
 use super::task::{Ending, State, Task};
 use crate::execute::planning::Planned;
 use crate::execute::request::Context;
+use crate::plan::deletion::Cause;
 use crate::plan::schedule::Mode;
 use crate::plan::{Action, Intent, Outcome, ReleaseReport, wave};
 
@@ -40,6 +41,7 @@ pub fn report(task: &Task, context: &Context) -> ReleaseReport {
 
 fn describe_plan(task: &Task, plan: &Planned, context: &Context, report: &mut ReleaseReport) {
     report.action = plan.action;
+    report.goes_back = plan.situation.intent.cause() == Cause::Rollback;
     report.revision = plan.revision();
     report.old_version.clone_from(&plan.situation.old_version);
     report.because.clone_from(&plan.because);
