@@ -95,23 +95,37 @@ pub fn order(parts: &[Part], are_beside: impl Fn(usize, usize) -> bool) -> Vec<u
 
     let mut order: Vec<usize> = Vec::new();
     for next in by_time {
-        // With it go all that it would otherwise pass and must follow. The last one is first.
-        let mut convoy = vec![next];
-        let (mut place, mut length) = (order.len(), 1);
-        let passable = if parts[next].restores.is_empty() { &[] } else { &order[..] };
-        for (at, &other) in passable.iter().enumerate().rev() {
-            if convoy.iter().any(|&one| parts[one].follows(&parts[other]) && are_beside(one, other)) {
-                convoy.push(other);
-            } else if parts[other].needs(&parts[next]) && are_beside(next, other) {
-                (place, length) = (at, convoy.len());
-            }
-        }
-
-        convoy.truncate(length);
+        let (place, convoy) = overtaking(parts, &order, next, &are_beside);
         order.retain(|other| !convoy.contains(other));
         order.splice(place..place, convoy.into_iter().rev());
     }
     order
+}
+
+/// The place in `order` ahead of all that need a CRD of `next`. With it go there all that it would otherwise pass and
+/// must follow, the last one first.
+fn overtaking(
+    parts: &[Part],
+    order: &[usize],
+    next: usize,
+    are_beside: impl Fn(usize, usize) -> bool,
+) -> (usize, Vec<usize>) {
+    let mut place = order.len();
+    let mut convoy = vec![next];
+    if parts[next].restores.is_empty() {
+        return (place, convoy);
+    }
+
+    let mut passed = convoy.clone();
+    for (at, &other) in order.iter().enumerate().rev() {
+        if passed.iter().any(|&one| parts[one].follows(&parts[other]) && are_beside(one, other)) {
+            passed.push(other);
+        } else if parts[other].needs(&parts[next]) && are_beside(next, other) {
+            place = at;
+            convoy.clone_from(&passed);
+        }
+    }
+    (place, convoy)
 }
 
 /// Those of one batch may go side by side. `are_ordered` tells whether the project has one of two releases wait for

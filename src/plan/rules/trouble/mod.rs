@@ -331,8 +331,7 @@ fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option
         Some(format!("the dropped key {key}"))
     } else {
         let entry = object.earlier_versions().chain([wanted]).find_map(repeats::confuses_patch);
-        let may_differ = object.changes() || !object.attempts.is_empty();
-        entry.filter(|_| patches && may_differ).map(|entry| format!("{entry}, which is listed twice"))
+        entry.filter(|_| patches && object.may_change()).map(|entry| format!("{entry}, which is listed twice"))
     };
     what.map(|what| Problem::MayBeMissed { what })
 }
