@@ -59,8 +59,8 @@ pub use rules::verdict::{Ahead, Effects, Verdict, transfers, verdict};
 pub use rules::wish::Wish;
 pub use rules::withheld_crds::WithheldCrds;
 pub use rules::{
-    ahead, back_order, deletion, moves, neighbours, prune, residents, reversal, rollback, rollback_scope, runs,
-    skipping, stakes, survivors, twins, verification, waits, wave, wish,
+    ahead, back_order, deletion, moves, neighbours, prune, recreation, residents, reversal, rollback, rollback_scope,
+    runs, skipping, stakes, survivors, twins, verification, waits, wave, wish,
 };
 pub use saved::Reviewed;
 pub use situation::{Patched, Rendered, Situation, Stage};

@@ -168,6 +168,11 @@ impl ReleasePlan {
             .filter_map(|trouble| trouble.object.as_ref())
     }
 
+    /// Whether the cluster would drop a field that it writes.
+    pub fn lacks_crd_field(&self) -> bool {
+        self.troubles.iter().any(|trouble| matches!(trouble.problem, Problem::Pruned(_)))
+    }
+
     /// The data that leaves the release, and that helm deletes.
     pub fn data_that_goes(&self) -> impl Iterator<Item = &ObjectRef> {
         let goes = |departure: &&Departure| departure.data.is_some() && departure.uid.is_some() && !departure.stays;

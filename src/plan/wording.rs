@@ -392,8 +392,8 @@ fn notice(trouble: &Trouble, verdict: Verdict) -> Option<String> {
             Problem::Unchecked { .. } | Problem::OwnerUnknown => None,
             _ if trouble.problem.deletes_data() => None,
             Problem::Unpatchable { recreation: Some(Ok(())), .. } => Some(trouble.with_advice()),
-            Problem::Pruned(_)
-            | Problem::Refused { .. }
+            Problem::Pruned(_) => Some(format!("{trouble}; the object goes without")),
+            Problem::Refused { .. }
             | Problem::Unpatchable { .. }
             | Problem::RecordTooLarge { .. }
             | Problem::Slip { .. } => Some(format!("{trouble}; helm runs anyway")),

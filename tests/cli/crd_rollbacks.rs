@@ -8,6 +8,14 @@ use crate::rollbacks::declare_wave;
 use crate::support::objects::{config_map, crd, deployment};
 use crate::support::{Fate, Gateway, Helm, Project, unpacked};
 
+/// An operator whose CRD has `fields`, and a release under `atomic` that sets each of them to red.
+fn atomic_user(project: &Project, name: &str, fields: &[&str], image: &str) -> [Json; 2] {
+    let mine = Json::from_iter(fields.iter().map(|field| (*field, "red")));
+    let objects = [widget(project, "mine", mine), deployment("app", image)];
+    let app = project.release(name, &objects, json!({"needs": ["operator"], "atomic": true, "timeout": 5}));
+    [project.release("operator", &[widgets(project, fields)], json!({})), app]
+}
+
 with_each_helm! {
     fn a_crd_goes_back_but_for_the_fields_that_others_have_come_to_use(project: Project) {
         let deploy = |fields: &[&str], mine: Json| {
@@ -114,15 +122,10 @@ with_each_helm! {
     }
 
     fn a_resource_that_atomic_could_not_give_its_field_gets_it_when_its_crd_goes_back(project: Project) {
-        let releases = |fields: &[&str], mine: Json, image: &str| {
-            let objects = [widget(&project, "mine", mine), deployment("app", image)];
-            let app = project.release("app", &objects, json!({"needs": ["operator"], "atomic": true, "timeout": 5}));
-            [project.release("operator", &[widgets(&project, fields)], json!({})), app]
-        };
-        project.declare(&releases(&["colour"], json!({"colour": "red"}), "app:1"));
+        project.declare(&atomic_user(&project, "app", &["colour"], "app:1"));
         project.orch("apply --timeout 60").succeeds();
 
-        declare_wave(&project, &releases(&[], json!({}), "broken"));
+        declare_wave(&project, &atomic_user(&project, "app", &[], "broken"));
         project.orch("rollout --allow delete-data").exits(1).mentions("`atomic` is off");
         assert_eq!((colour(&project, "mine"), image(&project, "deployment/app")), ("red".into(), "app:1".into()));
 
@@ -132,19 +135,14 @@ with_each_helm! {
     }
 
     fn a_resource_that_atomic_gives_back_without_a_field_gets_that_when_its_crd_goes_back(project: Project) {
-        let releases = |name: &str, fields: &[&str], mine: Json, image: &str| {
-            let objects = [widget(&project, "mine", mine), deployment("app", image)];
-            let app = project.release(name, &objects, json!({"needs": ["operator"], "atomic": true, "timeout": 5}));
-            [project.release("operator", &[widgets(&project, fields)], json!({})), app]
-        };
-        project.declare(&releases("old", &["colour"], json!({"colour": "red"}), "app:1"));
+        project.declare(&atomic_user(&project, "old", &["colour"], "app:1"));
         project.orch("apply --timeout 60").succeeds();
 
-        declare_wave(&project, &releases("new", &[], json!({}), "broken"));
+        declare_wave(&project, &atomic_user(&project, "new", &[], "broken"));
         project.orch("rollout --allow delete-data,transfer").exits(1);
         assert_eq!(colour(&project, "mine"), "red");
 
-        project.orch("apply --allow delete-data,transfer").exits(1).mentions("Widget/mine gets colour back only when");
+        project.orch("apply --allow delete-data,transfer").exits(1).mentions("Widget/mine: the cluster would drop colour");
         project.orch("rollback").succeeds();
         assert_eq!((colour(&project, "mine"), image(&project, "deployment/app")), ("red".into(), "app:1".into()));
     }
@@ -203,6 +201,10 @@ fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_
         declare("new", &[], json!({})).write("orch.yaml", "moved: [{from: old, to: new}]");
         project.orch("apply --allow upgrade-crds,delete-data").succeeds();
 
+        if has_operator {
+            project.orch("rollback --selector name=new").exits(1).mentions("the cluster would drop colour");
+            assert_eq!(project.history("new"), ["deployed"]);
+        }
         project.orch("rollback").succeeds();
         assert_eq!(colour(&project, "mine"), "red", "{has_operator}");
     }

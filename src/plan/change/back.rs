@@ -122,10 +122,11 @@ pub async fn go_back(executor: &dyn Executor, undo: Undo) -> Result<RolledBack> 
 /// Restores what helm's part of `plan` has not, if that was a way back. Returns whether that has closed the journal's
 /// entry.
 pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Result<bool> {
-    let Some(undo) = plan.situation.release.undo.as_ref().filter(|_| !steps.done.is_rehearsal) else {
+    let Some(undo) = &plan.situation.release.undo else { return Ok(false) };
+    if steps.done.is_rehearsal {
         return Ok(false);
-    };
-    let reach = if awaits_a_crd(plan) { Reach::ObjectsForNow } else { Reach::Objects };
+    }
+    let reach = if plan.lacks_crd_field() { Reach::ObjectsForNow } else { Reach::Objects };
     let (after, _) = take_back(steps, Undo { reach, ..undo.clone() }).await?;
     let told = plan.all_notices();
     steps.done.remarks.extend(after.all_notices().into_iter().filter(|notice| !told.contains(notice)));
@@ -135,11 +136,6 @@ pub(super) async fn complete(steps: &mut Steps<'_>, plan: &ReleasePlan) -> Resul
 
 fn closes_entry(plan: &ReleasePlan) -> bool {
     plan.troubles.iter().any(|trouble| trouble.problem == Problem::Undoing(Reversal::Close))
-}
-
-/// Whether the way back loses a field, since another release has taken it from the CRD.
-fn awaits_a_crd(plan: &ReleasePlan) -> bool {
-    plan.troubles.iter().any(|trouble| matches!(trouble.problem, Problem::Pruned(_)))
 }
 
 /// Takes the steps up to and with helm, or else all.

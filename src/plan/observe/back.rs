@@ -12,6 +12,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::{Address, LiveObject, Manifest, Metadata, Object, ObjectRef, revert, successor, workload};
 use crate::plan::deletion::{Cause, Reason, data_in, deletion};
 use crate::plan::journal::{Entry, Former};
+use crate::plan::recreation::frozen_fields;
 use crate::plan::reversal::{self, Reversal};
 use crate::plan::rollback::{Reach, Undo, WayBack, revisions_since, way_back};
 use crate::plan::{
@@ -53,13 +54,11 @@ pub(super) async fn observe(reader: &dyn Reader, mut situation: Situation, undo:
     }
     if undo.reach != Reach::NewObjects {
         restore_objects(reader, &mut plan, entry).await?;
-        let lost = back_crds::lost_fields(reader, &plan, entry).await?;
         // Before the release's turn, the CRD may yet go back.
-        let may_close = lost.is_empty() || plan.situation.stage == Stage::Plan;
+        let may_close = !plan.lacks_crd_field() || plan.situation.stage == Stage::Plan;
         if may_close && undo.reach != Reach::ObjectsForNow {
             plan.troubles.push(of_release(Reversal::Close));
         }
-        plan.notices.extend(lost);
     }
     plan.judge(Ahead::default());
     Ok(plan)
@@ -184,7 +183,8 @@ async fn restore_objects(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &En
     }
     name_remade_data(reader, plan, entry).await?;
     restore_bystanders(reader, plan, entry).await?;
-    back_crds::restore(reader, plan, entry).await
+    back_crds::restore(reader, plan, entry).await?;
+    back_crds::find_lost_fields(reader, plan, entry).await
 }
 
 /// It is new data, though the revision that the release goes back to lists it too.
@@ -347,8 +347,8 @@ impl Restoration<'_> {
             Ok(deletion) => Problem::Undoing(Reversal::Recreate(deletion, reversal::successor(self.former, live))),
             Err(reason) if may_stay => stays(&reason.to_string()),
             Err(reason) => {
-                let mut fields = Vec::from_iter(refusal.immutable_fields().cloned());
-                fields.extend(fields.is_empty().then(|| "a field".to_owned()));
+                let former = Object { body: body.clone(), ..self.situation.apis.stand_in_for(id) };
+                let fields = frozen_fields(&former, live, refusal);
                 Problem::Immutable { fields, deletion: Err(reason.to_string()), scale: None }
             }
         })

@@ -1,6 +1,6 @@
 //! The way back for a CRD. Helm's rollback leaves alone one from `crds/`, and one that the run has adopted.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::json;
@@ -113,33 +113,31 @@ pub(super) async fn restore(reader: &dyn Reader, plan: &mut ReleasePlan, entry: 
     Ok(())
 }
 
-/// A remark for each custom resource that cannot get a former field, as another release has taken that from its CRD.
-pub(super) async fn lost_fields(reader: &dyn Reader, plan: &ReleasePlan, entry: &Entry) -> Result<Vec<String>> {
-    let is_restored = |crd: &Address| {
-        let mut undoing = plan.troubles.iter().filter(|trouble| matches!(trouble.problem, Problem::Undoing(_)));
-        undoing.any(|trouble| trouble.object.as_ref() == Some(&crd.id))
-    };
+/// Finds the custom resources that cannot get a former field, as another release has taken that from their CRD.
+pub(super) async fn find_lost_fields(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
+    let Situation { apis, wanted, .. } = &plan.situation;
+    let mut covered: HashSet<_> = plan.restored().filter(|id| id.is_crd()).cloned().collect();
+    // What helm is yet to write has had the checks of an upgrade.
+    if plan.situation.helm_step().is_some() {
+        covered.extend(wanted.objects.iter().chain(&wanted.crds).map(|object| apis.canonical(&object.id)));
+    }
+
     let mut crds = HashMap::new();
-    let mut remarks = Vec::new();
-    for former in entry.objects.iter().filter(|former| !former.id.is_built_in()) {
-        let Some(address) = plan.situation.apis.anywhere(&former.id).map(|kind| kind.crd()) else { continue };
-        if !crds.contains_key(&address.id) && !is_restored(&address) {
+    for former in entry.objects.iter().filter(|former| !former.id.is_built_in() && !covered.contains(&former.id)) {
+        let Some(address) = apis.anywhere(&former.id).map(|kind| kind.crd()) else { continue };
+        if !crds.contains_key(&address.id) && !covered.contains(&address.id) {
             crds.insert(address.id.clone(), reader.object(&address).await?);
         }
+        // An account that may not read it has not changed it either.
         let Some(Live::Present(crd)) = crds.get(&address.id) else { continue };
 
         let mut lost = lacks_for(&crd.body, &former.live);
         lost.retain(|part| matches!(part, CrdPart::Field(_)));
         if !lost.is_empty() {
-            remarks.push(format!(
-                "{} gets {} back only when {} goes back too",
-                former.id,
-                some_parts(&lost),
-                address.id
-            ));
+            plan.troubles.push(Trouble::of(&former.id, Problem::Pruned(lost)));
         }
     }
-    Ok(remarks)
+    Ok(())
 }
 
 /// Those that define their kind otherwise than before the run.

@@ -11,7 +11,7 @@ pub mod method;
 pub mod moves;
 pub mod neighbours;
 pub mod prune;
-mod recreation;
+pub mod recreation;
 pub mod residents;
 pub mod reversal;
 pub mod rollback;
