@@ -52,6 +52,16 @@ pub fn reverted(id: &ObjectRef, former: &Json, live: &Json, used: &BTreeSet<CrdP
     object(id, body)
 }
 
+/// Keeps in `crd` the short names and categories that someone has given the `live` one since the run has `written` it.
+pub fn keep_later_names(crd: &mut Object, live: &Json, written: &[Json]) {
+    for key in ["shortNames", "categories"] {
+        let present = &live["spec"]["names"][key];
+        if !present.is_null() && written.iter().all(|written| written["spec"]["names"][key] != *present) {
+            crd.body["spec"]["names"][key] = present.clone();
+        }
+    }
+}
+
 /// Gives the `live` resource the fields of its `stored` manifest that the API server hides, since `crd` lacks them.
 pub fn unhide(live: &mut Json, stored: &Json, crd: &Json) {
     fn fill(live: &mut Json, stored: &Json, path: &str, hidden: &BTreeSet<CrdPart>) {

@@ -35,8 +35,11 @@ with_each_helm! {
 
         deploy(&["colour", "shape", "weight"], json!({"colour": "red", "shape": "flat"}));
         project.create(&widget(&project, "theirs", json!({"weight": "low"})));
+        let crd = format!("crd/widgets.{}.example.com", project.namespace);
+        project.kubectl(&format!(r#"patch {crd} --type merge --patch {{"spec":{{"names":{{"shortNames":["wg"]}}}}}}"#)).succeeds();
         project.orch("rollback").succeeds().mentions("keeps weight, as that is in use (Widget/theirs)");
         has_fields(&["colour", "weight"]);
+        assert_eq!(project.get(&crd)["spec"]["names"]["shortNames"], json!(["wg"]));
     }
 
     fn a_crd_has_its_field_back_before_the_object_of_another_release(project: Project) {

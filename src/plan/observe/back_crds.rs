@@ -29,7 +29,8 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
     let mut needed = Vec::new();
     for (former, _, live) in changed(reader, situation, entry).await? {
         if is_the_runs(former, &live) {
-            let Reverted { crd, update, .. } = reverted(reader, situation, &[], former, &live).await?;
+            let Reverted { mut crd, update, .. } = reverted(reader, situation, &[], former, &live).await?;
+            crd_revert::keep_later_names(&mut crd, &live.body, &former.written);
             let is_its_own = |one: &&Object| crd.defines().is_some_and(|(group, kind)| one.id.is(group, kind));
             let is_refused = |one: &Object| breaks_new_rules(&one.body, [&crd.body, &live.body]);
             let is_needed =
@@ -87,7 +88,9 @@ pub(super) async fn keep_used(reader: &dyn Reader, situation: &mut Situation, is
 /// The others follow helm, which may yet have to read objects in what the CRD is to lose.
 pub(super) async fn restore(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
     for (former, address, live) in changed(reader, &plan.situation, entry).await? {
-        let Reverted { crd, update, remark } = reverted(reader, &plan.situation, &plan.troubles, former, &live).await?;
+        let Reverted { mut crd, update, remark } =
+            reverted(reader, &plan.situation, &plan.troubles, former, &live).await?;
+        crd_revert::keep_later_names(&mut crd, &live.body, &former.written);
         let mut content = revert::content(&live.body);
         content["spec"] = crd.body["spec"].clone();
         let Some(fix) = reversal::fix(&live, &content) else {
