@@ -152,6 +152,23 @@ fn a_rollback_leaves_a_namesake_alone_that_shares_its_pipeline_or_has_been_unins
 }
 
 #[test]
+fn a_rename_back_that_has_failed_is_the_run_to_undo_though_its_commit_is_reverted() {
+    for atomic in [true, false] {
+        let project = Project::on_clusters(Helm::V4);
+        let declare = |[from, to]: [&str; 2], objects: &[Json]| {
+            project.write("orch.yaml", json!({"moved": [{"from": from, "to": to}]}));
+            project.declare(&[project.release(to, objects, json!({"wait": true, "atomic": atomic, "timeout": 3}))])
+        };
+        declare(["b", "a"], &[config_map("app", "one")]).orch("apply").succeeds();
+        declare(["a", "b"], &[config_map("app", "two")]).orch("apply").succeeds();
+        declare(["b", "a"], &[config_map("app", "three"), deployment("app", "broken")]).orch("apply").exits(1);
+
+        declare(["a", "b"], &[config_map("app", "two")]).orch("rollback").succeeds();
+        assert_eq!((project.value("app"), project.history("b")), ("two".into(), vec!["deployed".into()]), "{atomic}");
+    }
+}
+
+#[test]
 fn the_shards_of_a_pipeline_go_back_together_and_destroy_leaves_only_a_note() {
     let mut project = Project::on_clusters(Helm::V4);
     for (pipeline, value) in [("1", "good"), ("2", "bad")] {

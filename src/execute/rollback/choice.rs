@@ -151,8 +151,8 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
     while let Some(next) = pending.first().copied() {
         let mut beside =
             Vec::from_iter(pending.extract_if(.., |index| found[*index].stored.is_beside(&found[next].stored)));
-        let moves = try_join_all(beside.iter().map(|index| former_names(tasks, &found[*index]))).await?.concat();
-        let former = Vec::from_iter(moves.iter().map(|(name, _)| name.clone()));
+        let moves = try_join_all(beside.iter().map(|index| moves_to(tasks, &found[*index]))).await?.concat();
+        let former = Vec::from_iter(moves.iter().map(|moved| moved.from.clone()));
         let named = Vec::from_iter(beside.iter().map(|index| owner_of(&found[*index].stored.id)));
 
         let (first, destination) = (&found[beside[0]].stored, found[beside[0]].destination.clone());
@@ -170,27 +170,46 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
             let release = owner_of(&one.stored.id);
             one.journal =
                 journal.iter().filter(|header| header.release == release && header.is_a_change()).cloned().collect();
-            let is_orphan = one.journal.last().is_some_and(|newest| newest.is_of_project(project));
-            if one.task.is_none() && !is_orphan {
-                let mut ages = moves.iter().filter(|(name, _)| *name == release).map(|(_, ages)| ages);
-                one.namesake_from = ages.find_map(|ages| ages.start_of_namesake(&one.journal, own_project.as_deref()));
+            if one.task.is_none()
+                && let Some(moved) = moves.iter().find(|moved| moved.from == release)
+            {
+                one.namesake_from = start_of_namesake(one, moved, own_project.as_deref()).await?;
             }
         }
     }
     Ok(found)
 }
 
-async fn former_names(tasks: &Tasks, present: &Candidate) -> Result<Vec<(Owner, Ages)>> {
+/// An entry of `moved`, as it stands on the cluster.
+#[derive(Clone)]
+struct Move {
+    from: Owner,
+    to: Owner,
+    ages: Ages,
+}
+
+async fn moves_to(tasks: &Tasks, present: &Candidate) -> Result<Vec<Move>> {
     let services = &tasks.context().services;
     let (Some(id), Some(destination)) = (present.task, &present.destination) else { return Ok(Vec::new()) };
-    let mut found = Vec::new();
+    let (to, mut found) = (&present.stored.id, Vec::new());
     for (from, _) in services.config.moves_to(&tasks[id].id) {
         let from = filled_in(&from, destination);
-        let [former, present] = [&from, &present.stored.id].map(|id| services.engine.installed_at(id, destination));
+        let [former, present] = [&from, to].map(|id| services.engine.installed_at(id, destination));
         let (former, present) = futures::try_join!(former, present)?;
-        found.push((owner_of(&from), Ages { former, present }));
+        found.push(Move { from: owner_of(&from), to: owner_of(to), ages: Ages { former, present } });
     }
     Ok(found)
+}
+
+/// An install that has taken objects from the present name was a rename back, and so is ours.
+async fn start_of_namesake(former: &Candidate, moved: &Move, project: Option<&str>) -> Result<Option<usize>> {
+    let mut renames = HashSet::new();
+    for header in former.journal.iter().filter(|header| moved.ages.installs_anew(header)) {
+        let entry = former.stored.journal_entry(header).await?;
+        renames.extend(entry.objects.iter().any(|object| object.is_of(&moved.to)).then_some(header.number));
+    }
+    let is_ours = |header: &Header| header.is_of_project(project) || renames.contains(&header.number);
+    Ok(moved.ages.start_of_namesake(&former.journal, is_ours))
 }
 
 fn owner_of(id: &ReleaseId) -> Owner {

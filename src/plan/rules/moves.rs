@@ -46,19 +46,25 @@ impl Ages {
         self.former.filter(|former| self.present.is_some_and(|present| present < *former))
     }
 
-    /// Where in the former name's `journal` a namesake's entries begin, if it has had one since the move. That may be
-    /// uninstalled by now. `project` is the digest of our own name.
-    pub fn start_of_namesake(self, journal: &[Header], project: Option<&str>) -> Option<usize> {
-        let is_after = |header: &Header, time: Timestamp| header.began > time.as_microsecond();
-        let present = self.present?;
-        let installs_anew =
-            |header: &Header| header.serving.is_none() && !header.uninstalls() && is_after(header, present);
-        match self.reused_at() {
-            Some(reused) => {
-                let first = journal.iter().position(|header| installs_anew(header) || is_after(header, reused));
-                first.or(Some(journal.len()))
-            }
-            None => journal.iter().position(|header| installs_anew(header) && !header.is_of_project(project)),
-        }
+    /// Whether an entry of the former name is of a first install since the move.
+    pub fn installs_anew(self, header: &Header) -> bool {
+        header.serving.is_none() && !header.uninstalls() && began_after(header, self.present)
     }
+
+    /// Where in the former name's `journal` a namesake's entries begin, if it has had one since the move. That may be
+    /// uninstalled by now. `is_ours` tells the entries that are known to be no namesake's.
+    pub fn start_of_namesake(self, journal: &[Header], is_ours: impl Fn(&Header) -> bool) -> Option<usize> {
+        let own = journal.iter().rposition(is_ours);
+        let runs_by_us = |own: &Header| own.stands() && !own.uninstalls() && began_after(own, self.present);
+        let reused = self.reused_at().filter(|_| !own.is_some_and(|own| runs_by_us(&journal[own])));
+
+        let is_theirs = |place: &usize| self.installs_anew(&journal[*place]) || began_after(&journal[*place], reused);
+        let first = (own.map_or(0, |own| own + 1)..journal.len()).find(is_theirs);
+        // One that plain helm has installed has no entries.
+        first.or(reused.map(|_| journal.len()))
+    }
+}
+
+fn began_after(header: &Header, time: Option<Timestamp>) -> bool {
+    time.is_some_and(|time| header.began > time.as_microsecond())
 }

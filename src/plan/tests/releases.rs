@@ -67,6 +67,7 @@ fn the_entries_of_a_former_name_are_ours_until_someone_installs_it_anew() {
     let upgrade = |age| entry(age, Deed::Deploy, Some(1));
     let uninstall = |age| entry(age, Deed::Uninstall, Some(1));
     let own_install = |age| Header { project: Some("shop".into()), ..install(age) };
+    let is_ours = |header: &Header| header.is_of_project(Some("shop"));
 
     // The present name was installed at the age of 10.
     for (former, journal, want) in [
@@ -77,11 +78,13 @@ fn the_entries_of_a_former_name_are_ours_until_someone_installs_it_anew() {
         (Some(4), vec![uninstall(9), upgrade(3)], Some(1)),
         (Some(4), vec![uninstall(9)], Some(1)),
         (None, vec![uninstall(9), own_install(5), uninstall(3)], None),
+        (Some(4), vec![uninstall(9), own_install(5), upgrade(3)], None),
+        (Some(2), vec![own_install(7), uninstall(5), install(3)], Some(2)),
     ] {
         let ages = Ages { former: former.map(at), present: Some(at(10)) };
-        assert_eq!(ages.start_of_namesake(&journal, Some("shop")), want, "{former:?}, {journal:?}");
+        assert_eq!(ages.start_of_namesake(&journal, is_ours), want, "{former:?}, {journal:?}");
     }
-    assert_eq!(Ages { former: Some(at(4)), present: None }.start_of_namesake(&[install(5)], None), None);
+    assert_eq!(Ages { former: Some(at(4)), present: None }.start_of_namesake(&[install(5)], is_ours), None);
 }
 
 fn departure(kind: &str, namespace: &str) -> Departure {
