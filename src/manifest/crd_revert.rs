@@ -34,6 +34,14 @@ pub fn is_as_written(id: &ObjectRef, live: &Json, written: &Json) -> bool {
     CrdChange::between(live, written).is_empty() && !drift::differs(&versions, live)
 }
 
+/// Whether the `live` CRD has a short name or category that none of the `known` versions has.
+pub fn has_new_name(live: &Json, known: &[&Json]) -> bool {
+    ["/spec/names/shortNames", "/spec/names/categories"].into_iter().any(|path| {
+        let names = |crd: &Json| crd.pointer(path).and_then(Json::as_array).cloned().unwrap_or_default();
+        names(live).iter().any(|name| known.iter().all(|crd| !names(crd).contains(name)))
+    })
+}
+
 /// The `former` CRD as it is to be applied over the `live` one, of which it keeps the fields among `used`.
 pub fn reverted(id: &ObjectRef, former: &Json, live: &Json, used: &BTreeSet<CrdPart>) -> Object {
     let mut body = revert::content(former);
@@ -50,16 +58,6 @@ pub fn reverted(id: &ObjectRef, former: &Json, live: &Json, used: &BTreeSet<CrdP
         }
     }
     object(id, body)
-}
-
-/// Keeps in `crd` the short names and categories that someone has given the `live` one since the run has `written` it.
-pub fn keep_later_names(crd: &mut Object, live: &Json, written: &[Json]) {
-    for key in ["shortNames", "categories"] {
-        let present = &live["spec"]["names"][key];
-        if !present.is_null() && written.iter().all(|written| written["spec"]["names"][key] != *present) {
-            crd.body["spec"]["names"][key] = present.clone();
-        }
-    }
 }
 
 /// Gives the `live` resource the fields of its `stored` manifest that the API server hides, since `crd` lacks them.

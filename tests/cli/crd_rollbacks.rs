@@ -35,11 +35,8 @@ with_each_helm! {
 
         deploy(&["colour", "shape", "weight"], json!({"colour": "red", "shape": "flat"}));
         project.create(&widget(&project, "theirs", json!({"weight": "low"})));
-        let crd = format!("crd/widgets.{}.example.com", project.namespace);
-        project.kubectl(&format!(r#"patch {crd} --type merge --patch {{"spec":{{"names":{{"shortNames":["wg"]}}}}}}"#)).succeeds();
         project.orch("rollback").succeeds().mentions("keeps weight, as that is in use (Widget/theirs)");
         has_fields(&["colour", "weight"]);
-        assert_eq!(project.get(&crd)["spec"]["names"]["shortNames"], json!(["wg"]));
     }
 
     fn a_crd_has_its_field_back_before_the_object_of_another_release(project: Project) {
@@ -230,6 +227,19 @@ fn a_crd_goes_back_ahead_of_its_object_though_its_release_must_wait_for_a_third(
     declare_wave(&project, &releases(&[widgets(&project, &[]), moved], &[config_map("other", "one")], json!({})));
     project.orch("rollout --allow transfer,delete-data").exits(1).omits("cannot roll back");
     assert_eq!([colour(&project, "mine"), project.value("moved")], ["red", "one"]);
+}
+
+#[test]
+fn a_crd_stays_if_someone_has_given_it_a_short_name_since_the_run() {
+    let project = Project::on_clusters(Helm::V4);
+    let crd = format!("crd/widgets.{}.example.com", project.namespace);
+    declare_with_operator(&project, &[], json!({})).orch("apply").succeeds();
+    declare_with_operator(&project, &["colour"], json!({})).orch("apply --allow upgrade-crds").succeeds();
+    let patch = json!({"spec": {"names": {"shortNames": ["wg"]}}});
+    project.kubectl(&format!("patch {crd} --type merge --patch {patch}")).succeeds();
+
+    project.orch("rollback").succeeds().mentions("someone else has changed it since that run");
+    assert_eq!(project.get(&crd)["spec"]["names"]["shortNames"], json!(["wg"]));
 }
 
 #[test]

@@ -29,8 +29,7 @@ pub(super) async fn bring_needed(reader: &dyn Reader, situation: &mut Situation,
     let mut needed = Vec::new();
     for (former, _, live) in changed(reader, situation, entry).await? {
         if is_the_runs(former, &live) {
-            let Reverted { mut crd, update, .. } = reverted(reader, situation, &[], former, &live).await?;
-            crd_revert::keep_later_names(&mut crd, &live.body, &former.written);
+            let Reverted { crd, update, .. } = reverted(reader, situation, &[], former, &live).await?;
             let is_its_own = |one: &&Object| crd.defines().is_some_and(|(group, kind)| one.id.is(group, kind));
             let is_refused = |one: &Object| breaks_new_rules(&one.body, [&crd.body, &live.body]);
             let is_needed =
@@ -88,9 +87,7 @@ pub(super) async fn keep_used(reader: &dyn Reader, situation: &mut Situation, is
 /// The others follow helm, which may yet have to read objects in what the CRD is to lose.
 pub(super) async fn restore(reader: &dyn Reader, plan: &mut ReleasePlan, entry: &Entry) -> Result<()> {
     for (former, address, live) in changed(reader, &plan.situation, entry).await? {
-        let Reverted { mut crd, update, remark } =
-            reverted(reader, &plan.situation, &plan.troubles, former, &live).await?;
-        crd_revert::keep_later_names(&mut crd, &live.body, &former.written);
+        let Reverted { crd, update, remark } = reverted(reader, &plan.situation, &plan.troubles, former, &live).await?;
         let mut content = revert::content(&live.body);
         content["spec"] = crd.body["spec"].clone();
         let Some(fix) = reversal::fix(&live, &content) else {
@@ -170,7 +167,10 @@ async fn changed<'e>(
 }
 
 fn is_the_runs(former: &Former, live: &LiveObject) -> bool {
-    former.written.iter().any(|written| crd_revert::is_as_written(&former.id, &live.body, written))
+    former.written.iter().any(|written| {
+        crd_revert::is_as_written(&former.id, &live.body, written)
+            && !crd_revert::has_new_name(&live.body, &[written, &former.live])
+    })
 }
 
 /// `earlier` is what the way back does first.
