@@ -152,6 +152,22 @@ fn a_rollback_leaves_a_namesake_alone_that_shares_its_pipeline_or_has_been_unins
 }
 
 #[test]
+fn a_namesake_that_has_taken_an_object_from_the_present_name_is_not_uninstalled() {
+    let project = Project::on_clusters(Helm::V4);
+    let ours = |value| {
+        let release = project.release("new", &[config_map("app", value), config_map("shared", "one")], json!({}));
+        project.write("orch.yaml", "moved: [{from: old, to: new}]").declare(&[release])
+    };
+    ours("one").orch("apply").succeeds();
+    ours("two").orch("apply").succeeds();
+    let theirs = project.release("old", &[config_map("theirs", "one"), config_map("shared", "one")], json!({}));
+    project.write("orch.yaml", "{}").declare(&[theirs]).orch("apply --allow transfer").succeeds();
+
+    ours("two").orch("rollback --allow transfer").succeeds();
+    assert_eq!([project.value("app"), project.value("theirs")], ["one", "one"]);
+}
+
+#[test]
 fn a_rename_back_that_has_failed_is_the_run_to_undo_though_its_commit_is_reverted() {
     for atomic in [true, false] {
         let project = Project::on_clusters(Helm::V4);

@@ -14,7 +14,7 @@ use crate::execute::tasks::{TaskId, Tasks};
 use crate::graph::ReleaseId;
 use crate::manifest::Owner;
 use crate::plan::journal::{Entry, Header};
-use crate::plan::moves::Ages;
+use crate::plan::moves::{Ages, Move};
 use crate::plan::rollback::{Undo, WayBack, spare_successors};
 use crate::plan::rollback_scope::{Scope, choose_run, refusal, way_back_past};
 use crate::plan::runs::{Choice, way_out_of};
@@ -173,19 +173,11 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
             if one.task.is_none()
                 && let Some(moved) = moves.iter().find(|moved| moved.from == release)
             {
-                one.namesake_from = start_of_namesake(one, moved, own_project.as_deref()).await?;
+                one.namesake_from = moved.start_of_namesake(&one.journal, own_project.as_deref());
             }
         }
     }
     Ok(found)
-}
-
-/// An entry of `moved`, as it stands on the cluster.
-#[derive(Clone)]
-struct Move {
-    from: Owner,
-    to: Owner,
-    ages: Ages,
 }
 
 async fn moves_to(tasks: &Tasks, present: &Candidate) -> Result<Vec<Move>> {
@@ -199,17 +191,6 @@ async fn moves_to(tasks: &Tasks, present: &Candidate) -> Result<Vec<Move>> {
         found.push(Move { from: owner_of(&from), to: owner_of(to), ages: Ages { former, present } });
     }
     Ok(found)
-}
-
-/// An install that has taken objects from the present name was a rename back, and so is ours.
-async fn start_of_namesake(former: &Candidate, moved: &Move, project: Option<&str>) -> Result<Option<usize>> {
-    let mut renames = HashSet::new();
-    for header in former.journal.iter().filter(|header| moved.ages.installs_anew(header)) {
-        let entry = former.stored.journal_entry(header).await?;
-        renames.extend(entry.objects.iter().any(|object| object.is_of(&moved.to)).then_some(header.number));
-    }
-    let is_ours = |header: &Header| header.is_of_project(project) || renames.contains(&header.number);
-    Ok(moved.ages.start_of_namesake(&former.journal, is_ours))
 }
 
 fn owner_of(id: &ReleaseId) -> Owner {

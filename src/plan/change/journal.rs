@@ -122,6 +122,7 @@ impl Steps<'_> {
             environment: author.environment.clone(),
             wave: author.wave.clone(),
             project: author.project.clone(),
+            moved_from: situation.release.policy.moved_from.clone(),
             began,
             deed,
             newest: plan.latest().map(|latest| (latest.number, latest.uid.clone())),

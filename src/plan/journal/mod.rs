@@ -83,6 +83,9 @@ pub struct Header {
     pub environment: String,
     pub wave: Option<String>,
     pub project: Option<String>,
+    /// The release's former names under `moved`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moved_from: Vec<Owner>,
     /// Microseconds by the run's own clock, which order its changes.
     pub began: i64,
     pub deed: Deed,

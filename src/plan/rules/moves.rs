@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::manifest::Owner;
 use crate::plan::journal::Header;
 
 /// A release of a state file that may be the one under the former name.
@@ -45,20 +46,29 @@ impl Ages {
     fn reused_at(self) -> Option<Timestamp> {
         self.former.filter(|former| self.present.is_some_and(|present| present < *former))
     }
+}
 
-    /// Whether an entry of the former name is of a first install since the move.
-    pub fn installs_anew(self, header: &Header) -> bool {
-        header.serving.is_none() && !header.uninstalls() && began_after(header, self.present)
-    }
+/// An entry of `moved`, as it stands on the cluster.
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub from: Owner,
+    pub to: Owner,
+    pub ages: Ages,
+}
 
+impl Move {
     /// Where in the former name's `journal` a namesake's entries begin, if it has had one since the move. That may be
-    /// uninstalled by now. `is_ours` tells the entries that are known to be no namesake's.
-    pub fn start_of_namesake(self, journal: &[Header], is_ours: impl Fn(&Header) -> bool) -> Option<usize> {
-        let own = journal.iter().rposition(is_ours);
-        let runs_by_us = |own: &Header| own.stands() && !own.uninstalls() && began_after(own, self.present);
-        let reused = self.reused_at().filter(|_| !own.is_some_and(|own| runs_by_us(&journal[own])));
+    /// uninstalled by now. `project` is the digest of our own name.
+    pub fn start_of_namesake(&self, journal: &[Header], project: Option<&str>) -> Option<usize> {
+        let is_rename_back = |header: &Header| header.project.is_none() && header.moved_from.contains(&self.to);
+        let own = journal.iter().rposition(|header| header.is_of_project(project) || is_rename_back(header));
 
-        let is_theirs = |place: &usize| self.installs_anew(&journal[*place]) || began_after(&journal[*place], reused);
+        let reused = self.ages.reused_at();
+        let is_theirs = |place: &usize| {
+            let header = &journal[*place];
+            let installs = header.serving.is_none() && !header.uninstalls();
+            installs && began_after(header, self.ages.present) || began_after(header, reused)
+        };
         let first = (own.map_or(0, |own| own + 1)..journal.len()).find(is_theirs);
         // One that plain helm has installed has no entries.
         first.or(reused.map(|_| journal.len()))

@@ -3,7 +3,7 @@
 use super::*;
 use crate::manifest::ObjectRef;
 use crate::plan::journal::{Deed, Header, Undoing};
-use crate::plan::moves::{Ages, Declared, FormerName};
+use crate::plan::moves::{Ages, Declared, FormerName, Move};
 use crate::plan::residents::{Prospect, Search, within_reach};
 use crate::plan::rollback::WayBack;
 use crate::plan::rollback_scope::{Scope, choose_run, way_back_past};
@@ -67,7 +67,9 @@ fn the_entries_of_a_former_name_are_ours_until_someone_installs_it_anew() {
     let upgrade = |age| entry(age, Deed::Deploy, Some(1));
     let uninstall = |age| entry(age, Deed::Uninstall, Some(1));
     let own_install = |age| Header { project: Some("shop".into()), ..install(age) };
-    let is_ours = |header: &Header| header.is_of_project(Some("shop"));
+    let back = |header| Header { moved_from: vec![owner("new")], ..header };
+    let anothers = |header| Header { project: Some("blog".into()), ..header };
+    let moved = |ages| Move { from: owner("old"), to: owner("new"), ages };
 
     // The present name was installed at the age of 10.
     for (former, journal, want) in [
@@ -78,13 +80,15 @@ fn the_entries_of_a_former_name_are_ours_until_someone_installs_it_anew() {
         (Some(4), vec![uninstall(9), upgrade(3)], Some(1)),
         (Some(4), vec![uninstall(9)], Some(1)),
         (None, vec![uninstall(9), own_install(5), uninstall(3)], None),
-        (Some(4), vec![uninstall(9), own_install(5), upgrade(3)], None),
+        (Some(4), vec![uninstall(9), back(install(5)), back(upgrade(3))], Some(3)),
+        (Some(4), vec![uninstall(9), anothers(back(install(5)))], Some(1)),
+        (Some(4), vec![uninstall(9), own_install(7), upgrade(3)], Some(2)),
         (Some(2), vec![own_install(7), uninstall(5), install(3)], Some(2)),
     ] {
         let ages = Ages { former: former.map(at), present: Some(at(10)) };
-        assert_eq!(ages.start_of_namesake(&journal, is_ours), want, "{former:?}, {journal:?}");
+        assert_eq!(moved(ages).start_of_namesake(&journal, Some("shop")), want, "{former:?}, {journal:?}");
     }
-    assert_eq!(Ages { former: Some(at(4)), present: None }.start_of_namesake(&[install(5)], is_ours), None);
+    assert_eq!(moved(Ages { former: Some(at(4)), present: None }).start_of_namesake(&[install(5)], None), None);
 }
 
 fn departure(kind: &str, namespace: &str) -> Departure {
