@@ -295,3 +295,25 @@ fn an_older_edition_of_a_crd_takes_no_field_from_a_release_that_runs_beside_it()
     declare(&["shape"], &["shape", "colour"], json!({"colour": "red"})).orch("apply --allow upgrade-crds");
     assert_eq!(colour(&project, "mine"), "red");
 }
+
+#[test]
+fn an_install_is_run_again_once_the_cluster_serves_the_kinds_that_it_has_brought() {
+    let project = Project::on_clusters(Helm::V4);
+    // A CRD is not established while another has one of its names.
+    let mut rival = widgets(&project, &[]);
+    rival["metadata"]["name"] = format!("rivals.{}", group(&project)).into();
+    rival["spec"]["names"] = json!({"kind": "Rival", "plural": "rivals", "singular": "widget"});
+    let rival_name = format!("crd/rivals.{}", group(&project));
+    project.create(&rival);
+    project.kubectl(&format!("wait --for condition=Established {rival_name}")).succeeds();
+
+    project.write("charts/raw/crds/widgets.yaml", widgets(&project, &["colour"]));
+    project.declare_app(&[widget(&project, "mine", json!({"colour": "red"}))], json!({}));
+    let run = project.start_orch("apply").until_it_says("is not established yet");
+    project.kubectl(&format!("delete {rival_name}")).succeeds();
+    run.finish().succeeds();
+    assert_eq!((colour(&project, "mine"), project.history("app")), ("red".into(), vec!["deployed".into()]));
+
+    project.orch("rollback").succeeds().mentions("widgets.");
+    assert!(project.history("app").is_empty());
+}

@@ -4,6 +4,7 @@
 mod back;
 mod executor;
 mod journal;
+mod missed_kinds;
 mod settle;
 mod steps;
 
@@ -22,7 +23,7 @@ use super::{
     waits,
 };
 use crate::diagnostic::{Diagnostic, Result};
-use crate::manifest::{LiveObject, Object, ObjectRef};
+use crate::manifest::{LiveObject, ObjectRef};
 
 /// How long a kind may take to appear that something other than a release brings, such as an operator.
 const KIND_APPEARS_WITHIN: Duration = Duration::from_secs(10);
@@ -132,7 +133,9 @@ async fn make_change(
             Ok(progress) => {
                 return settle::await_ready(steps, &plan, waits::after_helm(&plan)).await.map(|()| (plan, progress));
             }
-            Err(_) if has_lost_a_kind(executor, &plan, &steps.done).await && steps.may_look_again() => {
+            Err(error)
+                if missed_kinds::explain(executor, &plan, &steps.done, &error).await && steps.may_look_again() =>
+            {
                 await_turn().await?;
             }
             Err(error) => return Err(error),
@@ -197,28 +200,4 @@ async fn sparing_unplanned_data(executor: &dyn Executor, plan: Arc<ReleasePlan>)
 fn unknown_kind(trouble: &Trouble) -> Option<AwaitedKind> {
     let (Some(object), Problem::UnknownKind { api_version }) = (&trouble.object, &trouble.problem) else { return None };
     Some(AwaitedKind::Served { api: format!("{api_version}/{}", object.kind), why: trouble.to_string() })
-}
-
-/// Whether helm made no revision because a kind in the stored manifest went while it started. Another release that
-/// deletes its CRD at the same time does that, and a new observation finds the cure.
-async fn has_lost_a_kind(executor: &dyn Executor, plan: &ReleasePlan, done: &Executed) -> bool {
-    let stored = &plan.situation.base.objects;
-    let mut explained = Vec::from_iter(stored.iter().filter_map(Object::defines).map(|(_, kind)| kind));
-    for trouble in &done.troubles {
-        if let Problem::RemovedApi(unserved) = &trouble.problem {
-            explained.push(&unserved.kind);
-        }
-    }
-    let is_foreign = |object: &&Object| !object.id.is_built_in() && !explained.contains(&object.id.kind.as_str());
-    let foreign = Vec::from_iter(stored.iter().filter(is_foreign));
-    if foreign.is_empty() || done.step.is_none() || !done.deleted.is_empty() || executor.is_stopped() {
-        return false;
-    }
-
-    let reader = executor.reader();
-    let newest = |history: &History| history.latest().map(|latest| latest.number);
-    let is_as_before = |now: History| now.is_installed() && newest(&now) == newest(&done.before);
-    reader.history().await.is_ok_and(is_as_before)
-        && executor.rediscover().await.is_ok()
-        && foreign.iter().any(|object| reader.apis().exactly(object).is_none())
 }
