@@ -37,6 +37,7 @@ mod output;
 mod plans;
 mod pull_requests;
 mod real_charts;
+mod renames;
 mod repairs;
 mod repository;
 mod rollbacks;

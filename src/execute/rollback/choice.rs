@@ -183,7 +183,8 @@ async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec
 async fn moves_to(tasks: &Tasks, present: &Candidate) -> Result<Vec<Move>> {
     let services = &tasks.context().services;
     let (Some(id), Some(destination)) = (present.task, &present.destination) else { return Ok(Vec::new()) };
-    let (to, mut found) = (&present.stored.id, Vec::new());
+    let to = &present.stored.id;
+    let mut found = Vec::new();
     for (from, _) in services.config.moves_to(&tasks[id].id) {
         let from = filled_in(&from, destination);
         let [former, present] = [&from, to].map(|id| services.engine.installed_at(id, destination));

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::manifest::Owner;
-use crate::plan::journal::Header;
+use crate::plan::journal::{Header, Undoing};
 
 /// A release of a state file that may be the one under the former name.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +66,9 @@ impl Move {
         let reused = self.ages.reused_at();
         let is_theirs = |place: &usize| {
             let header = &journal[*place];
-            let installs = header.serving.is_none() && !header.uninstalls();
+            // It may be a rename back that had no `moved`. If it is taken for ours, `rollback` changes nothing.
+            let is_in_doubt = header.project.is_none() && header.undoing == Undoing::Done;
+            let installs = header.serving.is_none() && !header.uninstalls() && !is_in_doubt;
             installs && began_after(header, self.ages.present) || began_after(header, reused)
         };
         let first = (own.map_or(0, |own| own + 1)..journal.len()).find(is_theirs);
