@@ -45,15 +45,18 @@ impl Reads {
 
     fn scan_action(&mut self, action: &[u8]) {
         // In a quoted YAML string, white space may be spelled as an escape.
-        let action = action.replace("\\n", " ").replace("\\t", " ");
-        for word in action.split(|byte| !byte.is_ascii_alphanumeric() && !b"_.$".contains(byte)) {
-            let has = |names: &[&str]| word.split_str(".").any(|part| names.iter().any(|name| name.as_bytes() == part));
+        let unescaped = action.contains(&b'\\').then(|| action.replace("\\n", " ").replace("\\t", " "));
+        let action = unescaped.as_deref().unwrap_or(action);
+        for word in action.split(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'_' | b'.' | b'$')) {
             self.cluster |= word == b"lookup";
-            self.secrets |= word == b"lookup" && !only_looks_up_other_kinds(&action);
+            self.secrets |= word == b"lookup" && !only_looks_up_other_kinds(action);
             self.moment |= matches!(word, b"now" | b"ago" | b"getHostByName" | b"randInt" | b"shuffle");
-            self.capabilities |= has(&["Capabilities"]);
-            self.revision |= has(&["Revision"]);
-            self.phase |= has(&["IsInstall", "IsUpgrade", "Revision"]) || word.ends_with(b".Release");
+            self.phase |= word.ends_with(b".Release");
+            for field in word.split(|byte| *byte == b'.') {
+                self.capabilities |= field == b"Capabilities";
+                self.revision |= field == b"Revision";
+                self.phase |= matches!(field, b"IsInstall" | b"IsUpgrade" | b"Revision");
+            }
         }
     }
 }
