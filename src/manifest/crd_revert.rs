@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::crd_change::{CrdChange, CrdPart, lacks_for, schema_of, within};
 use super::object::{Object, ObjectRef};
+use super::repeats::list;
 use super::{drift, revert};
 
 /// Someone else injects the authority of a conversion webhook.
@@ -28,18 +29,32 @@ pub fn outline(crd: &Object) -> Json {
     content
 }
 
-/// Whether the `live` CRD still defines its kind as `written` does.
-pub fn is_as_written(id: &ObjectRef, live: &Json, written: &Json) -> bool {
+/// Whether the `live` CRD still defines its kind as `written` does. Beside its versions, it may also have what it had
+/// `before`, since an apply leaves what others have set.
+pub fn is_as_written(id: &ObjectRef, live: &Json, written: &Json, before: &Json) -> bool {
     let versions = object(id, json!({"spec": {"versions": written["spec"]["versions"]}}));
-    CrdChange::between(live, written).is_empty() && !drift::differs(&versions, live)
+    let by_the_cluster = json!({"spec": {"conversion": {
+        "strategy": "None",
+        "webhook": {"clientConfig": {"caBundle": live.pointer(AUTHORITY), "service": {"port": 443}}},
+    }}});
+    let is_accounted_for = |part: &str| {
+        has_nothing_beyond(&live["spec"][part], &[written, before, &by_the_cluster].map(|crd| &crd["spec"][part]))
+    };
+    CrdChange::between(live, written).is_empty()
+        && !drift::differs(&versions, live)
+        && ["names", "conversion"].into_iter().all(is_accounted_for)
 }
 
-/// Whether the `live` CRD has a short name or category that none of the `known` versions has.
-pub fn has_new_name(live: &Json, known: &[&Json]) -> bool {
-    ["/spec/names/shortNames", "/spec/names/categories"].into_iter().any(|path| {
-        let names = |crd: &Json| crd.pointer(path).and_then(Json::as_array).cloned().unwrap_or_default();
-        names(live).iter().any(|name| known.iter().all(|crd| !names(crd).contains(name)))
-    })
+/// Whether one of the `known` versions has each value in `live`, and each item of its lists.
+fn has_nothing_beyond(live: &Json, known: &[&Json; 3]) -> bool {
+    match live {
+        Json::Null => true,
+        Json::Object(fields) => {
+            fields.iter().all(|(key, value)| has_nothing_beyond(value, &known.map(|one| &one[key])))
+        }
+        Json::Array(items) => items.iter().all(|item| known.iter().any(|one| list(one).contains(item))),
+        _ => known.contains(&live),
+    }
 }
 
 /// The `former` CRD as it is to be applied over the `live` one, of which it keeps the fields among `used`.
@@ -136,7 +151,29 @@ mod tests {
         for (live, want) in
             [(sent, true), ("{description: {maximum: 2}}", false), ("{description: {maximum: 1}, new: {}}", false)]
         {
-            assert_eq!(is_as_written(&crd(live).id, &crd(live).body, &written), want, "{live}");
+            assert_eq!(is_as_written(&crd(live).id, &crd(live).body, &written, &Json::Null), want, "{live}");
+        }
+    }
+
+    #[test]
+    fn a_name_or_conversion_that_no_known_version_has_is_a_later_change() {
+        let with = |spec: &str| {
+            let mut body = crd("{}").body;
+            json_patch::merge(&mut body["spec"], &serde_yaml::from_str(spec).unwrap());
+            body
+        };
+        let hook = |client| format!("{{conversion: {{strategy: Webhook, webhook: {{clientConfig: {client}}}}}}}");
+        let (sent, filled_in) = (hook("{service: {name: a}}"), hook("{service: {name: a, port: 443}, caBundle: YQ==}"));
+        for (before, written, live, want) in [
+            ("{names: {shortNames: [a]}}", "{names: {shortNames: [b]}}", "{names: {shortNames: [a, b]}}", true),
+            ("{names: {shortNames: [a]}}", "{}", "{names: {shortNames: [a, b]}}", false),
+            ("{}", "{}", "{names: {categories: [all]}}", false),
+            (&filled_in, "{}", "{conversion: {strategy: None}}", true),
+            ("{}", &sent, &filled_in, true),
+            ("{}", &sent, &hook("{service: {name: b, port: 443}}"), false),
+            ("{}", "{}", &filled_in, false),
+        ] {
+            assert_eq!(is_as_written(&crd("{}").id, &with(live), &with(written), &with(before)), want, "{live}");
         }
     }
 }

@@ -211,6 +211,24 @@ fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_
 }
 
 #[test]
+fn a_field_that_cannot_come_back_blocks_nothing_once_another_release_has_the_resource() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |fields: &[&str], app: &[Json]| {
+        let operator = project.release("operator", &[widgets(&project, fields)], json!({}));
+        project.declare(&[operator, project.release("app", app, json!({"needs": ["operator"]}))])
+    };
+    declare(&["colour"], &[config_map("app", "one")]).orch("apply").succeeds();
+    project.create(&widget(&project, "mine", json!({"colour": "red"})));
+    let adopted = widget(&project, "mine", json!({}));
+    declare(&[], &[config_map("app", "two"), adopted]).orch("apply --allow adopt,delete-data").succeeds();
+    let mine = format!("widgets.{}.example.com/mine", project.namespace);
+    project.kubectl(&format!("annotate --overwrite {mine} meta.helm.sh/release-name=other")).succeeds();
+
+    project.orch("rollback --selector name=app").succeeds();
+    assert_eq!((project.value("app"), project.exists(&mine)), ("one".into(), true));
+}
+
+#[test]
 fn a_crd_goes_back_ahead_of_its_object_though_its_release_must_wait_for_a_third() {
     let project = Project::on_clusters(Helm::V4);
     let releases = |operator: &[Json], giver: &[Json], mine: Json| {

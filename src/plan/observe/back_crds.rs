@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Reader, crds};
+use super::{Reader, back, crds};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::manifest::crd_change::{breaks_new_rules, lacks_for, used_by};
 use crate::manifest::{
@@ -133,7 +133,11 @@ pub(super) async fn find_lost_fields(reader: &dyn Reader, plan: &mut ReleasePlan
 
         let mut lost = lacks_for(&crd.body, &former.live);
         lost.retain(|part| matches!(part, CrdPart::Field(_)));
-        if !lost.is_empty() {
+        if lost.is_empty() {
+            continue;
+        }
+        let live = back::read(reader, apis.anywhere(&former.id)).await?;
+        if !matches!(&live, Live::Present(live) if reversal::has_moved_on(former, plan.owner(), live)) {
             plan.troubles.push(Trouble::of(&former.id, Problem::Pruned(lost)));
         }
     }
@@ -167,10 +171,7 @@ async fn changed<'e>(
 }
 
 fn is_the_runs(former: &Former, live: &LiveObject) -> bool {
-    former.written.iter().any(|written| {
-        crd_revert::is_as_written(&former.id, &live.body, written)
-            && !crd_revert::has_new_name(&live.body, &[written, &former.live])
-    })
+    former.written.iter().any(|written| crd_revert::is_as_written(&former.id, &live.body, written, &former.live))
 }
 
 /// `earlier` is what the way back does first.

@@ -324,14 +324,15 @@ fn unchecked(refusal: &Refusal) -> Problem {
 }
 
 fn may_be_missed(facts: &Facts, object: &ObjectFacts, wanted: &Object) -> Option<Problem> {
-    let patches = facts.method.patches();
     let what = if !object.id.is_built_in() || object.disowned.is_some() {
         (!object.strayed.is_empty()).then(|| some_of(&object.strayed))
     } else if let Some(key) = object.stored.and_then(|stored| repeats::dropped_secret_key(stored, wanted)) {
         Some(format!("the dropped key {key}"))
-    } else {
+    } else if facts.method.patches() && object.may_change() {
         let entry = object.earlier_versions().chain([wanted]).find_map(repeats::confuses_patch);
-        entry.filter(|_| patches && object.may_change()).map(|entry| format!("{entry}, which is listed twice"))
+        entry.map(|entry| format!("{entry}, which is listed twice"))
+    } else {
+        None
     };
     what.map(|what| Problem::MayBeMissed { what })
 }
