@@ -211,6 +211,24 @@ fn a_resource_that_has_changed_its_release_gets_back_the_field_that_its_crd_had_
 }
 
 #[test]
+fn going_back_without_a_field_takes_consent_once_and_the_field_follows_its_crd() {
+    let project = Project::on_clusters(Helm::V3);
+    let declare = |fields: &[&str], mine: Json| {
+        let app = project.release("app", &[widget(&project, "mine", mine)], json!({"needs": ["operator"]}));
+        project.declare(&[project.release("operator", &[widgets(&project, fields)], json!({})), app])
+    };
+    declare(&["colour"], json!({"colour": "red"})).orch("apply").succeeds();
+    declare(&[], json!({})).orch("apply --allow delete-data").succeeds();
+
+    project.orch("rollback --selector name=app").exits(1).mentions("--allow unchecked");
+    project.orch("rollback --selector name=app --allow unchecked").succeeds();
+    project.orch("rollback --selector name=app").succeeds().mentions("the object goes without");
+    assert_eq!(project.history("app").len(), 3);
+    project.orch("rollback").succeeds();
+    assert_eq!(colour(&project, "mine"), "red");
+}
+
+#[test]
 fn a_field_that_cannot_come_back_blocks_nothing_once_another_release_has_the_resource() {
     let project = Project::on_clusters(Helm::V4);
     let declare = |fields: &[&str], app: &[Json]| {

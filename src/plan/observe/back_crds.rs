@@ -137,9 +137,14 @@ pub(super) async fn find_lost_fields(reader: &dyn Reader, plan: &mut ReleasePlan
             continue;
         }
         let live = back::read(reader, apis.anywhere(&former.id)).await?;
-        if !matches!(&live, Live::Present(live) if reversal::has_moved_on(former, plan.owner(), live)) {
-            plan.troubles.push(Trouble::of(&former.id, Problem::Pruned(lost)));
+        if matches!(&live, Live::Present(live) if reversal::has_moved_on(former, plan.owner(), live)) {
+            continue;
         }
+        // Someone has gone back without the field already, and going back twice is going back once.
+        if entry.header.held && plan.situation.helm_step().is_none() {
+            plan.policy.allow_on(Consent::Unchecked, &former.id);
+        }
+        plan.troubles.push(Trouble::of(&former.id, Problem::Pruned(lost)));
     }
     Ok(())
 }
