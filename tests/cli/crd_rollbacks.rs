@@ -236,9 +236,9 @@ fn a_field_that_cannot_come_back_blocks_nothing_once_another_release_has_the_res
         project.declare(&[operator, project.release("app", app, json!({"needs": ["operator"]}))])
     };
     declare(&["colour"], &[config_map("app", "one")]).orch("apply").succeeds();
-    project.create(&widget(&project, "mine", json!({"colour": "red"})));
-    let adopted = widget(&project, "mine", json!({}));
-    declare(&[], &[config_map("app", "two"), adopted]).orch("apply --allow adopt,delete-data").succeeds();
+    project.upgrade_with_helm("giver", &[widget(&project, "mine", json!({"colour": "red"}))]);
+    let taken = widget(&project, "mine", json!({}));
+    declare(&[], &[config_map("app", "two"), taken]).orch("apply --allow transfer,delete-data").succeeds();
     let mine = format!("widgets.{}.example.com/mine", project.namespace);
     project.kubectl(&format!("annotate --overwrite {mine} meta.helm.sh/release-name=other")).succeeds();
 
