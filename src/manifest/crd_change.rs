@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use regex::Regex;
 use serde_json::Value as Json;
 
 use super::repeats::list;
@@ -233,7 +234,7 @@ pub fn breaks_new_rules(object: &Json, [former, now]: [&Json; 2]) -> bool {
     breaks_rules(now, object) && !breaks_rules(former, object)
 }
 
-/// Whether `object` lacks a field that `crd` requires, or has a value that is not among those which it lists.
+/// Whether `object` lacks a field that `crd` requires, or has a value that it does not allow. Rules in CEL are not read.
 fn breaks_rules(crd: &Json, object: &Json) -> bool {
     fn breaks(value: &Json, schema: &Json, path: &str) -> bool {
         let is_missing = |key: &str| value[key].is_null() && schema["properties"][key]["default"].is_null();
@@ -241,12 +242,31 @@ fn breaks_rules(crd: &Json, object: &Json) -> bool {
             !inner.is_null() && of_key(schema, path, key).is_some_and(|own| breaks(inner, own, &within(path, key)))
         };
         schema["enum"].as_array().is_some_and(|listed| !listed.contains(value))
+            || is_out_of_bounds(value, schema)
+            || misses_pattern(value, schema)
             || list(&schema["required"]).iter().filter_map(Json::as_str).any(is_missing)
             || list(value).iter().any(|item| breaks(item, &schema["items"], &format!("{path}[]")))
             || value.as_object().into_iter().flatten().any(breaks_within)
     }
     let version = version_of(object["apiVersion"].as_str().unwrap_or_default());
     schema_of(crd, version).is_some_and(|schema| breaks(object, schema, ""))
+}
+
+fn is_out_of_bounds(value: &Json, schema: &Json) -> bool {
+    let (size, [least, most]) = match value {
+        Json::Number(number) => (number.as_f64().unwrap_or_default(), ["minimum", "maximum"]),
+        Json::String(text) => (text.chars().count() as f64, ["minLength", "maxLength"]),
+        Json::Array(items) => (items.len() as f64, ["minItems", "maxItems"]),
+        Json::Object(fields) => (fields.len() as f64, ["minProperties", "maxProperties"]),
+        Json::Null | Json::Bool(_) => return false,
+    };
+    schema[least].as_f64().is_some_and(|least| size < least || size == least && schema["exclusiveMinimum"] == true)
+        || schema[most].as_f64().is_some_and(|most| size > most || size == most && schema["exclusiveMaximum"] == true)
+}
+
+fn misses_pattern(value: &Json, schema: &Json) -> bool {
+    let Some((text, pattern)) = value.as_str().zip(schema["pattern"].as_str()) else { return false };
+    Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
 }
 
 /// What a `live` object, as read in `api_version`, uses of all that its CRD loses from `old` to `new`. It uses the versions in which someone
@@ -381,6 +401,22 @@ mod tests {
             (json!([{"host": "a", "mode": "fast"}]), true),
         ] {
             assert_eq!(breaks_rules(&crd, &json!({"apiVersion": "x.io/v1", "spec": spec})), want, "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_value_breaks_a_rule_beyond_its_bounds_or_its_pattern() {
+        for (schema, kept, broken) in [
+            (json!({"maximum": 5}), json!(5), json!(6)),
+            (json!({"minimum": 5, "exclusiveMinimum": true}), json!(5.5), json!(5)),
+            (json!({"maxLength": 2}), json!("äö"), json!("abc")),
+            (json!({"minItems": 1}), json!([1]), json!([])),
+            (json!({"maxProperties": 1}), json!({"a": 1}), json!({"a": 1, "b": 2})),
+            (json!({"pattern": "^[a-z]+$"}), json!("red"), json!("Red")),
+        ] {
+            let crd = crd(&[("v1", &schema)]);
+            let breaks = |spec| breaks_rules(&crd, &json!({"apiVersion": "x.io/v1", "spec": spec}));
+            assert_eq!([kept, broken].map(breaks), [false, true], "{schema}");
         }
     }
 

@@ -362,14 +362,16 @@ fn a_release_goes_back_without_its_crd_if_that_stores_a_new_version() {
 }
 
 #[test]
-fn a_crd_stops_requiring_a_field_before_the_object_of_another_release_goes_back() {
-    let project = Project::on_clusters(Helm::V4);
-    declare_with_operator(&project, &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
+fn a_crd_loses_a_new_rule_before_the_object_of_another_release_goes_back() {
+    for rule in [json!({"required": ["shape"]}), json!({"properties": {"colour": {"minLength": 4}}})] {
+        let project = Project::on_clusters(Helm::V4);
+        declare_with_operator(&project, &["colour"], json!({"colour": "red"})).orch("apply").succeeds();
 
-    let mut strict = widgets(&project, &["colour", "shape"]);
-    strict["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["required"] = json!(["shape"]);
-    declare_with_operator(&project, &[], json!({"colour": "blue", "shape": "round"}));
-    project.write("charts/operator/crds/widgets.yaml", strict).orch("apply --allow upgrade-crds").succeeds();
-    project.orch("rollback").succeeds();
-    assert_eq!(colour(&project, "mine"), "red");
+        let mut strict = widgets(&project, &["colour", "shape"]);
+        json_patch::merge(&mut strict["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &rule);
+        declare_with_operator(&project, &[], json!({"colour": "blue", "shape": "round"}));
+        project.write("charts/operator/crds/widgets.yaml", strict).orch("apply --allow upgrade-crds").succeeds();
+        project.orch("rollback").succeeds();
+        assert_eq!(colour(&project, "mine"), "red", "{rule}");
+    }
 }
