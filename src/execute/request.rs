@@ -49,6 +49,13 @@ pub enum Target {
     Revision(u32),
 }
 
+impl Target {
+    /// That of `--run`.
+    pub fn run(&self) -> Option<&str> {
+        if let Self::BeforeRun(id) = self { Some(id) } else { None }
+    }
+}
+
 /// What the tasks of one environment share.
 pub struct Context {
     pub services: Arc<Services>,

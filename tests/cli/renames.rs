@@ -6,6 +6,13 @@ use crate::journal::owner;
 use crate::support::objects::{as_hook, claim, config_map, deployment, job, stateful_set};
 use crate::support::{Helm, Project, eventually};
 
+/// The two that `rollback` names when it cannot tell whose the newer is.
+fn runs_to_choose_from(project: &Project) -> [String; 2] {
+    let printed = project.orch("rollback").exits(1).mentions("cannot tell whether").output();
+    let mut runs = printed.split("`--run ").skip(1).map(|rest| rest.split('`').next().unwrap().to_owned());
+    [runs.next().unwrap(), runs.next().unwrap()]
+}
+
 with_each_helm! {
     fn the_recipe_for_renaming_works_there_and_back(project: Project) {
         project.run("helm", &["create", "web"]).succeeds();
@@ -132,7 +139,8 @@ fn a_namesake_that_has_taken_an_object_from_the_present_name_is_not_uninstalled(
     let theirs = project.release("old", &[config_map("theirs", "one"), config_map("shared", "one")], json!({}));
     project.write("orch.yaml", "{}").declare(&[theirs]).orch("apply --allow transfer").succeeds();
 
-    ours("two").orch("rollback --allow transfer").succeeds();
+    let [_, own] = runs_to_choose_from(ours("two"));
+    project.orch(&format!("rollback --allow transfer --run {own}")).succeeds();
     assert_eq!([project.value("app"), project.value("theirs")], ["one", "one"]);
 }
 
@@ -154,16 +162,25 @@ fn a_rename_back_that_has_failed_is_the_run_to_undo_though_its_commit_is_reverte
 }
 
 #[test]
-fn a_rename_back_without_moved_that_atomic_has_undone_is_not_passed_over() {
-    let project = Project::on_clusters(Helm::V4);
-    let declare = |name, objects: &[Json]| {
-        project.write("orch.yaml", if name == "b" { "moved: [{from: a, to: b}]" } else { "{}" });
-        project.declare(&[project.release(name, objects, json!({"wait": true, "atomic": true, "timeout": 3}))])
-    };
-    declare("a", &[config_map("app", "one")]).orch("apply").succeeds();
-    declare("b", &[config_map("app", "two")]).orch("apply").succeeds();
-    declare("a", &[config_map("app", "three"), deployment("app", "broken")]).orch("apply --allow transfer").exits(1);
+fn a_failed_rename_back_without_moved_is_not_passed_over() {
+    for atomic in [true, false] {
+        let project = Project::on_clusters(Helm::V4);
+        let declare = |name, objects: &[Json]| {
+            project.write("orch.yaml", if name == "b" { "moved: [{from: a, to: b}]" } else { "{}" });
+            let settings = json!({"wait": true, "atomic": atomic, "timeout": 3});
+            project.declare(&[project.release(name, objects, settings)])
+        };
+        declare("a", &[config_map("app", "one")]).orch("apply").succeeds();
+        declare("b", &[config_map("app", "two")]).orch("apply").succeeds();
+        let broken = [config_map("app", "three"), deployment("app", "broken")];
+        declare("a", &broken).orch("apply --allow transfer").exits(1);
 
-    declare("b", &[config_map("app", "two")]).orch("rollback").succeeds().mentions("is undone already");
-    assert_eq!((project.value("app"), project.history("b")), ("two".into(), vec!["deployed".into()]));
+        declare("b", &[config_map("app", "two")]);
+        if !atomic {
+            let [newest, _] = runs_to_choose_from(&project);
+            project.orch(&format!("rollback --run {newest}")).succeeds();
+        }
+        project.orch("rollback").succeeds().mentions("is undone already");
+        assert_eq!((project.value("app"), project.history("b")), ("two".into(), vec!["deployed".into()]), "{atomic}");
+    }
 }

@@ -5,48 +5,16 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use crate::cluster::{Destination, marks};
+use super::candidates::{Candidate, candidates};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::engine::{Stored, filled_in};
 use crate::execute::environment::EnvironmentRun;
 use crate::execute::request::{Retreat, Target};
 use crate::execute::tasks::{TaskId, Tasks};
-use crate::graph::ReleaseId;
-use crate::manifest::Owner;
+use crate::plan::Intent;
 use crate::plan::journal::{Entry, Header};
-use crate::plan::moves::{Ages, Move};
 use crate::plan::rollback::{Undo, WayBack, spare_successors};
-use crate::plan::rollback_scope::{Scope, choose_run, refusal, way_back_past};
+use crate::plan::rollback_scope::{choose_run, refusal, way_back_past};
 use crate::plan::runs::{Choice, way_out_of};
-use crate::plan::{History, Intent};
-
-/// A release that a run may have changed.
-struct Candidate {
-    /// The place of its environment.
-    run: usize,
-    /// Absent if no state file names it.
-    task: Option<TaskId>,
-    destination: Option<Destination>,
-    stored: Stored,
-    journal: Vec<Header>,
-    /// Someone else has installed it under a former name of one of ours. Its history is not ours to undo, nor is the
-    /// journal from this place on.
-    namesake_from: Option<usize>,
-}
-
-impl Candidate {
-    fn new(run: usize, task: Option<TaskId>, destination: Option<Destination>, stored: Stored) -> Self {
-        Self { run, task, destination, stored, journal: Vec::new(), namesake_from: None }
-    }
-
-    fn own_history(&self) -> Option<&History> {
-        self.namesake_from.is_none().then_some(&self.stored.history)
-    }
-
-    fn own_entries(&self) -> &[Header] {
-        &self.journal[..self.namesake_from.unwrap_or(self.journal.len())]
-    }
-}
 
 /// Ends the task of each release that stays as it is. Returns the run that is undone.
 pub async fn choose_ways_back(runs: &mut [EnvironmentRun]) -> Result<Option<String>> {
@@ -128,81 +96,23 @@ fn releases_named(environments: &[&Tasks], name: Option<&str>) -> Result<Vec<Vec
     }
 }
 
-/// The releases that are meant, their former names, and those of the project that its files no longer name.
-async fn candidates(tasks: &Tasks, place: usize, meant: &[TaskId]) -> Result<Vec<Candidate>> {
-    let (context, engine) = (tasks.context(), &tasks.context().services.engine);
-    engine.preload(&Vec::from_iter(meant.iter().map(|id| tasks[*id].id.clone()))).await;
-    let mut reads = Vec::new();
-    for id in meant {
-        let task = &tasks[*id];
-        let unknown = || task.error().cloned().unwrap_or_else(|| Diagnostic::new("its cluster is not known"));
-        let input = task.input().ok_or_else(unknown)?;
-        reads.push(async move {
-            let stored = engine.stored(input).await?;
-            Ok::<_, Diagnostic>(Candidate::new(place, Some(*id), input.destination.clone(), stored))
-        });
-    }
-    let mut found = try_join_all(reads).await?;
-
-    let is_whole = context.request.retreat.release.is_none() && context.services.options.selectors.is_empty();
-    let own_project = context.project.as_deref().map(marks::short_digest);
-    let project = if is_whole { own_project.as_deref() } else { None };
-    let mut pending = Vec::from_iter(0..found.len());
-    while let Some(next) = pending.first().copied() {
-        let mut beside =
-            Vec::from_iter(pending.extract_if(.., |index| found[*index].stored.is_beside(&found[next].stored)));
-        let moves = try_join_all(beside.iter().map(|index| moves_to(tasks, &found[*index]))).await?.concat();
-        let former = Vec::from_iter(moves.iter().map(|moved| moved.from.clone()));
-        let named = Vec::from_iter(beside.iter().map(|index| owner_of(&found[*index].stored.id)));
-
-        let (first, destination) = (&found[beside[0]].stored, found[beside[0]].destination.clone());
-        let namespaces = named.iter().chain(&former).map(|release| release.namespace.as_str()).collect();
-        let journal = first.journals(&namespaces, project.is_some()).await?;
-        let mut unnamed = Vec::new();
-        for release in (Scope { named: &named, former_names: &former, project }).unnamed(&journal) {
-            unnamed.push(first.of_neighbour(release).await?);
-        }
-
-        beside.extend(found.len()..found.len() + unnamed.len());
-        found.extend(unnamed.into_iter().map(|stored| Candidate::new(place, None, destination.clone(), stored)));
-        for index in beside {
-            let one = &mut found[index];
-            let release = owner_of(&one.stored.id);
-            one.journal =
-                journal.iter().filter(|header| header.release == release && header.is_a_change()).cloned().collect();
-            if one.task.is_none()
-                && let Some(moved) = moves.iter().find(|moved| moved.from == release)
-            {
-                one.namesake_from = moved.start_of_namesake(&one.journal, own_project.as_deref());
-            }
-        }
-    }
-    Ok(found)
-}
-
-async fn moves_to(tasks: &Tasks, present: &Candidate) -> Result<Vec<Move>> {
-    let services = &tasks.context().services;
-    let (Some(id), Some(destination)) = (present.task, &present.destination) else { return Ok(Vec::new()) };
-    let to = &present.stored.id;
-    let mut found = Vec::new();
-    for (from, _) in services.config.moves_to(&tasks[id].id) {
-        let from = filled_in(&from, destination);
-        let [former, present] = [&from, to].map(|id| services.engine.installed_at(id, destination));
-        let (former, present) = futures::try_join!(former, present)?;
-        found.push(Move { from: owner_of(&from), to: owner_of(to), ages: Ages { former, present } });
-    }
-    Ok(found)
-}
-
-fn owner_of(id: &ReleaseId) -> Owner {
-    Owner { namespace: id.namespace.clone(), name: id.name.clone() }
-}
-
 fn chosen_run(target: &Target, candidates: &[Candidate]) -> Result<Choice> {
     let histories = Vec::from_iter(candidates.iter().filter_map(Candidate::own_history));
     let journal = Vec::from_iter(candidates.iter().flat_map(Candidate::own_entries));
-    let asked_for = if let Target::BeforeRun(id) = target { Some(id.as_str()) } else { None };
-    choose_run(asked_for, &histories, &journal)
+    let choice = choose_run(target.run(), &histories, &journal)?;
+
+    let (Choice::Undo(run) | Choice::Rollback(run)) = &choice;
+    let is_newest = |doubtful: &&Header| journal.iter().all(|own| own.began < doubtful.began);
+    match candidates.iter().filter_map(|one| one.doubtful.as_ref()).find(is_newest) {
+        Some(Header { run: newest, release, .. }) if target.run().is_none() && newest != run => {
+            let message =
+                format!("cannot tell whether run {newest}, which installed {release} again, is this project's");
+            Err(Diagnostic::new(message)
+                .note("it has taken objects from the release that had that name before")
+                .hint(format!("`--run {newest}` undoes it, and `--run {run}` the run before it")))
+        }
+        _ => Ok(choice),
+    }
 }
 
 type Way<'a> = (&'a Candidate, Option<Arc<Entry>>, WayBack);

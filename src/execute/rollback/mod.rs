@@ -1,5 +1,6 @@
 //! `orch rollback`: takes the environments of a run back, the last change first.
 
+mod candidates;
 mod choice;
 
 use std::sync::Arc;

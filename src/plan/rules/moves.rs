@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::manifest::Owner;
-use crate::plan::journal::{Header, Undoing};
+use crate::plan::journal::{Entry, Header};
 
 /// A release of a state file that may be the one under the former name.
 #[derive(Clone, Copy, Debug)]
@@ -66,14 +66,18 @@ impl Move {
         let reused = self.ages.reused_at();
         let is_theirs = |place: &usize| {
             let header = &journal[*place];
-            // It may be a rename back that had no `moved`. If it is taken for ours, `rollback` changes nothing.
-            let is_in_doubt = header.project.is_none() && header.undoing == Undoing::Done;
-            let installs = header.serving.is_none() && !header.uninstalls() && !is_in_doubt;
+            let installs = header.serving.is_none() && !header.uninstalls();
             installs && began_after(header, self.ages.present) || began_after(header, reused)
         };
         let first = (own.map_or(0, |own| own + 1)..journal.len()).find(is_theirs);
         // One that plain helm has installed has no entries.
         first.or(reused.map(|_| journal.len()))
+    }
+
+    /// Whether a change to the former name has taken objects from the present one. A rename back does, and so may a
+    /// namesake.
+    pub fn may_be_reversed_by(&self, entry: &Entry) -> bool {
+        entry.objects.iter().filter_map(|former| former.taken_from.as_ref()).any(|(giver, _)| *giver == self.to)
     }
 }
 

@@ -69,7 +69,6 @@ fn the_entries_of_a_former_name_are_ours_until_someone_installs_it_anew() {
     let own_install = |age| Header { project: Some("shop".into()), ..install(age) };
     let back = |header| Header { moved_from: vec![owner("new")], ..header };
     let anothers = |header| Header { project: Some("blog".into()), ..header };
-    let undone = |header| Header { undoing: Undoing::Done, ..header };
     let moved = |ages| Move { from: owner("old"), to: owner("new"), ages };
 
     // The present name was installed at the age of 10.
@@ -83,9 +82,6 @@ fn the_entries_of_a_former_name_are_ours_until_someone_installs_it_anew() {
         (None, vec![uninstall(9), own_install(5), uninstall(3)], None),
         (Some(4), vec![uninstall(9), back(install(5)), back(upgrade(3))], Some(3)),
         (Some(4), vec![uninstall(9), anothers(back(install(5)))], Some(1)),
-        (None, vec![uninstall(9), undone(install(5))], None),
-        (None, vec![uninstall(9), anothers(undone(install(5)))], Some(1)),
-        (Some(2), vec![uninstall(9), undone(install(5)), install(3)], Some(2)),
         (Some(4), vec![uninstall(9), own_install(7), upgrade(3)], Some(2)),
         (Some(2), vec![own_install(7), uninstall(5), install(3)], Some(2)),
     ] {
