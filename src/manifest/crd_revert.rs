@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value as Json, json};
 
+use super::crd::{AUTHORITY, with_defaults};
 use super::crd_change::{CrdChange, CrdPart, lacks_for, schema_of, within};
 use super::object::{Object, ObjectRef};
 use super::repeats::list;
 use super::{drift, revert};
-
-/// Someone else injects the authority of a conversion webhook.
-pub const AUTHORITY: &str = "/spec/conversion/webhook/clientConfig/caBundle";
 
 /// The content of `crd` without its descriptions, which are most of its size.
 pub fn outline(crd: &Object) -> Json {
@@ -29,31 +27,32 @@ pub fn outline(crd: &Object) -> Json {
     content
 }
 
-/// Whether the `live` CRD still defines its kind as `written` does. Beside its versions, it may also have what it had
-/// `before`, since an apply leaves what others have set.
-pub fn is_as_written(id: &ObjectRef, live: &Json, written: &Json, before: &Json) -> bool {
+/// Whether the `live` CRD still has the versions that were `written`.
+pub fn is_as_written(id: &ObjectRef, live: &Json, written: &Json) -> bool {
     let versions = object(id, json!({"spec": {"versions": written["spec"]["versions"]}}));
-    let by_the_cluster = json!({"spec": {"conversion": {
-        "strategy": "None",
-        "webhook": {"clientConfig": {"caBundle": live.pointer(AUTHORITY), "service": {"port": 443}}},
-    }}});
-    let is_accounted_for = |part: &str| {
-        has_nothing_beyond(&live["spec"][part], &[written, before, &by_the_cluster].map(|crd| &crd["spec"][part]))
-    };
-    CrdChange::between(live, written).is_empty()
-        && !drift::differs(&versions, live)
-        && ["names", "conversion"].into_iter().all(is_accounted_for)
+    CrdChange::between(live, written).is_empty() && !drift::differs(&versions, live)
 }
 
-/// Whether one of the `known` versions has each value in `live`, and each item of its lists.
-fn has_nothing_beyond(live: &Json, known: &[&Json; 3]) -> bool {
+/// The other keys of the `live` CRD's `spec` in which someone has set what it did not have `before` the run, and what
+/// that has not `written`.
+pub fn later_edits(live: &Json, before: &Json, written: &[Json]) -> Vec<&'static str> {
+    let client = json!({"caBundle": live.pointer(AUTHORITY), "service": {"port": 443}});
+    let mut known = vec![json!({"conversion": {"webhook": {"clientConfig": client}}})];
+    known.extend(written.iter().chain([before]).map(|crd| with_defaults(&crd["spec"])));
+
+    let is_edited = |key: &&str| has_more(&live["spec"][key], &Vec::from_iter(known.iter().map(|spec| &spec[key])));
+    ["names", "conversion"].into_iter().filter(is_edited).collect()
+}
+
+/// Whether `live` has a value, or an item in a list, that none of the `known` versions has.
+fn has_more(live: &Json, known: &[&Json]) -> bool {
     match live {
-        Json::Null => true,
+        Json::Null => false,
         Json::Object(fields) => {
-            fields.iter().all(|(key, value)| has_nothing_beyond(value, &known.map(|one| &one[key])))
+            fields.iter().any(|(key, value)| has_more(value, &Vec::from_iter(known.iter().map(|one| &one[key]))))
         }
-        Json::Array(items) => items.iter().all(|item| known.iter().any(|one| list(one).contains(item))),
-        _ => known.contains(&live),
+        Json::Array(items) => items.iter().any(|item| known.iter().all(|one| !list(one).contains(item))),
+        _ => !known.contains(&live),
     }
 }
 
@@ -151,7 +150,7 @@ mod tests {
         for (live, want) in
             [(sent, true), ("{description: {maximum: 2}}", false), ("{description: {maximum: 1}, new: {}}", false)]
         {
-            assert_eq!(is_as_written(&crd(live).id, &crd(live).body, &written, &Json::Null), want, "{live}");
+            assert_eq!(is_as_written(&crd(live).id, &crd(live).body, &written), want, "{live}");
         }
     }
 
@@ -165,15 +164,15 @@ mod tests {
         let hook = |client| format!("{{conversion: {{strategy: Webhook, webhook: {{clientConfig: {client}}}}}}}");
         let (sent, filled_in) = (hook("{service: {name: a}}"), hook("{service: {name: a, port: 443}, caBundle: YQ==}"));
         for (before, written, live, want) in [
-            ("{names: {shortNames: [a]}}", "{names: {shortNames: [b]}}", "{names: {shortNames: [a, b]}}", true),
-            ("{names: {shortNames: [a]}}", "{}", "{names: {shortNames: [a, b]}}", false),
-            ("{}", "{}", "{names: {categories: [all]}}", false),
-            (&filled_in, "{}", "{conversion: {strategy: None}}", true),
-            ("{}", &sent, &filled_in, true),
-            ("{}", &sent, &hook("{service: {name: b, port: 443}}"), false),
-            ("{}", "{}", &filled_in, false),
+            ("{names: {shortNames: [a]}}", "{names: {shortNames: [b]}}", "{names: {shortNames: [a, b]}}", ""),
+            ("{names: {shortNames: [a]}}", "{}", "{names: {shortNames: [a, b]}}", "names"),
+            ("{names: {singular: wdg}}", "{names: {kind: Widget}}", "{names: {kind: Widget, singular: widget}}", ""),
+            (&filled_in, "{}", "{conversion: {strategy: None}}", ""),
+            ("{}", &sent, &filled_in, ""),
+            ("{}", &sent, &hook("{service: {name: b, port: 443}}"), "conversion"),
+            ("{}", "{}", &filled_in, "conversion"),
         ] {
-            assert_eq!(is_as_written(&crd("{}").id, &with(live), &with(written), &with(before)), want, "{live}");
+            assert_eq!(later_edits(&with(live), &with(before), &[with(written)]).concat(), want, "{live}");
         }
     }
 }

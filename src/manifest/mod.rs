@@ -6,7 +6,7 @@ pub mod at_start;
 pub mod by_hand;
 mod changes;
 pub mod claim_size;
-mod crd;
+pub mod crd;
 pub mod crd_change;
 pub mod crd_revert;
 mod diff;

@@ -20,7 +20,7 @@ struct Reverted {
     crd: Object,
     /// What applying it means for the objects of its kind.
     update: CrdUpdate,
-    /// Says which of the run's fields it keeps.
+    /// Says what it keeps that it did not have before the run.
     remark: Option<String>,
 }
 
@@ -176,7 +176,7 @@ async fn changed<'e>(
 }
 
 fn is_the_runs(former: &Former, live: &LiveObject) -> bool {
-    former.written.iter().any(|written| crd_revert::is_as_written(&former.id, &live.body, written, &former.live))
+    former.written.iter().any(|written| crd_revert::is_as_written(&former.id, &live.body, written))
 }
 
 /// `earlier` is what the way back does first.
@@ -187,18 +187,28 @@ async fn reverted(
     former: &Former,
     live: &LiveObject,
 ) -> Result<Reverted> {
-    let whole = crd_revert::reverted(&former.id, &former.live, &live.body, &BTreeSet::new());
-    let update = update_to(reader, situation, earlier, &whole, live).await?;
-    let users = update.users.clone().known().unwrap_or_default();
-    if users.is_empty() {
-        return Ok(Reverted { crd: whole, update, remark: None });
+    let mut aim = former.live.clone();
+    let mut remarks = Vec::new();
+    // Without what the run has written, its own edits would pass for someone else's.
+    if !former.written.is_empty() {
+        for key in crd_revert::later_edits(&live.body, &former.live, &former.written) {
+            aim["spec"][key] = live.body["spec"][key].clone();
+            remarks.push(format!("spec.{key}, as someone else has changed that since the run"));
+        }
     }
 
-    let used = BTreeSet::from_iter(users.iter().flat_map(|user| user.parts.iter().cloned()));
-    let crd = crd_revert::reverted(&former.id, &former.live, &live.body, &used);
-    let users = some_of(users.iter().map(|user| &user.object));
-    let remark = format!("{} keeps {}, as that is in use ({users})", former.id, some_of(&used));
-    Ok(Reverted { update: update_to(reader, situation, earlier, &crd, live).await?, crd, remark: Some(remark) })
+    let mut crd = crd_revert::reverted(&former.id, &aim, &live.body, &BTreeSet::new());
+    let mut update = update_to(reader, situation, earlier, &crd, live).await?;
+    let users = update.users.clone().known().unwrap_or_default();
+    if !users.is_empty() {
+        let used = BTreeSet::from_iter(users.iter().flat_map(|user| user.parts.iter().cloned()));
+        crd = crd_revert::reverted(&former.id, &aim, &live.body, &used);
+        update = update_to(reader, situation, earlier, &crd, live).await?;
+        let users = some_of(users.iter().map(|user| &user.object));
+        remarks.push(format!("{}, as that is in use ({users})", some_of(&used)));
+    }
+    let remark = (!remarks.is_empty()).then(|| format!("{} keeps {}", former.id, remarks.join(", and ")));
+    Ok(Reverted { crd, update, remark })
 }
 
 async fn update_to(

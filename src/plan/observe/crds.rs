@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionStatus;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use super::Reader;
 use crate::diagnostic::Result;
+use crate::manifest::crd::{AUTHORITY, with_defaults};
 use crate::manifest::crd_change::{lacks_for, used_by};
 use crate::manifest::{
     Address, Change, CrdChange, CrdPart, CrdSpec, Gist, Line, LiveObject, Metadata, Object, ObjectDiff, ObjectRef,
@@ -17,9 +18,6 @@ use crate::plan::{
     Consent, CrdFacts, CrdState, CrdUpdate, CrdUse, DryRun, Fact, Facts, Ground, Live, ObjectFacts, Problem,
     ReleasePlan, Situation, Stage, Trouble, Write,
 };
-
-/// Someone else injects the authority of a conversion webhook.
-const AUTHORITY: &str = "/spec/conversion/webhook/clientConfig/caBundle";
 
 /// Those under `crds/`. Other kinds in that folder matter only where orch may have to create them in helm's place.
 pub async fn of_folder(reader: &dyn Reader, situation: &Situation) -> Result<Vec<CrdFacts>> {
@@ -109,20 +107,6 @@ fn has_spec_of(mut applied: Json, live: &LiveObject) -> bool {
         *ours = theirs.clone();
     }
     applied["spec"] == live.body["spec"]
-}
-
-/// A CRD's `spec` with what the API server fills in and leaves out.
-fn with_defaults(spec: &Json) -> Json {
-    let mut spec = spec.clone();
-    let Some(fields) = spec.as_object_mut() else { return spec };
-    fields.entry("conversion").or_insert_with(|| json!({"strategy": "None"}));
-    fields.retain(|name, value| name != "preserveUnknownFields" || *value != false);
-    if let Some(names) = fields.get_mut("names").and_then(Json::as_object_mut) {
-        let kind = names.get("kind").and_then(Json::as_str).unwrap_or_default().to_owned();
-        names.entry("singular").or_insert_with(|| kind.to_lowercase().into());
-        names.entry("listKind").or_insert_with(|| format!("{kind}List").into());
-    }
-    spec
 }
 
 /// Every field and version of each CRD from `crds/` that is to be applied, or has to be.
