@@ -184,3 +184,19 @@ fn a_failed_rename_back_without_moved_is_not_passed_over() {
         assert_eq!((project.value("app"), project.history("b")), ("two".into(), vec!["deployed".into()]), "{atomic}");
     }
 }
+
+#[test]
+fn the_run_that_is_named_for_a_doubtful_namesake_is_its_newest() {
+    let project = Project::on_clusters(Helm::V4);
+    let declare = |name, value| {
+        project.write("orch.yaml", if name == "b" { "moved: [{from: a, to: b}]" } else { "{}" });
+        project.declare(&[project.release(name, &[config_map("app", value)], json!({}))])
+    };
+    for (name, value) in [("b", "one"), ("a", "two"), ("a", "three")] {
+        declare(name, value).orch("apply --allow transfer").succeeds();
+    }
+
+    let [newest, _] = runs_to_choose_from(declare("b", "one"));
+    project.orch(&format!("rollback --run {newest}")).succeeds();
+    assert_eq!(project.value("app"), "two");
+}

@@ -26,7 +26,7 @@ pub struct Candidate {
     /// Someone else has installed it under a former name of one of ours. Its history is not ours to undo, nor is the
     /// journal from this place on.
     namesake_from: Option<usize>,
-    /// The entry at that place, if it may as well be our own rename back.
+    /// The namesake's newest entry, if that release may as well be our own, renamed back.
     pub doubtful: Option<Header>,
 }
 
@@ -44,23 +44,22 @@ impl Candidate {
     }
 
     /// `project` is the digest of our own name. Without names, a rename back that had no `moved` looks like a namesake.
-    /// It counts as ours if it is undone already, or if it is the `target`.
+    /// Its runs count as ours if the newest is undone already, or if one of them is the `target`.
     async fn find_namesake(&mut self, moved: &Move, project: Option<&str>, target: &Target) -> Result<()> {
-        let mut own = 0;
-        loop {
-            self.namesake_from = moved.start_of_namesake(&self.journal[own..], project).map(|place| own + place);
-            own = self.own_entries().len();
-            let Some(first) = self.journal.get(own) else { return Ok(()) };
-            let has_no_names = project.is_none() && first.project.is_none();
-            if !has_no_names || !moved.may_be_reversed_by(&self.stored.journal_entry(first).await?) {
-                return Ok(());
-            }
-            if first.undoing != Undoing::Done && target.run() != Some(&first.run) {
-                self.doubtful = Some(first.clone());
-                return Ok(());
-            }
-            own += 1;
+        self.namesake_from = moved.start_of_namesake(&self.journal, project);
+        let theirs = &self.journal[self.own_entries().len()..];
+        let Some((first, newest)) = theirs.first().zip(theirs.last()) else { return Ok(()) };
+        let has_no_names = project.is_none() && theirs.iter().all(|header| header.project.is_none());
+        if !has_no_names || !moved.may_be_reversed_by(&self.stored.journal_entry(first).await?) {
+            return Ok(());
         }
+
+        if newest.undoing == Undoing::Done || theirs.iter().any(|header| target.run() == Some(&header.run)) {
+            self.namesake_from = Some(self.journal.len());
+        } else {
+            self.doubtful = Some(newest.clone());
+        }
+        Ok(())
     }
 }
 

@@ -105,10 +105,8 @@ fn chosen_run(target: &Target, candidates: &[Candidate]) -> Result<Choice> {
     let is_newest = |doubtful: &&Header| journal.iter().all(|own| own.began < doubtful.began);
     match candidates.iter().filter_map(|one| one.doubtful.as_ref()).find(is_newest) {
         Some(Header { run: newest, release, .. }) if target.run().is_none() && newest != run => {
-            let message =
-                format!("cannot tell whether run {newest}, which installed {release} again, is this project's");
-            Err(Diagnostic::new(message)
-                .note("it has taken objects from the release that had that name before")
+            Err(Diagnostic::new(format!("cannot tell whether run {newest} is this project's"))
+                .note(format!("{release} was installed again after it had moved, and took objects from its successor"))
                 .hint(format!("`--run {newest}` undoes it, and `--run {run}` the run before it")))
         }
         _ => Ok(choice),
