@@ -266,7 +266,7 @@ fn a_crd_goes_back_ahead_of_its_object_though_its_release_must_wait_for_a_third(
 }
 
 #[test]
-fn a_crd_goes_back_but_for_a_short_name_that_someone_has_given_it_since_the_run() {
+fn a_crd_goes_back_but_for_the_short_name_and_label_that_someone_has_given_it_since_the_run() {
     // The former object needs its field back before helm, and the new field goes after it.
     for (before, after) in [("colour", "shape"), ("size", "colour")] {
         let project = Project::on_clusters(Helm::V4);
@@ -275,14 +275,16 @@ fn a_crd_goes_back_but_for_a_short_name_that_someone_has_given_it_since_the_run(
             project.write("charts/raw/crds/widgets.yaml", widgets(&project, &[field]));
             project.declare_app(&[widget(&project, "mine", json!({field: "red"}))], json!({}));
             project.orch("apply --allow upgrade-crds,delete-data").succeeds();
+            project.kubectl(&format!("label --overwrite {crd} team=red")).succeeds();
         }
-        let patch = json!({"spec": {"names": {"shortNames": ["wg"]}}});
+        let patch = json!({"metadata": {"labels": {"team": "blue"}}, "spec": {"names": {"shortNames": ["wg"]}}});
         project.kubectl(&format!("patch {crd} --type merge --patch {patch}")).succeeds();
 
         project.orch("rollback").succeeds().mentions("keeps spec.names, as someone else has changed that");
-        let spec = project.get(&crd)["spec"].take();
-        assert_eq!(spec["names"]["shortNames"], json!(["wg"]));
-        let fields = &spec["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+        let live = project.get(&crd);
+        assert_eq!(live["metadata"]["labels"]["team"], "blue");
+        assert_eq!(live["spec"]["names"]["shortNames"], json!(["wg"]));
+        let fields = &live["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
         assert_eq!([before, after].map(|field| fields[field].is_object()), [true, false], "{before}");
     }
 }

@@ -187,7 +187,9 @@ async fn reverted(
     former: &Former,
     live: &LiveObject,
 ) -> Result<Reverted> {
+    // Its labels and annotations go back as those of any object do.
     let mut aim = former.live.clone();
+    aim["metadata"] = live.body["metadata"].clone();
     let mut remarks = Vec::new();
     // Without what the run has written, its own edits would pass for someone else's.
     if !former.written.is_empty() {
