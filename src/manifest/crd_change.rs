@@ -7,6 +7,7 @@ use regex::Regex;
 use serde_json::Value as Json;
 
 use super::repeats::list;
+use crate::template::translate_go_pattern;
 
 /// How many entries a line names before it counts the rest.
 const MOST_NAMED: usize = 5;
@@ -266,7 +267,7 @@ fn is_out_of_bounds(value: &Json, schema: &Json) -> bool {
 
 fn misses_pattern(value: &Json, schema: &Json) -> bool {
     let Some((text, pattern)) = value.as_str().zip(schema["pattern"].as_str()) else { return false };
-    Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
+    Regex::new(&translate_go_pattern(pattern)).is_ok_and(|pattern| !pattern.is_match(text))
 }
 
 /// What a `live` object, as read in `api_version`, uses of all that its CRD loses from `old` to `new`. It uses the versions in which someone
@@ -412,7 +413,7 @@ mod tests {
             (json!({"maxLength": 2}), json!("äö"), json!("abc")),
             (json!({"minItems": 1}), json!([1]), json!([])),
             (json!({"maxProperties": 1}), json!({"a": 1}), json!({"a": 1, "b": 2})),
-            (json!({"pattern": "^[a-z]+$"}), json!("red"), json!("Red")),
+            (json!({"pattern": r"^\w+$"}), json!("green"), json!("grün")),
         ] {
             let crd = crd(&[("v1", &schema)]);
             let breaks = |spec| breaks_rules(&crd, &json!({"apiVersion": "x.io/v1", "spec": spec}));

@@ -17,6 +17,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 pub use go::time::name_local_zone;
 pub use go::{Data, FieldCase};
+pub use sprig::translate_go_pattern;
 
 use self::functions::{Catalogue, Context};
 use self::go::{Executor, Template, Unit};

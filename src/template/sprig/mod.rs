@@ -22,6 +22,7 @@ mod urls;
 
 pub use keys::Keys;
 pub(super) use paths::clean_path;
+pub use regexes::translate as translate_go_pattern;
 pub(super) use stand_ins::stand_in;
 
 use super::functions::Function;

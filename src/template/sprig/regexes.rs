@@ -49,7 +49,7 @@ fn compile(call: &Call) -> Result<Arc<Regex>> {
 }
 
 /// Go's `\d`, `\s`, `\w` and `\b` know only ASCII, and it takes more characters literally.
-fn translate(pattern: &str) -> String {
+pub fn translate(pattern: &str) -> String {
     let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
     let literal = |c: char| format!("\\x{{{:x}}}", c as u32);
     while let Some(c) = rest.chars().next() {
