@@ -134,6 +134,9 @@ impl Place {
         if name.contains("{{") {
             return error.hint("`{{ }}` is rendered here only if this file's name ends in .gotmpl: rename it");
         }
+        if name.contains(":\u{a0}") {
+            return error.hint("a no-break space follows the colon, where YAML needs a plain one: retype it");
+        }
         if self.remote_address(world, name).is_some() {
             return error.hint("check the address");
         }

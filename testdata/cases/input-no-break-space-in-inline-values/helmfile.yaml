@@ -1,0 +1,5 @@
+releases:
+  - name: web
+    chart: ./charts/echo
+    values:
+      - region: north
